@@ -1,0 +1,1 @@
+"""Measurements of speed, memory and statistical coverage. Each module runs with `python -m`."""

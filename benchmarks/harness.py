@@ -1,0 +1,55 @@
+"""Timing, memory and reporting, shared by the benchmarks."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Measured(Generic[T]):
+    """What a call returned, its best time, and the most memory that it added to the process."""
+
+    value: T
+    seconds: float
+    extra_mb: float
+
+
+def measure(call: Callable[[], T], *, repeats: int = 3) -> Measured[T]:
+    """Run `call` several times. The best time is the one least disturbed by other work. Needs Linux."""
+    before = _memory_mb("VmRSS")
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        value = call()
+        times.append(time.perf_counter() - start)
+    return Measured(value, min(times), max(_memory_mb("VmHWM") - before, 0))
+
+
+def heading(title: str) -> None:
+    print(f"\n{title}  ({os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()})")
+
+
+def show(name: str, measured: Measured[T]) -> None:
+    print(f"  {name:<58}{measured.seconds:>10.4f} s{measured.extra_mb:>8.0f} MB")
+
+
+def target(name: str, reached: float, *, at_least: float | None = None, at_most: float | None = None) -> None:
+    """Print a figure beside its target. A miss is reported, and is not an error."""
+    met = (at_least is None or reached >= at_least) and (at_most is None or reached <= at_most)
+    wanted = f"≥ {at_least:g}" if at_least is not None else f"≤ {at_most:g}"
+    print(f"  {'met   ' if met else 'MISSED'} {name}: {reached:,.2f} (target {wanted})", flush=True)
+
+
+def _memory_mb(field: str) -> float:
+    (kilobytes,) = re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
+    return int(kilobytes) / 1024

@@ -1,0 +1,101 @@
+"""The per-example record behind a result.
+
+Evidence is a table with a row an example. These columns have a fixed meaning, and all are optional:
+
+    id, content, token_hash   strings that identify the example; two results pair on them, never on position
+    cluster                   examples that share one are not independent
+    total, weight             the example's share of the sums that the metric's estimator divides
+    samples                   for a rate, how many samples `total` is the mean of
+    block_totals, block_weights
+                              the same sums over contiguous blocks, when there is only one text
+    tokens, positions, token_values, context_lengths
+                              a sequence's token ids; which were scored; each one's part of `total`; and how
+                              many tokens the model saw before each
+
+These are for the eye, as is any other column:
+
+    input, expected, slice    the text or prompt, the right answer, and a category to filter by
+    outputs, outcomes         a prompt's samples, and whether each showed the behaviour (null if it failed)
+    token_texts               the text of each scored token
+    thumbnail, neighbour_thumbnail
+                              small encoded images, on a bounded number of rows
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+IDENTITY_COLUMNS = ("content", "token_hash", "id")
+SUM_COLUMNS = ("cluster", "total", "weight", "samples", "block_totals", "block_weights")
+
+_CHARTS_KEY = b"evalcore.charts"
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    """A picture that explains one result, described so that pages can draw it without knowing the metric.
+
+    Attributes:
+        reference: What each `y` is judged against, such as a threshold or the reference set's share.
+    """
+
+    kind: Literal["bars", "line"]
+    title: str
+    x_title: str
+    y_title: str
+    x: Sequence[str | float]
+    y: Sequence[float]
+    reference: Sequence[float] | None = None
+    reference_title: str = ""
+
+
+class Evidence:
+    """A result's examples, loaded only when asked for.
+
+    `load` takes the columns wanted, or None for all, and returns those of them that exist. It raises
+    EvidenceUnavailableError when the table cannot be read.
+    """
+
+    def __init__(self, load: Callable[[Sequence[str] | None], pa.Table]) -> None:
+        self._load = load
+
+    @classmethod
+    def of(cls, table: pa.Table, *, charts: Sequence[Chart] = ()) -> Evidence:
+        """Evidence that is already in memory. Charts travel in the table's metadata."""
+        if charts:
+            described = json.dumps([asdict(chart) for chart in charts])
+            table = table.replace_schema_metadata({_CHARTS_KEY: described})
+        return cls(_InMemory(table))
+
+    def table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """The Arrow table, or those of `columns` that it has."""
+        return self._load(columns)
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The examples as a DataFrame."""
+        frame: pd.DataFrame = self.table().to_pandas()
+        return frame
+
+    def charts(self) -> list[Chart]:
+        """The pictures that the metric left to explain its value."""
+        metadata = self.table([]).schema.metadata or {}
+        return [Chart(**chart) for chart in json.loads(metadata.get(_CHARTS_KEY, b"[]"))]
+
+
+@dataclass(frozen=True)
+class _InMemory:
+    """A loader that, unlike a closure, can be sent between processes."""
+
+    table: pa.Table
+
+    def __call__(self, columns: Sequence[str] | None) -> pa.Table:
+        if columns is None:
+            return self.table
+        return self.table.select([name for name in columns if name in self.table.column_names])

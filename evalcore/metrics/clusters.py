@@ -1,0 +1,78 @@
+"""Evidence summed into independent units, and the jackknife over them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, slots=True)
+class Clusters:
+    """The sums of each independent unit: a group, an example, or a block of the only text.
+
+    Attributes:
+        unit: What one unit is, in words.
+        samples: How many samples each unit's rate rests on.
+    """
+
+    totals: Floats
+    weights: Floats
+    samples: Floats
+    unit: str
+
+    @classmethod
+    def of(cls, evidence: pa.Table) -> Clusters:
+        """Sum a table of evidence. Two tables with their rows in step give clusters in step."""
+        totals, weights = _floats(evidence["total"]), _floats(evidence["weight"])
+        samples = _floats(evidence["samples"]) if "samples" in evidence.column_names else weights
+        if len(evidence) == 1 and "block_totals" in evidence.column_names:
+            blocks = [_floats(pc.list_flatten(evidence[name])) for name in ("block_totals", "block_weights")]
+            if len(blocks[0]) > 1:
+                return cls(blocks[0], blocks[1], blocks[1], "block, within this text")
+        if "cluster" not in evidence.column_names:
+            return cls(totals, weights, samples, "example")
+        codes = pc.dictionary_encode(evidence["cluster"].combine_chunks(), "encode").indices.to_numpy()
+        if not codes.any():
+            return cls(totals, weights, samples, "example, within this group")
+        totals, weights, samples = (
+            np.bincount(codes, column).astype(np.float64) for column in (totals, weights, samples)
+        )
+        return cls(totals, weights, samples, "group")
+
+    def __len__(self) -> int:
+        return len(self.totals)
+
+    @property
+    def ratio(self) -> float:
+        """Σtotal / Σweight. The sums are exact, so the order of examples cannot move the last digit."""
+        weight = math.fsum(self.weights.tolist())
+        return math.fsum(self.totals.tolist()) / weight if weight else math.nan
+
+    def leave_one_out(self) -> Floats:
+        """The ratio without each unit in turn."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios: Floats = (self.totals.sum() - self.totals) / (self.weights.sum() - self.weights)
+        return ratios
+
+    def effective_count(self) -> float:
+        """How many equally heavy units would be as informative as these (Kish)."""
+        return float(self.weights.sum() ** 2 / np.square(self.weights).sum())
+
+
+def jackknife_error(leave_one_out: Floats) -> float | None:
+    """The jackknife's standard error, or None where it cannot be estimated."""
+    count = len(leave_one_out)
+    if count < 2 or not np.isfinite(leave_one_out).all():
+        return None
+    return math.sqrt((count - 1) * float(np.var(leave_one_out)))
+
+
+def _floats(column: pa.ChunkedArray) -> Floats:
+    return np.asarray(column.to_numpy(), dtype=np.float64)

@@ -1,0 +1,152 @@
+"""How a result was measured (its protocol) and what was tested (its conditions)."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import numbers
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from evalcore.errors import EvalcoreError
+
+PROTOCOL_FIELDS = (
+    "dataset",
+    "tokenizer",
+    "masking",
+    "context",
+    "sample_count",
+    "extractor",
+    "preprocessing",
+    "reference",
+    "scorer",
+)
+CONDITION_FIELDS = ("model", "prompt", "sampling", "retrieval")
+
+
+class Scheme(StrEnum):
+    """What a fingerprint is taken over, strongest evidence first.
+
+    Stored fingerprints name their scheme, so a change to how one is computed needs a new version here.
+    """
+
+    CONTENT = "content/1"  # the texts, prompts, inputs, images, vocabulary or weights themselves
+    TOKENS = "tokens/1"  # a dataset's token sequences, without padding
+    FEATURES = "features/1"  # feature rows, where the images are not at hand
+    IDS = "ids/1"
+    CLASS_COUNTS = "class-counts/1"  # can tell two datasets apart, but never proves them the same
+    POSITIONS = "positions/1"  # which tokens of which examples were scored
+    BYTE_SPANS = "byte-spans/1"  # which bytes of which texts were scored
+    UNCUT = "uncut/1"  # what is left of a context when its window cut no document
+    WHOLE_SPLIT = "whole-split/1"  # every example of a split, however many that is
+    SETTINGS = "settings/1"  # named values, such as a window and a stride
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """The value of one protocol field or condition. A field that is not known has no Setting.
+
+    Two settings are compared by their fingerprints where they share a scheme, and by their labels otherwise.
+
+    Attributes:
+        label: What a person reads.
+        fingerprints: Digests of content, each written `scheme/version:hex`.
+        details: Small JSON values that say more, such as the counts behind a sample count.
+        declared: True when a user stated it afterwards, and it was not measured.
+    """
+
+    label: str
+    fingerprints: tuple[str, ...] = ()
+    details: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    declared: bool = False
+
+    @classmethod
+    def of(cls, value: SettingLike, *, label: str | None = None) -> Setting:
+        """Make a setting from a name, a number or a mapping of named values.
+
+        >>> Setting.of({"top_p": 0.9, "temperature": 1.0}).label
+        'temperature=1, top_p=0.9'
+        """
+        if isinstance(value, Setting):
+            return value
+        plain = _plain(value)
+        if isinstance(plain, dict):
+            described = ", ".join(f"{name}={_describe(item)}" for name, item in plain.items()) or "none"
+            return cls(label or described, (fingerprint(Scheme.SETTINGS, plain),), plain)
+        return cls(label or _describe(plain))
+
+    def fingerprint(self, scheme: Scheme) -> str | None:
+        """The fingerprint taken under `scheme`, if there is one."""
+        return next((entry for entry in self.fingerprints if entry.partition(":")[0] == scheme), None)
+
+    def __str__(self) -> str:
+        return self.label
+
+
+SettingLike = Setting | str | int | float | Mapping[str, Any]
+
+
+def condition_settings(**given: SettingLike | None) -> dict[str, Setting]:
+    """Settings for the conditions that were given. A seed is a replicate, so it is no part of `sampling`."""
+    if isinstance(sampling := given.get("sampling"), Mapping):
+        given["sampling"] = {name: value for name, value in sampling.items() if name != "seed"}
+    return {name: Setting.of(value) for name, value in given.items() if value is not None}
+
+
+def sample_count(**counts: int | str) -> Setting:
+    """The `sample_count` setting for named counts.
+
+    The rule knows the names `examples`, `samples` (a prompt), `generated` and `reference`.
+
+    >>> sample_count(examples=1200, samples=10).label
+    '1,200 examples × 10 samples'
+    """
+    parts = [
+        f"{count:,} {name.removesuffix('s') if count == 1 else name}"
+        if isinstance(count, int)
+        else f"{count} {name}"
+        for name, count in counts.items()
+    ]
+    return Setting.of(counts, label=(" × " if "samples" in counts else ", ").join(parts))
+
+
+def digest(content: str | bytes | memoryview) -> str:
+    """A short, stable hash of one piece of content."""
+    if isinstance(content, str):
+        content = content.encode("utf-8", "surrogatepass")
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def fingerprint(scheme: Scheme, value: object) -> str:
+    """Fingerprint a JSON value. The order of keys does not matter, and 1.0 is 1."""
+    return f"{scheme}:{digest(json.dumps(_plain(value)))}"
+
+
+def fingerprint_set(scheme: Scheme, members: Iterable[str]) -> str:
+    """Fingerprint a collection of digests. Repeats count; order does not."""
+    return f"{scheme}:{digest(','.join(sorted(members)))}"
+
+
+def _plain(value: object) -> Any:
+    """One spelling for values that mean the same, whichever library's types they came in."""
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return int(float(value)) if float(value).is_integer() else float(value)
+    if isinstance(value, Mapping):
+        return {str(name): _plain(value[name]) for name in sorted(value, key=str)}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    raise EvalcoreError(
+        f"A setting is text, a number, or a list or dict of those, but got {type(value).__name__}."
+    )
+
+
+def _describe(plain: object) -> str:
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)

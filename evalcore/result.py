@@ -1,0 +1,127 @@
+"""A number, with all that it takes to say what it may be compared with."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from evalcore.evidence import Evidence
+from evalcore.protocol import PROTOCOL_FIELDS, Setting
+
+UNNAMED_DATASET = "unnamed"
+
+
+class Direction(StrEnum):
+    """Which way is better. A metric with no direction never ranks."""
+
+    LOWER = "lower"
+    HIGHER = "higher"
+    NONE = "none"
+
+
+class Estimator(StrEnum):
+    """How a value follows from its evidence, which is all that paired statistics and bridges need to know."""
+
+    RATIO = "ratio"  # Σtotal / Σweight
+    EXP_RATIO = "exp_ratio"  # exp(Σtotal / Σweight)
+    RATE = "rate"  # Σtotal / Σweight, from 0 to 1
+    WHOLE_SET = "whole_set"  # not a sum over examples, so compared through its standard error alone
+
+
+@dataclass(frozen=True, slots=True)
+class Metric:
+    """What a metric declares about itself. Every result carries this, so nothing else has to know the metric.
+
+    Attributes:
+        name: The column's name, such as `top_5_accuracy`.
+        label: What a person reads, such as "Top-5 accuracy".
+        protocol: The protocol fields that its value depends on, beside dataset, sample count and scorer.
+        conditions: The conditions that it depends on, beside the model.
+        share: Whether it is a share of something, and so shown as a percentage.
+        unbiased_in_n: Whether more samples a prompt, or more images, change only its precision.
+        about: One line on what it does and does not tell.
+    """
+
+    name: str
+    label: str
+    direction: Direction
+    estimator: Estimator = Estimator.WHOLE_SET
+    protocol: tuple[str, ...] = ()
+    conditions: tuple[str, ...] = ()
+    share: bool = False
+    unbiased_in_n: bool = False
+    about: str = ""
+
+    @property
+    def protocol_fields(self) -> tuple[str, ...]:
+        """Every protocol field that must match for two of its values to be compared."""
+        needed = {"dataset", "sample_count", "scorer", *self.protocol}
+        return tuple(name for name in PROTOCOL_FIELDS if name in needed)
+
+    @property
+    def condition_fields(self) -> tuple[str, ...]:
+        """Every condition whose change it can be used to test."""
+        return ("model", *self.conditions)
+
+
+class ResultKey(NamedTuple):
+    """Which series of a run a result belongs to. With the step, it identifies the result."""
+
+    dataset: str
+    metric: str
+    variant: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Result:
+    """One measured value, with its uncertainty, its protocol and its evidence.
+
+    Attributes:
+        stderr, low, high: The standard error and 95% interval, or None where they cannot be estimated.
+        n: How many examples it was measured on, if that is known.
+        method: How the interval was made.
+        protocol, conditions: Settings by field name. A field that is not known is absent.
+        variant: Separates two protocols of one metric in one run.
+        split: "train", "selection" or "test", if the user said.
+        caption: A few words to show beside the value, such as "12 of 500 samples".
+        notes: Sentences that a reader of the value should see.
+        details: Further JSON values. `ladder`, a list of {n, value, stderr}, holds the value at smaller
+            numbers of generated samples.
+    """
+
+    definition: Metric
+    dataset: str
+    value: float
+    stderr: float | None = None
+    low: float | None = None
+    high: float | None = None
+    n: int | None = None
+    method: str = ""
+    protocol: Mapping[str, Setting] = field(default_factory=dict, hash=False)
+    conditions: Mapping[str, Setting] = field(default_factory=dict, hash=False)
+    variant: str = ""
+    step: int | None = None
+    seed: int | None = None
+    split: str | None = None
+    caption: str = ""
+    notes: tuple[str, ...] = ()
+    details: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    evidence: Evidence | None = field(default=None, compare=False)
+
+    @property
+    def metric(self) -> str:
+        """The metric's name."""
+        return self.definition.name
+
+    @property
+    def key(self) -> ResultKey:
+        return ResultKey(self.dataset, self.metric, self.variant)
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __repr__(self) -> str:
+        interval = "" if self.low is None or self.high is None else f" [{self.low:.6g}, {self.high:.6g}]"
+        return f"<Result {self.metric} on {self.dataset!r}: {self.value:.6g}{interval}, n={self.n}>"

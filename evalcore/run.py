@@ -1,0 +1,53 @@
+"""A run: the results that were logged together, and where they came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from evalcore.result import Result, ResultKey
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Run:
+    """One MLflow run as evalcore sees it, or one that is about to be stored.
+
+    Attributes:
+        results: Every result, at every step.
+        run_id: Empty until it is stored.
+        started: Aware of its time zone. None until it is stored, unless it was imported with a date.
+        status: MLflow's: FINISHED, RUNNING, SCHEDULED, FAILED or KILLED.
+        provenance: The command, commit, versions and source file, by name.
+        origin: A key for the content that it was made from. A store holds one run for each.
+        problems: Sentences about records of this run that could not be read.
+        step: The step that `RUN@STEP` named, if one did.
+    """
+
+    name: str
+    results: tuple[Result, ...] = ()
+    run_id: str = ""
+    model: str | None = None
+    experiment: str | None = None
+    started: datetime | None = None
+    status: str = "FINISHED"
+    provenance: Mapping[str, str] = field(default_factory=dict, hash=False)
+    origin: str | None = None
+    problems: tuple[str, ...] = ()
+    step: int | None = None
+
+    @property
+    def reference(self) -> str:
+        """What names this run, at this step, in a command or a link."""
+        return self.run_id if self.step is None else f"{self.run_id}@{self.step}"
+
+    @property
+    def label(self) -> str:
+        """What names this run, at this step, in a table."""
+        return self.name if self.step is None else f"{self.name}@{self.step}"
+
+    def shown(self) -> dict[ResultKey, Result]:
+        """The results that a table shows: those at the named step, or else each series' last."""
+        results = [result for result in self.results if self.step in (None, result.step)]
+        results.sort(key=lambda result: (result.step is not None, result.step or 0))
+        return {result.key: result for result in results}

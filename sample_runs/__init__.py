@@ -1,0 +1,1 @@
+"""The scripts that make the demo's runs, by running real models."""
