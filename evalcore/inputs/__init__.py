@@ -1,0 +1,1 @@
+"""Users' tables, texts, arrays and images as clean values, or an error that names the cause."""

@@ -1,0 +1,80 @@
+"""JSON and JSON Lines, with a limit on nesting and errors that name the line."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from evalcore.errors import EvalcoreError
+from evalcore.inputs import limits
+from evalcore.inputs.decoding import opening, read_lines, read_text
+from evalcore.inputs.files import Source
+
+_JSON_OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{"\]])')
+
+
+def is_json(source: Source) -> bool:
+    """Whether a file opens as JSON or JSON Lines does. A title such as `[draft] results` does not."""
+    return bool(_JSON_OPENING.match(opening(source)))
+
+
+def is_json_lines(source: Source) -> bool:
+    """Whether a JSON file's first line is a whole value, and more lines follow."""
+    with closing(read_lines(source)) as lines:
+        filled = (line for line in lines if not line.isspace())
+        first, second = next(filled, ""), next(filled, None)
+    if second is None:
+        return False
+    try:
+        parse_json(first, path=source.path)
+    except EvalcoreError:
+        return False
+    return True
+
+
+def read_json(source: Source) -> Any:
+    return parse_json(read_text(source), path=source.path)
+
+
+def read_json_lines(source: Source) -> Iterator[tuple[int, Any]]:
+    """Each line's number and value."""
+    for number, line in enumerate(read_lines(source), start=1):
+        if not line.isspace():
+            # Files joined with `cat` keep their byte-order marks.
+            yield number, parse_json(line.removeprefix("\ufeff").rstrip(), path=source.path, line=number)
+
+
+def parse_json(text: str, *, path: Path, line: int = 1) -> Any:
+    """Parse text that starts at `line` of `path`. NaN and Infinity are accepted, as Python writes them."""
+    try:
+        value = json.loads(text)
+        if text.count("[") + text.count("{") <= limits.MAX_NESTING or not _too_deep(value):
+            return value
+    except json.JSONDecodeError as error:
+        cause = (
+            "it is cut short" if error.pos >= len(text.rstrip()) else error.msg.removesuffix(" at").lower()
+        )
+        raise EvalcoreError(
+            f"{path}, line {line + error.lineno - 1}, character {error.colno}: is not valid JSON ({cause})."
+        ) from None
+    except ValueError:
+        raise EvalcoreError(f"{path}, line {line}: holds a number with thousands of digits.") from None
+    except RecursionError:
+        pass
+    raise EvalcoreError(f"{path}, line {line}: is nested past the limit of {limits.MAX_NESTING} levels.")
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, list | dict) else []
+    for _ in range(limits.MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return False
+    return True
