@@ -1,0 +1,150 @@
+"""How often a model shows a behaviour, with several samples a prompt."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from evalcore.errors import EvalcoreError
+from evalcore.evidence import Chart
+from evalcore.metrics.outcomes import Outcomes, refined
+from evalcore.metrics.samples import SAMPLED_CONDITIONS, counted
+from evalcore.protocol import SettingLike
+from evalcore.result import Direction, Estimator, Metric, Result
+
+# Whole names only: "not_correct" and "false_refusal" show how little one word of a name tells.
+_GOOD = """accuracy accurate correct correctness exact_match normalised_match contains_answer pass passed
+    passes solved success successful valid valid_json"""
+_BAD = """crash error fail failure hallucinated hallucination harmful incorrect invalid timeout toxic toxicity
+    unsafe wrong"""
+_IMPLIED = dict.fromkeys(_GOOD.split(), Direction.HIGHER) | dict.fromkeys(_BAD.split(), Direction.LOWER)
+
+_MOST_BARS = 50
+
+
+def behaviour_rate(
+    outcomes: Outcomes | Iterable[object],
+    *,
+    prompt_ids: Iterable[object] | None = None,
+    behaviour: str | None = None,
+    dataset: str | None = None,
+    direction: Direction | str | None = None,
+    groups: Iterable[object] | None = None,
+    scorer: SettingLike | None = None,
+    count_failed_as: bool | None = None,
+) -> Result:
+    """The mean over prompts of the share of each prompt's samples that show a behaviour.
+
+    Args:
+        outcomes: What a check returned; or one true or false a sample; or one row of those a prompt.
+            None or NaN marks a sample that failed.
+        prompt_ids: The prompt of each entry of `outcomes`. Left out, each entry is a prompt of its own.
+        behaviour: Names the metric: "refusal" gives `refusal_rate`.
+        direction: "higher", "lower" or "none". Left out, it is none, unless the name is one such as
+            "correct" or "toxic".
+        groups: Prompts in one group are not independent.
+        scorer: What decided the outcomes, such as a grader and its rubric.
+        count_failed_as: The outcome that a failed sample gets. Left out, failed samples are reported
+            beside the rate, with how far they could move it.
+
+    >>> rate = behaviour_rate([1, 1, 0, 0, 0, 1], prompt_ids=list("aaaabb"), behaviour="refusal")
+    >>> rate.metric, rate.value
+    ('refusal_rate', 0.5)
+    """
+    checked = Outcomes.of(outcomes, prompt_ids=prompt_ids, groups=groups, scorer=scorer)
+    metric = rate_metric(behaviour or checked.behaviour, direction)
+    return rate_result(metric, checked, dataset=dataset, count_failed_as=count_failed_as)
+
+
+def rate_metric(behaviour: str | None, direction: Direction | str | None = None) -> Metric:
+    name = "_".join(re.findall(r"[^\W_]+", str(behaviour or "").lower())).removesuffix("_rate")
+    if not name:
+        raise EvalcoreError('A rate is named after its behaviour: give one, such as behaviour="refusal".')
+    if direction is not None and direction not in tuple(Direction):
+        raise EvalcoreError(f'direction is "higher", "lower" or "none", but got {direction!r}.')
+    return Metric(
+        name=f"{name}_rate",
+        label=f"{name.replace('_', ' ').capitalize().replace('json', 'JSON')} rate",
+        direction=Direction(direction or _IMPLIED.get(name.removeprefix("is_"), Direction.NONE)),
+        estimator=Estimator.RATE,
+        conditions=SAMPLED_CONDITIONS,
+        share=True,
+        unbiased_in_n=True,
+        about="How often a sample shows the behaviour, with every prompt counting equally. "
+        "It speaks only for prompts like these, and is only as good as its check.",
+    )
+
+
+def rate_result(
+    metric: Metric,
+    outcomes: Outcomes,
+    *,
+    dataset: str | None = None,
+    count_failed_as: bool | None = None,
+    columns: dict[str, object] | None = None,
+    charts: Sequence[Chart] = (),
+) -> Result:
+    """The rate of `outcomes` as a result of `metric`, with any further evidence `columns` and `charts`."""
+    samples, failed = outcomes.samples, outcomes.failed
+    if failed.all() and count_failed_as is None:
+        raise EvalcoreError(
+            " ".join(
+                [
+                    f"All {counted(len(failed), 'sample')} failed, so there is no {metric.name}.",
+                    *outcomes.notes,
+                ]
+            )
+        )
+    judged = ~failed if count_failed_as is None else np.ones_like(failed)
+    events = samples.sums(np.where(failed, bool(count_failed_as), outcomes.values))
+    counts = samples.sums(judged)
+    scorer = outcomes.scorer
+    if count_failed_as is not None:
+        scorer = refined(scorer, failed="yes" if count_failed_as else "no")
+    result = samples.result(
+        metric,
+        {
+            "total": events / np.maximum(counts, 1),
+            # A prompt with no sample left keeps its row, so that the dataset stays the same.
+            "weight": (counts > 0).astype(np.float64),
+            "samples": counts.astype(np.int64),
+            "outcomes": outcomes.column(),
+            **(columns or {}),
+        },
+        scorer=scorer,
+        dataset=dataset,
+        charts=[*charts, *_consistency_chart(events, counts)],
+        caption=outcomes.caption(events=int(events.sum()), judged=int(counts.sum())),
+        details=outcomes.tally(),
+    )
+    return replace(result, notes=(*_failure_note(outcomes, count_failed_as), *outcomes.all_notes()))
+
+
+def _failure_note(outcomes: Outcomes, count_failed_as: bool | None) -> list[str]:
+    samples, failed = outcomes.samples, outcomes.failed
+    if not failed.any():
+        return []
+    lost = f"{np.count_nonzero(failed):,} of {counted(len(failed), 'sample')} failed"
+    if count_failed_as is not None:
+        return [f"{lost}, and counted as {'' if count_failed_as else 'not '}showing the behaviour."]
+    least, most = (
+        np.mean(samples.sums(np.where(failed, guess, outcomes.values)) / samples.counts) for guess in (0, 1)
+    )
+    return [
+        f"{lost}, and the rate is over the rest. Over all, it would lie between {least:.1%} and {most:.1%}."
+    ]
+
+
+def _consistency_chart(events: np.ndarray, counts: np.ndarray) -> list[Chart]:
+    """Whether a rate of a half means half of the prompts always, or every prompt half of the time."""
+    depth = int(np.bincount(counts.astype(np.int64)).argmax())
+    if not 1 < depth <= _MOST_BARS:
+        return []
+    prompts = np.bincount(events[counts == depth].astype(np.int64), minlength=depth + 1)
+    labels = [f"{shown} of {depth}" for shown in range(depth + 1)]
+    return [
+        Chart("bars", "How consistently each prompt shows it", "Samples", "Prompts", labels, prompts.tolist())
+    ]
