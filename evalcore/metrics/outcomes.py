@@ -95,17 +95,6 @@ class Outcomes:
         lost = "".join(f", {tally[kind]:,} {kind}" for kind in ("failed", "missing") if tally[kind])
         return f"{events:,} of {counted(judged, 'sample')}{lost}"
 
-    def all_notes(self) -> tuple[str, ...]:
-        depth = self.samples.depth
-        if not depth.missing:
-            return self.notes
-        short = int(np.count_nonzero(self.samples.counts < int(depth.samples)))
-        return (
-            *self.notes,
-            f"{counted(depth.missing, 'sample')} missing: {short:,} of "
-            f"{counted(len(self.samples.counts), 'prompt')} had fewer than the usual {depth.samples}.",
-        )
-
 
 def as_flags(values: Iterable[object], *, name: str) -> NDArray[np.float64]:
     """Yes-or-no values as 1 and 0, with NaN for those that are absent."""

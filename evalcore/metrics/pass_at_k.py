@@ -128,6 +128,6 @@ def _result(metric: Metric, chance: _Chance, outcomes: Outcomes, k: int, dataset
         if fewest > 1
         else [],
         caption=outcomes.caption(events=tally["events"], judged=tally["samples"]),
-        notes=(*(failed if tally["failed"] else []), *outcomes.all_notes()),
+        notes=(*(failed if tally["failed"] else []), *outcomes.notes),
         details=tally,
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -104,7 +103,7 @@ def rate_result(
     scorer = outcomes.scorer
     if count_failed_as is not None:
         scorer = refined(scorer, failed="yes" if count_failed_as else "no")
-    result = samples.result(
+    return samples.result(
         metric,
         {
             "total": events / np.maximum(counts, 1),
@@ -119,8 +118,8 @@ def rate_result(
         charts=[*charts, *_consistency_chart(events, counts)],
         caption=outcomes.caption(events=int(events.sum()), judged=int(counts.sum())),
         details=outcomes.tally(),
+        notes=(*_failure_note(outcomes, count_failed_as), *outcomes.notes),
     )
-    return replace(result, notes=(*_failure_note(outcomes, count_failed_as), *outcomes.all_notes()))
 
 
 def _failure_note(outcomes: Outcomes, count_failed_as: bool | None) -> list[str]:

@@ -41,7 +41,8 @@ class Samples:
         expected: The right answer, or a list of answers that are all right.
         groups: Prompts in one group, such as rewordings of one question, are not independent.
         slices: A category to filter the examples by.
-        model, prompt, sampling, retrieval: The conditions, if they are to travel with the results.
+        model, prompt, sampling, retrieval: The conditions. They travel with every result, as do the `seed`
+            and the `notes`.
 
     >>> Samples(["Paris", "Lyon", None], prompt_ids=["fr", "fr", "de"])
     <Samples: 3 for 2 prompts>
@@ -61,8 +62,10 @@ class Samples:
         prompt: SettingLike | None = None,
         sampling: SettingLike | None = None,
         retrieval: SettingLike | None = None,
+        seed: int | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
-        self.dataset = dataset
+        self.dataset, self.seed, self.notes = dataset, seed, tuple(notes)
         self.conditions = condition_settings(
             model=model, prompt=prompt, sampling=sampling, retrieval=retrieval
         )
@@ -140,6 +143,16 @@ class Samples:
             return Depth(f"{self.counts.min()} to {self.counts.max()}", 0)
         return Depth(usual, int(np.maximum(usual - self.counts, 0).sum()))
 
+    def all_notes(self) -> tuple[str, ...]:
+        if not self.depth.missing:
+            return self.notes
+        short = np.count_nonzero(self.counts < int(self.depth.samples))
+        return (
+            f"{counted(self.depth.missing, 'sample')} missing: {short:,} of "
+            f"{counted(len(self.counts), 'prompt')} had fewer than the usual {self.depth.samples}.",
+            *self.notes,
+        )
+
     def result(
         self,
         metric: Metric,
@@ -149,6 +162,7 @@ class Samples:
         dataset: str | None = None,
         graded: bool = True,
         charts: Sequence[Chart] = (),
+        notes: Sequence[str] = (),
         **fields: Any,
     ) -> Result:
         """The Result of a metric whose `columns` have a row a prompt.
@@ -163,6 +177,8 @@ class Samples:
             dataset=dataset,
             protocol=self.protocol(examples, dataset=dataset, scorer=scorer),
             conditions=self.conditions,
+            seed=self.seed,
+            notes=(*notes, *self.all_notes()),
             charts=charts,
             **fields,
         )

@@ -1,0 +1,168 @@
+"""Several samples a prompt from a Hugging Face model, with the settings that shaped them."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from jinja2 import TemplateError
+
+from evalcore.errors import EvalcoreError
+from evalcore.folders import cache_folder
+from evalcore.metrics.examples import as_ids
+from evalcore.metrics.samples import Samples, as_list, counted
+from evalcore.models.decoding import Decoding, Reply, Request, decode
+from evalcore.models.loading import CausalLM, load_causal_lm
+from evalcore.progress import Progress, silent
+from evalcore.protocol import Setting, SettingLike, digest
+
+
+def draw_samples(
+    model: str | Path | CausalLM,
+    prompts: Iterable[str],
+    *,
+    samples: int = 5,
+    prompt_ids: Iterable[object] | None = None,
+    expected: Iterable[object] | None = None,
+    groups: Iterable[object] | None = None,
+    slices: Iterable[object] | None = None,
+    dataset: str | None = None,
+    system_prompt: str | None = None,
+    chat_template: bool = True,
+    temperature: float = 1.0,
+    top_p: float = 1.0,
+    top_k: int | None = None,
+    max_new_tokens: int = 128,
+    stop: str | Sequence[str] = (),
+    seed: int = 0,
+    batch_size: int = 32,
+    progress: Progress = silent,
+) -> Samples:
+    """Draw `samples` answers to each prompt. The lists have one entry a prompt, and mean what they do in Samples.
+
+    A sample depends on its prompt, its number and the seed, and not on batching or order. Samples are kept
+    in the cache folder, so an interrupted run resumes, and asking for more draws only the new ones.
+
+    Args:
+        model: A hub name, a folder, or what `load_causal_lm` returned.
+        chat_template: Whether to use the model's chat template, if it has one. Without one, the system prompt
+            and an empty line go before each prompt.
+        temperature: 0 always takes the likeliest token.
+        stop: A sample ends before the first of these texts.
+    """
+    decoding = Decoding(
+        temperature, top_p, top_k, max_new_tokens, (stop,) if isinstance(stop, str) else tuple(stop)
+    )
+    if min(samples, batch_size) < 1:
+        raise EvalcoreError(f"samples and batch_size must be at least 1, but got {samples} and {batch_size}.")
+    texts = as_ids(prompts, name="prompts")
+    given = {"prompt_ids": prompt_ids, "expected": expected, "groups": groups, "slices": slices}
+    columns: dict[str, Any] = {
+        name: _repeated(as_list(values, name=name), samples, name=name, count=len(texts))
+        for name, values in {"prompts": texts, **given}.items()
+        if values is not None
+    }
+    Samples(**columns)  # refuses bad lists before the slow part
+
+    lm = model if isinstance(model, CausalLM) else load_causal_lm(model)
+    tokens = {text: _encode(lm.tokenizer, text, system_prompt, chat_template) for text in texts}
+    requests = _requests(columns["prompts"], tokens, seed)
+    room = (getattr(lm.model.config, "max_position_embeddings", None) or float("inf")) - max_new_tokens
+    fitting = [request for request in requests if 0 < len(request.tokens) <= room]
+    if not fitting:
+        raise EvalcoreError(
+            f"No prompt leaves room for {max_new_tokens:,} new tokens in the context of {lm.setting.label}."
+        )
+    replies = _replies(lm, fitting, decoding, batch_size, progress)
+    return Samples(
+        [replies[request].text if request in replies else None for request in requests],
+        **columns,
+        dataset=dataset,
+        model=lm.setting,
+        prompt=_prompt_setting(system_prompt, chat_template),
+        sampling=decoding.settings(),
+        seed=seed,
+        notes=_notes(list(replies.values()), unfit=len(requests) - len(fitting), limit=max_new_tokens),
+    )
+
+
+def _repeated(values: list[Any], times: int, *, name: str, count: int) -> list[Any]:
+    if len(values) != count:
+        raise EvalcoreError(f"{name} has {len(values):,} entries, but there are {counted(count, 'prompt')}.")
+    return [value for value in values for _ in range(times)]
+
+
+def _encode(tokenizer: Any, text: str, system_prompt: str | None, chat_template: bool) -> tuple[int, ...]:
+    if not (chat_template and tokenizer.chat_template):
+        return tuple(tokenizer.encode(f"{system_prompt}\n\n{text}" if system_prompt else text, verbose=False))
+    messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
+    try:
+        rendered = tokenizer.apply_chat_template(
+            [*messages, {"role": "user", "content": text}], add_generation_prompt=True, tokenize=False
+        )
+    except TemplateError as error:
+        raise EvalcoreError(f"The model's chat template refuses the prompt: {error}") from error
+    # The template has already placed any special tokens.
+    return tuple(tokenizer.encode(rendered, add_special_tokens=False, verbose=False))
+
+
+def _requests(prompts: Sequence[str], tokens: dict[str, tuple[int, ...]], seed: int) -> list[Request]:
+    drawn: Counter[str] = Counter()
+    requests = []
+    for text in prompts:
+        drawn[text] += 1
+        requests.append(Request(tokens[text], int(digest(f"{seed} {drawn[text]} {text}"), 16)))
+    return requests
+
+
+def _replies(
+    lm: CausalLM, requests: Sequence[Request], decoding: Decoding, batch_size: int, progress: Progress
+) -> dict[Request, Reply]:
+    source = json.dumps([lm.setting.fingerprints or lm.setting.label, decoding.settings()])
+    journal = cache_folder("samples") / f"{digest(source)}.jsonl"
+    keys = {request: digest(json.dumps(request)) for request in requests}
+    known = _read_journal(journal)
+    # Longest first, so that a batch too large for the device fails at once.
+    waiting = sorted(
+        (request for request in requests if keys[request] not in known),
+        key=lambda request: (-len(request.tokens), request.tokens),
+    )
+    with journal.open("a", encoding="ascii") as file:
+        for start in range(0, len(waiting), batch_size):
+            progress("Sampling", len(requests) - len(waiting) + start, len(requests))
+            batch = waiting[start : start + batch_size]
+            drawn = dict(zip(map(keys.__getitem__, batch), decode(lm, batch, decoding), strict=True))
+            known |= drawn
+            # The line end comes first, so that a line torn by a kill spoils only itself.
+            file.write("\n" + json.dumps(drawn))
+            file.flush()
+    progress("Sampling", len(requests), len(requests))
+    return {request: known[keys[request]] for request in requests}
+
+
+def _read_journal(path: Path) -> dict[str, Reply]:
+    known: dict[str, Reply] = {}
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with suppress(ValueError):
+            known |= {key: Reply(*reply) for key, reply in json.loads(line).items()}
+    return known
+
+
+def _prompt_setting(system_prompt: str | None, chat_template: bool) -> SettingLike:
+    label = (system_prompt or "no system prompt") + ("" if chat_template else ", no chat template")
+    return Setting.of({"system_prompt": system_prompt or None, "chat_template": chat_template}, label=label)
+
+
+def _notes(replies: Sequence[Reply], *, unfit: int, limit: int) -> list[str]:
+    causes = {
+        f"cut off at the limit of {counted(limit, 'new token')}": sum(
+            not reply.finished for reply in replies
+        ),
+        "not drawn, as the prompt was empty or too long for the model": unfit,
+        "lost to logits that were not numbers": sum(reply.text is None for reply in replies),
+    }
+    return [f"{counted(count, 'sample')} {cause}." for cause, count in causes.items() if count]
