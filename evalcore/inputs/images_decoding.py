@@ -1,0 +1,142 @@
+"""Image files and arrays of every kind as upright, 8-bit RGB."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from evalcore.errors import EvalcoreError
+
+#: The values that stand for black and for white.
+PixelRange = tuple[float, float]
+
+SUFFIXES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".webp",
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+)
+MAX_PIXELS = 80_000_000
+
+# Only these decoders run, whatever a file claims to be: some of Pillow's others start programs.
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+_CHANNELS = (1, 3, 4)
+
+# MAX_PIXELS is below Pillow's own limit, and gives a message that names the file.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def decode(encoded: bytes, *, where: str) -> Image.Image:
+    """Decode an image file by its content. An animation gives its first frame."""
+    try:
+        with Image.open(io.BytesIO(encoded), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return as_rgb(image, where=where)
+    except Image.DecompressionBombError:
+        raise EvalcoreError(f"{where}: has more than the limit of {MAX_PIXELS:,} pixels.") from None
+    except Image.UnidentifiedImageError:
+        raise EvalcoreError(f"{where}: is {'not an image' if encoded else 'empty'}.") from None
+    except EvalcoreError:
+        raise
+    except Exception as error:  # each decoder fails with types of its own
+        raise EvalcoreError(f"{where}: the image is damaged or cut short ({error}).") from error
+
+
+def as_rgb(image: Image.Image, *, where: str) -> Image.Image:
+    """A copy as a viewer would show it: turned as its EXIF says, with white behind what is transparent."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
+        pixels = np.asarray(image)
+        pixel_range = (0, 1) if image.mode == "F" else (0, 65535)
+        if not pixel_range[0] <= pixels.min() <= pixels.max() <= pixel_range[1]:
+            raise EvalcoreError(
+                f"{where}: has pixels outside 0 to {pixel_range[1]}, so its range is unclear."
+            )
+        return image_of_array(pixels, pixel_range)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def image_of_array(pixels: NDArray[Any], pixel_range: PixelRange) -> Image.Image:
+    """An image from (height, width) or (height, width, channels), rounded as saving it would round it."""
+    if pixels.dtype != np.uint8 or pixel_range != (0, 255):
+        black, white = pixel_range
+        levels = (pixels.astype(np.float64) - black) * (255 / (white - black))
+        pixels = np.rint(levels.clip(0, 255)).astype(np.uint8)
+    return as_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels), where="an array")
+
+
+def image_arrays(images: Any, pixel_range: PixelRange | None) -> tuple[list[NDArray[Any]], PixelRange]:
+    """A batch or a list of images as one array each, channels last, and the range that they share."""
+    batches = (
+        [_as_array(image)[None] for image in images] if isinstance(images, list) else [_as_array(images)]
+    )
+    batches = [_channels_last(batch) for batch in batches]
+    arrays = [image for batch in batches for image in batch]
+    if not arrays:
+        return [], (0, 255)
+    low, high = float(np.min([b.min() for b in batches])), float(np.max([b.max() for b in batches]))
+    if not np.isfinite([low, high]).all():
+        first = next(index for index, image in enumerate(arrays) if not np.isfinite(image).all())
+        raise EvalcoreError(f"Image {first} holds NaN or infinity.")
+    if pixel_range is None:
+        return arrays, _evident_range({batch.dtype for batch in batches}, low, high)
+    black, white = pixel_range
+    # Generators overshoot a little. Much more than that means that the stated range is wrong.
+    if not black < white or max(black - low, high - white) > (white - black) / 4:
+        raise EvalcoreError(
+            f"The pixel range is given as {black:g} to {white:g}, but the pixels go from {low:g} to {high:g}."
+        )
+    return arrays, (black, white)
+
+
+def _evident_range(dtypes: set[np.dtype[Any]], low: float, high: float) -> PixelRange:
+    """Only a type settles the range. Floats within 0 to 1 may as well be bright images of −1 to 1."""
+    for dtype, white in ((np.uint8, 255), (np.uint16, 65535), (np.bool_, 1)):
+        if dtypes == {np.dtype(dtype)}:
+            return 0, white
+    likely = "-1 1" if low < -0.25 else "0 1" if high <= 1.25 else "0 255"
+    raise EvalcoreError(
+        f"The range of these {' and '.join(sorted(map(str, dtypes)))} images is ambiguous: their pixels go "
+        f"from {low:g} to {high:g}. Say what black and white are, as in --pixel-range {likely} or "
+        f"pixel_range=({likely.replace(' ', ', ')}), or pass uint8."
+    )
+
+
+def _as_array(given: Any) -> NDArray[Any]:
+    if hasattr(given, "detach"):
+        given = given.detach().cpu()
+        given = given.float() if given.is_floating_point() else given
+    array = np.array(given)  # a copy, as the images are opened later
+    if array.dtype.kind not in "biuf":
+        raise EvalcoreError(f"Images in an array must be numbers, but got {array.dtype}.")
+    return array
+
+
+def _channels_last(batch: NDArray[Any]) -> NDArray[Any]:
+    if 0 not in batch.shape[1:]:
+        if batch.ndim == 4 and batch.shape[3] in _CHANNELS:
+            return batch
+        if batch.ndim == 4 and batch.shape[1] in _CHANNELS:
+            return batch.transpose(0, 2, 3, 1)
+        if batch.ndim == 3 and not {batch.shape[1], batch.shape[2]} & {1, 3}:
+            return batch
+    raise EvalcoreError(
+        "An array of images has the shape (N, H, W), (N, H, W, C) or (N, C, H, W), with 1, 3 or 4 channels, "
+        f"but got {batch.shape}."
+    )

@@ -1,0 +1,258 @@
+"""Sets of image features, and what identifies them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from evalcore.errors import EvalcoreError
+from evalcore.inputs.images import Images, Picture, list_pictures
+from evalcore.metrics.clusters import Floats
+from evalcore.metrics.examples import as_ids
+from evalcore.metrics.images.extraction import Extraction
+from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint_set
+
+Indices = NDArray[np.intp]
+Rows = NDArray[np.floating[Any]]
+
+BLOCK_ROWS = 2048
+# Squared distances between larger values would overflow float32.
+_LARGEST_VALUE = 1e15
+
+
+class Features:
+    """The features of a set of images, a row an image, and how they were extracted.
+
+    Args:
+        values: A NumPy array or torch tensor of shape (images, dimensions). It is copied.
+        extractor: The extractor's name. Without it, no comparison of a result can be verified.
+        preprocessing: How the images were resized and scaled. Left out, it is the named extractor's own.
+        ids: A name for each image, to show beside it.
+        labels: Each real image's category, or the condition that each generated image was asked to meet.
+        images: The images themselves, in the order of the rows, for thumbnails.
+        contents: A digest of each image, so that a reference set is recognised on any device.
+
+    >>> Features([[0.0, 1.0], [1.0, 0.5], [2.0, 0.0]], extractor="facebook/dinov2-small")
+    <Features of 3 images in 2 dimensions, from dinov2-small>
+    """
+
+    def __init__(
+        self,
+        values: ArrayLike,
+        *,
+        extractor: SettingLike | None = None,
+        preprocessing: SettingLike | None = None,
+        ids: Iterable[object] | None = None,
+        labels: Iterable[object] | None = None,
+        images: Images | None = None,
+        contents: Iterable[str] | None = None,
+    ) -> None:
+        self.values = _as_rows(values)
+        self.extraction = Extraction.of(extractor, preprocessing)
+        count = len(self.values)
+        self.ids = None if ids is None else as_ids(ids, name="ids", count=count)
+        self.labels = None if labels is None else as_ids(labels, name="labels", count=count)
+        self.contents = None if contents is None else as_ids(contents, name="contents", count=count)
+        self.pictures: Sequence[Picture] | None = None if images is None else list_pictures(images)
+        if self.pictures is not None and len(self.pictures) != count:
+            raise EvalcoreError(f"There are {len(self.pictures):,} images for {count:,} rows of features.")
+
+    @classmethod
+    def concat(cls, parts: Iterable[Features]) -> Features:
+        """Join batches, or the shards of several ranks. Their order changes no result."""
+        parts = list(parts)
+        filled = [part for part in parts if len(part)] or parts[:1]
+        if not filled:
+            raise EvalcoreError("There are no features to join.")
+        extraction = filled[0].extraction
+        for part in filled[1:]:
+            check_dimensions(filled[0], part)
+            extraction = extraction.shared_with(part.extraction)
+
+        def joined(name: str) -> list[Any] | None:
+            columns = [getattr(part, name) for part in filled if getattr(part, name) is not None]
+            if 0 < len(columns) < len(filled) and name in ("ids", "labels"):
+                raise EvalcoreError(f"Only {len(columns)} of the {len(filled)} parts have {name}.")
+            return [entry for column in columns for entry in column] if len(columns) == len(filled) else None
+
+        return cls(
+            np.concatenate([part.values for part in filled]),
+            extractor=extraction.extractor,
+            preprocessing=extraction.preprocessing,
+            ids=joined("ids"),
+            labels=joined("labels"),
+            images=joined("pictures"),
+            contents=joined("contents"),
+        )
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        source = self.extraction.extractor or "an unknown extractor"
+        return f"<Features of {len(self):,} images in {self.dimensions:,} dimensions, from {source}>"
+
+    @property
+    def count(self) -> int:
+        return len(self)
+
+    @property
+    def dimensions(self) -> int:
+        return int(self.values.shape[1])
+
+    @cached_property
+    def mean(self) -> Floats:
+        return mean_of(self.values, self.order)
+
+    @cached_property
+    def order(self) -> Indices:
+        """A seeded shuffle that depends on the rows alone, and not on the order in which they came.
+
+        Every sum runs in this order, and its first n entries are the subsample of size n.
+        """
+        by_content = np.lexsort((self.row_digests, self.contents or self._rounded_digests))
+        # NumPy promises that RandomState's stream never changes, and does not promise it of Generator's.
+        return by_content[np.random.RandomState(0).permutation(len(self))]
+
+    @cached_property
+    def row_digests(self) -> list[str]:
+        """Equal exactly where rows are equal."""
+        return self._rounded_digests if self.values.dtype == np.float32 else _digests(self.values)
+
+    @cached_property
+    def _rounded_digests(self) -> list[str]:
+        """Saving features in single precision does not make them another set."""
+        return _digests(row.astype(np.float32, copy=False) for row in self.values)
+
+    @cached_property
+    def identity(self) -> Setting:
+        """The `reference` setting of a result that is measured against this set."""
+        fingerprints = [fingerprint_set(Scheme.FEATURES, self._rounded_digests)]
+        if self.contents is not None:
+            fingerprints.insert(0, fingerprint_set(Scheme.CONTENT, self.contents))
+        return Setting(f"{len(self):,} images ({fingerprints[0][-6:]})", tuple(fingerprints))
+
+    def name(self, row: int) -> str:
+        """What to call one image."""
+        if self.ids is not None:
+            return self.ids[row]
+        return f"row {row}" if self.pictures is None else self.pictures[row].name
+
+
+class FeatureStatistics:
+    """The mean and covariance of a set's features, such as pytorch-fid saves. They suffice for `fid` alone.
+
+    Nothing in them says how many images they came from, or through which extractor. A result stays
+    unverified until `count` and `extractor` do.
+    """
+
+    def __init__(
+        self,
+        mean: ArrayLike,
+        covariance: ArrayLike,
+        *,
+        count: int | None = None,
+        extractor: SettingLike | None = None,
+        preprocessing: SettingLike | None = None,
+    ) -> None:
+        self.mean: Floats = _as_numbers(mean).astype(np.float64)
+        self.covariance: Floats = _as_numbers(covariance).astype(np.float64)
+        self.count = count
+        self.dimensions = self.mean.size
+        if self.mean.ndim != 1 or not self.dimensions or self.covariance.shape != (self.dimensions,) * 2:
+            raise EvalcoreError(
+                "Statistics are a mean of shape (D,) and a covariance of shape (D, D), "
+                f"but got {self.mean.shape} and {self.covariance.shape}."
+            )
+        if not (np.isfinite(self.mean).all() and np.isfinite(self.covariance).all()):
+            raise EvalcoreError("The mean or the covariance holds NaN or infinity.")
+        if count is not None and count < 2:
+            raise EvalcoreError(f"A covariance comes from at least 2 images, but count is {count}.")
+        self.extraction = Extraction.of(extractor, preprocessing)
+        if self.extraction.extractor is not None:
+            declared = replace(self.extraction.extractor, declared=True)
+            self.extraction = self.extraction._replace(extractor=declared)
+
+    @cached_property
+    def identity(self) -> Setting:
+        """The `reference` setting of a result that is measured against these statistics."""
+        numbers = np.vstack([self.mean, self.covariance]).astype(np.float32)
+        found = fingerprint_set(Scheme.FEATURES, [digest(numbers.tobytes())])
+        return Setting(f"statistics ({found[-6:]})", (found,))
+
+
+def check_dimensions(one: Features | FeatureStatistics, other: Features | FeatureStatistics) -> None:
+    if one.dimensions != other.dimensions:
+        raise EvalcoreError(
+            f"One set's features have {one.dimensions:,} dimensions and another's {other.dimensions:,}. "
+            "All must come from the same extractor."
+        )
+
+
+def blocks(count: int, cuts: Iterable[int] = ()) -> list[slice]:
+    """Slices of at most BLOCK_ROWS that cover range(count), and that no cut falls inside."""
+    ends = sorted({cut for cut in cuts if cut < count} | {count})
+    return [
+        slice(start, min(start + BLOCK_ROWS, end))
+        for begin, end in zip([0, *ends], ends, strict=False)
+        for start in range(begin, end, BLOCK_ROWS)
+    ]
+
+
+def row_blocks(values: Rows, rows: Indices) -> Iterator[Rows]:
+    """The chosen rows, a block at a time, so that no step needs a second copy of a whole set."""
+    return (values[rows[block]] for block in blocks(len(rows)))
+
+
+def mean_of(values: Rows, rows: Indices) -> Floats:
+    sums = [block.sum(axis=0, dtype=np.float64) for block in row_blocks(values, rows)]
+    mean: Floats = np.sum(sums, axis=0) / len(rows)
+    return mean
+
+
+def _digests(rows: Iterable[Rows]) -> list[str]:
+    return [digest(row.data) for row in rows]
+
+
+def _as_numbers(given: Any) -> NDArray[Any]:
+    if hasattr(given, "detach"):
+        given = given.detach().cpu()
+        given = given.float() if given.element_size() < 4 else given  # NumPy has no bfloat16
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise EvalcoreError(f"Features must be one array of numbers, with rows alike ({error}).") from error
+    if array.dtype.kind not in "biuf":
+        raise EvalcoreError(
+            f"Features must be real numbers, but got {type(given).__name__} of {array.dtype}."
+        )
+    return array
+
+
+def _as_rows(given: ArrayLike) -> Rows:
+    array = _as_numbers(given)
+    if array.ndim == 4 and array.shape[2:] == (1, 1):  # a pooling layer's output
+        array = array[:, :, 0, 0]
+    if array.shape == (0,):
+        array = array.reshape(0, 1)
+    if array.ndim != 2 or not array.shape[1]:
+        raise EvalcoreError(
+            f"Features have the shape (images, dimensions), but got {array.shape}. "
+            "For images, use extract_features."
+        )
+    # Adding zero copies, and turns −0.0 into 0.0, which has other bytes.
+    dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+    rows: Rows = np.add(array, 0, dtype=dtype, order="C")
+    if rows.size and not (rows.min() >= -_LARGEST_VALUE and rows.max() <= _LARGEST_VALUE):
+        bad = np.flatnonzero(~(np.abs(rows) <= _LARGEST_VALUE).all(axis=1))
+        raise EvalcoreError(
+            f"Features hold NaN, infinity or a value beyond ±{_LARGEST_VALUE:g} in {len(bad):,} of "
+            f"{len(rows):,} rows, first in row {bad[0]}."
+        )
+    rows.flags.writeable = False
+    return rows

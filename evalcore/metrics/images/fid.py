@@ -1,0 +1,108 @@
+"""The Fréchet distance between real and generated features (Heusel et al., 2017)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from evalcore.metrics.estimates import Estimate
+from evalcore.metrics.images.extraction import INCEPTION
+from evalcore.metrics.images.features import Features, FeatureStatistics
+from evalcore.metrics.images.frechet import Gaussian, frechet_distance, frechet_with_influences
+from evalcore.metrics.images.galleries import random_sample
+from evalcore.metrics.images.measurement import (
+    AGAINST_REFERENCE,
+    CONDITIONS,
+    Measurement,
+    error_of_mean,
+    estimate_at_least,
+    require_features,
+)
+from evalcore.protocol import Setting
+from evalcore.result import Direction, Metric, Result
+
+_SCORER = "Fréchet distance, covariance over N − 1"
+_METHOD = "influence function, at this N and against this reference"
+
+
+def fid(
+    *, real: Features | FeatureStatistics, generated: Features | FeatureStatistics, dataset: str | None = None
+) -> Result:
+    """The Fréchet distance between Gaussians fitted to two sets of features.
+
+    The interval covers the expected distance at this number of generated images, against this reference.
+    `details["ladder"]` holds the distance at smaller numbers. Where there are several times more images
+    than dimensions, `details["extrapolated"]` holds its limit for infinitely many.
+
+    >>> real = Features([[0.0], [2.0], [4.0]], extractor="toy")
+    >>> fid(real=real, generated=Features([[4.0], [5.0], [6.0]], extractor="toy")).value
+    10.0
+    """
+    sets = {"real": real, "generated": generated}
+    with_rows = {name: side for name, side in sets.items() if not isinstance(side, FeatureStatistics)}
+    require_features("fid", at_least=2, **with_rows)
+    measurement = Measurement(generated, real, dataset=dataset)
+    metric = _metric(measurement.extraction.extractor)
+    reference = _gaussian(real)
+    if isinstance(generated, FeatureStatistics):
+        estimate = Estimate(frechet_distance(reference, _gaussian(generated)))
+        return measurement.result(metric, [estimate], scorer=_SCORER)
+
+    estimates = []
+    for size in measurement.sizes:
+        value, influences = frechet_with_influences(reference, generated.values, generated.order[:size])
+        estimates.append(estimate_at_least(0, value, error_of_mean(influences), _METHOD))
+    limit = _extrapolate(measurement.sizes, estimates, generated.dimensions)
+    notes = []
+    if (fewest := min(len(generated), real.count or len(generated))) <= generated.dimensions:
+        notes.append(
+            f"With {fewest:,} images in {generated.dimensions:,} dimensions, much of this distance is "
+            "sampling bias. KID has none."
+        )
+    return measurement.result(
+        metric,
+        estimates,
+        scorer=_SCORER,
+        gallery=random_sample(generated),
+        details={"extrapolated": {"value": limit.value, "stderr": limit.stderr}} if limit else None,
+        caption=f"{limit.value:.4g} at infinite N" if limit else "",
+        notes=tuple(notes),
+    )
+
+
+def _metric(extractor: Setting | None) -> Metric:
+    name = "unknown extractor" if extractor is None else extractor.label
+    return Metric(
+        "fid",
+        "FID" if name == INCEPTION else f"FD ({name})",
+        Direction.LOWER,
+        protocol=AGAINST_REFERENCE,
+        conditions=CONDITIONS,
+        about="How far the generated features' mean and covariance are from the real ones', at this N. "
+        "It mixes realism with coverage, and a copy of the reference wins it.",
+    )
+
+
+def _gaussian(side: Features | FeatureStatistics) -> Gaussian:
+    if isinstance(side, FeatureStatistics):
+        return Gaussian.of(side.mean, side.covariance)
+    return Gaussian.fit(side.values, side.order)
+
+
+def _extrapolate(sizes: Sequence[int], estimates: Sequence[Estimate], dimensions: int) -> Estimate | None:
+    """Where a line through the ladder, against 1/N, meets zero (Chong and Forsyth, 2020).
+
+    The bias is linear in 1/N only with more images than dimensions, so smaller sizes are left out.
+    """
+    used = [index for index, size in enumerate(sizes) if size >= max(2 * dimensions, sizes[-1] / 10)]
+    if not used or sizes[-1] < 2 * sizes[used[0]]:
+        return None
+    counts = np.array(sizes[used[0] :], dtype=np.float64)
+    values, errors = np.array([estimate[:2] for estimate in estimates[used[0] :]], dtype=np.float64).T
+    design = np.column_stack([np.ones_like(counts), counts[-1] / counts])
+    weights = np.linalg.pinv(design * np.sqrt(counts)[:, None])[0] * np.sqrt(counts)
+    # The subsamples are nested, so two of them covary by the variance of the larger.
+    larger = np.maximum.outer(np.arange(len(counts)), np.arange(len(counts)))
+    variance = weights @ np.maximum.accumulate(errors[::-1] ** 2)[::-1][larger] @ weights
+    return Estimate(max(float(weights @ values), 0.0), float(np.sqrt(variance)))

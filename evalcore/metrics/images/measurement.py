@@ -1,0 +1,131 @@
+"""What every image metric shares: its checks, its protocol, its ladder of sample sizes, and its Result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evalcore.errors import EvalcoreError
+from evalcore.evidence import Chart, Evidence
+from evalcore.metrics.clusters import Floats
+from evalcore.metrics.estimates import Estimate, normal_estimate, wilson
+from evalcore.metrics.images.features import Features, FeatureStatistics, check_dimensions
+from evalcore.protocol import Setting, SettingLike, sample_count
+from evalcore.result import Metric, Result
+
+DATASET = "images"
+EXTRACTION = ("extractor", "preprocessing")
+AGAINST_REFERENCE = (*EXTRACTION, "reference")
+CONDITIONS = ("prompt", "sampling")
+
+#: The subsample sizes that results record. Stored results are bridged on them, so they never change.
+LADDER = tuple(step * 10**power for power in range(1, 7) for step in (1, 2, 5))
+
+
+def require_features(metric: str, *, at_least: int, **sets: object) -> None:
+    """Check that each named set is Features, of enough images."""
+    for name, features in sets.items():
+        if isinstance(features, FeatureStatistics):
+            raise EvalcoreError(f"{metric} needs each image's features, but {name} is a mean and covariance.")
+        if not isinstance(features, Features):
+            raise EvalcoreError(
+                f"{name} must be Features, but got {type(features).__name__}. "
+                "Wrap an array as Features(array, extractor=NAME)."
+            )
+        if len(features) < at_least:
+            raise EvalcoreError(
+                f"{metric} needs at least {at_least} images in each set, but {name} has {len(features)}."
+            )
+
+
+class Measurement:
+    """Generated images, and the reference that they are measured against if there is one.
+
+    Attributes:
+        sizes: The ladder's sizes from `smallest` up, and last the full size.
+    """
+
+    def __init__(
+        self,
+        generated: Features | FeatureStatistics,
+        reference: Features | FeatureStatistics | None = None,
+        *,
+        dataset: str | None,
+        smallest: int = 2,
+    ) -> None:
+        self.dataset = dataset or DATASET
+        self.count = generated.count
+        self.sizes = [size for size in LADDER if smallest <= size < (self.count or 0)] + [self.count or 0]
+        self.extraction = generated.extraction
+        counts = {"generated": generated.count}
+        if reference is not None:
+            check_dimensions(reference, generated)
+            self.extraction = reference.extraction.shared_with(generated.extraction)
+            counts["reference"] = reference.count
+        known = {name: count for name, count in counts.items() if count is not None}
+        stated = any(isinstance(side, FeatureStatistics) for side in (generated, reference))
+        self.protocol: dict[str, Setting | None] = {
+            "dataset": Setting(self.dataset),
+            "sample_count": replace(sample_count(**known), declared=stated) if known == counts else None,
+            "reference": None if reference is None else reference.identity,
+            **self.extraction._asdict(),
+        }
+
+    def result(
+        self,
+        metric: Metric,
+        estimates: Sequence[Estimate],
+        *,
+        scorer: SettingLike,
+        gallery: pa.Table | None = None,
+        charts: Sequence[Chart] = (),
+        details: Mapping[str, Any] | None = None,
+        **fields: Any,
+    ) -> Result:
+        """The Result of one estimate for each of `sizes`, or of one estimate at the full size."""
+        details, charts = dict(details or {}), list(charts)
+        if len(estimates) == len(self.sizes) and self.count:
+            details["ladder"] = [
+                {"n": size, "value": estimate.value, "stderr": estimate.stderr}
+                for size, estimate in zip(self.sizes, estimates, strict=True)
+            ]
+        if len(estimates) > 1 and not metric.unbiased_in_n:
+            title, values = f"{metric.label} against N", [estimate.value for estimate in estimates]
+            charts.append(Chart("line", title, "Generated images", metric.label, self.sizes, values))
+        table = pa.table({}) if gallery is None else gallery
+        protocol = {**self.protocol, "scorer": Setting.of(scorer)}
+        return Result(
+            definition=metric,
+            dataset=self.dataset,
+            n=self.count,
+            protocol={name: known for name in metric.protocol_fields if (known := protocol[name])},
+            details=details,
+            evidence=Evidence.of(table, charts=charts) if charts or len(table) else None,
+            **estimates[-1]._asdict(),
+            **fields,
+        )
+
+
+def error_of_mean(influences: Floats) -> float:
+    """The standard error of a value that each image moves by its influence over their number."""
+    return float(np.std(influences, ddof=1)) / math.sqrt(len(influences))
+
+
+def estimate_at_least(floor: float, value: float, stderr: float | None, method: str) -> Estimate:
+    """A normal estimate of what cannot lie below `floor`."""
+    estimate = normal_estimate(value, stderr, method)
+    return estimate if estimate.low is None else estimate._replace(low=max(estimate.low, floor))
+
+
+def share_estimate(share: float, count: int, *, extra_variance: float = 0.0, method: str) -> Estimate:
+    """A share of `count` images, with Wilson's interval, widened for any variance beyond the binomial."""
+    binomial = share * (1 - share) / count
+    trials = count * binomial / (binomial + extra_variance) if binomial else count
+    # A share of 0 or 1 is still uncertain, so the error is taken one event nearer to a half.
+    smoothed = (share * trials + 1) / (trials + 2)
+    return Estimate(share, math.sqrt(smoothed * (1 - smoothed) / trials), *wilson(share, trials), method)

@@ -1,0 +1,136 @@
+"""Exact nearest neighbours, in memory that grows only linearly with the number of images."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from evalcore.metrics.clusters import Floats
+from evalcore.metrics.images.distances import (
+    Points,
+    Precision,
+    approximate,
+    exact,
+    rounding_slack,
+    true_cells,
+)
+from evalcore.metrics.images.features import Indices, Rows, blocks
+
+# A shortlist is this much longer than what is asked for, to hold the candidates that rounding cannot order.
+_SPARE = 7
+
+
+class Neighbours(NamedTuple):
+    """For each query, its nearest points in order and their squared distances."""
+
+    points: Indices
+    distances: Floats
+
+
+def nearest(
+    queries: Points, points: Points, count: int, *, spare: int = _SPARE, precision: Precision = np.float32
+) -> Neighbours:
+    """Each query's `count` nearest points, or all of them if there are fewer. A tie goes to the earlier."""
+    count = min(count, len(points))
+    shortlist = _Shortlist(len(queries), count + spare, precision)
+    for rows in blocks(len(queries)):
+        left = queries.block(rows, precision)
+        shortlist.norms[rows] = left.norms
+        for columns in blocks(len(points)):
+            shortlist.offer(rows, columns, approximate(left, points.block(columns, precision)))
+
+    approximations = shortlist.distances.astype(np.float64)
+    last = approximations[:, count - 1]
+    possible = approximations <= (last + shortlist.margin(last, points))[:, None]
+    overflowed = possible[:, -1].copy()
+    rows, places = np.nonzero(possible & ~overflowed[:, None])
+    distances = np.full(possible.shape, np.inf)
+    distances[rows, places] = exact(queries, rows, points, shortlist.points[rows, places])
+    order = np.lexsort((shortlist.points, distances))[:, :count]
+    found = Neighbours(
+        np.take_along_axis(shortlist.points, order, 1), np.take_along_axis(distances, order, 1)
+    )
+    for part in blocks(len(again := np.flatnonzero(overflowed))):
+        closer = nearest(queries.subset(again[part]), points, count, spare=4 * spare, precision=np.float64)
+        found.points[again[part]], found.distances[again[part]] = closer
+    return found
+
+
+def neighbour_radii(points: Points, k: int, sizes: Sequence[int]) -> Iterator[Floats]:
+    """For the first images of each size, each point's squared distance to the k-th nearest other image.
+
+    Distances are symmetric and the subsamples are nested, so half of one distance matrix serves every size.
+    """
+    copies = [points.copies(size) for size in sizes]
+    shortlist = _Shortlist(len(points), k + 1 + _SPARE, np.float32)
+    parts = blocks(len(points), map(len, copies))
+    for index, rows in enumerate(parts):
+        left = points.block(rows)
+        shortlist.norms[rows] = left.norms
+        shortlist.offer(rows, rows, approximate(left, left))
+        for columns in parts[:index]:
+            tile = approximate(left, points.block(columns))
+            shortlist.offer(rows, columns, tile)
+            shortlist.offer(columns, rows, tile.T)
+        for counts in copies:
+            if len(counts) == rows.stop:
+                yield _radii(points.subset(slice(rows.stop)), counts, shortlist, k)
+
+
+def _radii(points: Points, copies: Indices, shortlist: _Shortlist, k: int) -> Floats:
+    """Only the candidates that rounding could put in k-th place are measured exactly."""
+    candidates = shortlist.points[: len(points)]
+    distances = shortlist.distances[: len(points)].astype(np.float64)
+    rough = _kth(distances, copies[candidates], k)
+    doubtful = np.abs(distances - rough[:, None]) <= shortlist.margin(rough, points)[:, None]
+    overflowed = doubtful[:, -1].copy()
+    rows, places = np.nonzero(doubtful & ~overflowed[:, None])
+    distances[rows, places] = exact(points, rows, points, candidates[rows, places])
+    radii = _kth(distances, copies[candidates], k)
+    if len(again := np.flatnonzero(overflowed)):
+        closer = nearest(points.subset(again), points, k + 1, precision=np.float64)
+        radii[again] = _kth(closer.distances, copies[closer.points], k)
+    return radii
+
+
+def _kth(distances: Floats, copies: Indices, k: int) -> Floats:
+    """The distance within which each row has k images beside itself."""
+    order = np.argsort(distances, axis=1)
+    place = np.argmax(np.take_along_axis(copies, order, 1).cumsum(axis=1) > k, axis=1)
+    rows = np.arange(len(distances))
+    kth: Floats = distances[rows, order[rows, place]]
+    return kth
+
+
+class _Shortlist:
+    """The points seen so far that seem nearest to each query, nearest first."""
+
+    def __init__(self, queries: int, length: int, precision: Precision) -> None:
+        self.distances = np.full((queries, length), np.inf, precision)
+        self.points = np.zeros((queries, length), np.intp)
+        self.norms = np.zeros(queries, precision)
+
+    def offer(self, rows: slice, columns: slice, tile: Rows) -> None:
+        distances, points = self.distances[rows], self.points[rows]
+        length, bar = distances.shape[1], distances[:, -1]
+        # Few entries of a tile beat a list that has already seen as many. Sifting them beats sorting.
+        better = tile < bar[:, None]
+        if np.count_nonzero(better) > 4 * distances.size:
+            better &= tile <= np.partition(tile, length - 1, axis=1)[:, length - 1, None]
+        queries, found = true_cells(better)
+        by_query = np.argsort(queries, kind="stable")
+        queries, found = queries[by_query], found[by_query]
+        places = length + np.arange(len(queries)) - np.searchsorted(queries, queries)
+        padding = ((0, 0), (0, places.max(initial=length) + 1 - length))
+        distances, points = np.pad(distances, padding, constant_values=np.inf), np.pad(points, padding)
+        distances[queries, places], points[queries, places] = tile[queries, found], found + columns.start
+        best = np.argsort(distances, axis=1)[:, :length]
+        self.distances[rows] = np.take_along_axis(distances, best, 1)
+        self.points[rows] = np.take_along_axis(points, best, 1)
+
+    def margin(self, thresholds: Floats, points: Points) -> Floats:
+        """How far apart two listed distances near each threshold can be and still be in the wrong order."""
+        norms = self.norms[: len(thresholds)]
+        return 2 * rounding_slack(norms, thresholds, len(points.centre), self.distances.dtype.type)

@@ -1,0 +1,198 @@
+"""Precision and recall (Kynkäänniemi et al., 2019), and density and coverage (Naeem et al., 2020)."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from evalcore.errors import EvalcoreError
+from evalcore.metrics.clusters import Floats
+from evalcore.metrics.estimates import Estimate
+from evalcore.metrics.images.distances import Mask, Points, approximate, inside, true_cells
+from evalcore.metrics.images.features import Features, Indices, blocks
+from evalcore.metrics.images.galleries import gallery
+from evalcore.metrics.images.measurement import (
+    AGAINST_REFERENCE,
+    CONDITIONS,
+    Measurement,
+    error_of_mean,
+    estimate_at_least,
+    require_features,
+    share_estimate,
+)
+from evalcore.metrics.images.neighbours import neighbour_radii
+from evalcore.result import Direction, Metric, Result
+
+PRECISION = Metric(
+    "prdc_precision",
+    "Precision",
+    Direction.HIGHER,
+    protocol=AGAINST_REFERENCE,
+    conditions=CONDITIONS,
+    share=True,
+    unbiased_in_n=True,
+    about="Realism: the share of generated images near real ones. One good image, repeated, wins it.",
+)
+RECALL = replace(
+    PRECISION,
+    name="prdc_recall",
+    label="Recall",
+    unbiased_in_n=False,
+    about="The share of real images that lie within the spread of generated ones. Wild outliers inflate it.",
+)
+DENSITY = replace(
+    PRECISION,
+    name="prdc_density",
+    label="Density",
+    direction=Direction.NONE,
+    share=False,
+    about="How crowded with real images the generated ones' surroundings are. Real images score about 1, "
+    "and more is not better.",
+)
+COVERAGE = replace(
+    RECALL,
+    name="prdc_coverage",
+    label="Coverage",
+    about="The share of real images with a generated one nearby. It grows with N, and a copier wins it.",
+)
+
+
+class PRDC(NamedTuple):
+    """Two results on realism, precision and density, and two on variety, recall and coverage."""
+
+    precision: Result
+    recall: Result
+    density: Result
+    coverage: Result
+
+
+def prdc(*, real: Features, generated: Features, k: int = 5, dataset: str | None = None) -> PRDC:
+    """Precision, recall, density and coverage.
+
+    Each image's ball reaches to the k-th nearest other image of its own set, and holds what lies strictly
+    inside. So a set against itself has density 1, and an image with k exact copies has an empty ball.
+
+    >>> real = Features([[0.0], [1.0], [2.0], [3.0]], extractor="toy")
+    >>> generated = Features([[0.4], [0.5], [9.0], [9.1]], extractor="toy")
+    >>> [result.value for result in prdc(real=real, generated=generated, k=1)]
+    [0.5, 0.0, 1.0, 0.5]
+    """
+    if isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1:
+        raise EvalcoreError(f"k is a number of neighbours, at least 1, but got {k!r}.")
+    require_features(f"prdc with k={k}", at_least=k + 1, real=real, generated=generated)
+    measurement = Measurement(generated, real, dataset=dataset, smallest=k + 1)
+    sizes, scorer = measurement.sizes, {"k": k}
+    overlap = _Overlap(Points.of(real, around=real), Points.of(generated, around=real), k, sizes)
+    balls = overlap.real_balls[overlap.generated.members]
+
+    precisions = [
+        share_estimate(float(np.mean(balls[:size] > 0)), size, method="Wilson, by generated image")
+        for size in sizes
+    ]
+    densities = [
+        estimate_at_least(
+            0, float(balls[:size].sum() / (k * size)), error_of_mean(balls[:size] / k), "by generated image"
+        )
+        for size in sizes
+    ]
+    recalls, coverages = (
+        [
+            reach.estimate(overlap.real, overlap.generated.copies(size))
+            for size, reach in zip(sizes, ladder, strict=True)
+        ]
+        for ladder in (overlap.recalled, overlap.covered)
+    )
+    unreal = overlap.generated.rows[overlap.real_balls == 0]
+    uncovered = overlap.real.rows[overlap.covered[-1].reached_by == 0]
+    return PRDC(
+        measurement.result(
+            PRECISION,
+            precisions,
+            scorer=scorer,
+            gallery=gallery("Generated images that are near no real image", generated, unreal),
+        ),
+        measurement.result(
+            RECALL, recalls, scorer=scorer, notes=_empty_balls(overlap.empty_generated, k, "generated")
+        ),
+        measurement.result(DENSITY, densities, scorer=scorer),
+        measurement.result(
+            COVERAGE,
+            coverages,
+            scorer=scorer,
+            gallery=gallery("Real images that nothing covers", real, uncovered),
+            notes=_empty_balls(overlap.empty_real, k, "real"),
+        ),
+    )
+
+
+class _Reach:
+    """How many generated points reach each real point, and one of those that do."""
+
+    def __init__(self, count: int) -> None:
+        self.reached_by = np.zeros(count, np.intp)
+        self.witness = np.zeros(count, np.intp)
+
+    def add(self, real_points: Indices, generated_points: Indices) -> None:
+        self.reached_by += np.bincount(real_points, minlength=len(self.reached_by))
+        self.witness[real_points] = generated_points
+
+    def estimate(self, real: Points, generated_copies: Indices) -> Estimate:
+        """The share of real images reached.
+
+        Real images that one generated image alone reaches come and go together, which adds to the variance.
+        """
+        weights, count = real.copies(), len(real.members)
+        alone = (self.reached_by == 1) & (generated_copies[self.witness] == 1)
+        at_stake = np.bincount(self.witness[alone], weights[alone])
+        return share_estimate(
+            float(weights[self.reached_by > 0].sum() / count),
+            count,
+            extra_variance=float(at_stake @ (at_stake - 1)) / count**2,
+            method="Wilson, by real image, widened by the jackknife by generated image",
+        )
+
+
+class _Overlap:
+    """Who lies in whose ball, from one pass over the distances between the sets.
+
+    Attributes:
+        real_balls: How many real images' balls hold each generated point.
+        covered, recalled: One for each size of the generated subsample.
+        empty_real, empty_generated: How many images have a ball of radius 0.
+    """
+
+    def __init__(self, real: Points, generated: Points, k: int, sizes: list[int]) -> None:
+        self.real, self.generated = real, generated
+        (real_radii,) = neighbour_radii(real, k, [len(real.members)])
+        generated_radii = list(neighbour_radii(generated, k, sizes))
+        self.empty_real = int(real.copies()[real_radii == 0].sum())
+        self.empty_generated = int(generated.copies()[generated_radii[-1] == 0].sum())
+        self.real_balls: Floats = np.zeros(len(generated))
+        self.covered, self.recalled = ([_Reach(len(real)) for _ in sizes] for _ in range(2))
+        weights = real.copies()
+        for rows in blocks(len(real)):
+            left = real.block(rows)
+            for columns in blocks(len(generated), map(len, generated_radii)):
+                right = generated.block(columns)
+                tile = approximate(left, right)
+                covers = _pairs(inside(left, real_radii[rows], right, tile), rows, columns)
+                self.real_balls += np.bincount(covers[1], weights[covers[0]], minlength=len(generated))
+                for radii, covered, recalled in zip(
+                    generated_radii, self.covered, self.recalled, strict=True
+                ):
+                    if columns.stop <= len(radii):
+                        covered.add(*covers)
+                        recalled.add(*_pairs(inside(right, radii[columns], left, tile.T).T, rows, columns))
+
+
+def _pairs(mask: Mask, rows: slice, columns: slice) -> tuple[Indices, Indices]:
+    real_points, generated_points = true_cells(mask)
+    return real_points + rows.start, generated_points + columns.start
+
+
+def _empty_balls(count: int, k: int, kind: str) -> tuple[str, ...]:
+    note = f"{count:,} {kind} images have {k} or more exact copies, so their neighbourhoods hold nothing."
+    return (note,) if count else ()

@@ -1,0 +1,73 @@
+"""The effective number of different images in a set (Friedman and Dieng, 2023)."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy import linalg
+
+from evalcore.metrics.clusters import Floats
+from evalcore.metrics.estimates import Estimate
+from evalcore.metrics.images.features import Features, Indices, Rows, row_blocks
+from evalcore.metrics.images.measurement import (
+    CONDITIONS,
+    EXTRACTION,
+    Measurement,
+    error_of_mean,
+    estimate_at_least,
+    require_features,
+)
+from evalcore.result import Direction, Metric, Result
+
+VENDI = Metric(
+    "vendi",
+    "Vendi score",
+    Direction.HIGHER,
+    protocol=EXTRACTION,
+    conditions=CONDITIONS,
+    about="The effective number of different images. It knows no reference, so noise scores high.",
+)
+
+
+def vendi(generated: Features, *, dataset: str | None = None) -> Result:
+    """exp of the entropy of the eigenvalues of the cosine-similarity matrix over N.
+
+    Rows of zeros, which have no direction, count as like each other and unlike every other row.
+
+    >>> round(vendi(Features([[1, 0], [2, 0], [0, 1], [0, 3]], extractor="toy")).value, 9)
+    2.0
+    """
+    require_features("vendi", at_least=1, generated=generated)
+    measurement = Measurement(generated, dataset=dataset)
+    estimates = [_estimate(generated.values, generated.order[:size]) for size in measurement.sizes]
+    return measurement.result(VENDI, estimates, scorer="cosine kernel, order 1")
+
+
+def _estimate(values: Rows, rows: Indices) -> Estimate:
+    count = len(rows)
+    few = count <= values.shape[1]
+    if few:
+        directions = _directions(values[rows])
+        similarity = directions @ directions.T
+    else:  # the smaller matrix has the same eigenvalues, but for zeros
+        similarity = sum(block.T @ block for block in map(_directions, row_blocks(values, rows)))
+    shares, vectors = linalg.eigh(similarity / count, driver="evd", check_finite=False)
+    surprises = -np.log(shares, out=np.zeros_like(shares), where=shares > 0)
+    value = max(math.exp(shares @ surprises), 1.0)
+    if count < 2:
+        return Estimate(value)
+    # A unit row x moves the entropy by −xᵀ log(K) x.
+    if few:
+        influences = np.square(vectors) @ (count * shares * surprises)
+    else:
+        parts = map(_directions, row_blocks(values, rows))
+        influences = np.concatenate([np.square(block @ vectors) @ surprises for block in parts])
+    return estimate_at_least(1, value, value * error_of_mean(influences), "influence function, at this N")
+
+
+def _directions(rows: Rows) -> Floats:
+    """Unit rows, with one more column that only the rows of zeros point along."""
+    directions = np.column_stack([rows, ~rows.any(axis=1)]).astype(np.float64)
+    directions /= np.sqrt(np.vecdot(directions, directions))[:, None]
+    return directions
