@@ -49,7 +49,10 @@ class Examples:
         )
         if not fingerprints:
             return Setting(name, declared=True) if name else None
-        return Setting(name or f"unnamed {fingerprints[0][-6:]}", fingerprints)
+        # Ids that are plain numbers mean something only within a dataset of one name.
+        marks = {"numbered": self.ids is not None and all(map(str.isdecimal, self.ids)), "unnamed": not name}
+        details = {mark: True for mark, holds in marks.items() if holds}
+        return Setting(name or f"unnamed {fingerprints[0][-6:]}", fingerprints, details)
 
     def columns(self) -> dict[str, pa.Array]:
         """The identity columns of the evidence."""

@@ -1,0 +1,143 @@
+"""Which examples caused a difference."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from evalcore.comparison.bridges import BridgeKind
+from evalcore.comparison.compare import Comparison
+from evalcore.comparison.pairing import Rows, pair
+from evalcore.errors import EvalcoreError
+from evalcore.evidence import IDENTITY_COLUMNS
+from evalcore.metrics.clusters import Floats
+from evalcore.result import Direction, Estimator, Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Change(StrEnum):
+    """What became of one example, in the order in which they are listed."""
+
+    WORSE = "worse"
+    BETTER = "better"
+    HIGHER = "higher"
+    LOWER = "lower"
+    UNMATCHED = "unmatched"
+    SAME = "same"
+
+
+@dataclass(frozen=True, slots=True)
+class ExampleChanges:
+    """Every example of two results, worst first.
+
+    Attributes:
+        frame: A row an example: `id`, `change`, its value for the `baseline` and the `candidate`, their
+            `delta`, its `input` and `slice` if known, and its `baseline_row` and `candidate_row` in the
+            evidence below, which are -1 where that side lacks it.
+        basis: The comparison that the values come from. For a grey one this may be its bridge.
+    """
+
+    frame: pd.DataFrame
+    baseline: pa.Table
+    candidate: pa.Table
+    basis: Comparison
+
+
+def example_changes(comparison: Comparison) -> ExampleChanges:
+    """List the examples that got worse, got better or are unmatched, by how much each moved the result.
+
+    Raises:
+        EvalcoreError: If the examples cannot be set side by side. The message says why.
+    """
+    import pandas as pd
+
+    basis = _basis(comparison)
+    pairing = pair(*_with_evidence(basis), None)
+    if pairing is None:
+        raise EvalcoreError("These examples have neither ids nor content, so they cannot be matched.")
+    tables = pairing.baseline, pairing.candidate
+    if not all({"total", "weight"} <= set(table.column_names) for table in tables):
+        raise EvalcoreError("This metric describes a whole set, so no single example causes its difference.")
+    alone = [
+        np.setdiff1d(np.arange(len(table)), rows)
+        for table, rows in zip(tables, (pairing.baseline_rows, pairing.candidate_rows), strict=True)
+    ]
+    first = np.concatenate([pairing.baseline_rows, alone[0], np.full(len(alone[1]), -1)])
+    second = np.concatenate([pairing.candidate_rows, np.full(len(alone[0]), -1), alone[1]])
+    with np.errstate(all="ignore"):
+        weights = _numbers(tables[1], "weight", second)
+        before = _numbers(tables[0], "total", first) / _numbers(tables[0], "weight", first)
+        after = _numbers(tables[1], "total", second) / weights
+        moved = np.where(np.isclose(after, before, rtol=1e-9, atol=0), 0, (after - before) * weights)
+        if basis.candidate.definition.estimator is Estimator.EXP_RATIO:
+            before, after = np.exp(before), np.exp(after)
+        values = {"baseline": before, "candidate": after, "delta": after - before}
+    kinds = _kinds(moved, basis.direction)
+    named_by = next(
+        name for name in IDENTITY_COLUMNS[::-1] if all(name in table.column_names for table in tables)
+    )
+    texts = {
+        name: _texts(tables, column, first, second)
+        for name, column in {"id": named_by, "input": "input", "slice": "slice"}.items()
+    }
+    changes = np.array([change.value for change in Change])[kinds]
+    frame = pd.DataFrame(
+        {"change": changes, **values, **texts, "baseline_row": first, "candidate_row": second}
+    )
+    order = np.lexsort((-np.abs(np.nan_to_num(moved)), kinds))
+    return ExampleChanges(frame.iloc[order].reset_index(drop=True), *tables, basis)
+
+
+def _basis(comparison: Comparison) -> Comparison:
+    if not comparison.verdict.is_grey:
+        return comparison
+    if comparison.bridge is None:
+        raise EvalcoreError(
+            f"These results cannot be compared, so nor can their examples. {comparison.remedy}"
+        )
+    # On shared examples the originals say the same as the bridge, and also have those that are unmatched.
+    return comparison if comparison.bridge.kind is BridgeKind.SHARED_EXAMPLES else comparison.bridge
+
+
+def _with_evidence(comparison: Comparison) -> tuple[Result, Result]:
+    baseline, candidate = comparison.baseline, comparison.candidate
+    if baseline is None:
+        raise EvalcoreError(
+            "The baseline has no such result, so there is nothing to set the examples beside."
+        )
+    for name, result in (("The baseline", baseline), ("This run", candidate)):
+        if result.evidence is None:
+            raise EvalcoreError(f"{name} was logged without its examples.")
+        result.evidence.table([])  # an unreadable artifact raises here, and says what to do
+    return baseline, candidate
+
+
+def _kinds(moved: Floats, direction: Direction) -> Rows:
+    up, down = {
+        Direction.HIGHER: (Change.BETTER, Change.WORSE),
+        Direction.LOWER: (Change.WORSE, Change.BETTER),
+        Direction.NONE: (Change.HIGHER, Change.LOWER),
+    }[direction]
+    places = [list(Change).index(change) for change in (up, down, Change.SAME, Change.UNMATCHED)]
+    return np.select([moved > 0, moved < 0, moved == 0], places[:3], places[3])
+
+
+def _numbers(table: pa.Table, column: str, rows: Rows) -> Floats:
+    return np.append(np.asarray(table[column].to_numpy(), dtype=np.float64), np.nan)[rows]
+
+
+def _texts(tables: tuple[pa.Table, pa.Table], column: str, first: Rows, second: Rows) -> list[str | None]:
+    """The candidate's text for each example, or else the baseline's."""
+    sides = [
+        table[column].take(pa.array(rows, mask=rows < 0)).to_pylist()
+        if column in table.column_names
+        else [None] * len(rows)
+        for table, rows in zip(tables, (first, second), strict=True)
+    ]
+    return [before if after is None else after for before, after in zip(*sides, strict=True)]

@@ -1,0 +1,177 @@
+"""Compare two results: the rule first, and statistics only where it allows them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from evalcore.comparison.bridges import BridgeKind, crossings
+from evalcore.comparison.difference import Difference, claim, holm
+from evalcore.comparison.remedies import remedy
+from evalcore.comparison.rule import apply_rule, caveats
+from evalcore.comparison.statistics import measure_difference
+from evalcore.comparison.verdicts import Outcome, Reason, Verdict
+from evalcore.errors import EvalcoreError
+from evalcore.result import Direction, Result
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Comparison:
+    """What may be said of a candidate against a baseline.
+
+    Attributes:
+        reasons: What the verdict rests on. Empty when it is `comparable`.
+        changed: The conditions that changed, which are what the comparison tests.
+        difference: None where a difference would mislead. An unverified one has no interval and no test.
+        bridge: For an incomparable pair, the nearest honest comparison, if the evidence allows one.
+        remedy: What to run again or to record, unless the pair is comparable.
+        notes: Sentences that qualify the difference.
+        adjusted_p_value: The p-value within a family of comparisons. The outcome follows it when it is set.
+    """
+
+    baseline: Result | None
+    candidate: Result
+    verdict: Verdict
+    reasons: list[Reason] = field(default_factory=list)
+    changed: list[Reason] = field(default_factory=list)
+    difference: Difference | None = None
+    bridge: Bridge | None = None
+    remedy: str = ""
+    notes: list[str] = field(default_factory=list)
+    adjusted_p_value: float | None = None
+
+    @property
+    def delta(self) -> float | None:
+        """Candidate minus baseline."""
+        return self.difference.delta if self.difference else None
+
+    @property
+    def low(self) -> float | None:
+        """The lower end of the delta's 95% interval."""
+        return self.difference.low if self.difference else None
+
+    @property
+    def high(self) -> float | None:
+        """The upper end of the delta's 95% interval."""
+        return self.difference.high if self.difference else None
+
+    @property
+    def p_value(self) -> float | None:
+        """Two-sided, and not adjusted."""
+        return self.difference.p_value if self.difference else None
+
+    @property
+    def method(self) -> str:
+        """How the interval and the p-value were made."""
+        return self.difference.method if self.difference else ""
+
+    @property
+    def n(self) -> int | None:
+        """How many examples the candidate was measured on."""
+        return self.candidate.n
+
+    @property
+    def direction(self) -> Direction:
+        """Which way is better, if either result says."""
+        own = self.candidate.definition.direction
+        return self.baseline.definition.direction if self.baseline and own is Direction.NONE else own
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """Better, worse or inconclusive. None where nothing may be claimed."""
+        p_value = self.p_value if self.adjusted_p_value is None else self.adjusted_p_value
+        return None if self.delta is None else claim(self.delta, p_value, self.direction)
+
+    @property
+    def detectable(self) -> float | None:
+        """When inconclusive, the smallest difference that this n would find four times in five."""
+        return (
+            self.difference.detectable if self.difference and self.outcome is Outcome.INCONCLUSIVE else None
+        )
+
+    @property
+    def examples_needed(self) -> int | None:
+        """When inconclusive, about how many examples would settle a difference of the size seen."""
+        if self.detectable is None or self.difference is None or not self.n or self.n == 1:
+            return None
+        factor = self.difference.data_needed
+        if factor is None or factor <= 1 or "replicates" in self.candidate.details:
+            return None
+        needed = math.ceil(self.n * factor)
+        return max(round(needed, 2 - len(str(needed))), self.n + 1)
+
+    def __repr__(self) -> str:
+        if self.verdict is not Verdict.COMPARABLE:
+            why = "".join(f"; {reason}" for reason in self.reasons)
+            return f"<{self.candidate.metric}: {self.verdict}{why}>"
+        interval = "" if self.p_value is None else f" [{self.low:.4g}, {self.high:.4g}], p={self.p_value:.2g}"
+        return f"<{self.candidate.metric}: {self.outcome or self.verdict}, {self.delta:+.4g}{interval}>"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Bridge(Comparison):
+    """The nearest honest comparison to a grey one. Its two results stand in for the originals."""
+
+    kind: BridgeKind
+    label: str
+
+
+def compare(baseline: Result | None, candidate: Result) -> Comparison:
+    """Compare a candidate with a baseline, if the two may be compared, and say why not otherwise."""
+    for side in (candidate,) if baseline is None else (baseline, candidate):
+        if not isinstance(side, Result):
+            raise EvalcoreError(f"compare takes two Results, but got {type(side).__name__}.")
+    return compare_within_runs(baseline, candidate, ((), ()))
+
+
+def compare_within_runs(
+    baseline: Result | None, candidate: Result, related: tuple[Sequence[Result], Sequence[Result]]
+) -> Comparison:
+    """Compare two results, with the other results of their runs at hand for a bridge."""
+    if baseline is None:
+        return Comparison(baseline=None, candidate=candidate, verdict=Verdict.NO_BASELINE)
+    ruling = apply_rule(baseline, candidate)
+    judged = Comparison(
+        baseline=baseline,
+        candidate=candidate,
+        verdict=ruling.verdict,
+        reasons=list(ruling.reasons),
+        changed=list(ruling.changed),
+        remedy=remedy(ruling),
+    )
+    if ruling.verdict is Verdict.COMPARABLE:
+        difference = measure_difference(baseline, candidate)
+        return replace(judged, difference=difference, notes=caveats(baseline, candidate))
+    if ruling.verdict is Verdict.UNVERIFIED:
+        return replace(judged, difference=Difference(candidate.value - baseline.value))
+    if ruling.verdict is Verdict.INCOMPARABLE and len(ruling.changed) < 2:
+        differing = {reason.field for reason in ruling.differing}
+        return replace(judged, bridge=_bridge(baseline, candidate, differing, related))
+    return judged
+
+
+def adjust_family(comparisons: Sequence[Comparison]) -> tuple[list[Comparison], int]:
+    """Apply Holm's correction over those comparisons that have a test. Returns them all, and how many do."""
+    tests = {index: entry.p_value for index, entry in enumerate(comparisons) if entry.p_value is not None}
+    adjusted = dict(zip(tests, holm(list(tests.values())), strict=True))
+    family = [replace(entry, adjusted_p_value=adjusted.get(index)) for index, entry in enumerate(comparisons)]
+    return family, len(tests)
+
+
+def _bridge(
+    baseline: Result,
+    candidate: Result,
+    differing: set[str],
+    related: tuple[Sequence[Result], Sequence[Result]],
+) -> Bridge | None:
+    for kind, label, first, second in crossings(baseline, candidate, differing, related):
+        if kind is not BridgeKind.BITS_PER_BYTE and apply_rule(first, second).verdict.is_grey:
+            continue
+        crossed = compare(first, second)
+        if crossed.bridge:
+            return replace(crossed.bridge, kind=kind, label=f"bits per byte, {crossed.bridge.label}")
+        if not crossed.verdict.is_grey:
+            parts = {name: getattr(crossed, name) for name in Comparison.__slots__}
+            return Bridge(kind=kind, label=label, **parts)
+    return None

@@ -1,0 +1,46 @@
+"""Whether two settings are the same: by content where both have it, and by name otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from evalcore.protocol import Scheme, Setting
+
+# Unequal fingerprints of these kinds leave the question open.
+_ONLY_PROVE_SAME = (Scheme.UNCUT, Scheme.WHOLE_SPLIT)
+
+
+def same_setting(first: Setting, second: Setting, *, excused: Collection[Scheme] = ()) -> bool:
+    """Whether two settings are the same.
+
+    Args:
+        excused: Schemes whose difference has a known cause elsewhere, and so says nothing about this field.
+    """
+    if first == second:
+        return True
+    ids_agree = False
+    for scheme in Scheme:
+        agree = fingerprints_agree(first, second, scheme)
+        if agree is False and scheme not in excused and scheme not in _ONLY_PROVE_SAME:
+            return False
+        if agree and scheme is Scheme.IDS:
+            # The class counts, which come next, may still show that the same ids were given to other data.
+            ids_agree = ids_identify(first, second)
+        elif agree and scheme is not Scheme.CLASS_COUNTS:
+            return True
+    return ids_agree or first.label == second.label
+
+
+def fingerprints_agree(first: Setting | None, second: Setting | None, scheme: Scheme) -> bool | None:
+    """Whether two fingerprints of one scheme are equal, or None unless both settings have one."""
+    if first is None or second is None:
+        return None
+    one, other = first.fingerprint(scheme), second.fingerprint(scheme)
+    return None if one is None or other is None else one == other
+
+
+def ids_identify(first: Setting, second: Setting) -> bool:
+    """Whether an id means one example in both datasets. Every dataset has a row 7, so numbers need a name."""
+    numbered = first.details.get("numbered") or second.details.get("numbered")
+    named = not (first.details.get("unnamed") or second.details.get("unnamed"))
+    return not (numbered and named) or first.label == second.label

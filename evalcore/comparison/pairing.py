@@ -1,0 +1,130 @@
+"""Which example of one result is which example of another: by content or id, never by position."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from evalcore.comparison.identity import fingerprints_agree, ids_identify, same_setting
+from evalcore.errors import EvidenceUnavailableError
+from evalcore.evidence import IDENTITY_COLUMNS
+from evalcore.protocol import Scheme
+from evalcore.result import Result
+
+Rows = NDArray[np.int64]
+
+
+@dataclass(frozen=True, slots=True)
+class Pairing:
+    """Two tables of evidence, and the rows of each that are the same examples, in step."""
+
+    baseline: pa.Table
+    candidate: pa.Table
+    baseline_rows: Rows
+    candidate_rows: Rows
+
+    def __len__(self) -> int:
+        return len(self.baseline_rows)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every example on each side has its partner."""
+        return len(self) == len(self.baseline) == len(self.candidate)
+
+    @property
+    def is_strict_subset(self) -> bool:
+        """Whether one side has every example of the other, and more."""
+        return 0 < len(self) == min(len(self.baseline), len(self.candidate)) and not self.is_complete
+
+    def shared(self) -> tuple[pa.Table, pa.Table]:
+        """The shared examples, row for row. Groups that either side knows of hold for both."""
+        tables = [self.baseline.take(self.baseline_rows), self.candidate.take(self.candidate_rows)]
+        clusters = next((table["cluster"] for table in tables if "cluster" in table.column_names), None)
+        if clusters is not None:
+            tables = [_with_column(table, "cluster", clusters) for table in tables]
+        return tables[0], tables[1]
+
+
+def pair(baseline: Result, candidate: Result, columns: Sequence[str] | None = ()) -> Pairing | None:
+    """Pair two results' examples, loading `columns` (None for all). None if the evidence cannot say."""
+    wanted = None if columns is None else [*IDENTITY_COLUMNS, *columns]
+    first, second = read_evidence(baseline, wanted), read_evidence(candidate, wanted)
+    if first is None or second is None:
+        return None
+    known = [
+        name
+        for name in _identifying_columns(baseline, candidate)
+        if all(name in table.column_names and not table[name].null_count for table in (first, second))
+    ]
+    if not known:
+        return None
+    return Pairing(first, second, *_match(first, second, known))
+
+
+def read_evidence(result: Result, columns: Sequence[str] | None) -> pa.Table | None:
+    """A result's evidence, or None if it has none that can be read now."""
+    try:
+        return None if result.evidence is None else result.evidence.table(columns)
+    except EvidenceUnavailableError:
+        return None
+
+
+def _identifying_columns(baseline: Result, candidate: Result) -> list[str]:
+    datasets = baseline.protocol.get("dataset"), candidate.protocol.get("dataset")
+    tokenizers = baseline.protocol.get("tokenizer"), candidate.protocol.get("tokenizer")
+    if fingerprints_agree(*datasets, Scheme.TOKENS) and not fingerprints_agree(*datasets, Scheme.CONTENT):
+        return ["token_hash", "id"]
+    usable = list(IDENTITY_COLUMNS)
+    if tokenizers[0] and tokenizers[1] and not same_setting(tokenizers[0], tokenizers[1]):
+        usable.remove("token_hash")
+    if datasets[0] and datasets[1] and not ids_identify(datasets[0], datasets[1]):
+        usable.remove("id")
+    return usable
+
+
+def _match(first: pa.Table, second: pa.Table, columns: Sequence[str]) -> tuple[Rows, Rows]:
+    """Match on the first column. Repeats of one content are told apart by their ids, or else are alike."""
+    if all(first[name].equals(second[name]) for name in columns):
+        rows = np.arange(len(first))
+        return rows, rows
+    keys, ties = _codes(first, second, columns[0]), _codes(first, second, columns[-1])
+    matched: list[tuple[Rows, Rows]] = []
+    left = [np.arange(len(first)), np.arange(len(first), len(keys))]
+    for codes in (keys * len(keys) + ties, keys):
+        numbered = [_number_repeats(codes[rows]) for rows in left]
+        _, *found = np.intersect1d(*_combine(numbered, len(keys)), assume_unique=True, return_indices=True)
+        matched.append((left[0][found[0]], left[1][found[1]] - len(first)))
+        left = [np.delete(rows, taken) for rows, taken in zip(left, found, strict=True)]
+    return np.concatenate([rows for rows, _ in matched]), np.concatenate([rows for _, rows in matched])
+
+
+def _codes(first: pa.Table, second: pa.Table, column: str) -> Rows:
+    both = pa.concat_arrays(
+        [table[column].cast(pa.large_string()).combine_chunks() for table in (first, second)]
+    )
+    return np.asarray(pc.dictionary_encode(both).indices, dtype=np.int64)
+
+
+def _number_repeats(codes: Rows) -> tuple[Rows, Rows]:
+    """Each code, and how many times it has appeared before."""
+    order = np.argsort(codes, kind="stable")
+    ordered = codes[order]
+    repeats = np.empty_like(codes)
+    repeats[order] = np.arange(len(codes)) - np.searchsorted(ordered, ordered)
+    return codes, repeats
+
+
+def _combine(sides: Sequence[tuple[Rows, Rows]], limit: int) -> tuple[Rows, Rows]:
+    """One unique number for each code and repeat, the same on both sides."""
+    (first, first_repeats), (second, second_repeats) = sides
+    dense = np.unique(np.concatenate([first, second]), return_inverse=True)[1] * limit
+    return dense[: len(first)] + first_repeats, dense[len(first) :] + second_repeats
+
+
+def _with_column(table: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table:
+    return table.select([other for other in table.column_names if other != name]).append_column(name, values)

@@ -1,0 +1,194 @@
+"""The one rule that decides whether two results may be compared."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from evalcore.comparison.identity import fingerprints_agree, same_setting
+from evalcore.comparison.pairing import pair
+from evalcore.comparison.verdicts import Reason, Verdict, field_names
+from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Scheme, Setting
+from evalcore.result import Result
+
+# A fingerprint of each kind is bound to differ once one of these fields does. Causes are named, not these.
+_FOLLOWS_FROM = {
+    Scheme.TOKENS: {"tokenizer"},
+    Scheme.FEATURES: {"extractor", "preprocessing"},
+    Scheme.CLASS_COUNTS: {"sample_count"},
+    Scheme.POSITIONS: {"dataset", "sample_count", "tokenizer"},
+    Scheme.BYTE_SPANS: {"dataset", "sample_count"},
+}
+_CAUSES_FIRST = (
+    "tokenizer",
+    "extractor",
+    "preprocessing",
+    "sample_count",
+    "context",
+    "scorer",
+    "reference",
+    "dataset",
+    "masking",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """All that the rule finds between two results.
+
+    Attributes:
+        differing: Protocol fields that differ.
+        changed: Conditions that changed.
+        unknown: Protocol fields that either lacks, and conditions that only one has.
+    """
+
+    differing: tuple[Reason, ...]
+    changed: tuple[Reason, ...]
+    unknown: tuple[Reason, ...]
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.differing:
+            return Verdict.INCOMPARABLE
+        if len(self.changed) > 1:
+            return Verdict.CONFOUNDED
+        return Verdict.UNVERIFIED if self.unknown else Verdict.COMPARABLE
+
+    @property
+    def reasons(self) -> tuple[Reason, ...]:
+        """What the verdict rests on."""
+        return self.differing or (self.changed if len(self.changed) > 1 else self.unknown)
+
+
+def apply_rule(baseline: Result, candidate: Result, *, use_evidence: bool = True) -> Ruling:
+    """Judge two results. Evidence never changes a verdict: it only tells a cause from its consequences."""
+    unknown = [
+        Reason.between(name, baseline.protocol.get(name), candidate.protocol.get(name))
+        for name in _open_fields(baseline, candidate)
+        if name not in baseline.protocol or name not in candidate.protocol
+    ]
+    conditions = {*baseline.definition.condition_fields, *candidate.definition.condition_fields}
+    changed = []
+    for name in (name for name in CONDITION_FIELDS if name in conditions):
+        first, second = baseline.conditions.get(name), candidate.conditions.get(name)
+        if (first is None) != (second is None):
+            unknown.append(Reason.between(name, first, second))
+        elif name == "model":
+            changed += _model_change(baseline, candidate)
+        elif first and second and not same_setting(first, second):
+            changed.append(Reason.between(name, first, second))
+    differing = protocol_differences(baseline, candidate, use_evidence=use_evidence)
+    return Ruling(tuple(differing), tuple(changed), tuple(unknown))
+
+
+def protocol_differences(baseline: Result, candidate: Result, *, use_evidence: bool = True) -> list[Reason]:
+    """The protocol fields that are known to differ, leaving out those that only follow from another."""
+    if baseline.metric != candidate.metric:
+        return [Reason("scorer", baseline.definition.label, candidate.definition.label)]
+    if baseline.protocol == candidate.protocol:
+        return []
+    open_fields = _open_fields(baseline, candidate)
+    differing = {"tokenizer"} if "tokenizer" in open_fields and _retokenized(baseline, candidate) else set()
+    for name in _CAUSES_FIRST:
+        first, second = baseline.protocol.get(name), candidate.protocol.get(name)
+        excused = [scheme for scheme, causes in _FOLLOWS_FROM.items() if causes & differing]
+        if name in open_fields and first and second and not same_setting(first, second, excused=excused):
+            differing.add(name)
+    if "reference" in differing:
+        differing.discard("dataset")
+    if use_evidence and {"dataset", "sample_count"} <= differing:
+        differing -= _consequence_of_other_examples(baseline, candidate)
+    return [_difference(name, baseline, candidate) for name in PROTOCOL_FIELDS if name in differing]
+
+
+def same_dataset(baseline: Result, candidate: Result) -> bool:
+    """Whether two results are known to be about the same data, whatever they call it."""
+    first, second = baseline.protocol.get("dataset"), candidate.protocol.get("dataset")
+    return "dataset" not in _open_fields(baseline, candidate) or bool(
+        first and second and same_setting(first, second)
+    )
+
+
+def differing_counts(baseline: Result, candidate: Result) -> set[str] | None:
+    """Which of the counts behind `sample_count` differ, or None where either side does not spell them out."""
+    first, second = baseline.protocol.get("sample_count"), candidate.protocol.get("sample_count")
+    if not (first and second and first.details and second.details):
+        return None
+    names = {*first.details, *second.details}
+    return {name for name in names if first.details.get(name) != second.details.get(name)}
+
+
+def caveats(baseline: Result, candidate: Result) -> list[str]:
+    """What a reader should know of a comparison that the rule allows."""
+    open_fields = _open_fields(baseline, candidate)
+    found = []
+    declared = [
+        Reason(name, None, None)
+        for name in open_fields
+        if any(name in side.protocol and side.protocol[name].declared for side in (baseline, candidate))
+    ]
+    if declared:
+        found.append(f"Declared, not measured: {field_names(declared)}.")
+    other_tokens = _agree(baseline, candidate, "dataset", Scheme.TOKENS) is False
+    if "context" in open_fields and other_tokens and not _agree(baseline, candidate, "context", Scheme.UNCUT):
+        found.append("The windows hold equally many tokens, which span other text under another tokenizer.")
+    if "reference" in open_fields and not candidate.definition.unbiased_in_n:
+        found.append("The difference holds at this sample count, against this reference.")
+    return found
+
+
+def _open_fields(baseline: Result, candidate: Result) -> list[str]:
+    """The protocol fields that the metric depends on, less those that other content proves equal."""
+    needed = {*baseline.definition.protocol_fields, *candidate.definition.protocol_fields}
+    if "tokenizer" in needed and _agree(baseline, candidate, "dataset", Scheme.TOKENS):
+        needed -= {"dataset", "tokenizer"}
+    if any(_agree(baseline, candidate, "reference", scheme) for scheme in (Scheme.CONTENT, Scheme.FEATURES)):
+        needed -= {"dataset"}
+    return [name for name in PROTOCOL_FIELDS if name in needed]
+
+
+def _retokenized(baseline: Result, candidate: Result) -> bool:
+    """Whether one text became other tokens, and not because a context added some to one tokenizer's."""
+    same_text = _agree(baseline, candidate, "dataset", Scheme.CONTENT)
+    if not same_text or _agree(baseline, candidate, "dataset", Scheme.TOKENS) is not False:
+        return False
+    contexts = baseline.protocol.get("context"), candidate.protocol.get("context")
+    other_context = contexts[0] and contexts[1] and not same_setting(contexts[0], contexts[1])
+    return not (other_context and _agree(baseline, candidate, "tokenizer", Scheme.CONTENT))
+
+
+def _consequence_of_other_examples(baseline: Result, candidate: Result) -> set[str]:
+    """Fewer of the same examples are a matter of count. Other examples are another dataset, however many."""
+    pairing = pair(baseline, candidate)
+    if pairing is None:
+        return set()
+    if pairing.is_strict_subset:
+        return {"dataset"}
+    return {"sample_count"} if differing_counts(baseline, candidate) == {"examples"} else set()
+
+
+def _difference(name: str, baseline: Result, candidate: Result) -> Reason:
+    first, second = baseline.protocol.get(name), candidate.protocol.get(name)
+    if name == "tokenizer" and (first is None or second is None or same_setting(first, second)):
+        # The tokens showed what the names do not.
+        first, second = (_as_seen_in_tokens(side) for side in (baseline, candidate))
+    return Reason.between(name, first, second)
+
+
+def _as_seen_in_tokens(result: Result) -> Setting:
+    label = str(result.protocol.get("tokenizer", "unnamed"))
+    return Setting(label, (result.protocol["dataset"].fingerprint(Scheme.TOKENS) or "",))
+
+
+def _model_change(baseline: Result, candidate: Result) -> list[Reason]:
+    """Another checkpoint is another model, unless the weights are known to be the same."""
+    first, second = baseline.conditions.get("model"), candidate.conditions.get("model")
+    if first and second and not same_setting(first, second):
+        return [Reason.between("model", first, second)]
+    if (baseline.step or 0) == (candidate.step or 0) or fingerprints_agree(first, second, Scheme.CONTENT):
+        return []
+    steps = [f"{first or 'model'} at step {side.step or 0:,}" for side in (baseline, candidate)]
+    return [Reason("model", *steps)]
+
+
+def _agree(baseline: Result, candidate: Result, name: str, scheme: Scheme) -> bool | None:
+    return fingerprints_agree(baseline.protocol.get(name), candidate.protocol.get(name), scheme)

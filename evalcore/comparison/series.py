@@ -1,0 +1,37 @@
+"""One metric on one dataset, gathered from many runs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from evalcore.result import Result
+from evalcore.run import Run
+
+
+class Entry(NamedTuple):
+    """A result, and the run that it belongs to."""
+
+    run: Run
+    result: Result
+
+
+def entries(runs: Iterable[Run], dataset: str, metric: str, *, every_step: bool = False) -> list[Entry]:
+    """The runs' results for one metric, in every variant: each series' last, or all of its steps."""
+    return [
+        Entry(run, result)
+        for run in runs
+        for result in (run.results if every_step else run.shown().values())
+        if (result.dataset, result.metric) == (dataset, metric)
+    ]
+
+
+def condition_identities(result: Result) -> dict[str, Hashable]:
+    """A key for each condition that the result depends on. Equal keys are the same condition."""
+    keys: dict[str, Hashable] = {
+        name: min(setting.fingerprints, default=setting.label)
+        for name in result.definition.condition_fields
+        if (setting := result.conditions.get(name))
+    }
+    keys["model"] = keys.get("model"), result.step or 0
+    return keys

@@ -1,0 +1,85 @@
+"""The best test of a difference that two results' evidence allows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from scipy import special
+
+from evalcore.comparison.difference import Difference, t_difference
+from evalcore.comparison.paired import paired_difference
+from evalcore.comparison.pairing import pair
+from evalcore.comparison.replicates import replicate_values, spread
+from evalcore.evidence import SUM_COLUMNS
+from evalcore.metrics.clusters import Clusters
+from evalcore.metrics.estimates import Z_95
+from evalcore.result import Estimator, Result
+
+
+def measure_difference(baseline: Result, candidate: Result) -> Difference:
+    """Candidate minus baseline: between seeds if there are any, or paired, or unpaired, or bare."""
+    delta = candidate.value - baseline.value
+    if not math.isfinite(delta):
+        return Difference(delta, method="no test, as a value is not finite")
+    paired = _paired(baseline, candidate)
+    found = _between_seeds(baseline, candidate, paired) or paired or _unpaired(baseline, candidate)
+    return found or Difference(delta, method="no test, as an error is not known")
+
+
+def _paired(baseline: Result, candidate: Result) -> Difference | None:
+    estimator = candidate.definition.estimator
+    if estimator is Estimator.WHOLE_SET or estimator is not baseline.definition.estimator:
+        return None
+    pairing = pair(baseline, candidate, SUM_COLUMNS)
+    if pairing is None or not pairing.is_complete:
+        return None
+    tables = pairing.shared()
+    if not all({"total", "weight"} <= set(table.column_names) for table in tables):
+        return None
+    return paired_difference(Clusters.of(tables[0]), Clusters.of(tables[1]), estimator)
+
+
+def _unpaired(baseline: Result, candidate: Result) -> Difference | None:
+    """Combine the two intervals side by side, which keeps their skew. For rates this is Newcombe's method."""
+    before, after = _reach(baseline), _reach(candidate)
+    if before is None or after is None:
+        return None
+    delta = candidate.value - baseline.value
+    down, up = math.hypot(after[0], before[1]), math.hypot(after[1], before[0])
+    towards_zero = down if delta > 0 else up
+    if not towards_zero and delta:
+        return None
+    p_value = 2 * float(special.ndtr(-Z_95 * abs(delta) / towards_zero)) if delta else 1.0
+    return Difference(delta, delta - down, delta + up, p_value, "unpaired, from the two intervals")
+
+
+def _reach(result: Result) -> tuple[float, float] | None:
+    """How far a result's interval reaches below and above its value."""
+    if result.low is not None and result.high is not None:
+        reach = result.value - result.low, result.high - result.value
+    elif result.stderr is not None:
+        reach = Z_95 * result.stderr, Z_95 * result.stderr
+    else:
+        return None
+    return reach if math.isfinite(sum(reach)) else None
+
+
+def _between_seeds(baseline: Result, candidate: Result, paired: Difference | None) -> Difference | None:
+    """Welch's test on the replicates, unless the choice of test examples leaves more in doubt."""
+    counts = [len(replicate_values(side)) for side in (baseline, candidate)]
+    variances = [(spread(side) or 0.0) ** 2 for side in (baseline, candidate)]
+    if not any(variances):
+        return None
+    if min(counts) == 1:
+        # A lone run is taken to vary as much as the replicated one.
+        variance, freedom = max(variances) * (1 + 1 / max(counts)), max(counts) - 1.0
+    else:
+        parts = [variance / count for variance, count in zip(variances, counts, strict=True)]
+        variance = sum(parts)
+        freedom = variance**2 / sum(part**2 / (count - 1) for part, count in zip(parts, counts, strict=True))
+    seeds = f"{counts[0]} against {counts[1]} seeds"
+    found = t_difference(candidate.value - baseline.value, math.sqrt(variance), freedom, f"t-test of {seeds}")
+    if paired and (paired.p_value or 0) > (found.p_value or 0):
+        return replace(paired, delta=found.delta, method=f"{paired.method}, on the means of {seeds}")
+    return found

@@ -1,0 +1,82 @@
+"""The words in which a comparison is judged."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from evalcore.protocol import Setting
+
+
+class Verdict(StrEnum):
+    """Whether two results may be compared. The first that applies holds."""
+
+    NO_BASELINE = "no_baseline"
+    INCOMPARABLE = "incomparable"  # measured in different ways
+    CONFOUNDED = "confounded"  # more than one thing was changed
+    UNVERIFIED = "unverified"  # not known to have been measured in the same way
+    COMPARABLE = "comparable"
+
+    @property
+    def is_grey(self) -> bool:
+        """Whether a difference would mislead, and so is never shown."""
+        return self in (Verdict.INCOMPARABLE, Verdict.CONFOUNDED)
+
+
+class Outcome(StrEnum):
+    """What a valid comparison claims. A metric with no direction is only ever higher or lower."""
+
+    BETTER = "better"
+    WORSE = "worse"
+    HIGHER = "higher"
+    LOWER = "lower"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    """A field that differs between two results, or that is not known (None) for one or both."""
+
+    field: str
+    baseline: str | None
+    value: str | None
+
+    @classmethod
+    def between(cls, field: str, baseline: Setting | None, candidate: Setting | None) -> Reason:
+        """The reason for two settings. Where only their content differs, it shows their fingerprints."""
+        if baseline is None or candidate is None or baseline.label != candidate.label:
+            return cls(field, _label(baseline), _label(candidate))
+        return cls(field, _marked(baseline, candidate), _marked(candidate, baseline))
+
+    def __str__(self) -> str:
+        name = self.field.replace("_", " ")
+        if self.baseline is None and self.value is None:
+            return f"{name} is not recorded for either"
+        if self.baseline is None:
+            return f"{name} is not recorded for the baseline (here: {self.value})"
+        if self.value is None:
+            return f"{name} is not recorded here (baseline: {self.baseline})"
+        return f"{name} differs (baseline: {self.baseline}; here: {self.value})"
+
+
+def field_names(reasons: Sequence[Reason]) -> str:
+    """The reasons' fields, as in a sentence.
+
+    >>> field_names([Reason("masking", "a", "b"), Reason("sample_count", "1", "2")])
+    'masking and sample count'
+    """
+    *others, last = [reason.field.replace("_", " ") for reason in reasons]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _label(setting: Setting | None) -> str | None:
+    return None if setting is None else setting.label
+
+
+def _marked(setting: Setting, other: Setting) -> str:
+    schemes = {entry.partition(":")[0] for entry in other.fingerprints}
+    for entry in setting.fingerprints:
+        if entry not in other.fingerprints and entry.partition(":")[0] in schemes:
+            return f"{setting.label} #{entry[-6:]}"
+    return setting.label
