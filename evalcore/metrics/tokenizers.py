@@ -1,0 +1,139 @@
+"""What is kept of a tokenizer: its identity by content, and which bytes of a text each token stands for."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evalcore.errors import EvalcoreError
+from evalcore.metrics.ranks import Integers
+from evalcore.protocol import Scheme, Setting, digest
+
+# Case, accents, spacing and digits: what normalisers and pre-tokenizers treat differently. Their effect is
+# fingerprinted, as their configuration is spelled differently by each version of the library.
+_PROBE = "Évalcore's  ﬁrst 12345 cafe\u0301s,\n\n\tnaïve 図書館 🙂 x=f(y); "
+
+
+@dataclass(frozen=True, slots=True)
+class TokenizerFacts:
+    """A tokenizer's `tokenizer` setting, and the ids that pad, begin or end a sequence."""
+
+    setting: Setting
+    markers: frozenset[int] = frozenset()
+
+
+class Encoded(NamedTuple):
+    """A text's tokens, without special ones added. Token i stands for the UTF-8 bytes edges[i]:edges[i + 1].
+
+    `edges` is None when the tokenizer gives no offsets.
+    """
+
+    tokens: Integers
+    edges: Integers | None
+
+
+# Predictions are made a batch at a time, and reading a vocabulary takes longer than reducing a batch.
+_last_seen: list[tuple[Any, int, str]] = []
+
+
+def describe_tokenizer(tokenizer: Any) -> TokenizerFacts | None:
+    """The facts about a tokenizer object, or about one that is known only by name."""
+    if tokenizer is None:
+        return None
+    if isinstance(tokenizer, str | Setting):
+        return TokenizerFacts(Setting.of(tokenizer))
+    if not hasattr(tokenizer, "get_vocab"):
+        raise EvalcoreError(
+            f"tokenizer is a name or a Hugging Face tokenizer, but got a {type(tokenizer).__name__}."
+        )
+    content = _content_digest(tokenizer)
+    name = PurePath(str(getattr(tokenizer, "name_or_path", ""))).name or "tokenizer"
+    markers = [getattr(tokenizer, f"{role}_token_id", None) for role in ("pad", "bos", "eos")]
+    return TokenizerFacts(
+        Setting(f"{name} ({content[:6]})", (f"{Scheme.CONTENT}:{content}",)),
+        frozenset(marker for marker in markers if marker is not None),
+    )
+
+
+def encode_texts(tokenizer: Any, texts: Sequence[str]) -> list[Encoded]:
+    """Tokenize whole texts, whatever truncation and padding the tokenizer was left with."""
+    if not texts:
+        return []
+    if getattr(tokenizer, "is_fast", False):
+        encodings = tokenizer(list(texts), add_special_tokens=False, verbose=False).encodings
+    elif hasattr(tokenizer, "encode_batch") and hasattr(tokenizer, "to_str"):
+        plain = (
+            type(tokenizer).from_str(tokenizer.to_str())
+            if tokenizer.truncation or tokenizer.padding
+            else tokenizer
+        )
+        if plain is not tokenizer:
+            plain.no_truncation()
+            plain.no_padding()
+        encodings = plain.encode_batch(list(texts), add_special_tokens=False)
+    else:
+        ids = (tokenizer.encode(text, add_special_tokens=False) for text in texts)
+        return [Encoded(np.array(tokens, np.int32), None) for tokens in ids]
+    return [
+        Encoded(np.array(encoding.ids, np.int32), _byte_edges(text, encoding))
+        for text, encoding in zip(texts, encodings, strict=True)
+    ]
+
+
+def can_encode(tokenizer: Any) -> bool:
+    """Whether `encode_texts` can say which bytes this tokenizer's tokens stand for."""
+    return bool(getattr(tokenizer, "is_fast", False)) or hasattr(tokenizer, "to_str")
+
+
+def character_edges(text: str) -> Integers:
+    """Where each character starts in the text's UTF-8 bytes, and then where the last one ends."""
+    data = np.frombuffer(text.encode(), np.uint8)
+    return np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data))
+
+
+def _byte_edges(text: str, encoding: Any) -> Integers:
+    """Every byte goes to one token: what lies between two tokens' offsets goes to the second."""
+    characters = character_edges(text)
+    ends = (
+        np.maximum.accumulate(characters[[end for _, end in encoding.offsets]])
+        if len(encoding)
+        else characters[:0]
+    )
+    ends[-1:] = characters[-1]
+    if not text.isascii():
+        # Offsets count characters, and a byte-level token can hold part of one. Its length says how much.
+        exact = np.cumsum([len(token) for token in encoding.tokens], dtype=np.int64)
+        if np.array_equal(characters[np.searchsorted(characters[:-1], exact)], ends) and np.array_equal(
+            exact[-1:], ends[-1:]
+        ):
+            ends = exact
+    return np.concatenate([[0], ends])
+
+
+def _content_digest(tokenizer: Any) -> str:
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    size = backend.get_vocab_size() if hasattr(backend, "get_vocab_size") else len(tokenizer.get_vocab())
+    for seen, seen_size, content in _last_seen:
+        if seen is tokenizer and seen_size == size:
+            return content
+    merges = json.loads(backend.to_str())["model"].get("merges", []) if hasattr(backend, "to_str") else []
+    parts = [
+        sorted(tokenizer.get_vocab().items()),
+        [pair if isinstance(pair, str) else " ".join(pair) for pair in merges],
+        _probe(tokenizer),
+    ]
+    content = digest(json.dumps(parts))
+    _last_seen[:] = [(tokenizer, size, content)]
+    return content
+
+
+def _probe(tokenizer: Any) -> list[int]:
+    try:
+        return list(map(int, encode_texts(tokenizer, [_PROBE])[0].tokens))
+    except Exception:  # a closed vocabulary refuses unknown words, with a bare Exception
+        return []
