@@ -93,6 +93,8 @@ def protocol_differences(baseline: Result, candidate: Result, *, use_evidence: b
         excused = [scheme for scheme, causes in _FOLLOWS_FROM.items() if causes & differing]
         if name in open_fields and first and second and not same_setting(first, second, excused=excused):
             differing.add(name)
+    if "extractor" in differing and all(map(_has_own_preprocessing, (baseline, candidate))):
+        differing.discard("preprocessing")
     if "reference" in differing:
         differing.discard("dataset")
     if use_evidence and {"dataset", "sample_count"} <= differing:
@@ -154,6 +156,11 @@ def _retokenized(baseline: Result, candidate: Result) -> bool:
     contexts = baseline.protocol.get("context"), candidate.protocol.get("context")
     other_context = contexts[0] and contexts[1] and not same_setting(contexts[0], contexts[1])
     return not (other_context and _agree(baseline, candidate, "tokenizer", Scheme.CONTENT))
+
+
+def _has_own_preprocessing(result: Result) -> bool:
+    """Whether the preprocessing is simply the one that comes with the extractor."""
+    return "preprocessing" in result.protocol and bool(result.protocol["preprocessing"].details.get("own"))
 
 
 def _consequence_of_other_examples(baseline: Result, candidate: Result) -> set[str]:
