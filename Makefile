@@ -24,6 +24,7 @@ lint: .venv/.installed-test
 	$(BIN)/mypy
 
 bench: .venv/.installed-bench
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps -r requirements/bench-no-deps.txt
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(BIN)/python:
