@@ -1,0 +1,164 @@
+"""Numbers as people read them: with the digits that their uncertainty supports."""
+
+from __future__ import annotations
+
+import math
+
+from evalcore.comparison.compare import Comparison
+from evalcore.comparison.replicates import spread
+from evalcore.result import Result
+
+_FEWEST_DIGITS, _USUAL_DIGITS, _MOST_DIGITS = 3, 4, 6
+_MOST_DECIMALS = 6
+_TOO_LARGE = 1e7
+
+
+def number(value: float, decimals: int | None = None, *, signed: bool = False) -> str:
+    """A number with `decimals` places, or else four significant digits.
+
+    >>> number(1234.5678), number(-0.5, 2), number(3e21, 1), number(float("inf"))
+    ('1,235', '−0.50', '3.00e21', '∞')
+    """
+    if math.isnan(value):
+        return "NaN"
+    if decimals is None:
+        decimals = _decimals(value, _USUAL_DIGITS) if value else 0
+    size = abs(value)
+    if math.isinf(value):
+        text = "∞"
+    elif size >= _TOO_LARGE or (decimals > _MOST_DECIMALS and 0 < size < 1e-3):
+        mantissa, exponent = f"{size:.2e}".split("e")
+        text = f"{mantissa}e{int(exponent)}"
+    else:
+        text = f"{size:,.{min(decimals, _MOST_DECIMALS) if size or decimals <= _MOST_DECIMALS else 0}f}"
+    sign = "−" if value < 0 else "+" if signed and value else ""
+    return sign + text
+
+
+def value_decimals(result: Result) -> int:
+    """The places that a result deserves: those of its margin's first two digits, within reason."""
+    scale = _scale(result)
+    value, margin = result.value * scale, (_margin(result) or 0) * scale
+    if not math.isfinite(value):
+        return 0
+    if result.definition.share:
+        # A share that is not quite none or all must not read as if it were.
+        gap = min(abs(value), abs(100 - value))
+        return max(min(_decimals(margin, 2), 3) if margin else 1, _decimals(gap, 1) if gap > 1e-9 else 0, 1)
+    if not margin:
+        return _decimals(value, _USUAL_DIGITS) if value else 0
+    if abs(value) <= margin:
+        return _decimals(margin, 2)
+    return min(max(_decimals(margin, 2), _decimals(value, _FEWEST_DIGITS)), _decimals(value, _MOST_DIGITS))
+
+
+def format_value(result: Result, decimals: int | None = None) -> str:
+    """A result's value: a share as a percentage, and folded seeds as mean ± standard deviation."""
+    decimals = value_decimals(result) if decimals is None else decimals
+    text = number(result.value * _scale(result), decimals)
+    if (deviation := spread(result)) is not None:
+        text += f" ± {number(deviation * _scale(result), decimals)}"
+    return text + ("%" if result.definition.share and math.isfinite(result.value) else "")
+
+
+def format_interval(result: Result, decimals: int | None = None) -> str:
+    """A result's 95% interval, in the units of its value. Empty if it has none."""
+    if result.low is None or result.high is None:
+        return ""
+    decimals = value_decimals(result) if decimals is None else decimals
+    return _interval(result.low * _scale(result), result.high * _scale(result), decimals)
+
+
+def format_delta(comparison: Comparison) -> str:
+    """Candidate minus baseline, in percentage points for a share. Empty where none may be shown."""
+    if comparison.delta is None:
+        return ""
+    delta = comparison.delta * _scale(comparison.candidate)
+    return number(delta, _delta_decimals(comparison), signed=True) + _points(comparison.candidate, delta)
+
+
+def format_delta_interval(comparison: Comparison) -> str:
+    """The delta's 95% interval, in the delta's units. Empty if it has none."""
+    if comparison.low is None or comparison.high is None:
+        return ""
+    scale = _scale(comparison.candidate)
+    return _interval(
+        comparison.low * scale, comparison.high * scale, _delta_decimals(comparison), signed=True
+    )
+
+
+def format_relative(comparison: Comparison) -> str:
+    """A perplexity's change as a percentage of the baseline, with its interval. Empty for other metrics."""
+    if comparison.difference is None or comparison.difference.relative is None:
+        return ""
+    change, low, high = (100 * share for share in comparison.difference.relative)
+    decimals = min(_decimals((high - low) / 2, 2), 3) if 0 < high - low < math.inf else 1
+    return f"{number(change, decimals, signed=True)}% {_interval(low, high, decimals, signed=True)}"
+
+
+def format_size(size: float, result: Result) -> str:
+    """The size of a difference in this result's metric, to two digits."""
+    size *= _scale(result)
+    return number(size, _decimals(size, 2) if 0 < size < math.inf else 0) + _points(result, size)
+
+
+def format_p_value(p_value: float) -> str:
+    """A p-value, which is never rounded across the level of 0.05.
+
+    >>> format_p_value(0.2345), format_p_value(0.0496), format_p_value(1e-9)
+    ('p = 0.23', 'p = 0.049', 'p < 0.001')
+    """
+    if p_value < 0.001:
+        return "p < 0.001"
+    return f"p = {min(p_value, 0.049):.3f}" if p_value < 0.05 else f"p = {p_value:.2f}"
+
+
+def format_n(result: Result) -> str:
+    """How many examples a result was measured on."""
+    return "n unknown" if result.n is None else f"n = {result.n:,}"
+
+
+def count_of(count: int, noun: str) -> str:
+    """A count with its noun.
+
+    >>> count_of(1, "run"), count_of(1200, "test")
+    ('1 run', '1,200 tests')
+    """
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _delta_decimals(comparison: Comparison) -> int:
+    scale = _scale(comparison.candidate)
+    delta = abs(comparison.delta or 0) * scale
+    margin = ((comparison.difference.margin if comparison.difference else None) or 0) * scale
+    if not 0 < margin < math.inf:
+        own = value_decimals(comparison.candidate)
+        return max(own, _decimals(delta, 1)) if 0 < delta < math.inf else own
+    if delta <= margin or math.isinf(delta):
+        return _decimals(margin, 2)
+    return min(_decimals(margin, 2), _decimals(delta, _USUAL_DIGITS))
+
+
+def _decimals(value: float, digits: int) -> int:
+    """The places that give a number this many significant digits."""
+    return max(digits - 1 - math.floor(math.log10(abs(value))), 0) if math.isfinite(value) else 0
+
+
+def _margin(result: Result) -> float | None:
+    if result.low is not None and result.high is not None:
+        margin = (result.high - result.low) / 2
+    else:
+        margin = 2 * (result.stderr or 0)
+    return margin if 0 < margin < math.inf else None
+
+
+def _interval(low: float, high: float, decimals: int, *, signed: bool = False) -> str:
+    return f"[{number(low, decimals, signed=signed)}, {number(high, decimals, signed=signed)}]"
+
+
+def _scale(result: Result) -> int:
+    return 100 if result.definition.share else 1
+
+
+def _points(result: Result, size: float) -> str:
+    return " pp" if result.definition.share and math.isfinite(size) else ""
