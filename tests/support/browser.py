@@ -1,0 +1,75 @@
+"""A real dashboard process, and the system's Chromium to look at it with."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+PATIENCE_SECONDS = 90
+_FLAGS = ["--disable-background-networking", "--disable-component-update"]
+
+
+def find_chromium():
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=_FLAGS)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+@contextmanager
+def visitor(browser, **options):
+    """A page in a browser context of its own, which shares nothing with any other."""
+    context = browser.new_context(**{"viewport": {"width": 1280, "height": 720}, **options})
+    context.set_default_timeout(PATIENCE_SECONDS * 1000)
+    try:
+        yield context.new_page()
+    finally:
+        context.close()
+
+
+@contextmanager
+def dashboard(*arguments, cwd=None, env=None):
+    """Run `evalcore ui` or `evalcore demo`, on any free port unless one is given, and yield its address."""
+    port = [] if "--port" in arguments else ["--port", "0"]
+    command = [sys.executable, "-m", "evalcore", *map(str, arguments), *port, "--no-browser"]
+    with tempfile.TemporaryDirectory() as folder, (Path(folder) / "log").open("w") as output:
+        log = Path(output.name)
+        process = subprocess.Popen(
+            command, stdout=output, stderr=subprocess.STDOUT, cwd=cwd or folder, env=os.environ | (env or {})
+        )
+        try:
+            address = _announced(process, log)
+            with urllib.request.urlopen(f"{address}/_stcore/health", timeout=PATIENCE_SECONDS):
+                yield address
+        finally:
+            process.terminate()
+            try:
+                process.wait(PATIENCE_SECONDS)
+            finally:
+                process.kill()
+        assert "Traceback" not in log.read_text(), log.read_text()
+
+
+def _announced(process, log):
+    deadline = time.monotonic() + 3 * PATIENCE_SECONDS
+    while not (found := re.search(r"is at (http://\S+)", log.read_text())):
+        assert process.poll() is None, log.read_text()
+        assert time.monotonic() < deadline, log.read_text()
+        time.sleep(0.05)
+    return found[1]
