@@ -6,10 +6,16 @@ from .comparison.verdicts import Reason as Reason
 from .comparison.verdicts import Verdict as Verdict
 from .errors import EvalcoreError as EvalcoreError
 from .metrics.accuracy import top_k_accuracy as top_k_accuracy
+from .metrics.images.categories import category_coverage as category_coverage
+from .metrics.images.condition_match import condition_match_rate as condition_match_rate
+from .metrics.images.duplicates import duplicate_share as duplicate_share
 from .metrics.images.features import Features as Features
+from .metrics.images.features import FeatureStatistics as FeatureStatistics
 from .metrics.images.fid import fid as fid
 from .metrics.images.kid import kid as kid
+from .metrics.images.memorisation import memorisation_rate as memorisation_rate
 from .metrics.images.prdc import prdc as prdc
+from .metrics.images.suite import image_metrics as image_metrics
 from .metrics.images.vendi import vendi as vendi
 from .metrics.pass_at_k import pass_all_k as pass_all_k
 from .metrics.pass_at_k import pass_at_k as pass_at_k
@@ -21,6 +27,7 @@ from .metrics.rates import behaviour_rate as behaviour_rate
 from .metrics.samples import Samples as Samples
 from .metrics.two_cwc import two_cwc as two_cwc
 from .metrics.two_cwc import two_cwc_bound as two_cwc_bound
+from .models.images.extracting import extract_features as extract_features
 from .protocol import Setting as Setting
 from .result import Result as Result
 

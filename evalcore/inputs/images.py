@@ -88,6 +88,15 @@ def list_pictures(images: Images, *, pixel_range: PixelRange | None = None) -> l
     return [_LoadedPicture(f"image {index}", None, array, pixel_range) for index, array in enumerate(arrays)]
 
 
+def is_image_archive(path: Path) -> bool:
+    """Whether a file is a zip archive with images in it, and so not an .npz file."""
+    return zipfile.is_zipfile(path) and any(map(_is_image, _Zip(path).names()))
+
+
+def _is_image(name: str) -> bool:
+    return PurePosixPath(name).suffix.lower() in SUFFIXES
+
+
 def _listed_picture(entry: object, index: int) -> Picture:
     if isinstance(entry, Picture):
         return entry
@@ -111,7 +120,7 @@ def _pictures_at(path: Path) -> list[Picture]:
         names = archive.names()
     else:
         raise EvalcoreError(f"{path}: is not a folder or zip archive of images, nor an .npy or .npz file.")
-    names = [name for name in names if PurePosixPath(name).suffix.lower() in SUFFIXES]
+    names = [name for name in names if _is_image(name)]
     if not names:
         raise EvalcoreError(f"{path}: holds no images ({', '.join(SUFFIXES)}).")
     return [

@@ -10,7 +10,7 @@ from evalcore.protocol import Setting, SettingLike
 
 INCEPTION = "inception"
 # One label for every extractor, so that a change of extractor is not reported a second time as preprocessing.
-OWN_PREPROCESSING = "the extractor's own"
+OWN_PREPROCESSING = Setting("the extractor's own", details={"own": True})
 
 
 class Extraction(NamedTuple):

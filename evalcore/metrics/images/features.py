@@ -59,6 +59,8 @@ class Features:
         self.labels = None if labels is None else as_ids(labels, name="labels", count=count)
         self.contents = None if contents is None else as_ids(contents, name="contents", count=count)
         self.pictures: Sequence[Picture] | None = None if images is None else list_pictures(images)
+        #: Why each image that could not be read was left out.
+        self.skipped: list[str] = []
         if self.pictures is not None and len(self.pictures) != count:
             raise EvalcoreError(f"There are {len(self.pictures):,} images for {count:,} rows of features.")
 
@@ -80,7 +82,7 @@ class Features:
                 raise EvalcoreError(f"Only {len(columns)} of the {len(filled)} parts have {name}.")
             return [entry for column in columns for entry in column] if len(columns) == len(filled) else None
 
-        return cls(
+        whole = cls(
             np.concatenate([part.values for part in filled]),
             extractor=extraction.extractor,
             preprocessing=extraction.preprocessing,
@@ -89,6 +91,8 @@ class Features:
             images=joined("pictures"),
             contents=joined("contents"),
         )
+        whole.skipped = sorted(reason for part in parts for reason in part.skipped)
+        return whole
 
     def __len__(self) -> int:
         return len(self.values)
@@ -135,7 +139,7 @@ class Features:
         fingerprints = [fingerprint_set(Scheme.FEATURES, self._rounded_digests)]
         if self.contents is not None:
             fingerprints.insert(0, fingerprint_set(Scheme.CONTENT, self.contents))
-        return Setting(f"{len(self):,} images ({fingerprints[0][-6:]})", tuple(fingerprints))
+        return Setting(f"{len(self):,} images", tuple(fingerprints))
 
     def name(self, row: int) -> str:
         """What to call one image."""
@@ -183,7 +187,7 @@ class FeatureStatistics:
         """The `reference` setting of a result that is measured against these statistics."""
         numbers = np.vstack([self.mean, self.covariance]).astype(np.float32)
         found = fingerprint_set(Scheme.FEATURES, [digest(numbers.tobytes())])
-        return Setting(f"statistics ({found[-6:]})", (found,))
+        return Setting("a mean and covariance", (found,))
 
 
 def check_dimensions(one: Features | FeatureStatistics, other: Features | FeatureStatistics) -> None:

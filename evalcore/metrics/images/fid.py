@@ -15,8 +15,8 @@ from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
     CONDITIONS,
     Measurement,
+    bounded_estimate,
     error_of_mean,
-    estimate_at_least,
     require_features,
 )
 from evalcore.protocol import Setting
@@ -52,7 +52,7 @@ def fid(
     estimates = []
     for size in measurement.sizes:
         value, influences = frechet_with_influences(reference, generated.values, generated.order[:size])
-        estimates.append(estimate_at_least(0, value, error_of_mean(influences), _METHOD))
+        estimates.append(bounded_estimate(value, error_of_mean(influences), _METHOD))
     limit = _extrapolate(measurement.sizes, estimates, generated.dimensions)
     notes = []
     if (fewest := min(len(generated), real.count or len(generated))) <= generated.dimensions:
@@ -67,7 +67,7 @@ def fid(
         gallery=random_sample(generated),
         details={"extrapolated": {"value": limit.value, "stderr": limit.stderr}} if limit else None,
         caption=f"{limit.value:.4g} at infinite N" if limit else "",
-        notes=tuple(notes),
+        notes=notes,
     )
 
 

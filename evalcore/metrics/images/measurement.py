@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart, Evidence
 from evalcore.metrics.clusters import Floats
-from evalcore.metrics.estimates import Estimate, normal_estimate, wilson
+from evalcore.metrics.estimates import Z_95, Estimate, wilson
 from evalcore.metrics.images.features import Features, FeatureStatistics, check_dimensions
 from evalcore.protocol import Setting, SettingLike, sample_count
 from evalcore.result import Metric, Result
@@ -27,19 +28,34 @@ CONDITIONS = ("prompt", "sampling")
 LADDER = tuple(step * 10**power for power in range(1, 7) for step in (1, 2, 5))
 
 
+class NotApplicableError(EvalcoreError):
+    """The sets are sound, but lack what one metric needs."""
+
+
 def require_features(metric: str, *, at_least: int, **sets: object) -> None:
     """Check that each named set is Features, of enough images."""
     for name, features in sets.items():
         if isinstance(features, FeatureStatistics):
-            raise EvalcoreError(f"{metric} needs each image's features, but {name} is a mean and covariance.")
+            raise NotApplicableError(
+                f"{metric} needs each image's features, but {name} is a mean and covariance."
+            )
         if not isinstance(features, Features):
             raise EvalcoreError(
                 f"{name} must be Features, but got {type(features).__name__}. "
                 "Wrap an array as Features(array, extractor=NAME)."
             )
         if len(features) < at_least:
-            raise EvalcoreError(
+            raise NotApplicableError(
                 f"{metric} needs at least {at_least} images in each set, but {name} has {len(features)}."
+            )
+
+
+def require_distinct(metric: str, *, at_least: int, **sets: Features) -> None:
+    """Check that each named set has enough images that are not copies of each other."""
+    for name, features in sets.items():
+        if (count := len(set(features.row_digests))) < at_least:
+            raise NotApplicableError(
+                f"{metric} needs at least {at_least} different images in {name}, but it has {count}."
             )
 
 
@@ -67,6 +83,11 @@ class Measurement:
             check_dimensions(reference, generated)
             self.extraction = reference.extraction.shared_with(generated.extraction)
             counts["reference"] = reference.count
+        self._notes = tuple(
+            f"Left out {len(side.skipped):,} of the {name} images as unreadable. The first: {side.skipped[0]}"
+            for name, side in (("generated", generated), ("reference", reference))
+            if isinstance(side, Features) and side.skipped
+        )
         known = {name: count for name, count in counts.items() if count is not None}
         stated = any(isinstance(side, FeatureStatistics) for side in (generated, reference))
         self.protocol: dict[str, Setting | None] = {
@@ -81,11 +102,12 @@ class Measurement:
         metric: Metric,
         estimates: Sequence[Estimate],
         *,
-        scorer: SettingLike,
+        scorer: SettingLike | None,
         gallery: pa.Table | None = None,
         charts: Sequence[Chart] = (),
         details: Mapping[str, Any] | None = None,
-        **fields: Any,
+        caption: str = "",
+        notes: Sequence[str] = (),
     ) -> Result:
         """The Result of one estimate for each of `sizes`, or of one estimate at the full size."""
         details, charts = dict(details or {}), list(charts)
@@ -98,7 +120,7 @@ class Measurement:
             title, values = f"{metric.label} against N", [estimate.value for estimate in estimates]
             charts.append(Chart("line", title, "Generated images", metric.label, self.sizes, values))
         table = pa.table({}) if gallery is None else gallery
-        protocol = {**self.protocol, "scorer": Setting.of(scorer)}
+        protocol = {**self.protocol, "scorer": None if scorer is None else Setting.of(scorer)}
         return Result(
             definition=metric,
             dataset=self.dataset,
@@ -106,9 +128,18 @@ class Measurement:
             protocol={name: known for name in metric.protocol_fields if (known := protocol[name])},
             details=details,
             evidence=Evidence.of(table, charts=charts) if charts or len(table) else None,
+            caption=caption,
+            notes=(*notes, *self._notes),
             **estimates[-1]._asdict(),
-            **fields,
         )
+
+
+def share_ladder(flags: NDArray[np.bool_], sizes: Sequence[int]) -> list[Estimate]:
+    """The share of flagged images among the first of each size."""
+    return [
+        share_estimate(float(flags[:size].mean()), size, method="Wilson, by generated image")
+        for size in sizes
+    ]
 
 
 def error_of_mean(influences: Floats) -> float:
@@ -116,10 +147,12 @@ def error_of_mean(influences: Floats) -> float:
     return float(np.std(influences, ddof=1)) / math.sqrt(len(influences))
 
 
-def estimate_at_least(floor: float, value: float, stderr: float | None, method: str) -> Estimate:
-    """A normal estimate of what cannot lie below `floor`."""
-    estimate = normal_estimate(value, stderr, method)
-    return estimate if estimate.low is None else estimate._replace(low=max(estimate.low, floor))
+def bounded_estimate(
+    value: float, stderr: float, method: str, *, lowest: float = 0, highest: float = math.inf
+) -> Estimate:
+    """A normal estimate whose interval keeps to the values that are possible."""
+    margin = Z_95 * stderr
+    return Estimate(value, stderr, max(value - margin, lowest), min(value + margin, highest), method)
 
 
 def share_estimate(share: float, count: int, *, extra_variance: float = 0.0, method: str) -> Estimate:

@@ -18,10 +18,11 @@ from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
     CONDITIONS,
     Measurement,
+    bounded_estimate,
     error_of_mean,
-    estimate_at_least,
     require_features,
     share_estimate,
+    share_ladder,
 )
 from evalcore.metrics.images.neighbours import neighbour_radii
 from evalcore.result import Direction, Metric, Result
@@ -88,13 +89,10 @@ def prdc(*, real: Features, generated: Features, k: int = 5, dataset: str | None
     overlap = _Overlap(Points.of(real, around=real), Points.of(generated, around=real), k, sizes)
     balls = overlap.real_balls[overlap.generated.members]
 
-    precisions = [
-        share_estimate(float(np.mean(balls[:size] > 0)), size, method="Wilson, by generated image")
-        for size in sizes
-    ]
+    precisions = share_ladder(balls > 0, sizes)
     densities = [
-        estimate_at_least(
-            0, float(balls[:size].sum() / (k * size)), error_of_mean(balls[:size] / k), "by generated image"
+        bounded_estimate(
+            float(balls[:size].sum() / (k * size)), error_of_mean(balls[:size] / k), "by generated image"
         )
         for size in sizes
     ]

@@ -14,8 +14,8 @@ from evalcore.metrics.images.measurement import (
     CONDITIONS,
     EXTRACTION,
     Measurement,
+    bounded_estimate,
     error_of_mean,
-    estimate_at_least,
     require_features,
 )
 from evalcore.result import Direction, Metric, Result
@@ -63,7 +63,9 @@ def _estimate(values: Rows, rows: Indices) -> Estimate:
     else:
         parts = map(_directions, row_blocks(values, rows))
         influences = np.concatenate([np.square(block @ vectors) @ surprises for block in parts])
-    return estimate_at_least(1, value, value * error_of_mean(influences), "influence function, at this N")
+    return bounded_estimate(
+        value, value * error_of_mean(influences), "influence function, at this N", lowest=1
+    )
 
 
 def _directions(rows: Rows) -> Floats:

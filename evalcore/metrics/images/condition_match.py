@@ -1,0 +1,136 @@
+"""How often a conditional generator makes what it was asked for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from evalcore.errors import EvalcoreError
+from evalcore.evidence import Chart
+from evalcore.metrics.callables import callable_setting
+from evalcore.metrics.examples import as_ids
+from evalcore.metrics.images.features import Features, FeatureStatistics
+from evalcore.metrics.images.galleries import gallery
+from evalcore.metrics.images.measurement import (
+    AGAINST_REFERENCE,
+    CONDITIONS,
+    Measurement,
+    NotApplicableError,
+    require_features,
+    share_ladder,
+)
+from evalcore.metrics.images.voting import labelling, vote
+from evalcore.protocol import Scheme, Setting, SettingLike, fingerprint
+from evalcore.result import Direction, Metric, Result
+
+Classifier = Callable[[list[Image.Image]], Iterable[object]]
+
+CONDITION_MATCH_RATE = Metric(
+    "condition_match_rate",
+    "Condition match",
+    Direction.HIGHER,
+    conditions=CONDITIONS,
+    share=True,
+    unbiased_in_n=True,
+    about="The share of generated images that a classifier puts in the class that was asked for. "
+    "It inherits the classifier's errors, and one typical image a class wins it.",
+)
+
+_BATCH = 64
+_CHART_CONDITIONS = 40
+
+
+def condition_match_rate(
+    generated: Features,
+    *,
+    classifier: Features | Classifier | Iterable[object],
+    scorer: SettingLike | None = None,
+    dataset: str | None = None,
+) -> Result:
+    """The share of images whose class is the one in `generated.labels`.
+
+    Args:
+        classifier: Labelled real features, whose nearest images vote; a function from a list of PIL images
+            to their classes; or the classes themselves, one an image.
+        scorer: The classifier's name. Left out, it is a function's own.
+
+    >>> asked = Features([[0.0], [1.0], [2.0], [3.0]], labels=["cat", "cat", "dog", "dog"])
+    >>> condition_match_rate(asked, classifier=["cat", "dog", "dog", "dog"], scorer="my-resnet").value
+    0.75
+    """
+    require_features("condition_match_rate", at_least=1, generated=generated)
+    if isinstance(classifier, FeatureStatistics):
+        raise NotApplicableError("condition_match_rate needs a classifier, or the real images' features.")
+    if generated.labels is None:
+        raise NotApplicableError(
+            "condition_match_rate needs what each generated image was asked to be: class folders, or labels."
+        )
+    asked = np.array(generated.labels, dtype=object)[generated.order]
+    metric, notes = CONDITION_MATCH_RATE, []
+    if isinstance(classifier, Features):
+        measurement = Measurement(generated, classifier, dataset=dataset)
+        votes = vote("condition_match_rate", classifier, generated)
+        if strangers := sorted(set(asked) - set(votes.names)):
+            raise NotApplicableError(f"condition_match_rate needs real images of the class {strangers[0]!r}.")
+        metric, scorer = replace(metric, protocol=AGAINST_REFERENCE), labelling(classifier)
+        given = np.array(votes.names, dtype=object)[votes.generated]
+        notes = [f"The same vote names {votes.accuracy:.1%} of real images rightly."]
+    else:
+        measurement = Measurement(generated, dataset=dataset)
+        if callable(classifier):
+            scorer, classifier = scorer or callable_setting(classifier), _classify(generated, classifier)
+        classes = as_ids(classifier, name="The classifier's output", count=len(generated))
+        given = np.array(classes, dtype=object)[generated.order]
+        if not set(given) & set(asked):
+            notes = [f"The classifier gave classes such as {given[0]!r}, and never one such as {asked[0]!r}."]
+
+    matched = asked == given
+    return measurement.result(
+        metric,
+        share_ladder(matched, measurement.sizes),
+        scorer=None if scorer is None else _on_conditions(Setting.of(scorer), sorted(set(asked))),
+        gallery=gallery(
+            "Generated images that are not what was asked for",
+            generated,
+            generated.order[~matched],
+            expected=asked[~matched].tolist(),
+            predicted=given[~matched].tolist(),
+        ),
+        charts=[_chart(Counter(asked), Counter(asked[matched]))],
+        caption=f"{matched.sum():,} of {len(matched):,} images",
+        notes=notes,
+    )
+
+
+def _classify(generated: Features, classifier: Classifier) -> list[str]:
+    if generated.pictures is None:
+        raise EvalcoreError(
+            "A classifier needs the generated images themselves, and not only their features."
+        )
+    classes = []
+    for start in range(0, len(generated), _BATCH):
+        images = [picture.open() for picture in generated.pictures[start : start + _BATCH]]
+        answer = classifier(images)
+        if len(shape := getattr(answer, "shape", ())) > 1:
+            raise EvalcoreError(
+                f"A classifier returns one class an image, but gave the shape {tuple(shape)}."
+            )
+        classes += as_ids(answer, name="The classifier's output", count=len(images))
+    return classes
+
+
+def _on_conditions(classifier: Setting, conditions: list[str]) -> Setting:
+    """Asking for easier classes raises the rate as surely as a kinder classifier does."""
+    identity = fingerprint(Scheme.SETTINGS, [classifier.fingerprints or classifier.label, conditions])
+    return Setting(f"{classifier}, on {len(conditions):,} classes", (identity,), declared=classifier.declared)
+
+
+def _chart(asked: Counter[str], matched: Counter[str]) -> Chart:
+    rates = {name: matched[name] / count for name, count in sorted(asked.items())}
+    worst = sorted(rates, key=rates.__getitem__)[:_CHART_CONDITIONS]
+    title = "Match by class, lowest first"
+    return Chart("bars", title, "Class asked for", "Share that match", worst, [rates[name] for name in worst])

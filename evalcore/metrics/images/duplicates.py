@@ -1,0 +1,84 @@
+"""How much of a generator's output repeats itself."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from evalcore.errors import EvalcoreError
+from evalcore.metrics.images.distances import Points, approximate, inside
+from evalcore.metrics.images.features import Features, Indices, blocks
+from evalcore.metrics.images.galleries import gallery
+from evalcore.metrics.images.lookup import look_up_held_out
+from evalcore.metrics.images.measurement import (
+    AGAINST_REFERENCE,
+    CONDITIONS,
+    Measurement,
+    require_distinct,
+    require_features,
+    share_ladder,
+)
+from evalcore.result import Direction, Metric, Result
+
+DUPLICATE_SHARE = Metric(
+    "duplicate_share",
+    "Duplicates",
+    Direction.LOWER,
+    protocol=AGAINST_REFERENCE,
+    conditions=CONDITIONS,
+    share=True,
+    about="The share of generated images that repeat another generated image, exactly or nearly. "
+    "It grows with N, and says nothing of copies of the training set.",
+)
+
+
+def duplicate_share(
+    *, real: Features, generated: Features, tolerance: float = 0.25, dataset: str | None = None
+) -> Result:
+    """The share of generated images that repeat an earlier one, in a seeded order.
+
+    Args:
+        real: Sets the scale: the median distance from a real image to the nearest other.
+        tolerance: The part of that distance within which two images count as one. 0 counts exact copies only.
+
+    >>> real = Features([[0.0], [1.0], [2.0]], extractor="toy")
+    >>> duplicate_share(real=real, generated=Features([[0.0], [0.0], [0.1], [5.0]], extractor="toy")).value
+    0.5
+    """
+    if not 0 <= tolerance < math.inf:
+        raise EvalcoreError(f"tolerance is a part of a distance, 0 or more, but got {tolerance!r}.")
+    require_features("duplicate_share", at_least=2, real=real, generated=generated)
+    require_distinct("duplicate_share", at_least=2, real=real)
+    measurement = Measurement(generated, real, dataset=dataset)
+    points = Points.of(generated, around=generated)
+    reach = tolerance * float(np.median(look_up_held_out(real).distances[:, 0]))
+    originals = points.rows[_earliest_within(points, reach**2)[points.members]]
+    repeats = originals != generated.order
+    count, identical = int(repeats.sum()), len(generated) - len(points)
+    return measurement.result(
+        DUPLICATE_SHARE,
+        share_ladder(repeats, measurement.sizes),
+        scorer={"tolerance": tolerance},
+        gallery=gallery(
+            "Generated images, beside the ones that they repeat",
+            generated,
+            generated.order[repeats],
+            neighbours=(generated, originals[repeats]),
+        ),
+        details={"exact": identical, "near": count - identical},
+        caption=f"{count:,} of {len(generated):,} images" + (f", {identical:,} exact" if count else ""),
+    )
+
+
+def _earliest_within(points: Points, radius: float) -> Indices:
+    """For each point, the first point within the squared radius, which is itself if none is earlier."""
+    earliest, parts = np.arange(len(points)), blocks(len(points))
+    for index, rows in enumerate(parts if radius else ()):
+        left = points.block(rows)
+        for columns in parts[: index + 1]:
+            right = left if columns == rows else points.block(columns)
+            near = inside(left, np.full(len(left.norms), radius), right, approximate(left, right))
+            first = np.where(near.any(axis=1), near.argmax(axis=1) + columns.start, len(points))
+            earliest[rows] = np.minimum(earliest[rows], first)
+    return earliest

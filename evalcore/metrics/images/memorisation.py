@@ -1,0 +1,150 @@
+"""Whether generated images lie closer to the training set than real images that it never held."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from evalcore.evidence import Chart
+from evalcore.metrics.clusters import Floats
+from evalcore.metrics.images.features import Features, check_dimensions
+from evalcore.metrics.images.galleries import gallery
+from evalcore.metrics.images.lookup import NEIGHBOURS, Lookup, look_up, look_up_held_out
+from evalcore.metrics.images.measurement import (
+    AGAINST_REFERENCE,
+    CONDITIONS,
+    Measurement,
+    NotApplicableError,
+    require_distinct,
+    require_features,
+    share_ladder,
+)
+from evalcore.protocol import Setting
+from evalcore.result import Direction, Metric, Result
+
+MEMORISATION_RATE = Metric(
+    "memorisation_rate",
+    "Memorisation",
+    Direction.LOWER,
+    protocol=AGAINST_REFERENCE,
+    conditions=CONDITIONS,
+    share=True,
+    unbiased_in_n=True,
+    about="The share of generated images that lie closer to one training image than 99% of held-out real "
+    "images do. About 1% is chance. It misses copies that the extractor sees as different.",
+)
+
+FALSE_ALARMS = 0.01
+FEWEST_HELD_OUT = 20
+# A generator is called a copier only on evidence this strong.
+_SIGNIFICANCE = 0.001
+
+
+def memorisation_rate(
+    *, training: Features, generated: Features, held_out: Features | None = None, dataset: str | None = None
+) -> Result:
+    """The share of generated images that are suspiciously close to one training image.
+
+    An image's ratio is its distance to the nearest training image over its distance to the tenth nearest.
+    A copy has a low ratio, while a blur, which is nearer to everything, does not. The threshold is the ratio
+    that 1% of held-out images fall below. `details["copies"]` says whether more do than chance allows.
+
+    Args:
+        held_out: Real images that the generator never saw. Left out, each training image is held out in turn.
+    """
+    require_features("memorisation_rate", at_least=1, training=training, generated=generated)
+    require_distinct("memorisation_rate", at_least=FEWEST_HELD_OUT, training=training)
+    measurement = Measurement(generated, training, dataset=dataset)
+    yardstick, notes = _yardstick(training, held_out)
+    rank = max(int(FALSE_ALARMS * (len(yardstick) + 1)), 1)
+    threshold, by_chance = float(np.sort(yardstick)[rank - 1]), rank / (len(yardstick) + 1)
+
+    found = look_up(generated, training)
+    ratios = _ratios(found)
+    flagged = ratios < threshold
+    # A collapsed generator's repeats are one piece of evidence, however many they are.
+    distinct = np.unique(np.array(generated.row_digests)[found.rows], return_index=True)[1]
+    p_value = _chance_of_at_least(int(flagged[distinct].sum()), len(distinct), rank, len(yardstick))
+    if copies := p_value < _SIGNIFICANCE:
+        notes.insert(
+            0,
+            f"This generator copies: {flagged.mean():.1%} of its images are as close to a training image as "
+            f"only {by_chance:.1%} of held-out images are. That flatters FID, KID and coverage.",
+        )
+    tally = f"{flagged.sum():,} of {len(flagged):,}, {by_chance:.1%} by chance"
+    closest = distinct[np.lexsort((distinct, ratios[distinct]))]
+    return measurement.result(
+        MEMORISATION_RATE,
+        share_ladder(flagged, measurement.sizes),
+        scorer=_scorer(held_out),
+        gallery=gallery(
+            "Generated images nearest to a training image, beside it",
+            generated,
+            found.rows[closest],
+            neighbours=(training, found.neighbours[closest, 0]),
+            ratio=ratios[closest],
+        ),
+        charts=[_chart(ratios, yardstick)],
+        details={"copies": copies, "p_value": p_value, "threshold": threshold, "by_chance": by_chance},
+        caption=f"copies: {tally}" if copies else tally,
+        notes=notes,
+    )
+
+
+def _ratios(found: Lookup) -> Floats:
+    return found.distances[:, 0] / found.distances[:, -1]
+
+
+def _yardstick(training: Features, held_out: Features | None) -> tuple[Floats, list[str]]:
+    """The ratios of real images that were not copied, and any note on them."""
+    if held_out is None:
+        return _ratios(look_up_held_out(training)), []
+    require_features("memorisation_rate", at_least=1, held_out=held_out)
+    check_dimensions(training, held_out)
+    training.extraction.shared_with(held_out.extraction)
+    ratios = _ratios(look_up(held_out, training))
+    leaked = ratios == 0
+    if held_out.contents is not None and training.contents is not None:
+        leaked |= np.isin(held_out.contents, training.contents)[held_out.order]
+    if (count := np.count_nonzero(~leaked)) < FEWEST_HELD_OUT:
+        raise NotApplicableError(
+            f"memorisation_rate needs at least {FEWEST_HELD_OUT} held-out images that are not in the "
+            f"training set, but there are {count}."
+        )
+    note = f"{leaked.sum():,} held-out images are in the training set, and were left out of the yardstick."
+    return ratios[~leaked], [note] if leaked.any() else []
+
+
+def _scorer(held_out: Features | None) -> Setting:
+    rule = f"nearest over {NEIGHBOURS}th nearest, below {1 - FALSE_ALARMS:.0%} of"
+    if held_out is None:
+        return Setting(f"{rule} training images, each held out in turn")
+    return Setting(f"{rule} {len(held_out):,} held-out images", held_out.identity.fingerprints)
+
+
+def _chance_of_at_least(flagged: int, count: int, rank: int, held_out: int) -> float:
+    """How often so many of `count` fresh real images fall below the held-out image of that rank.
+
+    The threshold is itself drawn by chance, so the number is beta-binomial.
+    """
+    below, rest = np.arange(flagged, count + 1), held_out + 1 - rank
+    ways = -np.log(count + 1) - special.betaln(below + 1, count - below + 1)
+    chances = ways + special.betaln(below + rank, count - below + rest) - special.betaln(rank, rest)
+    return min(float(np.exp(chances).sum()), 1.0)
+
+
+def _chart(ratios: Floats, yardstick: Floats) -> Chart:
+    edges = np.linspace(0, 1, 11)
+    generated, held_out = (
+        (np.histogram(side, edges)[0] / len(side)).tolist() for side in (ratios, yardstick)
+    )
+    return Chart(
+        "bars",
+        "Closeness to one training image",
+        f"Distance to the nearest over distance to the {NEIGHBOURS}th (0 is a copy)",
+        "Share of generated images",
+        [f"{low:.1f}–{low + 0.1:.1f}" for low in edges[:-1]],
+        generated,
+        held_out,
+        "Held-out real images",
+    )

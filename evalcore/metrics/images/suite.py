@@ -1,0 +1,104 @@
+"""Every image metric that the sets at hand allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import cast
+
+from evalcore.errors import EvalcoreError
+from evalcore.metrics.images.categories import category_coverage
+from evalcore.metrics.images.condition_match import Classifier, condition_match_rate
+from evalcore.metrics.images.duplicates import duplicate_share
+from evalcore.metrics.images.features import Features, FeatureStatistics
+from evalcore.metrics.images.fid import fid
+from evalcore.metrics.images.kid import kid
+from evalcore.metrics.images.measurement import NotApplicableError
+from evalcore.metrics.images.memorisation import memorisation_rate
+from evalcore.metrics.images.prdc import prdc
+from evalcore.metrics.images.vendi import vendi
+from evalcore.progress import Progress, silent
+from evalcore.protocol import SettingLike
+from evalcore.result import Result
+
+
+def image_metrics(
+    *,
+    real: Features | FeatureStatistics,
+    generated: Features | FeatureStatistics,
+    training: Features | None = None,
+    held_out: Features | None = None,
+    classifier: Classifier | Iterable[object] | None = None,
+    classifier_name: SettingLike | None = None,
+    k: int = 5,
+    only: Collection[str] = (),
+    dataset: str | None = None,
+    progress: Progress = silent,
+) -> list[Result]:
+    """Realism, coverage and memorisation together.
+
+    A metric that the sets do not allow is left out, and a note on the first result says why.
+
+    Args:
+        training: What the generator was trained on, for memorisation. Left out, it is `real`.
+        classifier: Names the generated images' classes. Left out, the nearest real images vote.
+        only: Any of fid, kid, prdc, vendi, duplicates, memorisation, categories and conditions.
+            One that the sets do not allow is then an error.
+    """
+    # Each metric refuses statistics where it needs rows.
+    reals, samples = cast(Features, real), cast(Features, generated)
+    measures: dict[str, Callable[[], Result | Sequence[Result]]] = {
+        "fid": lambda: fid(real=real, generated=generated, dataset=dataset),
+        "kid": lambda: kid(real=reals, generated=samples, dataset=dataset),
+        "prdc": lambda: prdc(real=reals, generated=samples, k=k, dataset=dataset),
+        "vendi": lambda: vendi(samples, dataset=dataset),
+        "duplicates": lambda: duplicate_share(real=reals, generated=samples, dataset=dataset),
+        "memorisation": lambda: memorisation_rate(
+            training=reals if training is None else training,
+            generated=samples,
+            held_out=held_out,
+            dataset=dataset,
+        ),
+        "categories": lambda: category_coverage(real=reals, generated=samples, dataset=dataset),
+        "conditions": lambda: condition_match_rate(
+            samples,
+            classifier=reals if classifier is None else classifier,
+            scorer=classifier_name,
+            dataset=dataset,
+        ),
+    }
+    if unknown := sorted(set(only) - set(measures)):
+        raise EvalcoreError(f"There is no image metric {unknown[0]!r}. There are {', '.join(measures)}.")
+    required = {"fid", *only}
+    required |= {"memorisation"} if training is not None or held_out is not None else set()
+    required |= {"conditions"} if classifier is not None else set()
+    chosen = [name for name in measures if name in (only or required | _expected(real, generated))]
+
+    results: list[Result] = []
+    left_out = []
+    for done, name in enumerate(chosen):
+        progress("Measuring", done, len(chosen))
+        try:
+            found = measures[name]()
+        except NotApplicableError as error:
+            if name in required:
+                raise
+            left_out.append(f"Left out: {error}")
+        else:
+            results += [found] if isinstance(found, Result) else found
+    progress("Measuring", len(chosen), len(chosen))
+    return [replace(results[0], notes=(*results[0].notes, *left_out)), *results[1:]]
+
+
+def _expected(real: Features | FeatureStatistics, generated: Features | FeatureStatistics) -> set[str]:
+    """The metrics that a user would look for, given what kind of sets these are."""
+    if not isinstance(generated, Features):
+        return set()
+    if not isinstance(real, Features):
+        return {"vendi"}
+    expected = {"kid", "prdc", "vendi", "duplicates", "memorisation"}
+    if len(categories := set(real.labels or ())) > 1:
+        expected.add("categories")
+        if categories & set(generated.labels or ()):
+            expected.add("conditions")
+    return expected

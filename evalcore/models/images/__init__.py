@@ -1,0 +1,1 @@
+"""Turning images into features. Only the extractors that are neural networks need torch."""

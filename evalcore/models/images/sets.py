@@ -1,0 +1,140 @@
+"""The sets of images that a command is given, whatever form each comes in, as features made one way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evalcore.errors import EvalcoreError
+from evalcore.inputs.images import Picture
+from evalcore.inputs.images_decoding import PixelRange
+from evalcore.inputs.images_files import SavedFeatures, SavedImages, read_image_set
+from evalcore.metrics.callables import callable_setting
+from evalcore.metrics.images.extraction import Extraction
+from evalcore.metrics.images.features import Features, FeatureStatistics
+from evalcore.models.distributed import World
+from evalcore.models.images.extracting import (
+    DEFAULT_EXTRACTOR,
+    ExtractorLike,
+    extract,
+    labelled,
+    load_extractor,
+)
+from evalcore.models.images.extractor import Extractor, resize_label
+from evalcore.models.images.hub import hub_classifier
+from evalcore.progress import Progress
+from evalcore.protocol import Setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetLoader:
+    """The options that apply to every set.
+
+    Attributes:
+        extractor: What images go through, and what files of features that name none are said to come from.
+    """
+
+    extractor: ExtractorLike | None
+    resize: str | None
+    weights: Path | None
+    device: str | None
+    batch_size: int
+    pixel_range: PixelRange | None
+    skip_unreadable: bool
+    cache: bool
+    world: World
+    progress: Progress
+
+    def load(
+        self, paths: Mapping[str, Path], *, counts: Mapping[str, int | None]
+    ) -> dict[str, Features | FeatureStatistics | None]:
+        """Each named set. `counts` declares how many images are behind files of statistics."""
+        # Every path is read before a model is loaded, so that a mistake costs no time.
+        found = {role: read_image_set(path, pixel_range=self.pixel_range) for role, path in paths.items()}
+        saved = {role: entry for role, entry in found.items() if isinstance(entry, SavedFeatures)}
+        for role, count in counts.items():
+            if count is not None and (role not in saved or saved[role].covariance is None):
+                raise EvalcoreError(
+                    f"--{role}-count is for a file of mu and sigma, and {paths[role]} is not one."
+                )
+        sets: dict[str, Features | FeatureStatistics | None] = {
+            role: self._restored(entry, counts.get(role)) for role, entry in saved.items()
+        }
+        if pictures := {
+            role: labelled(entry.pictures, entry.labels)
+            for role, entry in found.items()
+            if isinstance(entry, SavedImages)
+        }:
+            extractor = load_extractor(
+                self._extractor_beside(list(saved.values())),
+                resize=self.resize,
+                weights=self.weights,
+                device=self.device,
+            )
+            sets |= {
+                role: self._extract(entry, extractor, f"Reading {role} images")
+                for role, entry in pictures.items()
+            }
+        return sets
+
+    def classify(self, generated: Features, model: str) -> tuple[list[str], Setting | None]:
+        """Each image's class by a Hugging Face classifier, and the setting that names the classifier."""
+        if generated.pictures is None:
+            raise EvalcoreError("A classifier needs the generated images themselves, and not their features.")
+        classifier, names = hub_classifier(model, device=self.device)
+        logits = replace(self, world=World())._extract(list(generated.pictures), classifier, "Classifying")
+        assert logits is not None
+        # Class folders are often named by number.
+        numbered = not set(generated.labels or ()) & set(names.values())
+        numbered = numbered and all(label.isdecimal() for label in generated.labels or ())
+        spelling = {int(label): label for label in generated.labels or ()} if numbered else names
+        classes = [spelling.get(index, str(index)) for index in logits.values.argmax(axis=1).tolist()]
+        return classes, classifier.extraction.extractor
+
+    def _extractor_beside(self, saved: list[SavedFeatures]) -> ExtractorLike:
+        if chosen := self.extractor or next((entry.extractor for entry in saved if entry.extractor), None):
+            return chosen
+        if saved:
+            raise EvalcoreError(
+                f"{saved[0].path}: does not say which extractor made it. Name that one with --extractor, so "
+                "that the images go through the same. pytorch-fid's files come from inception."
+            )
+        return DEFAULT_EXTRACTOR
+
+    def _extract(self, pictures: list[Picture], extractor: Extractor, task: str) -> Features | None:
+        return extract(
+            pictures,
+            extractor,
+            batch_size=self.batch_size,
+            skip_unreadable=self.skip_unreadable,
+            cache=self.cache,
+            world=self.world,
+            task=task,
+            progress=self.progress,
+        )
+
+    def _restored(self, saved: SavedFeatures, count: int | None) -> Features | FeatureStatistics:
+        stated = callable_setting(self.extractor) if callable(self.extractor) else self.extractor
+        extractor = saved.extractor or stated
+        preprocessing = saved.preprocessing or (resize_label(self.resize) if self.resize else None)
+        try:
+            if isinstance(stated, str):
+                Extraction.of(extractor, None).shared_with(Extraction.of(stated, None))
+            if saved.covariance is not None:
+                return FeatureStatistics(
+                    saved.values,
+                    saved.covariance,
+                    count=count,
+                    extractor=extractor,
+                    preprocessing=preprocessing,
+                )
+            return Features(
+                saved.values,
+                extractor=extractor,
+                preprocessing=preprocessing,
+                ids=saved.ids,
+                labels=saved.labels,
+            )
+        except EvalcoreError as error:
+            raise EvalcoreError(f"{saved.path}: {error}") from error
