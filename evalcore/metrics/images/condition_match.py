@@ -11,7 +11,6 @@ from PIL import Image
 
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
-from evalcore.metrics.callables import callable_setting
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.images.features import Features, FeatureStatistics
 from evalcore.metrics.images.galleries import gallery
@@ -24,6 +23,7 @@ from evalcore.metrics.images.measurement import (
     share_ladder,
 )
 from evalcore.metrics.images.voting import labelling, vote
+from evalcore.metrics.text.callables import callable_setting
 from evalcore.protocol import Scheme, Setting, SettingLike, fingerprint
 from evalcore.result import Direction, Metric, Result
 

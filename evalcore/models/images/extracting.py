@@ -16,10 +16,10 @@ from evalcore.errors import EvalcoreError
 from evalcore.inputs.files import StrPath
 from evalcore.inputs.images import EncodedPicture, Images, Picture, list_pictures
 from evalcore.inputs.images_decoding import PixelRange
-from evalcore.metrics.callables import callable_setting
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.images.extraction import INCEPTION, Extraction, extractor_name
 from evalcore.metrics.images.features import Features
+from evalcore.metrics.text.callables import callable_setting
 from evalcore.models.distributed import World
 from evalcore.models.images.cache import Entry, FeatureCache
 from evalcore.models.images.extractor import Extractor
