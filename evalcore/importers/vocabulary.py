@@ -121,7 +121,8 @@ def field_named(name: str) -> str | None:
 def settings_from(values: Mapping[str, str]) -> dict[str, Setting]:
     """The settings that these parameters record, by field. Other names, and empty values, are passed over.
 
-    >>> {field: s.label for field, s in settings_from({"Max length": "1024", "N": "1,200", "lr": "1"}).items()}
+    >>> found = settings_from({"Max length": "1024", "N": "1,200", "lr": "0.1"})
+    >>> {field: setting.label for field, setting in found.items()}
     {'context': 'window=1024', 'sample_count': '1,200 examples'}
     """
     found: dict[str, dict[str, str | float]] = {}

@@ -55,6 +55,20 @@ class Table:
     def names(self) -> list[str]:
         return list(self.columns)
 
+    @property
+    def listed_names(self) -> str:
+        """The first few names, for a message."""
+        return _listed(self.names)
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether any cell holds a list or an object."""
+        return any(isinstance(value, list | dict) for name in self.columns for value in self.values(name))
+
+    def with_texts(self, column: str, texts: Sequence[str]) -> "Table":
+        """The table with other cells in one column, so that parts of cells are read as whole ones are."""
+        return replace(self, columns={**self.columns, column: pa.chunked_array([texts], pa.large_string())})
+
     def find(self, *names: str) -> str | None:
         """The column with the first of these names, whatever its case, spacing and punctuation."""
         for name in names:
@@ -72,7 +86,7 @@ class Table:
         if (found := self.find(*names)) is not None:
             return found
         advice = f". Name another with {option}" if option else ""
-        raise self.error(f"has no column {names[0]!r}. Its columns are {_listed(self.names)}{advice}")
+        raise self.error(f"has no column {names[0]!r}. Its columns are {self.listed_names}{advice}")
 
     def error(self, cause: str, *, row: int | None = None, column: str | None = None) -> EvalcoreError:
         """An error to raise, with the place in the file of `row`, an index into this table."""

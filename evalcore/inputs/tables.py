@@ -15,8 +15,10 @@ from evalcore.inputs.records import json_tables
 from evalcore.inputs.table import Table
 from evalcore.inputs.workbooks import workbook_tables
 
-__all__ = ["Table", "read_sheets", "read_table", "stream_tables"]
+__all__ = ["TABLE_SUFFIXES", "Table", "read_sheets", "read_table", "stream_tables"]
 
+#: For picking tables out of a folder. A file's format is still told by its content.
+TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls"}
 _BATCH_ROWS = 50_000
 _UNNAMED = re.compile(r"Unnamed: [0-9]+(\.[0-9]+)?|__index_level_[0-9]+__|")
 _OTHER_FORMATS = {

@@ -9,10 +9,9 @@ from evalcore.inputs.columns import encodable
 from evalcore.inputs.decoding import read_text
 from evalcore.inputs.files import ZIP_MAGIC, Source, StrPath, files_under, plain_suffix
 from evalcore.inputs.json_text import is_json
-from evalcore.inputs.tables import stream_tables
+from evalcore.inputs.tables import TABLE_SUFFIXES, stream_tables
 
 _TEXT_SUFFIXES = {".txt", ".text", ".md", ".rst", ".raw", ".tokens"}
-_TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls"}
 
 
 class Document(NamedTuple):
@@ -53,8 +52,8 @@ def read_text_file(path: StrPath) -> str:
 def _is_table(path: Path) -> bool:
     """Prose can look like CSV, so here the extension speaks first."""
     suffix = plain_suffix(path)
-    if suffix in _TEXT_SUFFIXES | _TABLE_SUFFIXES:
-        return suffix in _TABLE_SUFFIXES
+    if suffix in _TEXT_SUFFIXES | TABLE_SUFFIXES:
+        return suffix in TABLE_SUFFIXES
     source = Source.at(path, streamed=True)
     return source.head(4) in {b"PAR1", ZIP_MAGIC} or is_json(source)
 
@@ -75,7 +74,7 @@ def _folder_documents(folder: Path, column: str, id_column: str | None) -> Itera
     files = files_under(folder)
     names = {file: encodable(file.relative_to(folder).as_posix()) for file in files}
     texts = [file for file in files if plain_suffix(file) in _TEXT_SUFFIXES]
-    shards = [file for file in files if plain_suffix(file) in _TABLE_SUFFIXES]
+    shards = [file for file in files if plain_suffix(file) in TABLE_SUFFIXES]
     if shards and all(file.stem.lower() == "readme" for file in texts):
         for shard in shards:
             for id_, text in _table_documents(shard, column, id_column):

@@ -1,0 +1,137 @@
+"""`evalcore import`: bring in the results that other tools wrote."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from evalcore.cli._options import experiment_option, tracking_uri_option
+from evalcore.cli._terminal import progress_bars
+
+if TYPE_CHECKING:
+    from evalcore.run import Run
+
+_MOST_NOTES = 3
+
+
+@dataclass(frozen=True)
+class _Imported:
+    """What became of one run. In a dry run, a new one has no id."""
+
+    file: str
+    run_id: str | None
+    name: str
+    model: str | None
+    date: str | None
+    results: int
+    is_new: bool
+    notes: list[str]
+
+
+def _columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs = [value.partition("=") for value in values]
+    if not all(role.strip() and header for role, _, header in pairs):
+        raise click.BadParameter("write it as ROLE=HEADER, such as model=System.")
+    return {role.strip().lower(): header for role, _, header in pairs}
+
+
+@click.command("import")
+@click.argument(
+    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False, path_type=Path)
+)
+@click.option(
+    "--column",
+    "columns",
+    metavar="ROLE=HEADER",
+    multiple=True,
+    callback=_columns,
+    help="Say what a table's column holds, as in model=System or n=Size. May be repeated.",
+)
+@click.option("--dry-run", is_flag=True, help="Show what would be imported, and store nothing.")
+@experiment_option
+@tracking_uri_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the summary.")
+def command(
+    paths: tuple[Path, ...],
+    columns: dict[str, str],
+    dry_run: bool,
+    experiment: str | None,
+    tracking_uri: str | None,
+    as_json: bool,
+) -> None:
+    """Import results from lm-evaluation-harness, Inspect or a spreadsheet.
+
+    Each PATH is a file, or a folder to search. Formats are told by content, runs keep their dates, and
+    importing twice adds nothing. The exit status is 1 if some files were skipped, and 2 if all were.
+    """
+    from evalcore.importers.formats.table.layout import check_roles
+    from evalcore.importers.reading import read_all
+    from evalcore.tracking import log_run, stored_origins
+
+    check_roles(columns)
+    imported: list[_Imported] = []
+    skipped: dict[str, str] = {}
+    stored = stored_origins(tracking_uri) if dry_run else {}
+    with progress_bars() as progress:
+        for reading in read_all(paths, columns=columns, progress=progress):
+            file = click.format_filename(reading.path)
+            if not reading.runs:
+                skipped[file] = reading.reason
+            for run in reading.runs:
+                if dry_run:
+                    run_id, is_new = stored.get(run.origin or ""), run.origin not in stored
+                    stored.setdefault(run.origin or "", "")
+                else:
+                    run_id, is_new = log_run(run, experiment=experiment, tracking_uri=tracking_uri)
+                imported.append(_outcome(file, run, run_id or None, is_new))
+    click.echo(_as_json(imported, skipped, dry_run) if as_json else _as_text(imported, skipped, dry_run))
+    if skipped:
+        raise SystemExit(1 if imported else 2)
+
+
+def _outcome(file: str, run: Run, run_id: str | None, is_new: bool) -> _Imported:
+    notes = list(dict.fromkeys(note for result in run.results for note in result.notes))
+    date = run.started.isoformat() if run.started else None
+    return _Imported(file, run_id, run.name, run.model, date, len(run.results), is_new, notes)
+
+
+def _as_json(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) -> str:
+    from evalcore.reports.strict_json import dump_document
+
+    document = {
+        "dry_run": dry_run,
+        "runs": [asdict(run) for run in imported],
+        "skipped": [{"file": file, "reason": reason} for file, reason in skipped.items()],
+    }
+    return dump_document(document)
+
+
+def _as_text(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) -> str:
+    from evalcore.reports.numbers import count_of
+    from evalcore.reports.plain import visible
+
+    lines = []
+    for index, run in enumerate(imported):
+        if index == 0 or run.file != imported[index - 1].file:
+            lines.append(run.file)
+        facts = [
+            count_of(run.results, "result"),
+            (run.date or "")[:10],
+            run.run_id and f"run {run.run_id[:8]}",
+        ]
+        lines.append(f"  {'+' if run.is_new else '='} {run.name}  ({', '.join(filter(None, facts))})")
+        lines += [f"    {note}" for note in run.notes[:_MOST_NOTES] if run.is_new]
+    lines += [f"Skipped {file}: {reason}" for file, reason in skipped.items()]
+    new = [run for run in imported if run.is_new]
+    summary = f"{'Would import' if dry_run else 'Imported'} {count_of(len(new), 'run')}"
+    summary += f" with {count_of(sum(run.results for run in new), 'result')}." if new else "."
+    summary += (
+        f" {count_of(len(imported) - len(new), 'run')} already imported (=)."
+        if len(new) < len(imported)
+        else ""
+    )
+    summary += f" Skipped {count_of(len(skipped), 'file')}." if skipped else ""
+    return "\n".join([*map(visible, lines), "", summary])

@@ -1,0 +1,88 @@
+"""A file that may hold results, as importers see it."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from evalcore.importers import loose
+from evalcore.inputs.files import Source, explained
+from evalcore.inputs.json_text import is_json, is_json_lines, read_json, read_json_lines
+
+#: How lm-eval, and GPT-NeoX's use of it, write the time into a file's name.
+_STAMPS = {
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}-[0-9]{2}-[0-9]{2}": "%Y-%m-%dT%H-%M-%S",
+    r"[0-9]{2}-[0-9]{2}-[0-9]{4}-[0-9]{2}-[0-9]{2}-[0-9]{2}": "%m-%d-%Y-%H-%M-%S",
+}
+_EARLIEST, _LATEST = datetime(1971, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class ResultsFile:
+    """One file, parsed at most once however many importers look at it.
+
+    Attributes:
+        columns: For a table, the header that the user named for each role.
+        companions: An importer adds the other files that it read, so that they are not reported as skipped.
+    """
+
+    source: Source
+    columns: Mapping[str, str] = field(default_factory=dict)
+    companions: set[Path] = field(default_factory=set)
+
+    @property
+    def path(self) -> Path:
+        return self.source.path
+
+    @property
+    def name(self) -> str:
+        """What a run is called when the file names no model."""
+        return loose.text(Path(self.path.name.removesuffix(".gz")).stem)
+
+    @cached_property
+    def json(self) -> Any:
+        """The file's JSON value, or None if it is in another format. Of JSON Lines, a list of the first."""
+        if not is_json(self.source):
+            return None
+        if is_json_lines(self.source):
+            return [next(read_json_lines(self.source))[1]]
+        return read_json(Source.at(self.path))
+
+    @cached_property
+    def siblings(self) -> list[Path]:
+        """The other files in its folder."""
+        with explained(self.path.parent):
+            return sorted(path for path in self.path.parent.iterdir() if path.name != self.path.name)
+
+    def date(self, recorded: object = None) -> datetime:
+        """The recorded date, or else the one in the file's name, or else when the file was saved."""
+        known = parse_date(recorded) or self._date_in_name()
+        return known or datetime.fromtimestamp(self.path.stat().st_mtime, UTC)
+
+    def provenance(self, tool: str, **facts: object) -> dict[str, str]:
+        known = {name: loose.text(value) for name, value in loose.picked(facts, facts).items()}
+        return {"imported_from": tool, "source_file": loose.text(str(self.path.absolute())), **known}
+
+    def _date_in_name(self) -> datetime | None:
+        for pattern, layout in _STAMPS.items():
+            if stamp := re.search(pattern, self.path.name):
+                with suppress(ValueError):
+                    return parse_date(datetime.strptime(stamp[0], layout).replace(tzinfo=UTC).isoformat())
+        return None
+
+
+def parse_date(value: object) -> datetime | None:
+    """Seconds since 1970, or ISO 8601. A time without a zone is taken as UTC."""
+    try:
+        if isinstance(value, int | float):
+            date = datetime.fromtimestamp(value, UTC)
+        else:
+            date = datetime.fromisoformat(loose.text(value).strip())
+        date = date.replace(tzinfo=date.tzinfo or UTC)
+        return date if _EARLIEST < date < _LATEST else None
+    except (ValueError, OverflowError, OSError):
+        return None

@@ -1,0 +1,57 @@
+"""Results of lm-evaluation-harness 0.3 and 0.4, and of their forks, with their samples as evidence."""
+
+import json
+
+from evalcore.errors import EvalcoreError
+from evalcore.importers import loose
+from evalcore.importers.files import ResultsFile
+from evalcore.importers.formats.lm_eval.groups import with_groups
+from evalcore.importers.formats.lm_eval.report import Report
+from evalcore.importers.formats.lm_eval.samples import is_samples, task_samples
+from evalcore.importers.formats.lm_eval.tasks import task_results
+from evalcore.protocol import digest
+from evalcore.run import Run
+
+_OWN_KEYS = {"versions", "config", "configs", "config_general", "n-shot"}
+
+
+def read(file: ResultsFile) -> list[Run] | None:
+    if is_samples(file.json):
+        raise EvalcoreError(
+            f"{file.path}: holds lm-eval's samples, which name no model and no protocol. "
+            "They are imported with their results file: keep the two in one folder, and import that."
+        )
+    if not _is_results(file.json):
+        return None
+    report = Report(file.json)
+    results = []
+    for task in report.tasks:
+        results += task_results(task, task_samples(file, task))
+    results = with_groups(report, results)
+    if not results:
+        raise EvalcoreError(f"{file.path}: is lm-eval's output, but no task in it has a value.")
+    document = report.document
+    run = Run(
+        name=report.run_name() or file.name,
+        results=tuple(results),
+        model=report.model.name,
+        started=file.date(document.get("date")),
+        provenance=file.provenance(
+            "lm-eval",
+            backend=report.config.get("model"),
+            dtype=report.config.get("model_dtype") or report.arguments.get("dtype"),
+            **loose.picked(document, ["lm_eval_version", "transformers_version", "git_hash"]),
+        ),
+        origin=f"lm-eval:{digest(json.dumps({**document, 'samples': None}, sort_keys=True))}",
+    )
+    return [run]
+
+
+def _is_results(document: object) -> bool:
+    found = loose.mapping(document)
+    if "results" not in found or "eval" in found:
+        return False
+    if isinstance(found["results"], list):
+        return any("task_name" in entry for entry in loose.mappings(found["results"]))
+    entries = loose.mappings(list(loose.mapping(found, "results").values()))
+    return bool(_OWN_KEYS & found.keys()) or any("," in key or "_stderr" in key for e in entries for key in e)
