@@ -1,0 +1,32 @@
+"""Strict JSON, with every digit."""
+
+from evalcore.reports.formats import Format
+from evalcore.reports.layout import Layout
+from evalcore.reports.strict_json import dump_document
+
+
+def render_json(layout: Layout) -> str:
+    return dump_document(table_record(layout)) + "\n"
+
+
+def table_record(layout: Layout) -> dict[str, object]:
+    """`cells` holds the candidates' results, and `baseline_results` what they were compared with."""
+    cells = list(layout.every_cell())
+    return {
+        "baseline": layout.runs[0].reference,
+        "baseline_name": layout.runs[0].title,
+        "family_size": layout.family_size,
+        "columns": [
+            {**metric.key._asdict(), "signature": metric.signature} for metric in layout.metrics if metric.key
+        ],
+        "baseline_results": [cell.record | {"best": cell.best} for cell in cells if cell.verdict is None],
+        "cells": [
+            cell.record | {"best": cell.best, "column": cell.key._asdict(), "footnote": cell.footnote}
+            for cell in cells
+            if cell.verdict is not None
+        ],
+        "footnotes": layout.footnotes,
+    }
+
+
+FORMAT = Format("JSON", ".json", "application/json", render_json)

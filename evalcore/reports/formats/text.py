@@ -1,0 +1,82 @@
+"""Plain text, for a terminal or a log."""
+
+from __future__ import annotations
+
+import shutil
+import textwrap
+
+from rich.cells import cell_len
+
+from evalcore.reports.formats import Format
+from evalcore.reports.layout import Cell, Heading, Layout
+from evalcore.reports.plain import aligned, visible
+
+_WIDEST_PROSE = 110
+
+
+def render_text(layout: Layout) -> str:
+    width = shutil.get_terminal_size((120, 24)).columns
+    # As many columns as fit the terminal, and the others below them.
+    for columns in range(min(max(len(layout.across), 2), max(width // 16, 2)), 1, -1):
+        grids = [_grid(part) for part in layout.parts(columns=columns)]
+        if all(cell_len(line) <= width for grid in grids for line in grid):
+            break
+    legend = [*layout.legend, "* is the best of those that can be compared."]
+    prose = min(width, _WIDEST_PROSE)
+    blocks = [
+        *grids,
+        _wrapped(" ".join(legend), "", prose),
+        [
+            line
+            for mark, text in enumerate(layout.footnotes, 1)
+            for line in _wrapped(text, f"[{mark}] ", prose)
+        ],
+        ["Protocol signatures", *(f"  {visible(metric.signature)}" for metric in layout.metrics)],
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _grid(layout: Layout) -> list[str]:
+    header = _side_by_side([[layout.corner], *map(_heading, layout.across)])
+    rows = []
+    for item, cells in layout.lines():
+        rows += [*_side_by_side([_heading(item), *map(_cell, cells)]), [""] * (len(cells) + 1)]
+    return aligned(header + rows[:-1], header_rows=len(header))
+
+
+def _side_by_side(cells: list[list[str]]) -> list[list[str]]:
+    height = max(map(len, cells))
+    return [[lines[index] if index < len(lines) else "" for lines in cells] for index in range(height)]
+
+
+def _heading(item: Heading) -> list[str]:
+    return [item.title, *filter(None, [item.detail])]
+
+
+def _cell(cell: Cell | None) -> list[str]:
+    if cell is None:
+        return ["not measured"]
+    claim = f"{'░ ' if cell.is_grey else ''}{cell.status}{f' [{cell.footnote}]' if cell.footnote else ''}"
+    lines = [
+        f"{cell.value}{'*' if cell.best else ''} {cell.interval}".strip(),
+        cell.n,
+        claim,
+        f"Δ {cell.change}" if cell.delta else "",
+        f"░ {cell.cause}" if cell.is_grey else cell.cause,
+        f"bridge: {cell.bridge.status}" if cell.bridge else "",
+    ]
+    return [line for line in lines if line]
+
+
+def _wrapped(text: str, mark: str, width: int) -> list[str]:
+    return textwrap.wrap(
+        visible(text),
+        width,
+        initial_indent=mark,
+        subsequent_indent=" " * len(mark),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+FORMAT = Format("Text", ".txt", "text/plain", render_text)

@@ -1,0 +1,147 @@
+"""A workbook: the table as people read it, every result with every digit, and the protocol."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import xlsxwriter
+
+from evalcore.comparison.verdicts import Outcome, Verdict
+from evalcore.reports.flat import COLUMNS, Field, flat_rows
+from evalcore.reports.formats import Format
+from evalcore.reports.layout import Cell, Heading, Layout
+from evalcore.reports.plain import visible
+from evalcore.reports.strict_json import spelled
+
+_PARTS = {"Value": 11, "Δ": 11, "n": 8, "Outcome": 19}
+_FIRST_LINE = 3
+_MUTED = {"font_color": "#596273"}
+_GREY = _MUTED | {"pattern": 14, "fg_color": "#D5D8DE", "bg_color": "#EEEFF2"}
+_OUTCOMES = {Outcome.BETTER: {"font_color": "#07529C"}, Outcome.WORSE: {"font_color": "#963A00"}}
+
+
+class _Sheet:
+    """Writes text as text and numbers as numbers, and never a formula or a link."""
+
+    def __init__(self, book: Any, name: str) -> None:
+        self.book, self.sheet = book, book.add_worksheet(name)
+        self.styles: dict[frozenset[tuple[str, object]], Any] = {}
+        self.sheet.set_landscape()
+
+    def write(self, row: int, column: int, field: Field, **style: object) -> None:
+        field = spelled(field) if isinstance(field, float) else field
+        if field is None:
+            self.sheet.write_blank(row, column, None, self.style(style))
+        elif not isinstance(field, str):
+            self.sheet.write_number(row, column, field, self.style(style))
+        elif field.startswith("<r>") and field.endswith("</r>"):
+            # XlsxWriter would take this for rich text, and copy it into the file as XML.
+            self.sheet.write_rich_string(row, column, *visible(field).partition(">"), self.style(style))
+        else:
+            self.sheet.write_string(row, column, visible(field), self.style(style))
+
+    def span(self, row: int, first: int, last: int, text: str, **style: object) -> None:
+        self.sheet.merge_range(row, first, row, last, "", self.style(style))
+        self.write(row, first, text, **style)
+
+    def style(self, style: dict[str, object]) -> Any:
+        if (key := frozenset(style.items())) not in self.styles:
+            self.styles[key] = self.book.add_format({"valign": "top", **style})
+        return self.styles[key]
+
+
+def render_xlsx(layout: Layout) -> bytes:
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file, {"in_memory": True}) as book:
+        _write_table(_Sheet(book, "Table"), layout)
+        _write_results(_Sheet(book, "Results"), layout)
+        _write_protocol(_Sheet(book, "Protocol"), layout)
+    return file.getvalue()
+
+
+def _write_table(table: _Sheet, layout: Layout) -> None:
+    lines = layout.lines()
+    table.sheet.set_column(0, 0, min(max((len(_name(item)) for item, _ in lines), default=0) + 3, 48))
+    table.write(_FIRST_LINE - 1, 0, layout.corner, bold=True, bottom=1)
+    for index, item in enumerate(layout.across):
+        first = 1 + index * len(_PARTS)
+        table.span(0, first, first + len(_PARTS) - 1, item.title, bold=True, left=1)
+        table.span(1, first, first + len(_PARTS) - 1, item.detail, left=1, **_MUTED)
+        for column, (part, width) in enumerate(_PARTS.items(), first):
+            table.sheet.set_column(column, column, width)
+            side = {"indent": 1} if part == "Outcome" else {"align": "right"}
+            table.write(_FIRST_LINE - 1, column, part, bottom=1, left=int(column == first), **side, **_MUTED)
+    for row, (item, cells) in enumerate(lines, _FIRST_LINE):
+        table.write(row, 0, _name(item), text_wrap=True)
+        for index, cell in enumerate(cells):
+            _write_cell(table, row, 1 + index * len(_PARTS), cell)
+    notes = [" ".join(layout.legend), *(f"[{mark}] {text}" for mark, text in enumerate(layout.footnotes, 1))]
+    for row, note in enumerate(notes, _FIRST_LINE + len(lines) + 1):
+        table.span(row, 0, 2 * len(_PARTS), note, text_wrap=True, **_MUTED)
+        # Merged cells do not grow to fit their text.
+        table.sheet.set_row(row, 15 * (1 + len(note) // 110))
+    table.sheet.freeze_panes(_FIRST_LINE, 1)
+    table.sheet.hide_gridlines(2)
+    table.sheet.repeat_columns(0)
+
+
+def _name(item: Heading) -> str:
+    return f"{item.title} ({item.detail})" if item.key and item.detail else item.title
+
+
+def _write_cell(table: _Sheet, row: int, column: int, cell: Cell | None) -> None:
+    if cell is None:
+        table.write(row, column, None, left=1)
+        table.write(row, column + 3, "not measured", italic=True, indent=1, **_MUTED)
+        return
+    look: dict[str, Any] = _GREY if cell.is_grey else _MUTED if cell.verdict is Verdict.UNVERIFIED else {}
+    right = look | {"align": "right"}
+    value, delta = _number_format(cell.value), _number_format(cell.delta)
+    table.write(row, column, cell.record["value"], num_format=value, bold=cell.best, left=1, **right)
+    table.write(row, column + 1, cell.record.get("delta"), num_format=f"+{delta};-{delta};{delta}", **right)
+    table.write(row, column + 2, cell.record["n"], num_format="#,##0", **right)
+    outcome = (cell.status or "baseline") + (f" [{cell.footnote}]" if cell.footnote else "")
+    table.write(
+        row, column + 3, outcome, indent=1, **(_OUTCOMES.get(cell.outcome, look) if cell.outcome else look)
+    )
+    if cell.footnote:
+        said = visible(" ".join(cell.explanation.sentences()))
+        table.sheet.write_comment(row, column, said, {"width": 420, "height": 40 + len(said) // 3})
+
+
+def _number_format(shown: str) -> str:
+    """The spreadsheet's format for the digits that other formats show."""
+    figure = shown.partition(" ")[0].rstrip("%")
+    if "e" in figure:
+        return "0.00E+00"
+    decimals = len(figure.partition(".")[2])
+    return f"#,##0{'.' if decimals else ''}{'0' * decimals}{'%' if shown.endswith(('%', 'pp')) else ''}"
+
+
+def _write_results(results: _Sheet, layout: Layout) -> None:
+    rows = flat_rows(layout)
+    for column, name in enumerate(COLUMNS):
+        results.write(0, column, name, bold=True, bottom=1)
+        longest = max((len(text) for row in rows if isinstance(text := row[column], str)), default=0)
+        results.sheet.set_column(column, column, min(max(longest, len(name) + 2, 10) + 2, 44))
+    for row, (fields, cell) in enumerate(zip(rows, layout.every_cell(), strict=True), 1):
+        for column, field in enumerate(fields):
+            results.write(row, column, field, **(_GREY if cell.is_grey else {}))
+    results.sheet.freeze_panes(1, 1)
+    results.sheet.autofilter(0, 0, len(rows), len(COLUMNS) - 1)
+
+
+def _write_protocol(protocol: _Sheet, layout: Layout) -> None:
+    for column, (name, width) in enumerate({"Metric": 40, "Signature": 90}.items()):
+        protocol.write(0, column, name, bold=True, bottom=1)
+        protocol.sheet.set_column(column, column, width)
+    for row, metric in enumerate(layout.metrics, 1):
+        protocol.write(row, 0, _name(metric), text_wrap=True)
+        protocol.write(row, 1, metric.signature, text_wrap=True)
+    protocol.sheet.fit_to_pages(1, 0)
+
+
+FORMAT = Format(
+    "Excel", ".xlsx", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet", render_xlsx
+)

@@ -1,0 +1,72 @@
+"""The one HTML renderer. The dashboard shows its fragments, and the exports wrap them in a page."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup
+
+from evalcore.reports.layout import Layout
+from evalcore.reports.plain import visible
+from evalcore.reports.settings import DifferingSettings
+from evalcore.result import ResultKey
+
+CellLink = Callable[[str, ResultKey], str]
+"""The address of a cell, from its run's reference and its column."""
+
+RunLink = Callable[[str], str]
+"""The address of a run, from its reference."""
+
+
+def table_html(
+    layout: Layout,
+    *,
+    cell_link: CellLink | None = None,
+    run_link: RunLink | None = None,
+    selected: tuple[str, ResultKey] | None = None,
+) -> str:
+    """A table with its footnotes and signatures, as a fragment that needs `stylesheet()`."""
+    return render("table", layout=layout, cell_link=cell_link, run_link=run_link, selected=selected)
+
+
+def settings_html(differing: DifferingSettings) -> str:
+    """The settings that differ, as a fragment that needs `stylesheet()`."""
+    return render("settings", differing=differing)
+
+
+@cache
+def stylesheet() -> str:
+    """The CSS of every fragment. It applies within class `ec` only, and follows `color-scheme`."""
+    folder = resources.files(__package__) / "templates"
+    return "\n".join((folder / f"{name}.css").read_text("utf-8") for name in ("theme", "table", "review"))
+
+
+def page(title: str, body: str) -> str:
+    """One file that needs no network and runs no script, around fragments from this renderer."""
+    return render("page", title=title, body=Markup(body), stylesheet=Markup(stylesheet()))
+
+
+def render(template: str, **values: object) -> str:
+    """Fill a template. Every value is escaped, and its control characters are spelled out."""
+    return _templates().get_template(f"{template}.html.jinja").render(values)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+
+
+def _shown(value: object) -> object:
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -1,0 +1,55 @@
+"""Comparisons as JSON values with every digit, for the formats that programs read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from evalcore.comparison.compare import Bridge, Comparison
+from evalcore.comparison.verdicts import Reason
+from evalcore.reports.results import result_record
+from evalcore.run import Run
+
+Record = dict[str, Any]
+
+
+def run_identity(run: Run) -> Record:
+    """What names a run in a record."""
+    return {"run_id": run.run_id, "run": run.label}
+
+
+def comparison_record(comparison: Comparison) -> Record:
+    """A cell. Here `low`, `high` and `method` are the delta's, and the value's own start with `value_`."""
+    own = result_record(comparison.candidate)
+    for name in ("stderr", "low", "high", "method"):
+        own[f"value_{name}"] = own.pop(name)
+    relative = comparison.difference.relative if comparison.difference else None
+    return own | {
+        "baseline_value": comparison.baseline.value if comparison.baseline else None,
+        "verdict": comparison.verdict,
+        "reasons": _reasons(comparison.reasons),
+        "changed": _reasons(comparison.changed),
+        "outcome": comparison.outcome,
+        "delta": comparison.delta,
+        "low": comparison.low,
+        "high": comparison.high,
+        "relative": dict(zip(("delta", "low", "high"), relative, strict=True)) if relative else None,
+        "p_value": comparison.p_value,
+        "adjusted_p_value": comparison.adjusted_p_value,
+        "method": comparison.method,
+        "detectable": comparison.detectable,
+        "examples_needed": comparison.examples_needed,
+        "bridge": _bridge(comparison.bridge) if comparison.bridge else None,
+        "remedy": comparison.remedy,
+        "notes": [*comparison.notes, *comparison.candidate.notes],
+    }
+
+
+def _reasons(reasons: Sequence[Reason]) -> list[Record]:
+    return [{"field": reason.field, "baseline": reason.baseline, "value": reason.value} for reason in reasons]
+
+
+def _bridge(bridge: Bridge) -> Record:
+    record = comparison_record(bridge)
+    kept = "metric value baseline_value n verdict reasons outcome delta low high p_value method"
+    return {"kind": bridge.kind, "label": bridge.label} | {name: record[name] for name in kept.split()}

@@ -1,0 +1,184 @@
+"""From a ComparisonTable to its Layout."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from evalcore.comparison.compare import Bridge, Comparison
+from evalcore.comparison.replicates import spread
+from evalcore.comparison.rule import protocol_differences
+from evalcore.comparison.table import Column, ComparisonTable
+from evalcore.comparison.verdicts import Verdict, field_names
+from evalcore.reports import numbers
+from evalcore.reports.layout import BridgeSummary, Cell, Heading, Layout
+from evalcore.reports.records import comparison_record, run_identity
+from evalcore.reports.results import SHORT_ID, metric_heading, result_record
+from evalcore.reports.signatures import signature
+from evalcore.reports.wording import cause, explain, explain_baseline, status
+from evalcore.result import Result
+from evalcore.run import Run
+
+
+def lay_out(table: ComparisonTable, *, transposed: bool = False) -> Layout:
+    """Work out every number, sentence and footnote of a table."""
+    runs = [table.baseline, *(row.run for row in table.rows)]
+    columns = [_ColumnOfCells(column, table) for column in table.columns]
+    cells = [[column.baseline_cell(table.baseline) for column in columns]]
+    cells += [[column.cell(row.run, row.cells.get(column.key)) for column in columns] for row in table.rows]
+    places = [(run, metric) for run in range(len(runs)) for metric in range(len(columns))]
+    footnotes: dict[str, int] = {}
+    for run, metric in sorted(places, key=lambda place: place[::-1]) if transposed else places:
+        if (cell := cells[run][metric]) and (text := _footnote(cell)):
+            cells[run][metric] = replace(cell, footnote=footnotes.setdefault(text, len(footnotes) + 1))
+    return Layout(
+        runs=run_headings(runs),
+        metrics=[column.heading() for column in columns],
+        cells=cells,
+        footnotes=list(footnotes),
+        legend=_legend(table),
+        family_size=table.family_size,
+        transposed=transposed,
+    )
+
+
+def run_headings(runs: Sequence[Run]) -> list[Heading]:
+    """Headings for a baseline and its candidates. Runs of one name are told apart by their ids."""
+    uses = Counter(run.label for run in runs)
+    headings = []
+    for index, run in enumerate(runs):
+        details = [
+            "baseline" if index == 0 else "",
+            run.model if run.model and run.model not in run.name else "",
+            run.status.lower() if run.status != "FINISHED" else "",
+        ]
+        headings.append(
+            Heading(
+                title=f"{run.label} ({run.run_id[:SHORT_ID]})" if uses[run.label] > 1 else run.label,
+                detail=" · ".join(filter(None, details)),
+                reference=run.reference,
+                is_baseline=index == 0,
+            )
+        )
+    return headings
+
+
+class _ColumnOfCells:
+    """Makes one column's cells, which share their digits, their n and their signature where they can."""
+
+    def __init__(self, column: Column, table: ComparisonTable) -> None:
+        self.column, self.key = column, column.key
+        results = [column.baseline] if column.baseline else []
+        results += [row.cells[self.key].candidate for row in table.rows if self.key in row.cells]
+        self.first = results[0]
+        self.decimals = statistics.median_high(map(numbers.value_decimals, results))
+
+    def heading(self) -> Heading:
+        return Heading(
+            title=" · ".join(filter(None, [metric_heading(self.column.definition), self.key.variant])),
+            detail=f"{self.key.dataset} · {numbers.format_n(self.first)}",
+            about=self.column.definition.about,
+            key=self.key,
+            signature=signature(self.first),
+        )
+
+    def baseline_cell(self, run: Run) -> Cell | None:
+        if (result := self.column.baseline) is None:
+            return None
+        value, interval, n = self._figures(result)
+        return Cell(
+            reference=run.reference,
+            key=self.key,
+            value=value,
+            interval=interval,
+            n=n,
+            best=run.reference in self.column.best,
+            explanation=explain_baseline(result),
+            record=run_identity(run) | result_record(result) | {"signature": signature(result)},
+        )
+
+    def cell(self, run: Run, comparison: Comparison | None) -> Cell | None:
+        if comparison is None:
+            return None
+        result = comparison.candidate
+        value, interval, n = self._figures(result)
+        explanation = explain(comparison)
+        if comparison.baseline is None and (
+            apart := protocol_differences(self.first, result, use_evidence=False)
+        ):
+            # With no baseline nothing is grey, yet two values in one column still invite a comparison.
+            warning = f"It differs in {field_names(apart)} from the first run that has one."
+            remedy = "Make that run the baseline to see how the two stand."
+            explanation = replace(explanation, reason=f"{explanation.reason} {warning}", remedy=remedy)
+        return Cell(
+            reference=run.reference,
+            key=self.key,
+            value=value,
+            interval=interval,
+            n=n,
+            best=run.reference in self.column.best,
+            explanation=explanation,
+            record=run_identity(run) | comparison_record(comparison) | {"signature": signature(result)},
+            verdict=comparison.verdict,
+            outcome=comparison.outcome,
+            status=status(comparison),
+            cause=cause(comparison),
+            delta=numbers.format_delta(comparison),
+            delta_interval=numbers.format_delta_interval(comparison),
+            bridge=_bridge(comparison.bridge) if comparison.bridge else None,
+        )
+
+    def _figures(self, result: Result) -> tuple[str, str, str]:
+        own = numbers.value_decimals(result)
+        # Decimal points line up, unless that would cost a value its digits or give it false ones.
+        decimals = self.decimals if own <= self.decimals <= own + 1 else own
+        n = "" if result.n == self.first.n else numbers.format_n(result)
+        return numbers.format_value(result, decimals), numbers.format_interval(result, decimals), n
+
+
+def _bridge(bridge: Bridge) -> BridgeSummary:
+    return BridgeSummary(
+        label=bridge.label,
+        status=status(bridge),
+        outcome=bridge.outcome,
+        delta=numbers.format_delta(bridge),
+        n=numbers.format_n(bridge.candidate),
+    )
+
+
+def _footnote(cell: Cell) -> str:
+    said = cell.explanation
+    if said.remedy or cell.cause:
+        return " ".join(filter(None, [said.reason, said.bridge, said.remedy]))
+    if cell.verdict is Verdict.COMPARABLE and cell.outcome is None:
+        return f"{cell.record['method'].capitalize()}."
+    return ""
+
+
+def _legend(table: ComparisonTable) -> list[str]:
+    cells = [cell for row in table.rows for cell in row.cells.values()]
+    results = [cell.candidate for cell in cells] + [col.baseline for col in table.columns if col.baseline]
+    legend = ["Brackets hold 95% intervals, and Δ is the run minus the baseline."]
+    if any(cell.delta is not None and cell.candidate.definition.share for cell in cells):
+        legend.append("“pp” is percentage points.")
+    if any(spread(result) is not None for result in results):
+        legend.append("± is the standard deviation between seeds.")
+    if table.family_size:
+        legend.append(
+            f"Outcomes are at the 5% level after Holm's correction over "
+            f"{numbers.count_of(table.family_size, 'test')}; intervals are not widened."
+        )
+    elif any(cell.outcome for cell in cells):
+        legend.append("Each outcome is a test of its own, at the 5% level.")
+    if folded := _folded_subtasks(table):
+        legend.append(f"Not shown: {numbers.count_of(folded, 'subtask')} of the groups here.")
+    return legend
+
+
+def _folded_subtasks(table: ComparisonTable) -> int:
+    shown = {column.key.dataset for column in table.columns}
+    runs = [table.baseline, *(row.run for row in table.rows)]
+    below = {result.dataset for run in runs for result in run.results if result.details.get("group") in shown}
+    return len(below - shown)

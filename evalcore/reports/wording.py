@@ -1,0 +1,171 @@
+"""What is said of a comparison. Every table, page and report takes its sentences from here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evalcore.comparison.compare import Bridge, Comparison
+from evalcore.comparison.difference import SIGNIFICANCE
+from evalcore.comparison.verdicts import Outcome, Reason, Verdict, field_names
+from evalcore.reports.numbers import (
+    format_delta,
+    format_delta_interval,
+    format_interval,
+    format_n,
+    format_p_value,
+    format_relative,
+    format_size,
+    format_value,
+)
+from evalcore.result import Result
+
+_STATUS = {
+    Verdict.NO_BASELINE: "no baseline",
+    Verdict.INCOMPARABLE: "not comparable",
+    Verdict.CONFOUNDED: "confounded",
+    Verdict.UNVERIFIED: "unverified",
+    Verdict.COMPARABLE: "untested",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """All that a reader may want to know of one cell. A part that does not apply is empty.
+
+    Attributes:
+        headline: The outcome or the verdict, such as "Better" or "Not comparable: tokenizer differs".
+        finding: The value, and the difference if one may be shown.
+        reason: What a verdict other than `comparable` rests on.
+        method: What was tested, how, on how many examples, and the p-value.
+        power: When inconclusive, what this n could detect and what would settle it.
+    """
+
+    headline: str
+    finding: str
+    reason: str = ""
+    method: str = ""
+    power: str = ""
+    bridge: str = ""
+    remedy: str = ""
+    notes: tuple[str, ...] = ()
+
+    def sentences(self) -> list[str]:
+        """The parts that apply, in reading order, after the headline."""
+        parts = self.finding, self.reason, self.method, self.power, self.bridge, self.remedy, *self.notes
+        return [part for part in parts if part]
+
+
+def explain(comparison: Comparison) -> Explanation:
+    """Put a comparison into words."""
+    return Explanation(
+        headline=": ".join(filter(None, [status(comparison).capitalize(), cause(comparison)])),
+        finding=_finding(comparison),
+        reason=reason_sentence(comparison.verdict, comparison.reasons),
+        method=_method(comparison),
+        power=_power(comparison),
+        bridge=_bridge(comparison.bridge) if comparison.bridge else "",
+        remedy=comparison.remedy,
+        notes=tuple(dict.fromkeys([*comparison.notes, *comparison.candidate.notes])),
+    )
+
+
+def explain_baseline(result: Result) -> Explanation:
+    """Put the baseline's own result into words."""
+    method = f"Interval: {result.method}." if result.method else ""
+    return Explanation("Baseline", _measured(result), method=method, notes=result.notes)
+
+
+def status(comparison: Comparison) -> str:
+    """The outcome, or else the verdict, in a word or two."""
+    return str(comparison.outcome or _STATUS[comparison.verdict])
+
+
+def cause(comparison: Comparison) -> str:
+    """What the verdict rests on, in a few words. Empty if it rests on no field."""
+    if not comparison.reasons:
+        return ""
+    differ = "differs" if len(comparison.reasons) == 1 else "differ"
+    verb = {Verdict.CONFOUNDED: "changed", Verdict.UNVERIFIED: "not recorded"}.get(comparison.verdict, differ)
+    return f"{field_names(comparison.reasons)} {verb}"
+
+
+def change(comparison: Comparison) -> str:
+    """The delta with its interval. Empty where none may be shown."""
+    return f"{format_delta(comparison)} {format_delta_interval(comparison)}".strip()
+
+
+def reason_sentence(verdict: Verdict, reasons: Sequence[Reason]) -> str:
+    """Why a verdict is not `comparable`, with each field and both of its values."""
+    listed = "; ".join(map(str, reasons))
+    return {
+        Verdict.NO_BASELINE: "The baseline has no such result.",
+        Verdict.INCOMPARABLE: f"Measured in different ways: {listed}.",
+        Verdict.CONFOUNDED: f"More than one thing changed at once: {listed}.",
+        Verdict.UNVERIFIED: f"Not known to be measured alike, so no claim is made: {listed}.",
+        Verdict.COMPARABLE: "",
+    }[verdict]
+
+
+def _measured(result: Result) -> str:
+    facts = ", ".join(filter(None, [format_n(result), result.caption]))
+    return f"{result.definition.label} is {_with_interval(result)} ({facts})."
+
+
+def _with_interval(result: Result) -> str:
+    return f"{format_value(result)} {format_interval(result)}".strip()
+
+
+def _finding(comparison: Comparison) -> str:
+    if comparison.delta is None or comparison.baseline is None:
+        return _measured(comparison.candidate)
+    return f"{comparison.candidate.definition.label} is {_against(comparison, comparison.baseline)}."
+
+
+def _against(comparison: Comparison, baseline: Result) -> str:
+    relative = format_relative(comparison)
+    values = f"{format_value(comparison.candidate)} against the baseline's {format_value(baseline)}"
+    return f"{values}, a change of {change(comparison)}" + (f", or {relative}" if relative else "")
+
+
+def _method(comparison: Comparison) -> str:
+    if comparison.verdict is not Verdict.COMPARABLE:
+        return ""
+    facts = [comparison.method[:1].upper() + comparison.method[1:], format_n(comparison.candidate)]
+    facts += filter(None, [comparison.candidate.caption])
+    if comparison.p_value is not None:
+        facts.append(format_p_value(comparison.p_value))
+    if comparison.adjusted_p_value is not None:
+        facts.append(f"and {format_p_value(comparison.adjusted_p_value)} after Holm's correction")
+    tested = "".join(f" It tests the {_tested(reason)}." for reason in comparison.changed)
+    return f"{', '.join(facts)}.{tested}"
+
+
+def _tested(changed: Reason) -> str:
+    return f"{changed.field}: {changed.baseline} → {changed.value}"
+
+
+def _power(comparison: Comparison) -> str:
+    if comparison.outcome is not Outcome.INCONCLUSIVE:
+        return ""
+    if comparison.delta and comparison.p_value is not None and comparison.p_value < SIGNIFICANCE:
+        return "On its own this would be significant, but among this many tests it may be chance."
+    if comparison.detectable is None:
+        return "The two do not differ on these examples." if comparison.delta == 0 else ""
+    size = format_size(comparison.detectable, comparison.candidate)
+    reach = f"This much data would detect a difference of {size}, four times in five."
+    if comparison.examples_needed is None:
+        return reach
+    return f"{reach} About {comparison.examples_needed:,} examples would settle one of the size seen."
+
+
+def _bridge(bridge: Bridge) -> str:
+    assert bridge.baseline is not None
+    facts = [format_n(bridge.candidate)]
+    if bridge.baseline.n != bridge.n and bridge.baseline.n is not None:
+        facts[0] += f" against {bridge.baseline.n:,}"
+    if bridge.p_value is not None:
+        facts.append(format_p_value(bridge.p_value))
+    unknown = f" {reason_sentence(bridge.verdict, bridge.reasons)}" if bridge.reasons else ""
+    found = f"{_against(bridge, bridge.baseline)}: {status(bridge)}"
+    return f"Bridge, {bridge.label} ({', '.join(facts)}): {found}.{unknown}"
