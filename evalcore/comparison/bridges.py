@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from evalcore.comparison.pairing import pair
-from evalcore.comparison.rule import differing_counts, same_dataset
-from evalcore.evidence import SUM_COLUMNS, Evidence
+from evalcore.comparison.positions import on_shared_positions
+from evalcore.comparison.rule import differing_counts
+from evalcore.evidence import Evidence
 from evalcore.metrics.clusters import Clusters
 from evalcore.metrics.estimates import estimate, normal_estimate
-from evalcore.protocol import Scheme, Setting, fingerprint_set, sample_count
+from evalcore.metrics.perplexity import bits_per_byte_from
+from evalcore.protocol import Setting, sample_count
 from evalcore.result import Estimator, Result
 
-_TOKEN_COLUMNS = ("tokens", "positions", "token_values", "context_lengths")
+_TOKEN_COLUMNS = {"tokens", "positions", "token_values"}
 
 
 class BridgeKind(StrEnum):
@@ -68,7 +70,7 @@ def _bits_per_byte(result: Result, related: Sequence[Result]) -> Result | None:
         for other in related
         if (other.metric, other.dataset, other.variant) == ("bits_per_byte", result.dataset, result.variant)
     )
-    return next(measured_alike, None)
+    return next(measured_alike, None) or bits_per_byte_from(result)
 
 
 def _across_sizes(baseline: Result, candidate: Result, counts: set[str]) -> Iterator[Crossing]:
@@ -95,69 +97,53 @@ def _at_rung(result: Result, rung: Mapping[str, Any]) -> Result:
 def _on_shared_part(baseline: Result, candidate: Result, differing: set[str]) -> Iterator[Crossing]:
     if Estimator.WHOLE_SET in (baseline.definition.estimator, candidate.definition.estimator):
         return
-    pairing = pair(baseline, candidate, SUM_COLUMNS)
-    if not pairing or (pairing.is_complete and not same_dataset(baseline, candidate)):
-        return
-    tables = pairing.shared()
-    if not all({"total", "weight"} <= set(table.column_names) for table in tables):
-        return
-    if "token_hash" in tables[0].column_names and "token_hash" in tables[1].column_names:
-        by_token = "tokenizer" in candidate.definition.protocol_fields
-        if by_token and not tables[0]["token_hash"].equals(tables[1]["token_hash"]):
-            return
-    if "masking" not in differing and _same_positions(baseline, candidate, tables):
-        label = f"both on the {len(pairing):,} examples that they share"
-        yield Crossing(BridgeKind.SHARED_EXAMPLES, label, *_rescored(baseline, candidate, tables, ()))
-    elif shared := _shared_positions(baseline, candidate):
-        label = "both on the positions that both scored with the same context"
-        yield Crossing(
-            BridgeKind.SHARED_POSITIONS, label, *_rescored(baseline, candidate, shared, ["masking"])
-        )
-
-
-def _same_positions(baseline: Result, candidate: Result, tables: tuple[pa.Table, pa.Table]) -> bool:
-    """Masking that other examples hid from the rule shows once the examples are the same."""
-    if "masking" not in candidate.definition.protocol_fields:
-        return True
-    if "tokenizer" not in candidate.definition.protocol_fields:
-        return candidate.definition.share or bool(tables[0]["weight"].equals(tables[1]["weight"]))
-    pairing = pair(baseline, candidate, ["positions"])
-    first, second = pairing.shared() if pairing else tables
-    column = "positions" if "positions" in set(first.column_names) & set(second.column_names) else "weight"
-    return bool(first[column].equals(second[column]))
-
-
-def _shared_positions(baseline: Result, candidate: Result) -> tuple[pa.Table, pa.Table] | None:
-    from evalcore.comparison.positions import on_shared_positions
-
     pairing = pair(baseline, candidate, None)
-    if pairing is None:
-        return None
-    tables = pairing.shared()
-    if not all(set(_TOKEN_COLUMNS) <= set(table.column_names) for table in tables):
-        return None
-    return on_shared_positions(*tables)
+    if not pairing or (pairing.is_complete and "dataset" in differing):
+        return
+    first, second = pairing.shared()
+    in_both = set(first.column_names) & set(second.column_names)
+    if not {"total", "weight"} <= in_both:
+        return
+    if "positions" not in in_both and "masking" in candidate.definition.protocol:
+        # An example that is scored as a whole is masked as a whole.
+        scored = (first["weight"].to_numpy() > 0) & (second["weight"].to_numpy() > 0)
+        first, second = first.filter(scored), second.filter(scored)
+    elif "masking" in differing or not _scored_alike(first, second, in_both, candidate):
+        if in_both >= _TOKEN_COLUMNS and (shared := on_shared_positions(first, second)):
+            label = "both on the positions that both scored with the same context"
+            yield Crossing(BridgeKind.SHARED_POSITIONS, label, *_rescored(baseline, candidate, shared))
+        return
+    if len(first):
+        label = f"both on the {len(first):,} example{'s' * (len(first) > 1)} that they share"
+        yield Crossing(BridgeKind.SHARED_EXAMPLES, label, *_rescored(baseline, candidate, (first, second)))
 
 
-def _rescored(
-    baseline: Result, candidate: Result, tables: tuple[pa.Table, pa.Table], also_shared: Sequence[str]
-) -> tuple[Result, Result]:
+def _is_by_token(result: Result) -> bool:
+    return "tokenizer" in result.definition.protocol
+
+
+def _scored_alike(first: pa.Table, second: pa.Table, in_both: set[str], result: Result) -> bool:
+    """Masking that other examples hid from the rule shows once the examples are the same."""
+    if "masking" not in result.definition.protocol:
+        return True
+    telling = {"token_hash", "positions", "weight"} if _is_by_token(result) else {"weight"}
+    return all(first[column].equals(second[column]) for column in telling & in_both)
+
+
+def _rescored(baseline: Result, candidate: Result, tables: tuple[pa.Table, pa.Table]) -> list[Result]:
     """Both results again, from the part of their evidence that they share."""
-    proof: tuple[str, ...] = ()
-    if all("token_hash" in table.column_names for table in tables):
-        proof = (Scheme.TOKENS,)
+    shared = {"dataset": Setting("shared"), "sample_count": sample_count(examples=len(tables[0]))}
+    if "masking" in candidate.definition.protocol:
+        shared["masking"] = Setting("shared")
+    if _is_by_token(candidate) and all("tokens" in table.column_names for table in tables):
+        # The tokens have been seen to agree, which proves the tokenizer.
+        shared["tokenizer"] = Setting("shared")
     rescored = []
     for result, table in zip((baseline, candidate), tables, strict=True):
-        tokens = tuple(fingerprint_set(Scheme.TOKENS, table["token_hash"].to_pylist()) for _ in proof)
-        shared = {name: Setting("shared") for name in ("masking", *also_shared) if name in result.protocol}
-        shared["dataset"] = Setting("shared", tokens if "tokenizer" in result.definition.protocol else ())
-        shared["sample_count"] = sample_count(examples=len(table))
-        found = estimate(Clusters.of(table), result.definition.estimator)
-        again = replace(
-            result, n=len(table), caption="", details={}, evidence=Evidence.of(table), **found._asdict()
-        )
+        found = estimate(Clusters.of(table), result.definition.estimator)._asdict()
+        again = replace(result, n=len(table), caption="", details={}, evidence=Evidence.of(table), **found)
         rescored.append(_under(again, shared))
-    return rescored[0], rescored[1]
+    return rescored
 
 
 def _under(result: Result, settings: Mapping[str, Setting]) -> Result:

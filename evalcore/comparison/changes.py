@@ -58,12 +58,14 @@ def example_changes(comparison: Comparison) -> ExampleChanges:
     import pandas as pd
 
     basis = _basis(comparison)
+    if basis.candidate.definition.estimator is Estimator.WHOLE_SET:
+        raise EvalcoreError("This metric describes a whole set, so no single example causes its difference.")
     pairing = pair(*_with_evidence(basis), None)
     if pairing is None:
         raise EvalcoreError("These examples have neither ids nor content, so they cannot be matched.")
     tables = pairing.baseline, pairing.candidate
     if not all({"total", "weight"} <= set(table.column_names) for table in tables):
-        raise EvalcoreError("This metric describes a whole set, so no single example causes its difference.")
+        raise EvalcoreError("These examples were logged without a score for each.")
     alone = [
         np.setdiff1d(np.arange(len(table)), rows)
         for table, rows in zip(tables, (pairing.baseline_rows, pairing.candidate_rows), strict=True)

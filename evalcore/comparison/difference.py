@@ -54,14 +54,8 @@ class Difference:
 def t_difference(delta: float, error: float, degrees_of_freedom: float, method: str) -> Difference:
     """A difference whose error is estimated from few units, so that it follows Student's t."""
     margin = t_95(degrees_of_freedom) * error
-    return Difference(delta, delta - margin, delta + margin, t_test(delta, error, degrees_of_freedom), method)
-
-
-def t_test(delta: float, error: float, degrees_of_freedom: float) -> float:
-    """The two-sided p-value of a difference."""
-    if not error:
-        return 0.0 if delta else 1.0
-    return 2 * float(special.stdtr(degrees_of_freedom, -abs(delta) / error))
+    p_value = 2 * special.stdtr(degrees_of_freedom, -abs(delta) / error) if error else not delta
+    return Difference(delta, delta - margin, delta + margin, float(p_value), method)
 
 
 def claim(delta: float, p_value: float | None, direction: Direction) -> Outcome | None:

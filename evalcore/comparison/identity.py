@@ -10,25 +10,29 @@ from evalcore.protocol import Scheme, Setting
 _ONLY_PROVE_SAME = (Scheme.UNCUT, Scheme.WHOLE_SPLIT)
 
 
-def same_setting(first: Setting, second: Setting, *, excused: Collection[Scheme] = ()) -> bool:
-    """Whether two settings are the same.
+def same_setting(first: Setting, second: Setting) -> bool:
+    """Whether two settings are the same."""
+    found = same_content(first, second)
+    return first.label == second.label if found is None else found
+
+
+def same_content(first: Setting, second: Setting, *, excused: Collection[Scheme] = ()) -> bool | None:
+    """Whether the fingerprints show two settings to be the same or to differ. None if they cannot say.
 
     Args:
         excused: Schemes whose difference has a known cause elsewhere, and so says nothing about this field.
     """
-    if first == second:
-        return True
-    ids_agree = False
+    found = None
     for scheme in Scheme:
         agree = fingerprints_agree(first, second, scheme)
         if agree is False and scheme not in excused and scheme not in _ONLY_PROVE_SAME:
             return False
         if agree and scheme is Scheme.IDS:
             # The class counts, which come next, may still show that the same ids were given to other data.
-            ids_agree = ids_identify(first, second)
+            found = ids_identify(first, second) or None
         elif agree and scheme is not Scheme.CLASS_COUNTS:
             return True
-    return ids_agree or first.label == second.label
+    return found
 
 
 def fingerprints_agree(first: Setting | None, second: Setting | None, scheme: Scheme) -> bool | None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from evalcore.comparison.difference import SIGNIFICANCE, Difference, t_difference, t_test
+from evalcore.comparison.difference import SIGNIFICANCE, Difference, t_difference
 from evalcore.metrics.clusters import Clusters, Floats, jackknife_error
 from evalcore.metrics.estimates import FEW_EVENTS, Z_95, exp_or_infinity, has_few_events, t_95
 from evalcore.result import Estimator
@@ -36,10 +37,11 @@ def paired_difference(baseline: Clusters, candidate: Clusters, estimator: Estima
     error, delta = jackknife_error(after - before) or 0.0, candidate.ratio - baseline.ratio
     if max(abs(delta), error) < _ROUNDING * abs(baseline.ratio):
         error = delta = 0.0
-    method = f"paired jackknife by {baseline.unit}"
+    freedom = min(baseline.degrees_of_freedom(), candidate.degrees_of_freedom())
+    found = t_difference(delta, error, freedom, f"paired jackknife by {baseline.unit}")
     if estimator is Estimator.EXP_RATIO:
-        return _perplexities(baseline.ratio, delta, error, (before, after), method)
-    return t_difference(delta, error, len(baseline) - 1, method)
+        return _as_perplexity(found, baseline.ratio, (before, after), t_95(freedom))
+    return found
 
 
 def sign_flip_test(changes: Floats) -> float:
@@ -78,7 +80,7 @@ def _rates(baseline: Clusters, candidate: Clusters) -> Difference | None:
         return None
     delta, p_value = candidate.ratio - baseline.ratio, sign_flip_test(changes)
     binary = bool((weights == 1).all() and np.isin(changes, (-1, 0, 1)).all())
-    quantile = Z_95 if binary else t_95(len(changes) - 1)
+    quantile = Z_95 if binary else t_95(baseline.degrees_of_freedom())
     if binary or np.count_nonzero(changes) < FEW_EVENTS:
         # A few changes understate their own spread. Add one in each direction, as Bonett and Price do.
         size = np.abs(changes).max() or weights.mean()
@@ -95,16 +97,15 @@ def _rates(baseline: Clusters, candidate: Clusters) -> Difference | None:
     return Difference(delta, low, high, p_value, method)
 
 
-def _perplexities(
-    loss: float, change: float, error: float, left_out: tuple[Floats, Floats], method: str
+def _as_perplexity(
+    in_loss: Difference, loss: float, left_out: tuple[Floats, Floats], quantile: float
 ) -> Difference | None:
-    """Test the change in mean loss, and give as the interval every difference that the test would accept.
+    """Restate a change in mean loss. The interval holds every difference that its test would accept.
 
     Scaling the ratio's interval by the baseline would treat the baseline's own value as certain.
     """
-    count = len(left_out[0])
-    quantile = t_95(count - 1)
-    if not math.isfinite(exp_or_infinity(2 * (abs(change) + quantile * error) + max(loss, 0))):
+    count, change, margin = len(left_out[0]), in_loss.delta, in_loss.margin or 0.0
+    if not math.isfinite(exp_or_infinity(2 * (abs(change) + margin) + max(loss, 0))):
         return None
     (before, shared), (_, after) = ((count - 1) * np.cov(left_out, bias=True)).tolist()
     ratio = math.exp(change)
@@ -117,11 +118,11 @@ def _perplexities(
         variance = pull_before**2 * before + pull_after**2 * after - 2 * pull_before * pull_after * shared
         return abs(math.log(upper / lower)) - quantile * math.sqrt(max(variance, 0))
 
-    share, low, high = (math.expm1(change + side * quantile * error) for side in (0, -1, 1))
+    share, low, high = (math.expm1(change + side * margin) for side in (0, -1, 1))
     reach = max(high - low, abs(share) * 1e-3)
     bounds = [_first_crossing(surprise, share, side * reach) for side in (-1, 1)]
     delta, lowest, highest = (math.exp(loss) * value for value in (share, *bounds))
-    return Difference(delta, lowest, highest, t_test(change, error, count - 1), method, (share, low, high))
+    return replace(in_loss, delta=delta, low=lowest, high=highest, relative=(share, low, high))
 
 
 def _first_crossing(function: Callable[[float], float], start: float, step: float) -> float:

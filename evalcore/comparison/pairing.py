@@ -52,7 +52,9 @@ class Pairing:
 
 def pair(baseline: Result, candidate: Result, columns: Sequence[str] | None = ()) -> Pairing | None:
     """Pair two results' examples, loading `columns` (None for all). None if the evidence cannot say."""
-    wanted = None if columns is None else [*IDENTITY_COLUMNS, *columns]
+    same_data = baseline.protocol.get("dataset") == candidate.protocol.get("dataset")
+    wanted = None if columns is None else [*IDENTITY_COLUMNS, *columns, *([] if same_data else ["expected"])]
+    wanted = wanted and list(dict.fromkeys(wanted))
     first, second = read_evidence(baseline, wanted), read_evidence(candidate, wanted)
     if first is None or second is None:
         return None
@@ -63,7 +65,10 @@ def pair(baseline: Result, candidate: Result, columns: Sequence[str] | None = ()
     ]
     if not known:
         return None
-    return Pairing(first, second, *_match(first, second, known))
+    pairing = Pairing(first, second, *_match(first, second, known))
+    if known == ["id"] and not same_data and _answers_conflict(pairing):
+        return Pairing(first, second, pairing.baseline_rows[:0], pairing.candidate_rows[:0])
+    return pairing
 
 
 def read_evidence(result: Result, columns: Sequence[str] | None) -> pa.Table | None:
@@ -85,6 +90,17 @@ def _identifying_columns(baseline: Result, candidate: Result) -> list[str]:
     if datasets[0] and datasets[1] and not ids_identify(datasets[0], datasets[1]):
         usable.remove("id")
     return usable
+
+
+def _answers_conflict(pairing: Pairing) -> bool:
+    """Ids under which two datasets expect different answers do not name the same examples."""
+    if not all("expected" in table.column_names for table in (pairing.baseline, pairing.candidate)):
+        return False
+    first = pairing.baseline["expected"].take(pairing.baseline_rows).to_pylist()
+    second = pairing.candidate["expected"].take(pairing.candidate_rows).to_pylist()
+    return any(
+        None not in answers and answers[0] != answers[1] for answers in zip(first, second, strict=True)
+    )
 
 
 def _match(first: pa.Table, second: pa.Table, columns: Sequence[str]) -> tuple[Rows, Rows]:

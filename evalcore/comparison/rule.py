@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from evalcore.comparison.identity import fingerprints_agree, same_setting
+from evalcore.comparison.identity import fingerprints_agree, same_content, same_setting
 from evalcore.comparison.pairing import pair
 from evalcore.comparison.verdicts import Reason, Verdict, field_names
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Scheme, Setting
@@ -90,8 +90,9 @@ def protocol_differences(baseline: Result, candidate: Result, *, use_evidence: b
     differing = {"tokenizer"} if "tokenizer" in open_fields and _retokenized(baseline, candidate) else set()
     for name in _CAUSES_FIRST:
         first, second = baseline.protocol.get(name), candidate.protocol.get(name)
-        excused = [scheme for scheme, causes in _FOLLOWS_FROM.items() if causes & differing]
-        if name in open_fields and first and second and not same_setting(first, second, excused=excused):
+        hidden = _hidden_by_masking(baseline, candidate) if name == "dataset" else set()
+        excused = {scheme for scheme, causes in _FOLLOWS_FROM.items() if causes & differing} | hidden
+        if name in open_fields and first and second and _differs(name, first, second, excused):
             differing.add(name)
     if "extractor" in differing and all(map(_has_own_preprocessing, (baseline, candidate))):
         differing.discard("preprocessing")
@@ -148,10 +149,33 @@ def _open_fields(baseline: Result, candidate: Result) -> list[str]:
     return [name for name in PROTOCOL_FIELDS if name in needed]
 
 
+def _differs(name: str, first: Setting, second: Setting, excused: set[Scheme]) -> bool:
+    """Whether one field differs in its own right, when the `excused` fingerprints have another cause."""
+    if first == second:
+        return False
+    same = same_content(first, second, excused=excused)
+    if same is not None:
+        return not same
+    # A label that was made from the content follows the same cause. A name that the user gave does not.
+    follows = any(fingerprints_agree(first, second, scheme) is False for scheme in excused)
+    named = name == "dataset" and not (first.details.get("unnamed") or second.details.get("unnamed"))
+    return first.label != second.label and (named or not follows)
+
+
+def _hidden_by_masking(baseline: Result, candidate: Result) -> set[Scheme]:
+    """Targets of -100 hide tokens and labels, so that a dataset's fingerprints of those can only agree."""
+    partial = [bool(side.details.get("partial_tokens")) for side in (baseline, candidate)]
+    if _agree(baseline, candidate, "dataset", Scheme.TOKENS) is not None:
+        return {Scheme.TOKENS} if any(partial) else set()
+    return {Scheme.CONTENT, Scheme.IDS} if partial[0] != partial[1] else set()
+
+
 def _retokenized(baseline: Result, candidate: Result) -> bool:
     """Whether one text became other tokens, and not because a context added some to one tokenizer's."""
     same_text = _agree(baseline, candidate, "dataset", Scheme.CONTENT)
     if not same_text or _agree(baseline, candidate, "dataset", Scheme.TOKENS) is not False:
+        return False
+    if _hidden_by_masking(baseline, candidate):
         return False
     contexts = baseline.protocol.get("context"), candidate.protocol.get("context")
     other_context = contexts[0] and contexts[1] and not same_setting(contexts[0], contexts[1])

@@ -65,6 +65,10 @@ class Clusters:
         """How many equally heavy units would be as informative as these (Kish)."""
         return float(self.weights.sum() ** 2 / np.square(self.weights).sum())
 
+    def degrees_of_freedom(self) -> float:
+        """One less than the effective count: a few long documents decide the error, however many are short."""
+        return max(self.effective_count() - 1, 1.0)
+
 
 def jackknife_error(leave_one_out: Floats) -> float | None:
     """The jackknife's standard error, or None where it cannot be estimated."""

@@ -63,7 +63,7 @@ def estimate(clusters: Clusters, estimator: Estimator) -> Estimate:
         return _rate(clusters, ratio, error)
     if error is None:
         return Estimate(exp_or_infinity(ratio) if estimator is Estimator.EXP_RATIO else ratio)
-    margin = t_95(len(clusters) - 1) * error
+    margin = t_95(clusters.degrees_of_freedom()) * error
     method = f"jackknife by {clusters.unit}"
     if estimator is Estimator.EXP_RATIO:
         value, low, high = (exp_or_infinity(ratio + shift) for shift in (0, -margin, margin))
@@ -111,5 +111,5 @@ def _rate(clusters: Clusters, rate: float, error: float | None) -> Estimate:
         return Estimate(rate, error, low, high, f"Wilson, one trial for each {clusters.unit}")
     # The number of independent trials that would give the error seen between clusters (Korn and Graubard).
     trials = rate * (1 - rate) / error**2
-    low, high = wilson(rate, trials, quantile=t_95(len(clusters) - 1))
+    low, high = wilson(rate, trials, quantile=t_95(clusters.degrees_of_freedom()))
     return Estimate(rate, error, low, high, f"Wilson, with the jackknife error by {clusters.unit}")

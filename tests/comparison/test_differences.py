@@ -1,0 +1,196 @@
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import evalcore as ec
+from benchmarks.statistics import CASES, simulate
+from evalcore.comparison.compare import adjust_family
+from evalcore.comparison.paired import sign_flip_test
+from evalcore.errors import EvidenceUnavailableError
+from evalcore.evidence import Evidence
+
+from support.measured import classifier, images, language, rate
+
+
+def accuracy(outcomes, **options):
+    options = {"behaviour": "correct", "dataset": "quiz", "prompt_ids": range(len(outcomes)), **options}
+    return ec.behaviour_rate(outcomes, **options)
+
+
+def from_counts(*, both=0, lost=0, gained=0, neither=0, **options):
+    counts = [both, lost, gained, neither]
+    return [accuracy(np.repeat(side, counts), **options) for side in ([1, 1, 0, 0], [1, 0, 1, 0])]
+
+
+def perplexity(losses, **options):
+    chance = np.exp(-np.asarray(losses))
+    probabilities, targets = np.stack([1 - chance, chance], axis=-1), np.ones(chance.shape, int)
+    options = {"tokenizer": "t", "context": "full", "example_ids": range(len(chance)), **options}
+    return ec.perplexity(ec.Predictions.from_probs(probabilities, targets, shift=False, **options))
+
+
+def test_documents_of_one_length_give_the_paired_t_test():
+    random = np.random.default_rng(0)
+    before = random.normal(3, 0.5, (15, 1)) + random.normal(0, 0.1, (15, 20))
+    after = before - 0.035 + random.normal(0, 0.03, (15, 1))
+    expected = stats.ttest_rel(after.mean(1), before.mean(1))
+    baseline, candidate = perplexity(before), perplexity(after)
+    found = ec.compare(baseline, candidate)
+    assert baseline.low < candidate.value < baseline.high
+    assert (found.outcome, found.method) == ("better", "paired jackknife by example")
+    assert found.delta == pytest.approx(math.exp(after.mean()) - math.exp(before.mean()))
+    assert found.p_value == pytest.approx(expected.pvalue)
+    assert found.difference.relative[1:] == pytest.approx(np.expm1(expected.confidence_interval()))
+
+
+def test_one_text_is_compared_by_blocks():
+    before = np.random.default_rng(1).uniform(1, 4, (1, 400))
+    after = before + np.random.default_rng(2).normal(0.02, 0.1, (1, 400))
+    found = ec.compare(perplexity(before), perplexity(after))
+    blocks = [losses.reshape(20, 20).mean(1) for losses in (after, before)]
+    assert found.p_value == pytest.approx(stats.ttest_rel(*blocks).pvalue)
+    assert "within this text" in found.method
+
+
+@given(st.integers(0, 60), st.integers(0, 60))
+def test_binary_outcomes_get_the_exact_mcnemar_test(lost, gained):
+    found = ec.compare(*from_counts(both=30, lost=lost, gained=gained, neither=20))
+    assert found.p_value == pytest.approx(
+        stats.binomtest(gained, lost + gained).pvalue if lost + gained else 1
+    )
+    assert found.delta == pytest.approx((gained - lost) / (50 + lost + gained))
+    assert found.low <= found.delta <= found.high
+    assert found.low < found.high
+    assert found.low <= 0 <= found.high or found.p_value < 0.05
+
+
+@given(st.lists(st.integers(-10, 10), min_size=1, max_size=10))
+def test_sign_flips_are_exact(tenths):
+    sums = [abs(np.dot(signs, tenths)) for signs in itertools.product((-1, 1), repeat=len(tenths))]
+    assert sign_flip_test(np.array(tenths) / 10) == pytest.approx(np.mean(np.array(sums) >= abs(sum(tenths))))
+
+
+@pytest.mark.parametrize("count", [60, 400])
+def test_sign_flips_of_any_size_agree_with_a_permutation_test(count):
+    changes = np.random.default_rng(count).normal(1.5 / math.sqrt(count), 1, count)
+    expected = stats.permutation_test(
+        (changes,), np.sum, permutation_type="samples", n_resamples=20_000, rng=0
+    )
+    assert sign_flip_test(changes) == pytest.approx(expected.pvalue, abs=0.015)
+
+
+def test_groups_are_the_units():
+    alone = ec.compare(*from_counts(gained=20, neither=80))
+    grouped = ec.compare(*from_counts(gained=20, neither=80, groups=np.arange(100) // 10))
+    assert (alone.outcome, grouped.outcome) == ("better", "inconclusive")
+    assert grouped.p_value == 0.5
+
+
+@given(st.permutations(range(40)))
+def test_examples_pair_by_id_and_never_by_position(order):
+    found, expected = ec.compare(rate(), rate(1, rows=order)), ec.compare(rate(), rate(1))
+    assert (found.low, found.high, found.p_value) == pytest.approx(
+        (expected.low, expected.high, expected.p_value)
+    )
+
+
+def test_repeated_documents_pair_one_to_one():
+    rows = [0, 1, 1, 2, 3, 3, 3, 4]
+    found = ec.compare(ec.perplexity(language(rows=rows)), ec.perplexity(language(rows=rows[::-1])))
+    assert (found.method, found.delta, found.p_value) == ("paired jackknife by example", 0, 1)
+
+
+def test_examples_without_identity_are_not_paired():
+    found = ec.compare(*(ec.top_k_accuracy(classifier(model, ids=None)) for model in (0, 1)))
+    assert found.method.startswith("unpaired")
+
+
+def test_unpaired_rates_get_newcombes_interval():
+    # Newcombe (1998), Statistics in Medicine 17, 873-890: 56/70 against 48/80, method 10.
+    sides = [accuracy(np.arange(count) < hits) for hits, count in [(48, 80), (56, 70)]]
+    found = ec.compare(*(replace(side, evidence=None, protocol=sides[0].protocol) for side in sides))
+    assert (found.low, found.high) == pytest.approx((0.0524, 0.3339), abs=5e-5)
+
+
+def test_two_fids_are_compared_through_their_errors():
+    baseline, candidate = ec.fid(**images()), ec.fid(**images(1))
+    found, error = ec.compare(baseline, candidate), math.hypot(baseline.stderr, candidate.stderr)
+    assert found.p_value == pytest.approx(2 * stats.norm.sf(abs(found.delta) / error))
+    assert found.notes == ["The difference holds at this sample count, against this reference."]
+
+
+def test_without_an_error_there_is_no_claim():
+    bare = [replace(rate(model), stderr=None, low=None, high=None, evidence=None) for model in (0, 1)]
+    found = ec.compare(*bare)
+    assert (found.verdict, found.low, found.p_value, found.outcome) == ("comparable", None, None, None)
+    assert found.delta == bare[1].value - bare[0].value
+
+
+def test_evidence_that_cannot_be_read_leaves_an_unpaired_test():
+    def lost(columns):
+        raise EvidenceUnavailableError("gone")
+
+    assert ec.compare(rate(), replace(rate(1), evidence=Evidence(lost))).method.startswith("unpaired")
+
+
+def test_an_infinite_perplexity_makes_no_claim():
+    found = ec.compare(perplexity([[1.0], [2.0]]), perplexity([[1.0], [np.inf]]))
+    assert (found.delta, found.outcome) == (math.inf, None)
+
+
+@pytest.mark.parametrize(
+    ("direction", "outcome"), [("higher", "better"), ("lower", "worse"), ("none", "higher")]
+)
+def test_the_outcome_follows_the_direction(direction, outcome):
+    assert ec.compare(*from_counts(gained=12, neither=30, direction=direction)).outcome == outcome
+
+
+@given(st.integers(0, 1000), st.integers(2, 12), st.floats(0, 3))
+def test_a_perplexitys_interval_agrees_with_its_test_and_mirrors(seed, documents, shift):
+    random = np.random.default_rng(seed)
+    before = random.uniform(0.5, 6, (documents, 3))
+    sides = perplexity(before), perplexity(before + random.uniform(-0.4, 0.4, before.shape) + shift**3)
+    found, mirrored = ec.compare(*sides), ec.compare(*sides[::-1])
+    assert found.low <= found.delta <= found.high
+    assert (found.low > 0 or found.high < 0) == (found.p_value < 0.05)
+    assert (mirrored.low, mirrored.high) == pytest.approx((-found.high, -found.low), rel=1e-5)
+
+
+def test_an_inconclusive_comparison_says_what_would_settle_it():
+    found = ec.compare(*from_counts(both=600, lost=90, gained=110, neither=200))
+    # Connor's (1987) size for McNemar's test at 80% power, with 20% discordant and a difference of 2%.
+    needed = (1.96 * math.sqrt(0.2) + 0.8416 * math.sqrt(0.2 - 0.02**2)) ** 2 / 0.02**2
+    assert found.outcome == "inconclusive"
+    assert found.examples_needed == pytest.approx(needed, rel=0.03)
+    assert found.detectable == pytest.approx(2.8 * math.sqrt(0.2 / 1000), rel=0.02)
+
+
+def test_holm_withdraws_a_claim_that_only_luck_supports():
+    lucky = ec.compare(*from_counts(gained=6, neither=40))
+    grey = ec.compare(rate(), rate(samples=2))
+    family, size = adjust_family([lucky, grey, ec.compare(rate(), rate())])
+    assert (lucky.outcome, family[0].outcome, size) == ("better", "inconclusive", 2)
+    assert family[0].adjusted_p_value == pytest.approx(2 * 2 / 2**6)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Perplexity, 10 uneven documents",
+        "Perplexity, one long text",
+        "Rate of 30%, 50 prompts × 10 samples",
+        "Rate of 2%, 50 prompts × 10 samples",
+        "FID, 200 images in 8 dimensions",
+    ],
+)
+def test_intervals_cover_and_tests_keep_their_level(name):
+    rates = simulate(CASES[name](), trials=120)
+    # Three standard errors of a share of 120 trials beyond the nominal levels.
+    assert min(rates.value_coverage, rates.delta_coverage) >= 0.89
+    assert rates.false_positives <= 0.11
