@@ -6,6 +6,7 @@ from .comparison.verdicts import Reason as Reason
 from .comparison.verdicts import Verdict as Verdict
 from .errors import EvalcoreError as EvalcoreError
 from .metrics.accuracy import top_k_accuracy as top_k_accuracy
+from .metrics.calibration import calibration_error as calibration_error
 from .metrics.images.categories import category_coverage as category_coverage
 from .metrics.images.condition_match import condition_match_rate as condition_match_rate
 from .metrics.images.duplicates import duplicate_share as duplicate_share
@@ -19,15 +20,19 @@ from .metrics.images.suite import image_metrics as image_metrics
 from .metrics.images.vendi import vendi as vendi
 from .metrics.pass_at_k import pass_all_k as pass_all_k
 from .metrics.pass_at_k import pass_at_k as pass_at_k
+from .metrics.per_class import balanced_accuracy as balanced_accuracy
+from .metrics.per_class import per_class as per_class
 from .metrics.perplexity import bits_per_byte as bits_per_byte
 from .metrics.perplexity import perplexity as perplexity
 from .metrics.perplexity import word_perplexity as word_perplexity
 from .metrics.predictions import Predictions as Predictions
 from .metrics.rates import behaviour_rate as behaviour_rate
 from .metrics.samples import Samples as Samples
+from .metrics.selection import selection as selection
 from .metrics.two_cwc import two_cwc as two_cwc
 from .metrics.two_cwc import two_cwc_bound as two_cwc_bound
 from .models.images.extracting import extract_features as extract_features
+from .models.language.scoring import score_texts as score_texts
 from .protocol import Setting as Setting
 from .result import Result as Result
 

@@ -102,3 +102,11 @@ def _is_litter(name: str) -> bool:
 def plain_suffix(path: Path) -> str:
     """The file's extension in lower case, looking past `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def plain_stem(path: Path) -> str:
+    """What to call a file's or a folder's data: its name, without the extension and `.gz` of a file."""
+    name = path.absolute().name or "data"
+    name = path.resolve().name if name == ".." else name
+    stem = name if path.is_dir() else Path(name.removesuffix(".gz")).stem
+    return stem.encode(errors="replace").decode()

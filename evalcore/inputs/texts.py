@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.columns import encodable
-from evalcore.inputs.decoding import read_text
+from evalcore.inputs.decoding import read_lines, read_text
 from evalcore.inputs.files import ZIP_MAGIC, Source, StrPath, files_under, plain_suffix
 from evalcore.inputs.json_text import is_json
 from evalcore.inputs.tables import TABLE_SUFFIXES, stream_tables
@@ -36,11 +36,35 @@ def stream_documents(
 ) -> Iterator[Document]:
     """As `read_documents`, holding only a few thousand rows or one file at a time."""
     path = Path(path)
-    if path.is_dir():
-        return _folder_documents(path, column, id_column)
-    if _is_table(path):
-        return _table_documents(path, column, id_column)
-    return iter([Document(encodable(path.name), read_text_file(path))])
+    shards = table_files(path)
+    for shard in shards:
+        for id_, text in _table_documents(shard, column, id_column):
+            yield Document(id_ if id_column or shard == path else f"{_name(shard, path)}:{id_}", text)
+    if not shards:
+        yield from (Document(_name(file, path), read_text_file(file)) for file in _text_files(path))
+
+
+def stream_lines(path: StrPath) -> Iterator[Document]:
+    """Each line that is not blank, of a text file or a folder of them, without its end. Ids are `name:line`."""
+    for file in _text_files(Path(path)):
+        name = _name(file, Path(path))
+        for number, line in enumerate(read_lines(Source.at(file, streamed=True)), start=1):
+            if not line.isspace():
+                yield Document(f"{name}:{number}", line.rstrip("\r\n"))
+
+
+def table_files(path: StrPath) -> list[Path]:
+    """The tables that hold the documents at `path`, or none where text files do.
+
+    A folder is read as the shards of a table only if it has no text file but its README.
+    """
+    path = Path(path)
+    if not path.is_dir():
+        return [path] if _is_table(path) else []
+    files = files_under(path)
+    if any(plain_suffix(file) in _TEXT_SUFFIXES and file.stem.lower() != "readme" for file in files):
+        return []
+    return [file for file in files if plain_suffix(file) in TABLE_SUFFIXES]
 
 
 def read_text_file(path: StrPath) -> str:
@@ -49,7 +73,7 @@ def read_text_file(path: StrPath) -> str:
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
 
 
-def _is_table(path: Path) -> bool:
+def is_table(path: Path) -> bool:
     """Prose can look like CSV, so here the extension speaks first."""
     suffix = plain_suffix(path)
     if suffix in _TEXT_SUFFIXES | TABLE_SUFFIXES:
@@ -69,19 +93,13 @@ def _table_documents(path: Path, column: str, id_column: str | None) -> Iterator
         start += len(table)
 
 
-def _folder_documents(folder: Path, column: str, id_column: str | None) -> Iterator[Document]:
-    """A folder's text files or, where it has none but its README, the shards of a table."""
-    files = files_under(folder)
-    names = {file: encodable(file.relative_to(folder).as_posix()) for file in files}
-    texts = [file for file in files if plain_suffix(file) in _TEXT_SUFFIXES]
-    shards = [file for file in files if plain_suffix(file) in TABLE_SUFFIXES]
-    if shards and all(file.stem.lower() == "readme" for file in texts):
-        for shard in shards:
-            for id_, text in _table_documents(shard, column, id_column):
-                yield Document(id_ if id_column else f"{names[shard]}:{id_}", text)
-    elif texts:
-        yield from (Document(names[file], read_text_file(file)) for file in texts)
-    else:
-        raise EvalcoreError(
-            f"{folder}: holds no text files ({', '.join(sorted(_TEXT_SUFFIXES))}) and no tables."
-        )
+def _text_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if files := [file for file in files_under(path) if plain_suffix(file) in _TEXT_SUFFIXES]:
+        return files
+    raise EvalcoreError(f"{path}: holds no text files ({', '.join(sorted(_TEXT_SUFFIXES))}) and no tables.")
+
+
+def _name(file: Path, root: Path) -> str:
+    return encodable(file.name if file == root else file.relative_to(root).as_posix())

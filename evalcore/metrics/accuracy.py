@@ -21,6 +21,7 @@ def top_k_accuracy(predictions: Predictions, *, k: int = 1) -> Result:
     """
     k = positive_count(k, "k")
     hits = checked(predictions).ranks.within_top(k)
+    place = "first" if k == 1 else f"in the top {k}"
     metric = Metric(
         f"top_{k}_accuracy",
         f"Top-{k} accuracy",
@@ -28,7 +29,7 @@ def top_k_accuracy(predictions: Predictions, *, k: int = 1) -> Result:
         Estimator.RATE,
         protocol=BY_TOKEN,
         share=True,
-        about=f"How often the target ranked {'first' if k == 1 else f'in the top {k}'}. It ignores how sure the model was.",
+        about=f"How often the target ranked {place}. It ignores how sure the model was.",
     )
     labels = predictions.setup.label_count
     return result_of(

@@ -1,20 +1,22 @@
-"""Perplexity by token or example, and the same loss by byte and by word, which need no shared tokenizer."""
+"""Perplexity by token or example, and the same loss by byte and by word, which suit any tokenizer."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from evalcore.errors import EvalcoreError
-from evalcore.metrics.blocks import lists, sum_columns
-from evalcore.metrics.byte_spans import Spans, words_in
+from evalcore.errors import EvalcoreError, EvidenceUnavailableError
+from evalcore.metrics.estimates import result_from_evidence
+from evalcore.metrics.likelihood.blocks import join_lists, lists, sum_columns
+from evalcore.metrics.likelihood.byte_spans import Spans, spans_at, words_in
+from evalcore.metrics.likelihood.ranks import Floats, Integers
+from evalcore.metrics.likelihood.scored import ScoredText
 from evalcore.metrics.predictions import Predictions, checked, evidence_of, result_of
-from evalcore.metrics.ranks import Floats, Integers
-from evalcore.metrics.scored import ScoredText
-from evalcore.protocol import Scheme
+from evalcore.protocol import Setting
 from evalcore.result import Direction, Estimator, Metric, Result
 
 BY_TOKEN = ("tokenizer", "masking", "context")
@@ -26,7 +28,7 @@ PERPLEXITY = Metric(
     Direction.LOWER,
     Estimator.EXP_RATIO,
     protocol=BY_TOKEN,
-    about="How many equal choices the model was in effect torn between. It does not tell how often it was right.",
+    about="How many equal choices the model was in effect torn between, and not how often it was right.",
 )
 WORD_PERPLEXITY = Metric(
     "word_perplexity",
@@ -34,7 +36,7 @@ WORD_PERPLEXITY = Metric(
     Direction.LOWER,
     Estimator.EXP_RATIO,
     protocol=BY_TEXT,
-    about="Perplexity for each space-separated word, whatever the tokenizer. It misleads on code and on Chinese.",
+    about="Perplexity by space-separated word, whatever the tokenizer. It misleads on code and Chinese.",
 )
 BITS_PER_BYTE = Metric(
     "bits_per_byte",
@@ -42,8 +44,11 @@ BITS_PER_BYTE = Metric(
     Direction.LOWER,
     Estimator.RATIO,
     protocol=BY_TEXT,
-    about="How small the model could compress the text, whatever the tokenizer. It does not tell how well it writes.",
+    about="How far the model could compress the text, whatever its tokenizer, and not how well it writes.",
 )
+
+_ASSUMED = "The tokenizer was only named, so the scored tokens are taken to cover each text in full."
+_BYTE_SCORER = Setting.of({"unit": "byte"}, label="mean loss by UTF-8 byte, in bits")
 
 
 def perplexity(predictions: Predictions) -> Result:
@@ -58,17 +63,20 @@ def perplexity(predictions: Predictions) -> Result:
     columns = evidence_of(predictions, nll, readable=True)
     unit = "token" if predictions.setup.sequences else "example"
     details: dict[str, object] = {"scored": len(nll)}
-    if isinstance(scored.text, ScoredText):
-        by_byte = _sums_by(predictions, scored.text, nll, _bytes_in)
-        columns["bytes"] = by_byte["weight"]
-        columns |= {f"byte_{name}": column for name, column in by_byte.items() if name.startswith("block_")}
-        details["scored_bytes"] = scored.text.masking.fingerprint(Scheme.BYTE_SPANS)
+    if isinstance(text := scored.text, ScoredText):
+        sizes = [np.diff(spans)[:, 0] for spans in _spans(text, scored.counts)]
+        columns["token_bytes"] = join_lists(sizes)
+        details["scored_bytes"] = {
+            "label": text.masking.label,
+            "fingerprints": list(text.masking.fingerprints),
+            "assumed": text.spans is None,
+        }
     impossible = int(np.isinf(nll).sum())
     return result_of(
         predictions,
         PERPLEXITY,
         columns,
-        scorer=f"exp of the mean loss by {unit}",
+        scorer=f"mean loss by {unit}",
         settings={"unit": unit},
         caption=f"{len(nll):,} tokens" if predictions.setup.sequences else "",
         notes=[f"{impossible:,} of {len(nll):,} targets were given probability 0."] if impossible else [],
@@ -78,74 +86,79 @@ def perplexity(predictions: Predictions) -> Result:
 
 def bits_per_byte(predictions: Predictions) -> Result:
     """ΣNLL / ln 2 / the UTF-8 bytes that the scored tokens cover. The predictions need `texts`."""
-    values = checked(predictions).ranks.nll / math.log(2)
-    return _by_text(predictions, BITS_PER_BYTE, values, _bytes_in, unit="bytes", scorer="bits by UTF-8 byte")
+    _text_of(predictions, BITS_PER_BYTE)
+    if result := bits_per_byte_from(perplexity(predictions)):
+        return result
+    raise EvalcoreError("Bits per byte cannot be computed: the scored tokens cover no bytes.")
+
+
+def bits_per_byte_from(result: Result) -> Result | None:
+    """The bits per byte behind a token perplexity, or None if it did not record the bytes that it covers."""
+    covered = result.details.get("scored_bytes")
+    if not covered or result.evidence is None:
+        return None
+    try:
+        table = result.evidence.table()
+    except EvidenceUnavailableError:
+        return None
+    counts = pc.list_value_length(table["token_bytes"]).to_numpy()
+    nll, sizes = (pc.list_flatten(table[name]).to_numpy() for name in ("token_values", "token_bytes"))
+    if not sizes.any():
+        return None
+    columns = {name: table[name] for name in table.column_names if name != "token_texts"}
+    columns |= _weighted(nll / math.log(2), sizes, sizes, counts)
+    masking = Setting(covered["label"], tuple(covered["fingerprints"]))
+    measured = result_from_evidence(
+        BITS_PER_BYTE,
+        pa.table(columns),
+        dataset=result.dataset,
+        protocol={**result.protocol, "masking": masking, "scorer": _BYTE_SCORER},
+        caption=f"{sizes.sum():,} bytes",
+        notes=(*result.notes, *([_ASSUMED] if covered["assumed"] else [])),
+        details={name: value for name, value in result.details.items() if name != "scored_bytes"},
+    )
+    shared = ("conditions", "n", "variant", "step", "seed", "split")
+    return replace(measured, **{name: getattr(result, name) for name in shared})
 
 
 def word_perplexity(predictions: Predictions) -> Result:
-    """exp(ΣNLL / the words that the scored tokens cover), counted as in lm-eval. The predictions need `texts`."""
-    values = checked(predictions).ranks.nll
-    return _by_text(
-        predictions, WORD_PERPLEXITY, values, words_in, unit="words", scorer="exp of the mean loss by word"
-    )
-
-
-Counter = Callable[[str, Spans], Integers]
-
-
-def _by_text(
-    predictions: Predictions, metric: Metric, values: Floats, count: Counter, *, unit: str, scorer: str
-) -> Result:
-    scored, text = predictions.scored, predictions.scored.text
-    if isinstance(text, str):
-        raise EvalcoreError(f"{metric.label} cannot be computed: {text}.")
-    columns = {**scored.columns, **_sums_by(predictions, text, values, count)}
-    if not (total := int(columns["weight"].to_numpy().sum())):
-        raise EvalcoreError(f"{metric.label} cannot be computed: the scored tokens cover no {unit}.")
-    notes = []
-    if text.spans is None:
-        notes.append(
-            "The tokenizer was only named, so the scored tokens are taken to cover each text in full."
-        )
-    if (context := scored.protocol["context"]) and context.details.get("cut"):
-        notes.append(
-            "The window is counted in tokens, so it holds more or less text under another tokenizer."
-        )
+    """exp(ΣNLL / the words that the scored tokens cover), counted as in lm-eval. It needs `texts`."""
+    text, scored = _text_of(predictions, WORD_PERPLEXITY), predictions.scored
+    spans = _spans(text, scored.counts)
+    words = np.concatenate(list(map(words_in, text.texts, spans)))
+    if not words.any():
+        raise EvalcoreError("Word perplexity cannot be computed: no word ends within the scored tokens.")
+    sizes = np.diff(np.concatenate(spans))[:, 0]
     return result_of(
         predictions,
-        metric,
-        columns,
-        scorer=scorer,
+        WORD_PERPLEXITY,
+        {**scored.columns, **_weighted(predictions.ranks.nll, words, sizes, scored.counts)},
+        scorer="mean loss by word",
+        settings={"unit": "word"},
         masking=text.masking,
-        caption=f"{total:,} {unit}",
-        notes=notes,
+        caption=f"{words.sum():,} words",
+        notes=[_ASSUMED] if text.spans is None else [],
     )
 
 
-def _sums_by(
-    predictions: Predictions, text: ScoredText, values: Floats, count: Counter
-) -> dict[str, pa.Array]:
-    counts = predictions.scored.counts
-    spans = text.spans or [
-        _even_spans(entry, tokens) for entry, tokens in zip(text.texts, counts, strict=True)
+def _text_of(predictions: Predictions, metric: Metric) -> ScoredText:
+    if isinstance(text := checked(predictions).scored.text, str):
+        raise EvalcoreError(f"{metric.label} cannot be computed: {text}.")
+    return text
+
+
+def _weighted(values: Floats, weights: Integers, sizes: Integers, counts: Integers) -> dict[str, pa.Array]:
+    return {
+        **sum_columns(values, weights, counts, sizes=sizes),
+        "token_values": lists(values, counts),
+        "token_weights": lists(weights.astype(np.int32), counts),
+        "token_bytes": lists(sizes.astype(np.int32), counts),
+    }
+
+
+def _spans(text: ScoredText, counts: Integers) -> list[Spans]:
+    """Without offsets a text is split evenly. Its total is still exact, and only its blocks are rough."""
+    return text.spans or [
+        spans_at(np.arange(count + 1) * len(entry.encode()) // max(count, 1), np.arange(count))
+        for entry, count in zip(text.texts, counts, strict=True)
     ]
-    weights, sizes = (np.concatenate(list(map(measure, text.texts, spans))) for measure in (count, _bytes_in))
-    columns = sum_columns(values, weights, counts, sizes=sizes)
-    if text.spans is not None:
-        columns |= {
-            "token_values": lists(values, counts),
-            "token_weights": lists(weights.astype(np.int32), counts),
-        }
-        if count is not _bytes_in:
-            columns["token_bytes"] = lists(sizes.astype(np.int32), counts)
-    return columns
-
-
-def _bytes_in(text: str, spans: Spans) -> Integers:
-    return spans[:, 1] - spans[:, 0]
-
-
-def _even_spans(text: str, tokens: int) -> Spans:
-    """Without offsets, a text's total is still exact. Only its blocks rest on this even split."""
-    edges = np.arange(tokens + 1) * len(text.encode()) // max(tokens, 1)
-    return np.stack([edges[:-1], edges[1:]], axis=1)

@@ -11,12 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.batches import BatchOptions, reduce_batch
-from evalcore.metrics.blocks import lists, sum_columns
-from evalcore.metrics.byte_spans import texts_of
 from evalcore.metrics.estimates import result_from_evidence
-from evalcore.metrics.ranks import NO_LABEL, Floats, Ranks, Scale
-from evalcore.metrics.scored import Scored, ScoredText, Setup, scored_examples, scored_sequences
+from evalcore.metrics.likelihood.batches import BatchOptions, reduce_batch
+from evalcore.metrics.likelihood.blocks import lists, sum_columns
+from evalcore.metrics.likelihood.byte_spans import texts_of
+from evalcore.metrics.likelihood.labelled import scored_examples
+from evalcore.metrics.likelihood.ranks import NO_LABEL, Floats, Ranks, Scale
+from evalcore.metrics.likelihood.scored import Scored, ScoredText, Setup
+from evalcore.metrics.likelihood.sequences import scored_sequences
 from evalcore.protocol import Setting, digest
 from evalcore.result import Metric, Result
 
@@ -93,7 +95,7 @@ class Predictions:
         """Identity waits until every batch is in, so that it cannot depend on how they were cut."""
         if not len(self.ranks.nll):
             raise EvalcoreError(
-                "Nothing is scored: every position is masked, has the target -100, or is the first of its sequence."
+                "Nothing is scored: every position is masked, has the target -100, or opens its sequence."
             )
         return (scored_sequences if self.setup.sequences else scored_examples)(self.rows, self.setup)
 
@@ -108,8 +110,17 @@ def checked(predictions: object) -> Predictions:
     return predictions
 
 
+def classifier(predictions: object, metric: str) -> Predictions:
+    """`predictions`, which `metric` needs to be a classifier's."""
+    if (found := checked(predictions)).setup.sequences:
+        raise EvalcoreError(
+            f"{metric} is for a classifier's 2-D scores, but these predictions are sequences."
+        )
+    return found
+
+
 def evidence_of(predictions: Predictions, values: Floats, *, readable: bool = False) -> dict[str, pa.Array]:
-    """The evidence of a mean over scored positions. `readable` adds each token's text, where that is known."""
+    """The evidence of a mean over scored positions. `readable` adds each token's text, if it is known."""
     scored, ranks = predictions.scored, predictions.ranks
     columns = {**scored.columns, **sum_columns(values, np.ones(len(values)), scored.counts)}
     if predictions.setup.sequences:
@@ -140,13 +151,14 @@ def result_of(
     settings: Mapping[str, Any] | None = None,
     masking: Setting | None = None,
     notes: Sequence[str] = (),
+    details: Mapping[str, Any] | None = None,
     **extras: Any,
 ) -> Result:
     """A likelihood metric's Result. `scorer` says in words what `settings` make of the metric."""
     setup, scored = predictions.setup, predictions.scored
     protocol = {
         **scored.protocol,
-        "scorer": _scorer(setup, scorer, {"metric": metric.name, **(settings or {})}),
+        "scorer": _scorer(setup, scorer, dict(settings or {})),
     }
     if masking is not None:
         protocol["masking"] = masking
@@ -155,7 +167,14 @@ def result_of(
         metric = replace(metric, protocol=tuple(name for name in metric.protocol if protocol[name]))
     table = pa.table(columns)
     result = result_from_evidence(
-        metric, table, dataset=setup.dataset, protocol=protocol, notes=(*scored.notes, *notes), **extras
+        metric,
+        table,
+        dataset=setup.dataset,
+        protocol=protocol,
+        conditions={"model": setup.model} if setup.model else {},
+        notes=(*scored.notes, *notes),
+        details={**scored.details, **(details or {})},
+        **extras,
     )
     return replace(result, n=int(np.count_nonzero(table["weight"].to_numpy())))
 
@@ -177,14 +196,12 @@ def _label_set(setup: Setup) -> str | None:
 
 def _check_alike(first: Predictions, other: Predictions) -> None:
     for name in (entry.name for entry in fields(Setup)):
-        ours, theirs = (_identity(getattr(batch.setup, name)) for batch in (first, other))
-        if ours != theirs:
-            shown = [
-                str(getattr(value, "setting", value))[:60]
-                for value in (getattr(first.setup, name), getattr(other.setup, name))
-            ]
+        values = [getattr(batch.setup, name) for batch in (first, other)]
+        ours, theirs = (getattr(value, "setting", value) for value in values)
+        if _identity(ours) != _identity(theirs):
             raise EvalcoreError(
-                f"These batches cannot be joined, as their {_ARGUMENTS.get(name, name)} differs: {shown[0]} and {shown[1]}."
+                f"These batches cannot be joined, as their {_ARGUMENTS.get(name, name)} differs: "
+                f"{ours!s:.60} and {theirs!s:.60}."
             )
     if uneven := sorted(set(first.rows.column_names) ^ set(other.rows.column_names)):
         name = "text" if "text" in uneven else uneven[0]
@@ -194,6 +211,5 @@ def _check_alike(first: Predictions, other: Predictions) -> None:
 
 
 def _identity(value: object) -> object:
-    """Ranks may load one tokenizer from different folders."""
-    setting = getattr(value, "setting", None)
-    return setting.fingerprints or setting.label if isinstance(setting, Setting) else value
+    """Processes may load one tokenizer or model from folders with different names."""
+    return value.fingerprints or value.label if isinstance(value, Setting) else value

@@ -11,9 +11,9 @@ import numpy as np
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.metrics.estimates import exp_or_infinity
+from evalcore.metrics.likelihood.ranks import Floats, Ranks
 from evalcore.metrics.perplexity import BY_TOKEN
 from evalcore.metrics.predictions import Predictions, checked, evidence_of, result_of
-from evalcore.metrics.ranks import Floats, Ranks
 from evalcore.result import Direction, Estimator, Metric, Result
 
 TWO_CWC = Metric(
@@ -43,14 +43,15 @@ class _Thresholds:
                     f"The 2CWC threshold {name} must be above 0 and at most 1, but got {value!r}."
                 )
 
-    def allowed_loss(self, correct: Floats | float, labels: int) -> Floats | float:
-        """The log of the bound. It is linear in accuracy, so each example has a share of its own."""
+    def bound(self, accuracy: float, labels: int) -> float:
         if labels < 2:
             raise EvalcoreError("2CWC needs at least two labels.")
-        error = -math.log(self.second)
-        if labels > 2:
-            error = self.second_share * error - (1 - self.second_share) * math.log(self.rest / (labels - 2))
-        return -math.log(self.first) * correct + error * (1 - correct)
+        second = self.second_share if labels > 2 else 1.0
+        return float(
+            self.first**-accuracy
+            * self.second ** -(second * (1 - accuracy))
+            * (self.rest / max(labels - 2, 1)) ** -((1 - second) * (1 - accuracy))
+        )
 
 
 class _Criterion(NamedTuple):
@@ -73,7 +74,9 @@ def two_cwc_bound(
     >>> round(two_cwc_bound(0.68, 1000), 12)
     3.114701791657
     """
-    return math.exp(_Thresholds(first, second, second_share, rest).allowed_loss(accuracy, labels))
+    if not 0 <= accuracy <= 1:
+        raise EvalcoreError(f"accuracy is a share from 0 to 1, but got {accuracy!r}.")
+    return _Thresholds(first, second, second_share, rest).bound(accuracy, labels)
 
 
 def two_cwc(
@@ -97,11 +100,13 @@ def two_cwc(
     thresholds = _Thresholds(first, second, second_share, rest)
     ranks, labels = checked(predictions).ranks, predictions.setup.label_count
     correct = ranks.within_top(1)
-    columns = evidence_of(predictions, ranks.nll - thresholds.allowed_loss(correct, labels))
+    # The bound's logarithm is linear in accuracy, so each example has a share of it.
+    when_wrong, when_right = (math.log(thresholds.bound(accuracy, labels)) for accuracy in (0, 1))
+    columns = evidence_of(predictions, ranks.nll - when_right * correct - when_wrong * (1 - correct))
     accuracy = math.fsum(correct) / len(correct)
     criteria = _criteria(ranks, thresholds, labels)
     failed = [criterion for criterion in criteria if criterion.reached < criterion.wanted * _SLACK]
-    bound = two_cwc_bound(accuracy, labels, **asdict(thresholds))
+    bound = thresholds.bound(accuracy, labels)
     perplexity = exp_or_infinity(math.fsum(ranks.nll) / len(correct))
     rates = _rates(ranks, thresholds)
     names, reached, wanted = zip(*criteria, strict=True)
@@ -137,6 +142,7 @@ def two_cwc(
     )
     passes = result.value <= 1 + 1e-12
     details = {
+        **result.details,
         "passes": passes,
         "perplexity": perplexity,
         "bound": bound,
@@ -164,7 +170,7 @@ def _rates(ranks: Ranks, thresholds: _Thresholds) -> dict[str, float | None]:
 
 
 def _criteria(ranks: Ranks, thresholds: _Thresholds, labels: int) -> list[_Criterion]:
-    """Probabilities are geometric means, as those are what the bound limits. A case that never arose is left out."""
+    """Probabilities are geometric means, which the bound limits. A case that never arose is left out."""
     first, top_two = ranks.within_top(1), ranks.within_top(2)
 
     def probability(weights: Floats) -> float | None:

@@ -73,7 +73,7 @@ def load_causal_lm(
         dtype: One of DTYPES. "auto" is the type that the weights were saved in.
         trust_remote_code: Whether Python files that come with the model may run.
     """
-    source = _source(name_or_folder)
+    source = model_source(name_or_folder)
     if dtype not in DTYPES:
         raise EvalcoreError(f"dtype is one of {', '.join(DTYPES)}, but got {dtype!r}.")
     transformers = require_transformers()
@@ -102,7 +102,7 @@ def model_setting(model: Any, tokenizer: Any, *, name: str) -> Setting:
     Parameter names are left out, as they change between versions of transformers.
     """
     with ThreadPoolExecutor() as pool:
-        members = list(pool.map(_tensor_digest, model.parameters()))
+        members = list(pool.map(tensor_digest, model.parameters()))
     if template := getattr(tokenizer, "chat_template", None):
         members.append(digest(json.dumps(template, sort_keys=True)))
     dtype = str(model.dtype).removeprefix("torch.")
@@ -134,7 +134,7 @@ def loading_quietly(source: str) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _source(name_or_folder: str | Path) -> str:
+def model_source(name_or_folder: str | Path) -> str:
     """What to ask transformers for. A mistyped path is refused here, before it is looked up on the hub."""
     source = str(name_or_folder)
     path = Path(source).expanduser()
@@ -159,7 +159,8 @@ def _require(package: str) -> Any:
         ) from error
 
 
-def _tensor_digest(tensor: Any) -> str:
+def tensor_digest(tensor: Any) -> str:
+    """A hash of a tensor's values, whichever device it is on."""
     as_bytes = tensor.detach().cpu().reshape(-1).contiguous().view(require_torch().uint8)
     return digest(memoryview(as_bytes.numpy()))
 

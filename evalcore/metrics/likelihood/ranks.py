@@ -65,7 +65,7 @@ class Ranks(NamedTuple):
     def concat(cls, parts: Sequence[Ranks]) -> Ranks:
         return cls._make(map(np.concatenate, zip(cls.zeros(0), *parts, strict=True)))
 
-    def part(self, where: slice) -> Ranks:
+    def part(self, where: slice | Integers) -> Ranks:
         return self._make(column[where] for column in self)
 
     def within_top(self, k: int) -> Floats:
@@ -74,7 +74,7 @@ class Ranks(NamedTuple):
 
 
 class _Sweep(NamedTuple):
-    """What is measured on a block of rows. `rest` is the mass beside the top score, and depends on the scale."""
+    """What is measured on a block of rows. `rest` is the mass beside the top score."""
 
     target: Any
     top: Any

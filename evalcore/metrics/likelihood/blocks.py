@@ -1,4 +1,4 @@
-"""Sums over each example's scored positions, and over the blocks that stand in for examples in a lone text."""
+"""Sums over each example's scored positions, and over the blocks into which a lone text is cut."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from evalcore.metrics.ranks import Floats, Integers
+from evalcore.metrics.likelihood.ranks import Floats, Integers
 
 BLOCKS = 20
 # Shorter blocks would be too alike to count as independent.
@@ -32,10 +32,8 @@ def sum_columns(
         "weight": pa.array(np.bincount(owners, weights, len(counts)), pa.float64()),
     }
     if len(counts) == 1:
-        blocks, count = (
-            _blocks(np.ones(len(values), np.int64), TOKENS_A_BLOCK)
-            if sizes is None
-            else _blocks(sizes, BYTES_A_BLOCK)
+        blocks, count = _blocks(
+            np.ones(len(values), np.int64) if sizes is None else sizes, by_byte=sizes is not None
         )
         columns["block_totals"] = pa.array([np.bincount(blocks, values, count)])
         columns["block_weights"] = pa.array([np.bincount(blocks, weights, count)])
@@ -60,8 +58,8 @@ def join_lists(rows: list[NDArray[Any]], dtype: type[np.generic] = np.int32) -> 
     return lists(values, np.array([row.size for row in rows], np.int64))
 
 
-def _blocks(sizes: Integers, shortest: int) -> tuple[Integers, int]:
+def _blocks(sizes: Integers, *, by_byte: bool) -> tuple[Integers, int]:
     total = max(int(sizes.sum()), 1)
-    count = min(max(total // shortest, 1), BLOCKS)
+    count = min(max(total // (BYTES_A_BLOCK if by_byte else TOKENS_A_BLOCK), 1), BLOCKS)
     starts = np.cumsum(sizes, dtype=np.int64) - sizes
     return np.minimum(starts * count // total, count - 1), count

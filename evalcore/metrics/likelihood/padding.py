@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.metrics.ranks import Integers
+from evalcore.metrics.likelihood.ranks import Integers
 
 IGNORED = -100
 
@@ -55,6 +55,15 @@ def find_padding(
         partial = partial or (start < stop and IGNORED in row[:stop])
         spans.append(slice(start, stop))
     return Unpadded(spans, partial)
+
+
+def touches_padding(row: Integers, positions: Integers, markers: Collection[int], *, shifted: bool) -> bool:
+    """Two markers in a row at either end are padding, or a doubled BOS. Neither should reach a value."""
+    if not len(positions):
+        return False
+    leading, trailing = run_length(row, markers), run_length(row[::-1], markers)
+    from_padding = leading > 1 and positions[0] < leading + shifted
+    return bool(from_padding or positions[-1] > len(row) - trailing)
 
 
 def run_length(tokens: Integers, ids: Collection[int | None]) -> int:

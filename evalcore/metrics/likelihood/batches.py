@@ -11,13 +11,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.blocks import lists, split_lists
-from evalcore.metrics.byte_spans import locate_tokens
 from evalcore.metrics.examples import as_ids
-from evalcore.metrics.padding import IGNORED
-from evalcore.metrics.ranks import Integers, Ranks, Scale, rank_targets
-from evalcore.metrics.scored import Setup
-from evalcore.metrics.tokenizers import can_encode, describe_tokenizer, encode_texts
+from evalcore.metrics.likelihood.blocks import join_lists, lists, split_lists
+from evalcore.metrics.likelihood.byte_spans import place_in_text, spans_column
+from evalcore.metrics.likelihood.padding import IGNORED
+from evalcore.metrics.likelihood.ranks import Integers, Ranks, Scale, rank_targets
+from evalcore.metrics.likelihood.scored import Setup
+from evalcore.metrics.likelihood.tokenizers import can_encode, describe_tokenizer, encode_texts
 from evalcore.protocol import Setting, SettingLike
 
 Flags = NDArray[np.bool_]
@@ -59,7 +59,7 @@ def reduce_batch(
     predicting = (*where[:-1], where[-1] - setup.shifted)
     ranks = rank_targets(scores, predicting, targets[where], scale=scale, chosen=chosen)
 
-    columns = _identity(options, len(targets))
+    columns = identity_columns(options, len(targets))
     if not setup.sequences:
         known = (targets >= 0) & (targets < setup.label_count)
         rows = pa.table({**columns, "target": np.where(known, targets, IGNORED), "scored": counted})
@@ -69,13 +69,21 @@ def reduce_batch(
     columns["positions"] = lists((real.cumsum(1) - 1)[where].astype(np.int32), counted.sum(1))
     columns["padded"] = pa.array(np.full(len(targets), options.get("attention_mask") is None))
     if "text" in columns and setup.tokenizer and can_encode(options["tokenizer"]):
-        encoded = encode_texts(options["tokenizer"], columns["text"].to_pylist())
-        parts = zip(split_lists(columns["tokens"]), split_lists(columns["positions"]), encoded, strict=True)
-        spans = [locate_tokens(*part, setup.tokenizer.markers) for part in parts]
-        columns["spans"] = pa.array(
-            [row if row is None else row.ravel() for row in spans], pa.large_list(pa.int64())
-        )
+        columns |= _placed_in_texts(columns, options["tokenizer"], setup.tokenizer.markers)
     return setup, pa.table(columns), ranks
+
+
+def _placed_in_texts(
+    columns: dict[str, pa.Array], tokenizer: Any, markers: frozenset[int]
+) -> dict[str, pa.Array]:
+    encoded = encode_texts(tokenizer, columns["text"].to_pylist())
+    rows = zip(split_lists(columns["tokens"]), split_lists(columns["positions"]), encoded, strict=True)
+    placed = [place_in_text(*row, markers) for row in rows]
+    return {
+        "tokens": join_lists([tokens for tokens, _, _ in placed]),
+        "positions": join_lists([positions for _, positions, _ in placed]),
+        "spans": spans_column([spans for _, _, spans in placed]),
+    }
 
 
 def _setup(shape: tuple[int, ...], targets: tuple[int, ...], scale: Scale, options: BatchOptions) -> Setup:
@@ -87,12 +95,14 @@ def _setup(shape: tuple[int, ...], targets: tuple[int, ...], scale: Scale, optio
     sequences, shift = len(shape) == 3, options.get("shift")
     if sequences and shift not in (True, False):
         raise EvalcoreError(
-            f"3-D {scale} are sequences and need `shift`. Pass shift=True if position t predicts target t + 1, "
-            "as when the targets are a causal model's input ids, and shift=False if it predicts target t."
+            f"3-D {scale} are sequences and need `shift`. Pass shift=True if position t predicts "
+            "target t + 1, as when the targets are a causal model's input ids, and shift=False if it "
+            "predicts target t."
         )
     if shift and not sequences:
         raise EvalcoreError(
-            f"shift=True is for sequences, but {scale} of shape {shape} are examples. Add a batch axis for one sequence."
+            f"shift=True is for sequences, but {scale} of shape {shape} are examples. "
+            "For one sequence, add a batch axis."
         )
     labels, chosen = (
         _names(given, name)
@@ -134,7 +144,8 @@ def _names(given: Iterable[object] | None, argument: str) -> tuple[str, ...] | N
     return names
 
 
-def _identity(options: BatchOptions, count: int) -> dict[str, pa.Array]:
+def identity_columns(options: BatchOptions, count: int) -> dict[str, pa.Array]:
+    """The ids, texts and groups that were given, checked against the number of examples."""
     given = {
         "id": ("example_ids", options.get("example_ids")),
         "text": ("texts", options.get("texts")),
@@ -214,6 +225,7 @@ def _check_range(targets: Integers, counted: Flags, label_count: int, scale: Sca
     if (outside := counted & ((targets < 0) | (targets >= label_count))).any():
         place = np.argwhere(outside)[0]
         raise EvalcoreError(
-            f"The target {targets[tuple(place)]} at {place.tolist()} is out of range: the {scale} have {label_count:,} "
-            f"columns, so targets run from 0 to {label_count - 1}, or are {IGNORED} where they do not count."
+            f"The target {targets[tuple(place)]} at {place.tolist()} is out of range: the {scale} have "
+            f"{label_count:,} columns, so targets run from 0 to {label_count - 1}, or are {IGNORED} where "
+            "they do not count."
         )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.ranks import Integers
+from evalcore.metrics.likelihood.ranks import Integers
 from evalcore.protocol import Scheme, Setting, digest
 
 # Case, accents, spacing and digits: what normalisers and pre-tokenizers treat differently. Their effect is
@@ -66,16 +66,8 @@ def encode_texts(tokenizer: Any, texts: Sequence[str]) -> list[Encoded]:
         return []
     if getattr(tokenizer, "is_fast", False):
         encodings = tokenizer(list(texts), add_special_tokens=False, verbose=False).encodings
-    elif hasattr(tokenizer, "encode_batch") and hasattr(tokenizer, "to_str"):
-        plain = (
-            type(tokenizer).from_str(tokenizer.to_str())
-            if tokenizer.truncation or tokenizer.padding
-            else tokenizer
-        )
-        if plain is not tokenizer:
-            plain.no_truncation()
-            plain.no_padding()
-        encodings = plain.encode_batch(list(texts), add_special_tokens=False)
+    elif hasattr(tokenizer, "to_str"):
+        encodings = _unlimited(tokenizer).encode_batch(list(texts), add_special_tokens=False)
     else:
         ids = (tokenizer.encode(text, add_special_tokens=False) for text in texts)
         return [Encoded(np.array(tokens, np.int32), None) for tokens in ids]
@@ -96,23 +88,27 @@ def character_edges(text: str) -> Integers:
     return np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data))
 
 
+def _unlimited(tokenizer: Any) -> Any:
+    """A `tokenizers.Tokenizer` that neither truncates nor pads. The user's own is left as it is."""
+    if not (tokenizer.truncation or tokenizer.padding):
+        return tokenizer
+    copy = type(tokenizer).from_str(tokenizer.to_str())
+    copy.no_truncation()
+    copy.no_padding()
+    return copy
+
+
 def _byte_edges(text: str, encoding: Any) -> Integers:
     """Every byte goes to one token: what lies between two tokens' offsets goes to the second."""
     characters = character_edges(text)
-    ends = (
-        np.maximum.accumulate(characters[[end for _, end in encoding.offsets]])
-        if len(encoding)
-        else characters[:0]
-    )
-    ends[-1:] = characters[-1]
-    if not text.isascii():
-        # Offsets count characters, and a byte-level token can hold part of one. Its length says how much.
-        exact = np.cumsum([len(token) for token in encoding.tokens], dtype=np.int64)
-        if np.array_equal(characters[np.searchsorted(characters[:-1], exact)], ends) and np.array_equal(
-            exact[-1:], ends[-1:]
-        ):
-            ends = exact
-    return np.concatenate([[0], ends])
+    edges = np.maximum.accumulate(characters[[0, *(end for _, end in encoding.offsets)]])
+    edges[1:][-1:] = characters[-1]
+    if text.isascii():
+        return edges
+    # Offsets count characters, and a byte-level token can hold part of one. Its length then says how much.
+    exact = np.cumsum([0, *map(len, encoding.tokens)])
+    rounded_up = characters[np.searchsorted(characters[:-1], exact)]
+    return exact if exact[-1] == edges[-1] and np.array_equal(rounded_up, edges) else edges
 
 
 def _content_digest(tokenizer: Any) -> str:

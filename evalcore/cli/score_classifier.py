@@ -1,0 +1,97 @@
+"""`evalcore score classifier`: a classifier's saved predictions."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from evalcore.cli._scoring import Scoring, scoring_options
+from evalcore.errors import EvalcoreError
+
+
+@click.command("classifier")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--label-column", metavar="NAME", help="The true labels.  [default: label]")
+@click.option(
+    "--id-column", metavar="NAME", help="What identifies an example.  [default: id, if there is one]"
+)
+@click.option("--group-column", metavar="NAME", help="Examples in one group are not independent.")
+@click.option("--logits", is_flag=True, help="The scores are logits or log-probabilities.")
+@click.option(
+    "--top-k",
+    type=click.IntRange(min=1),
+    multiple=True,
+    metavar="K",
+    help="Repeatable.  [default: 1, and 5 if there are more classes than that]",
+)
+@click.option(
+    "--bins",
+    type=click.IntRange(min=1),
+    default=15,
+    show_default=True,
+    metavar="N",
+    help="Bins for the calibration error.",
+)
+@click.option("--per-class", "each_class", is_flag=True, help="Also log a result for each class.")
+@click.option(
+    "--choose",
+    multiple=True,
+    metavar="LABEL",
+    help="Select the examples whose top labels are all among these. Repeatable.",
+)
+@click.option(
+    "--choose-top",
+    type=click.IntRange(min=1),
+    default=1,
+    show_default=True,
+    metavar="K",
+    help="How many top labels must be chosen ones.",
+)
+@scoring_options
+def command(
+    file: Path,
+    label_column: str | None,
+    id_column: str | None,
+    group_column: str | None,
+    logits: bool,
+    top_k: tuple[int, ...],
+    bins: int,
+    each_class: bool,
+    choose: tuple[str, ...],
+    choose_top: int,
+    scoring: Scoring,
+) -> None:
+    """Measure a classifier's accuracy, perplexity, 2CWC and calibration.
+
+    FILE is a table with `label` and a probability column for each class, named like `cat` or `p_cat`, or an
+    .npz file with `labels` and either `probs` or `logits`. To compare two files, give both one --dataset.
+    """
+    from evalcore.inputs.class_scores import read_class_scores
+    from evalcore.inputs.files import plain_stem
+    from evalcore.metrics.per_class import per_class
+    from evalcore.metrics.predictions import Predictions
+    from evalcore.metrics.selection import selection
+    from evalcore.metrics.suites import classifier_metrics
+
+    if choose_top > 1 and not choose:
+        raise EvalcoreError("--choose-top needs the labels to choose: name each with --choose.")
+    saved = read_class_scores(
+        file, label_column=label_column, id_column=id_column, group_column=group_column, logits=logits
+    )
+    predictions = (Predictions.from_logits if saved.are_logits else Predictions.from_probs)(
+        saved.scores,
+        saved.labels,
+        labels=saved.classes,
+        chosen=choose or None,
+        dataset=scoring.dataset or plain_stem(file),
+        example_ids=saved.ids,
+        texts=saved.texts,
+        groups=saved.groups,
+    )
+    results = classifier_metrics(predictions, top_k=top_k, bins=bins)
+    if choose:
+        results += selection(predictions, k=choose_top)
+    if each_class:
+        results += per_class(predictions).values()
+    scoring.finish(results)

@@ -1,0 +1,1 @@
+"""Scoring text with a causal language model."""

@@ -1,0 +1,221 @@
+"""From a causal language model and texts to Predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evalcore.errors import EvalcoreError
+from evalcore.metrics.accuracy import positive_count
+from evalcore.metrics.examples import Examples, as_ids
+from evalcore.metrics.likelihood.batches import identity_columns
+from evalcore.metrics.likelihood.blocks import join_lists
+from evalcore.metrics.likelihood.byte_spans import spans_at, spans_column
+from evalcore.metrics.likelihood.ranks import Ranks
+from evalcore.metrics.likelihood.scored import Setup
+from evalcore.metrics.likelihood.sequences import uncut_fingerprint
+from evalcore.metrics.likelihood.tokenizers import describe_tokenizer
+from evalcore.metrics.predictions import Predictions
+from evalcore.models.distributed import World
+from evalcore.models.language.encoding import Tokenized, tokenize, tokenize_chats
+from evalcore.models.language.forward import Scorer
+from evalcore.models.language.journal import Journal
+from evalcore.models.language.windows import Window, Windowing, batches_by_length
+from evalcore.models.loading import CausalLM, load_causal_lm, model_setting
+from evalcore.progress import Progress, silent
+from evalcore.protocol import Setting, digest
+
+_USUAL_WINDOW = 2048
+_ALONE = World()
+
+
+def score_texts(
+    model: Any,
+    texts: Iterable[str],
+    *,
+    tokenizer: Any = None,
+    prompts: Iterable[str] | None = None,
+    window: int | None = None,
+    stride: int | None = None,
+    convention: str = "lm-eval",
+    bos: bool | None = None,
+    chat: bool = False,
+    batch_size: int | None = None,
+    dataset: str | None = None,
+    example_ids: Iterable[object] | None = None,
+    groups: Iterable[object] | None = None,
+    progress: Progress = silent,
+    world: World = _ALONE,
+) -> Predictions:
+    """Score each text with a causal language model. A run that is interrupted resumes when it is repeated.
+
+    Args:
+        model: A hub name, a folder, or a Hugging Face model, which then needs `tokenizer`.
+        prompts: One for each text. The texts are then completions, and only they are scored.
+        window: The most tokens that the model reads at once. By default, the most that it can.
+        stride: How far each window moves on. By default, a whole window.
+        convention: "lm-eval" or "transformers", for how the windows are laid.
+        bos: Whether a BOS opens each document, so that its first token is scored. By default, as the
+            convention has it: lm-eval does, and transformers does not.
+        chat: Whether each prompt goes through the model's chat template, which then decides on the BOS.
+        batch_size: Windows in a batch. It changes only the speed.
+        world: The processes that share the work. Only the leader's Predictions hold anything.
+    """
+    texts = as_ids(texts, name="texts")
+    asked = None if prompts is None else as_ids(prompts, name="prompts", count=len(texts))
+    whole = texts if asked is None else list(map(str.__add__, asked, texts))
+    columns = identity_columns({"texts": whole, "example_ids": example_ids, "groups": groups}, len(texts))
+    Examples(ids=columns["id"].to_pylist() if "id" in columns else None)  # repeated ids are refused at once
+    if chat and (asked is None or bos is not None):
+        raise EvalcoreError("A chat needs prompts and completions, and its template decides on the BOS.")
+    bos = not chat and (convention == "lm-eval" if bos is None else bos)
+    size = None if batch_size is None else positive_count(batch_size, "batch_size")
+
+    lm = _as_causal_lm(model, tokenizer)
+    window = _window(lm, window)
+    windowing = Windowing(window, window if stride is None else stride, convention)
+    documents = (
+        tokenize_chats(lm.tokenizer, texts, asked)
+        if chat and asked
+        else tokenize(lm.tokenizer, texts, asked, bos=bos)
+    )
+    plan = [
+        list(windowing.cut(index, len(entry.inputs), entry.first)) for index, entry in enumerate(documents)
+    ]
+    if not any(plan):
+        raise EvalcoreError("Nothing is scored: the documents are empty, or have no token after their first.")
+
+    with _evaluating(lm.model):
+        scorer = Scorer(lm.model)
+        ranks = _run(scorer, lm, documents, [cut for cuts in plan for cut in cuts], size, progress, world)
+    setup = Setup(
+        sequences=True,
+        label_count=scorer.vocabulary,
+        shifted=not (bos or chat),
+        dataset=dataset,
+        model=lm.setting,
+        tokenizer=describe_tokenizer(lm.tokenizer),
+        context=_context(windowing, documents, plan, bos=bos, chat=chat),
+        masking=None if asked is None else "completions",
+    )
+    rows = pa.table(columns | _token_columns(documents, plan))
+    return Predictions(setup, rows if world.leads else rows[:0], ranks)
+
+
+def _run(
+    scorer: Scorer,
+    lm: CausalLM,
+    documents: Sequence[Tokenized],
+    windows: Sequence[Window],
+    size: int | None,
+    progress: Progress,
+    world: World,
+) -> Ranks:
+    inputs = [document.inputs for document in documents]
+    highest = max(int(tokens.max(initial=0)) for tokens in inputs)
+    if highest >= scorer.vocabulary:
+        raise EvalcoreError(
+            f"The tokenizer gives the token {highest:,}, but the model knows only {scorer.vocabulary:,}. "
+            "They do not belong together."
+        )
+    # Whole batches are shared out, so that each window meets the same neighbours however many processes run.
+    batches = world.share(batches_by_length(windows, tokens=scorer.batch_tokens, size=size))
+    own = [window for batch in batches for window in batch]
+    parts = [*lm.setting.fingerprints, *(digest(part.tobytes()) for part in (*inputs, np.array(windows)))]
+    journal = Journal(digest(",".join(parts)))
+    total, done = sum(window.length for window in own), sum(w.length for w in own if w in journal.windows)
+    task = "Resuming tokens" if done else "Scoring tokens"
+    with journal.saving():
+        progress(task, done, total)
+        for batch in batches:
+            if left := [window for window in batch if window not in journal.windows]:
+                journal.add(left, scorer(left, inputs))
+                progress(task, done := done + sum(window.length for window in left), total)
+    shards = world.gather({window: journal.windows[window] for window in own})
+    journal.discard()
+    scored = {window: ranks for shard in shards or () for window, ranks in shard.items()}
+    return Ranks.concat([scored[window] for window in windows] if shards else [])
+
+
+def _token_columns(documents: Sequence[Tokenized], plan: Sequence[Sequence[Window]]) -> dict[str, pa.Array]:
+    positions, contexts = [], []
+    for document, windows in zip(documents, plan, strict=True):
+        scored = [np.arange(window.first, window.stop) for window in windows]
+        seen = [at - window.start for at, window in zip(scored, windows, strict=True)]
+        positions.append(np.concatenate([np.empty(0, np.int64), *scored]) - document.added)
+        contexts.append(np.concatenate([np.empty(0, np.int64), *seen]))
+    columns = {
+        "tokens": join_lists([document.own.tokens for document in documents]),
+        "positions": join_lists(positions),
+        "context_lengths": join_lists(contexts),
+        "padded": pa.array([False] * len(documents)),
+    }
+    edges = [document.own.edges for document in documents if document.own.edges is not None]
+    return columns | ({"spans": spans_column(list(map(spans_at, edges, positions)))} if edges else {})
+
+
+def _context(
+    windowing: Windowing,
+    documents: Sequence[Tokenized],
+    plan: Sequence[Sequence[Window]],
+    *,
+    bos: bool,
+    chat: bool,
+) -> Setting:
+    window, stride, convention = windowing.window, windowing.stride, windowing.convention
+    words = [f"window {window}", *([f"stride {stride}"] if stride != window else [])]
+    words += [
+        "chat template" if chat else "BOS" if bos else "no BOS",
+        *([convention] if convention != "lm-eval" else []),
+    ]
+    values = {"window": window, "stride": stride, "convention": convention, "bos": bos, "template": chat}
+    setting = Setting.of(values, label=", ".join(words))
+    uncut = all(
+        len(windows) == 1 and windows[0].start == 0 and windows[0].stop == len(document.inputs)
+        for document, windows in zip(documents, plan, strict=True)
+        if document.first < len(document.inputs)
+    )
+    proof = (uncut_fingerprint(bos=bos, template=chat),) if uncut else ()
+    return replace(setting, fingerprints=(*proof, *setting.fingerprints))
+
+
+def _as_causal_lm(model: Any, tokenizer: Any) -> CausalLM:
+    if isinstance(model, str | Path):
+        model = load_causal_lm(model)
+    if isinstance(model, CausalLM):
+        return model if tokenizer is None else model._replace(tokenizer=tokenizer)
+    if not hasattr(model, "get_output_embeddings") or not hasattr(tokenizer, "get_vocab"):
+        raise EvalcoreError("model is a hub name, a folder, or a Hugging Face model with its tokenizer=.")
+    name = model.config.name_or_path or type(model).__name__
+    return CausalLM(model, tokenizer, model_setting(model, tokenizer, name=name))
+
+
+def _window(lm: CausalLM, wanted: int | None) -> int:
+    config = lm.model.config.get_text_config()
+    limits = (getattr(config, name, None) for name in ("n_positions", "max_position_embeddings", "n_ctx"))
+    longest = next((int(limit) for limit in limits if limit and limit > 0), None)
+    if wanted is None:
+        # A tokenizer that knows of no limit says 1e30.
+        stated = lm.tokenizer.model_max_length
+        return longest or (int(stated) if stated < 1e9 else _USUAL_WINDOW)
+    if longest and positive_count(wanted, "window") > longest:
+        raise EvalcoreError(f"The window is {wanted:,} tokens, but {lm.setting} reads at most {longest:,}.")
+    return wanted
+
+
+@contextmanager
+def _evaluating(model: Any) -> Iterator[None]:
+    """Switch dropout off, and leave a model that is being trained as it was."""
+    training = [module for module in model.modules() if module.training]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True

@@ -1,0 +1,81 @@
+"""Cutting a token sequence into the windows that a model sees."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evalcore.errors import EvalcoreError
+from evalcore.metrics.accuracy import positive_count
+
+CONVENTIONS = ("lm-eval", "transformers")
+# A window joins a batch only if padding it to the batch's length wastes less than this share.
+_MOST_PADDING = 0.1
+
+
+class Window(NamedTuple):
+    """The model reads tokens start:stop − 1 of a document, and tokens first:stop are scored."""
+
+    document: int
+    start: int
+    first: int
+    stop: int
+
+    @property
+    def length(self) -> int:
+        """How many tokens the model reads."""
+        return self.stop - 1 - self.start
+
+
+@dataclass(frozen=True, slots=True)
+class Windowing:
+    """How documents that are longer than the window are cut.
+
+    Attributes:
+        convention: With "lm-eval" every token is scored once, and the last window reaches back to be full.
+            With "transformers", as in its perplexity guide, windows start every `stride` tokens, and
+            none scores its own first token.
+    """
+
+    window: int
+    stride: int
+    convention: str
+
+    def __post_init__(self) -> None:
+        if self.convention not in CONVENTIONS:
+            raise EvalcoreError(f"convention is {' or '.join(CONVENTIONS)}, but got {self.convention!r}.")
+        if positive_count(self.window, "window") < positive_count(self.stride, "stride"):
+            raise EvalcoreError(
+                f"A stride of {self.stride:,} would skip tokens, as the window is {self.window:,}."
+            )
+
+    def cut(self, document: int, length: int, first: int) -> Iterator[Window]:
+        """The windows that score a sequence of `length` tokens from index `first`, which is at least 1."""
+        if self.convention == "lm-eval":
+            while first < length:
+                stop = min(max(first + self.stride, self.window + 1), length)
+                yield Window(document, max(stop - 1 - self.window, 0), first, stop)
+                first = stop
+            return
+        for start in range(0, length, self.stride):
+            first, stop = max(first, start + 1), min(start + self.window, length)
+            if first < stop:
+                yield Window(document, start, first, stop)
+                first = stop
+
+
+def batches_by_length(windows: Sequence[Window], *, tokens: int, size: int | None) -> list[list[Window]]:
+    """Windows of like length, in batches of `size` windows or else of about `tokens` tokens.
+
+    The longest come first, so that a batch too large for the device fails at once.
+    """
+    batches: list[list[Window]] = []
+    for window in sorted(windows, key=lambda window: -window.length):
+        longest = batches[-1][0].length if batches else 0
+        fits = longest and len(batches[-1]) < (size or tokens // longest)
+        if fits and longest - window.length <= max(_MOST_PADDING * longest, 2):
+            batches[-1].append(window)
+        else:
+            batches.append([window])
+    return batches
