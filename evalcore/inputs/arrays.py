@@ -24,7 +24,7 @@ def is_array_file(path: StrPath) -> bool:
 
 
 def read_arrays(path: StrPath) -> dict[str, NDArray[Any]]:
-    """The arrays of an .npz file by name. The one array of an .npy file is named `arr_0`, as in `np.savez`."""
+    """The arrays of an .npz file by name. An .npy file's one array is `arr_0`, as in `np.savez`."""
     source = Source.at(path)
     if source.head(6) == np.lib.format.MAGIC_PREFIX:
         with source.open_seekable() as file:

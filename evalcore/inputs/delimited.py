@@ -75,7 +75,7 @@ def _dialect(lines: list[str], *, separators: str) -> _Dialect:
 
 
 def _is_spaced(dialect: _Dialect, lines: list[str]) -> bool:
-    """Whether a space follows every separator of the header. Otherwise a leading space is part of the text."""
+    """Whether a space follows every separator of the header. If not, a leading space is part of the text."""
     rows = dialect.sample(lines)
     return bool(rows) and len(rows[0]) > 1 and all(cell.startswith(" ") for cell in rows[0][1:] if cell)
 

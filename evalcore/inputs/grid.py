@@ -1,4 +1,4 @@
-"""Rows of cells, as a CSV file or a sheet holds them, to tables: finds the header and skips what is not data."""
+"""The rows of a CSV file or a sheet as tables: finds the header, and skips what is not data."""
 
 import re
 from collections import Counter
@@ -47,7 +47,7 @@ def header_position(rows: Sequence[Row]) -> int:
 
 
 def grid_tables(rows: Iterable[NumberedRow], *, empty: Table, size: int, ragged: bool) -> Iterator[Table]:
-    """Tables of up to `size` rows, like `empty` but filled. With `ragged`, rows omit their last empty cells."""
+    """Tables like `empty`, of up to `size` rows. With `ragged`, rows omit their last empty cells."""
     filled = (row for row in rows if not is_blank(row[1]))
     sample = list(islice(filled, SAMPLE_ROWS))
     if not sample:

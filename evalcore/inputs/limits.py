@@ -12,7 +12,7 @@ MAX_BYTES = 4096 * MIB
 MAX_LINE = 256 * MIB
 #: Compressed data may grow this many times, or to FREE_EXPANSION bytes if that is more.
 MAX_EXPANSION = 200
-FREE_EXPANSION = 256 * MIB
+FREE_EXPANSION = 64 * MIB
 #: Files in a zip archive. An Inspect log has one a sample.
 MAX_MEMBERS = 2_000_000
 #: Levels of JSON lists and objects.

@@ -36,7 +36,7 @@ _OTHER_FORMATS = {
 
 
 def read_table(path: StrPath) -> Table:
-    """Read a whole table, which has at least one row. Of a workbook, the first sheet with any rows is read."""
+    """Read a whole table, which has at least one row. Of a workbook, that is the first sheet with any."""
     return _whole(next(_sheets(path, size=_BATCH_ROWS, streamed=False)))
 
 
@@ -72,7 +72,8 @@ def _parts(source: Source, *, size: int, streamed: bool) -> Iterator[Table]:
     for magic, description in _OTHER_FORMATS.items():
         if head.startswith(magic):
             raise EvalcoreError(
-                f"{source.path}: is {description}. A table must be CSV, TSV, JSON, JSON Lines, Parquet or XLSX."
+                f"{source.path}: is {description}. "
+                "A table must be CSV, TSV, JSON, JSON Lines, Parquet or XLSX."
             )
     return json_tables(source, size=size) if is_json(source) else delimited_tables(source, size=size)
 

@@ -45,7 +45,7 @@ def stream_documents(
 
 
 def stream_lines(path: StrPath) -> Iterator[Document]:
-    """Each line that is not blank, of a text file or a folder of them, without its end. Ids are `name:line`."""
+    """Each line that is not blank, without its end, of a text file or a folder. Ids are `name:line`."""
     for file in _text_files(Path(path)):
         name = _name(file, Path(path))
         for number, line in enumerate(read_lines(Source.at(file, streamed=True)), start=1):
@@ -60,7 +60,7 @@ def table_files(path: StrPath) -> list[Path]:
     """
     path = Path(path)
     if not path.is_dir():
-        return [path] if _is_table(path) else []
+        return [path] if is_table(path) else []
     files = files_under(path)
     if any(plain_suffix(file) in _TEXT_SUFFIXES and file.stem.lower() != "readme" for file in files):
         return []
