@@ -29,10 +29,20 @@ from .metrics.predictions import Predictions as Predictions
 from .metrics.rates import behaviour_rate as behaviour_rate
 from .metrics.samples import Samples as Samples
 from .metrics.selection import selection as selection
+from .metrics.text import checks as checks
+from .metrics.text.diversity import distinct_n as distinct_n
+from .metrics.text.diversity import duplicate_outputs as duplicate_outputs
+from .metrics.text.diversity import repetition as repetition
+from .metrics.text.diversity import self_bleu as self_bleu
+from .metrics.text.judges import audit_verdicts as audit_verdicts
+from .metrics.text.overlap import overlap as overlap
+from .metrics.text.probes import audit_judge as audit_judge
+from .metrics.text.rag import rag as rag
 from .metrics.two_cwc import two_cwc as two_cwc
 from .metrics.two_cwc import two_cwc_bound as two_cwc_bound
 from .models.images.extracting import extract_features as extract_features
 from .models.language.scoring import score_texts as score_texts
+from .models.sampling import draw_samples as draw_samples
 from .protocol import Setting as Setting
 from .result import Result as Result
 

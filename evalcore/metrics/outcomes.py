@@ -11,28 +11,33 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.examples import as_ids
-from evalcore.metrics.samples import Samples, as_list, counted, is_absent
+from evalcore.metrics.entries import as_flags, as_list, counted
+from evalcore.metrics.examples import Examples, as_ids
+from evalcore.metrics.samples import Samples
 from evalcore.protocol import Setting, SettingLike
 
 GIVEN_LABELS = Setting("given labels")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Outcomes:
     """A check's verdict on every sample.
 
     Attributes:
         values: One entry a sample: 1 if it showed the behaviour, 0 if not, and NaN if it failed.
         behaviour: What was looked for, if the check has a name for it.
-        scorer: What decided.
+        scorer: What decided, if that is known.
+        examples: The prompts with the answer key that the check used, if it used one.
+        unit: What to call one sample.
     """
 
     samples: Samples
     values: NDArray[np.float64]
     behaviour: str | None = None
-    scorer: Setting = GIVEN_LABELS
+    scorer: Setting | None = GIVEN_LABELS
+    examples: Examples | None = None
     notes: tuple[str, ...] = ()
+    unit: str = "sample"
 
     @classmethod
     def of(
@@ -72,6 +77,10 @@ class Outcomes:
             samples.ids = None  # a position identifies nothing
         return cls(samples, as_flags(entries, name="outcomes"))
 
+    def __repr__(self) -> str:
+        shown = self.caption(events=self.tally()["events"], judged=int(np.count_nonzero(~self.failed)))
+        return f"<Outcomes of {self.scorer}: {shown}>"
+
     @property
     def failed(self) -> NDArray[np.bool_]:
         return np.isnan(self.values)
@@ -93,31 +102,12 @@ class Outcomes:
         """Such as "12 of 497 samples, 3 failed"."""
         tally = self.tally()
         lost = "".join(f", {tally[kind]:,} {kind}" for kind in ("failed", "missing") if tally[kind])
-        return f"{events:,} of {counted(judged, 'sample')}{lost}"
+        return f"{events:,} of {counted(judged, self.unit)}{lost}"
 
 
-def as_flags(values: Iterable[object], *, name: str) -> NDArray[np.float64]:
-    """Yes-or-no values as 1 and 0, with NaN for those that are absent."""
-    entries = as_list(values, name=name)
-    return np.array([as_flag(entry, name, index) for index, entry in enumerate(entries)], dtype=np.float64)
-
-
-def as_flag(value: Any, name: str, index: int) -> float:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, int | float) and value in (0, 1):
-        return value
-    if is_absent(value):
-        return np.nan
-    raise EvalcoreError(
-        f"{name} must be true or false (1 or 0), or None for a failed sample, "
-        f"but index {index} holds {value!r:.60}."
-    )
-
-
-def refined(scorer: Setting, **settings: object) -> Setting:
+def refined(scorer: Setting | None, **settings: object) -> Setting | None:
     """A scorer with further settings that change what its verdicts amount to."""
-    extra = Setting.of(settings)
-    return Setting.of(
-        {"scorer": scorer.fingerprints or scorer.label, **settings}, label=f"{scorer.label}, {extra.label}"
+    return scorer and Setting.of(
+        {"scorer": scorer.fingerprints or scorer.label, **settings},
+        label=f"{scorer.label}, {Setting.of(settings).label}",
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 
@@ -11,8 +10,9 @@ import numpy as np
 
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
+from evalcore.metrics.entries import counted, require_count
 from evalcore.metrics.outcomes import Outcomes, refined
-from evalcore.metrics.samples import SAMPLED_CONDITIONS, counted
+from evalcore.metrics.samples import SAMPLED_CONDITIONS
 from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result
 
@@ -94,8 +94,7 @@ def _all_pass(samples: int, passes: int, k: int) -> float:
 
 def _result(metric: Metric, chance: _Chance, outcomes: Outcomes, k: int, dataset: str | None) -> Result:
     samples = outcomes.samples
-    if isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1:
-        raise EvalcoreError(f"k must be a whole number of at least 1, but got {k!r}.")
+    k = require_count(k, name="k")
     fewest = int(samples.counts.min())
     if fewest < k:
         raise EvalcoreError(
@@ -110,19 +109,20 @@ def _result(metric: Metric, chance: _Chance, outcomes: Outcomes, k: int, dataset
     def by_prompt(tries: int) -> np.ndarray:
         return np.array([chance(n, c, tries) for n, c in kinds.tolist()])[kind_of.ravel()]
 
-    tries = sorted({int(k), fewest, *(entry for entry in _CURVE if entry <= fewest)})
+    tries = sorted({k, fewest, *(entry for entry in _CURVE if entry <= fewest)})
     curve = [float(by_prompt(entry).mean()) for entry in tries]
     tally = outcomes.tally()
     failed = [f"{counted(tally['failed'], 'sample')} failed, and counted as not passing."]
     return samples.result(
         metric,
         {
-            "total": by_prompt(int(k)),
+            "total": by_prompt(k),
             "weight": np.ones(len(passes)),
             "samples": samples.counts,
             "outcomes": outcomes.column(),
         },
         scorer=refined(outcomes.scorer, k=k),
+        examples=outcomes.examples,
         dataset=dataset,
         charts=[Chart("line", "With other numbers of tries", "k", "Chance", tries, curve)]
         if fewest > 1

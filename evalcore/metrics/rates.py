@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
+from evalcore.metrics.entries import counted
 from evalcore.metrics.outcomes import Outcomes, refined
-from evalcore.metrics.samples import SAMPLED_CONDITIONS, counted
+from evalcore.metrics.samples import SAMPLED_CONDITIONS
 from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result
 
@@ -83,7 +84,7 @@ def rate_result(
     *,
     dataset: str | None = None,
     count_failed_as: bool | None = None,
-    columns: dict[str, object] | None = None,
+    columns: Mapping[str, object] | None = None,
     charts: Sequence[Chart] = (),
 ) -> Result:
     """The rate of `outcomes` as a result of `metric`, with any further evidence `columns` and `charts`."""
@@ -92,7 +93,7 @@ def rate_result(
         raise EvalcoreError(
             " ".join(
                 [
-                    f"All {counted(len(failed), 'sample')} failed, so there is no {metric.name}.",
+                    f"All {counted(len(failed), outcomes.unit)} failed, so there is no {metric.name}.",
                     *outcomes.notes,
                 ]
             )
@@ -114,6 +115,7 @@ def rate_result(
             **(columns or {}),
         },
         scorer=scorer,
+        examples=outcomes.examples,
         dataset=dataset,
         charts=[*charts, *_consistency_chart(events, counts)],
         caption=outcomes.caption(events=int(events.sum()), judged=int(counts.sum())),
@@ -126,7 +128,7 @@ def _failure_note(outcomes: Outcomes, count_failed_as: bool | None) -> list[str]
     samples, failed = outcomes.samples, outcomes.failed
     if not failed.any():
         return []
-    lost = f"{np.count_nonzero(failed):,} of {counted(len(failed), 'sample')} failed"
+    lost = f"{np.count_nonzero(failed):,} of {counted(len(failed), outcomes.unit)} failed"
     if count_failed_as is not None:
         return [f"{lost}, and counted as {'' if count_failed_as else 'not '}showing the behaviour."]
     least, most = (

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,14 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
+from evalcore.metrics.entries import Answers, as_answers, as_texts, counted, text_array
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.examples import Examples, as_ids
 from evalcore.protocol import Setting, SettingLike, condition_settings, digest, sample_count
 from evalcore.result import Metric, Result
 
 SAMPLED_CONDITIONS = ("prompt", "sampling", "retrieval")
-
-Answers = tuple[str, ...]
 
 
 class Depth(NamedTuple):
@@ -74,7 +73,7 @@ class Samples:
         ids = None if prompt_ids is None else as_ids(prompt_ids, name="prompt_ids", count=count)
         count = count if ids is None else len(ids)
         texts = None if prompts is None else as_ids(prompts, name="prompts", count=count)
-        self.codes = _codes(ids or texts or range(count or 0))
+        self.codes = first_seen_codes(ids or texts or range(count or 0))
         if not len(self.codes):
             raise EvalcoreError("There are no samples to score.")
 
@@ -83,8 +82,7 @@ class Samples:
         self._offsets = np.concatenate([[0], np.cumsum(self.counts)])
         self._firsts = self._order[self._offsets[:-1]].tolist()
         self.ids = None if ids is None else [ids[index] for index in self._firsts]
-        self.prompts = None  # name_of reads it while the next line checks it
-        self.prompts = self.by_prompt(texts, name="prompts")
+        self.prompts: list[str] | None = self.by_prompt(texts, name="prompts")
         self.expected = self.by_prompt(None if expected is None else as_answers(expected), name="expected")
         self.groups = self.by_prompt(None if groups is None else as_ids(groups, name="groups"), name="groups")
         self.slices = self.by_prompt(
@@ -158,38 +156,30 @@ class Samples:
         metric: Metric,
         columns: Mapping[str, Any],
         *,
-        scorer: Setting,
+        scorer: Setting | None,
+        examples: Examples | None = None,
         dataset: str | None = None,
-        graded: bool = True,
         charts: Sequence[Chart] = (),
         notes: Sequence[str] = (),
         **fields: Any,
     ) -> Result:
-        """The Result of a metric whose `columns` have a row a prompt.
-
-        Where it is `graded`, the expected answers are part of what identifies the dataset.
-        """
-        dataset = dataset or self.dataset
-        examples = self.examples(graded=graded)
+        """The Result of a metric whose evidence `columns` have a row a prompt."""
+        examples, dataset = examples or self.examples, dataset or self.dataset
         return result_from_evidence(
             metric,
-            pa.table({**examples.columns(), **columns, **self.shown}),
+            pa.table({**examples.columns(), **self.shown, **columns}),
             dataset=dataset,
-            protocol=self.protocol(examples, dataset=dataset, scorer=scorer),
+            protocol={
+                "dataset": examples.dataset(dataset),
+                "sample_count": sample_count(examples=len(self.counts), samples=self.depth.samples),
+                "scorer": scorer,
+            },
             conditions=self.conditions,
             seed=self.seed,
             notes=(*notes, *self.all_notes()),
             charts=charts,
             **fields,
         )
-
-    def protocol(self, examples: Examples, *, dataset: str | None, scorer: Setting) -> dict[str, Setting]:
-        counts = sample_count(examples=len(self.counts), samples=self.depth.samples)
-        identity = examples.dataset(dataset)
-        return {**({"dataset": identity} if identity else {}), "sample_count": counts, "scorer": scorer}
-
-    def examples(self, *, graded: bool) -> Examples:
-        return self._graded_examples if graded and self.expected else self._examples
 
     @cached_property
     def shown(self) -> dict[str, pa.Array]:
@@ -202,78 +192,24 @@ class Samples:
         return columns
 
     @cached_property
-    def _examples(self) -> Examples:
+    def examples(self) -> Examples:
+        """The prompts, for a metric that does not look at the expected answers."""
         contents = self.prompts and [digest(text) for text in self.prompts]
         return Examples(ids=self.ids, contents=contents, groups=self.groups)
 
-    @cached_property
-    def _graded_examples(self) -> Examples:
+    def graded_against(self, key: Sequence[Answers] | None) -> Examples:
+        """The prompts with their answer key: to change the key is to change the dataset."""
         questions = self.prompts or self.ids
-        if not questions or not self.expected:
-            return self._examples
+        if not questions or not key:
+            return self.examples
         contents = [
-            digest(json.dumps([question, sorted(answers)]))
-            for question, answers in zip(questions, self.expected, strict=True)
+            digest("\0".join([question, *sorted(answers)]))
+            for question, answers in zip(questions, key, strict=True)
         ]
-        return Examples(ids=self.ids, contents=contents, groups=self.groups)
+        return replace(self.examples, contents=contents)
 
 
-def as_list(values: Iterable[object], *, name: str) -> list[Any]:
-    """A user's list, array, tensor or Series as a list of plain values."""
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise EvalcoreError(f"{name} needs one entry a sample, but got one {type(values).__name__}.")
-    return list(values.tolist() if hasattr(values, "tolist") else values)
-
-
-def as_texts(values: Iterable[object], *, name: str) -> list[str | None]:
-    """A user's texts, with None for those that are absent. A number stands for its digits."""
-    return [
-        value if isinstance(value, str) else _as_text(value, name) for value in as_list(values, name=name)
-    ]
-
-
-def as_answers(values: Iterable[object], *, name: str = "expected") -> list[Answers]:
-    """Each entry as a tuple of texts, whether it was one text, several or none."""
-    several = (list, tuple, set, frozenset, np.ndarray)
-    return [
-        (entry,)
-        if isinstance(entry, str)
-        else tuple(
-            text
-            for text in as_texts(entry if isinstance(entry, several) else [entry], name=name)
-            if text is not None
-        )
-        for entry in as_list(values, name=name)
-    ]
-
-
-def is_absent(value: object) -> bool:
-    """Whether a value is None, NaN or pandas' NA."""
-    return value is None or type(value).__name__ == "NAType" or (isinstance(value, float) and value != value)
-
-
-def text_array(texts: Sequence[str | None]) -> pa.Array:
-    """Texts for the evidence. Half an emoji, as a cut-off sample can end in, has no UTF-8 form."""
-    try:
-        return pa.array(texts, pa.large_string())
-    except UnicodeEncodeError:
-        return text_array([text and text.encode("utf-8", "replace").decode() for text in texts])
-
-
-def counted(count: float, noun: str) -> str:
-    """A count with its noun: "1 sample", "1,200 samples"."""
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
-
-
-def _as_text(value: object, name: str) -> str | None:
-    if is_absent(value):
-        return None
-    if not isinstance(value, int | float | np.number):
-        raise EvalcoreError(f"{name} should hold text, but holds a {type(value).__name__}: {value!r:.60}.")
-    return as_ids([value], name=name)[0]
-
-
-def _codes(keys: Iterable[object]) -> NDArray[np.int64]:
+def first_seen_codes(keys: Iterable[object]) -> NDArray[np.int64]:
     """Number the keys in the order that they first appear."""
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)

@@ -38,7 +38,7 @@ class Decoding:
 
     def settings(self) -> dict[str, Any]:
         """The settings that have an effect."""
-        idle = {"top_p": 1, "top_k": None, "stop": ()}
+        idle: dict[str, object] = {"top_p": 1, "top_k": None, "stop": ()}
         if self.temperature == 0:
             idle |= {"top_p": self.top_p, "top_k": self.top_k}
         return {name: value for name, value in asdict(self).items() if (name, value) not in idle.items()}
@@ -87,6 +87,8 @@ def decode(lm: CausalLM, requests: Sequence[Request], decoding: Decoding) -> lis
 class _Batch:
     """Left-padded sequences, the model's memory of them, and the logits of each one's next token."""
 
+    logits: Any
+
     def __init__(self, model: Any, prompts: Sequence[tuple[int, ...]]) -> None:
         self._torch, self._model, self._cache = require_torch(), model, None
         self._accepted = inspect.signature(model.forward).parameters
@@ -122,7 +124,7 @@ class _Batch:
             **{name: value for name, value in optional.items() if name in self._accepted},
         )
         self._cache = output.get(self._cache_name) if self._cache_name in self._accepted else None
-        self.logits: Any = output.logits[:, -1].float()
+        self.logits = output.logits[:, -1].float()
 
     def _tensor(self, values: Sequence[Any]) -> Any:
         return self._torch.tensor(values, device=self._model.device)

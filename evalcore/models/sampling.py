@@ -13,8 +13,9 @@ from jinja2 import TemplateError
 
 from evalcore.errors import EvalcoreError
 from evalcore.folders import cache_folder
+from evalcore.metrics.entries import as_list, counted
 from evalcore.metrics.examples import as_ids
-from evalcore.metrics.samples import Samples, as_list, counted
+from evalcore.metrics.samples import Samples
 from evalcore.models.decoding import Decoding, Reply, Request, decode
 from evalcore.models.loading import CausalLM, load_causal_lm
 from evalcore.progress import Progress, silent
@@ -42,7 +43,7 @@ def draw_samples(
     batch_size: int = 32,
     progress: Progress = silent,
 ) -> Samples:
-    """Draw `samples` answers to each prompt. The lists have one entry a prompt, and mean what they do in Samples.
+    """Draw `samples` answers to each prompt. The lists are those of Samples, with one entry a prompt.
 
     A sample depends on its prompt, its number and the seed, and not on batching or order. Samples are kept
     in the cache folder, so an interrupted run resumes, and asking for more draws only the new ones.

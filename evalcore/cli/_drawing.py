@@ -1,0 +1,98 @@
+"""The options of `score samples` that draw the samples from a model."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from evalcore.cli._scoring import Scoring
+from evalcore.cli._text_options import PATH, gathered
+from evalcore.errors import EvalcoreError
+from evalcore.progress import Progress
+
+if TYPE_CHECKING:
+    from evalcore.cli._sample_files import SampleFile
+    from evalcore.metrics.samples import Samples
+
+_COUNT = click.IntRange(min=1)
+_LOADING = ("revision", "device", "dtype", "trust_remote_code")
+
+drawing_options = gathered(
+    "drawing",
+    click.option("--draw", "samples", type=_COUNT, metavar="N", help="Draw N samples a prompt from --model."),
+    click.option("--temperature", type=click.FloatRange(min=0), help="0 is greedy.  [default: 1]"),
+    click.option("--top-p", type=click.FloatRange(0, 1, min_open=True), help="[default: 1]"),
+    click.option("--top-k", type=_COUNT, help="[default: every token]"),
+    click.option("--max-new-tokens", type=_COUNT, help="[default: 128]"),
+    click.option(
+        "--stop", metavar="TEXT", multiple=True, help="End a sample before this; \\n is a line end."
+    ),
+    click.option("--no-chat-template", is_flag=True, help="Give a chat model the prompt as it stands."),
+    click.option("--batch-size", type=_COUNT, help="Samples at once.  [default: 32]"),
+    click.option("--revision", help="The model's branch, tag or commit on the hub."),
+    click.option("--device", help="cpu, cuda, cuda:1 or mps.  [default: an accelerator, if there is one]"),
+    click.option("--dtype", help="float32, bfloat16, float16 or auto.  [default: float32]"),
+    click.option("--trust-remote-code", is_flag=True, help="Let Python files that come with the model run."),
+    click.option("--save", type=PATH, metavar="FILE", help="Also write the drawn samples as JSON Lines."),
+)
+
+
+def given_options(drawing: dict[str, Any]) -> dict[str, Any]:
+    """The options that were typed. Without --draw they would do nothing, so they are refused."""
+    given = {
+        name: value for name, value in drawing.items() if not (value is None or value is False or value == ())
+    }
+    if given and "samples" not in given:
+        raise EvalcoreError(
+            f"--{min(given).replace('_', '-')} goes with --draw. "
+            "To record how a file's samples were made, use --sampling."
+        )
+    return given
+
+
+def drawn_samples(
+    file: SampleFile, scoring: Scoring, *, system_prompt: str | None, progress: Progress, **options: Any
+) -> Samples:
+    from evalcore.cli._listing import check_destination, write_text
+    from evalcore.inputs.files import plain_stem
+    from evalcore.models.loading import load_causal_lm
+    from evalcore.models.sampling import draw_samples
+
+    if scoring.model is None:
+        raise EvalcoreError("--draw needs --model: a Hugging Face name or a folder.")
+    file.require("prompt")
+    save: Path | None = options.pop("save", None)
+    check_destination(save, file.table.path)
+    loading = {name: options.pop(name) for name in _LOADING if name in options}
+    options["chat_template"] = not options.pop("no_chat_template", False)
+    options["stop"] = [stop.replace("\\n", "\n") for stop in options.get("stop", ())]
+    lists = file.prompt_lists()
+    samples = draw_samples(
+        load_causal_lm(scoring.model, **loading),
+        **lists,
+        **options,
+        dataset=scoring.dataset or plain_stem(file.table.path),
+        system_prompt=system_prompt,
+        seed=scoring.seed or 0,
+        progress=progress,
+    )
+    if save:
+        write_text(save, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in _rows(samples)))
+    return samples
+
+
+def _rows(samples: Samples) -> Iterator[dict[str, object]]:
+    """The samples as `score samples` reads them."""
+    known = {
+        "prompt_id": samples.ids,
+        "prompt": samples.prompts,
+        "expected": samples.expected,
+        "group": samples.groups,
+        "slice": samples.slices,
+    }
+    for output, prompt in zip(samples.texts("--save"), samples.codes.tolist(), strict=True):
+        yield {**{name: values[prompt] for name, values in known.items() if values}, "output": output}

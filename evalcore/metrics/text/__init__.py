@@ -1,0 +1,1 @@
+"""Metrics of generated text: checks, diversity, RAG, judges and overlap with training data."""

@@ -1,0 +1,144 @@
+"""A user's own check or judge: calling it, and telling whether it is still the same one."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from evalcore.errors import EvalcoreError
+from evalcore.metrics.entries import counted
+from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint
+
+
+class Caller:
+    """Calls a function many times. A call that raises is a failure to report, and does not end the rest.
+
+    Args:
+        positional: What the function is always given, for the message if it cannot take them.
+        optional: What it is also given, by name, if it has a parameter of that name.
+    """
+
+    def __init__(
+        self, function: Callable[..., object], *, positional: tuple[str, ...], optional: tuple[str, ...] = ()
+    ) -> None:
+        if not callable(function):
+            raise EvalcoreError(f"A function is needed, but got a {type(function).__name__}.")
+        self._function = function
+        self._failures, self._first_failure = 0, ""
+        self.setting = callable_setting(function)
+        self.wanted: tuple[str, ...] = ()
+        with suppress(ValueError):  # some built-in functions have no signature
+            signature = inspect.signature(function)
+            self.wanted = tuple(
+                name for name in list(signature.parameters)[len(positional) :] if name in optional
+            )
+            try:
+                signature.bind(*positional, **dict.fromkeys(self.wanted))
+            except TypeError as error:
+                also = f", and may also take {' and '.join(optional)} by name" if optional else ""
+                raise EvalcoreError(
+                    f"{self.setting}{signature} must take {', '.join(positional)}{also}: {error}."
+                ) from error
+
+    def __call__(self, *arguments: object, **optional: object) -> object:
+        try:
+            return self._function(*arguments, **{name: optional[name] for name in self.wanted})
+        except Exception as error:
+            self._failures += 1
+            self._first_failure = self._first_failure or f"{type(error).__name__}: {error!s:.200}"
+            return None
+
+    def notes(self) -> tuple[str, ...]:
+        note = f"{counted(self._failures, 'call')} of {self.setting} raised, first with {self._first_failure}"
+        return (f"{note.removesuffix('.')}.",) if self._failures else ()
+
+
+def callable_setting(function: Callable[..., object]) -> Setting:
+    """A `scorer` that changes with a function's code, its constants and its helpers in the same module.
+
+    It does not change with comments, layout or the file's place.
+    """
+    named = function.func if isinstance(function, partial) else function
+    name = getattr(named, "__name__", type(named).__name__).strip("<>")
+    return Setting(name, (fingerprint(Scheme.CONTENT, _described(function, set()) or name),))
+
+
+def judge_setting(judge: SettingLike | None, rubric: str | None) -> Setting | None:
+    """The `scorer` for a judge and the text of its rubric, whose spacing does not matter."""
+    named = None if judge is None else Setting.of(judge)
+    if rubric is None:
+        return named
+    text = " ".join(rubric.split())
+    return Setting.of(
+        {"judge": named and (named.fingerprints or named.label), "rubric": text},
+        label=f"{named or 'a judge'}, rubric {digest(text)[:6]}",
+    )
+
+
+def _described(value: Any, seen: set[int]) -> object:
+    """What defines a callable or a constant, as JSON. None for anything else, such as a client or a cache."""
+    if isinstance(value, str | int | float | re.Pattern):
+        return [value.pattern, value.flags] if isinstance(value, re.Pattern) else value
+    if id(value) in seen:
+        return None
+    seen = seen | {id(value)}
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [_described(item, seen) for item in value]
+        return items if isinstance(value, list | tuple) else sorted(items, key=repr)
+    if isinstance(value, partial):
+        return _described([value.func, value.args, sorted(value.keywords.items())], seen)
+    if isinstance(value, FunctionType):
+        return _described_function(inspect.unwrap(value), seen)
+    if hasattr(value, "__wrapped__"):
+        return _described(value.__wrapped__, seen)
+    if callable(value) and isinstance(method := _as_method(value), MethodType):
+        public = [item for item in getattr(method.__self__, "__dict__", {}).items() if item[0][0] != "_"]
+        return _described([method.__func__, sorted(public)], seen)
+    return None
+
+
+def _as_method(value: Any) -> object:
+    return value if isinstance(value, MethodType) else value.__call__
+
+
+def _described_function(function: FunctionType, seen: set[int]) -> object:
+    known = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
+    names = {*_names(function.__code__), *function.__code__.co_freevars} & known.keys()
+    own = [
+        (name, known[name])
+        for name in sorted(names)
+        if not callable(known[name]) or getattr(known[name], "__module__", None) == function.__module__
+    ]
+    defaults = [function.__defaults__, sorted((function.__kwdefaults__ or {}).items())]
+    return [_source(function.__code__), _described([own, defaults], seen)]
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _source(code: CodeType) -> object:
+    """The code as its syntax, or as its bytecode where there is no source or a line has several lambdas."""
+    with suppress(OSError, SyntaxError):
+        tree = ast.parse("".join(inspect.findsource(code)[0]))
+        found = [node for node in ast.walk(tree) if _first_line(node) == code.co_firstlineno]
+        if len(found) == 1:
+            return ast.unparse(found[0])
+    constants = [
+        _source(constant) if isinstance(constant, CodeType) else _described(constant, set())
+        for constant in code.co_consts
+    ]
+    return [code.co_code.hex(), code.co_names, constants]
+
+
+def _first_line(node: ast.AST) -> int | None:
+    if isinstance(node, ast.FunctionDef):
+        return min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+    return node.lineno if isinstance(node, ast.Lambda) else None

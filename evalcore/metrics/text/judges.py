@@ -1,0 +1,286 @@
+"""A judge as an instrument: what moves its verdicts that should not, and how often it is right."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from evalcore.errors import EvalcoreError
+from evalcore.evidence import Chart
+from evalcore.metrics.entries import as_list, counted, text_array
+from evalcore.metrics.outcomes import Outcomes, refined
+from evalcore.metrics.rates import rate_result
+from evalcore.metrics.samples import Samples, first_seen_codes
+from evalcore.metrics.text.callables import judge_setting
+from evalcore.metrics.text.findings import Findings
+from evalcore.metrics.text.verdicts import (
+    OTHER_SIDE,
+    Verdicts,
+    as_choice,
+    as_label,
+    cohens_kappa,
+    one_spelling,
+)
+from evalcore.protocol import Setting, SettingLike
+from evalcore.result import Direction, Estimator, Metric, Result
+
+_rate = partial(Metric, direction=Direction.LOWER, estimator=Estimator.RATE, share=True)
+ORDER = _rate(
+    "judge_order_flip_rate",
+    "Judge: changed by order",
+    about="How often swapping the two answers changes the winner. A judge's own randomness counts too.",
+)
+PADDING = _rate(
+    "judge_padding_flip_rate",
+    "Judge: changed by padding",
+    about="How often words that add nothing change the verdict. It speaks only for the padding tried.",
+)
+REWORDING = _rate(
+    "judge_rewording_flip_rate",
+    "Judge: changed by rewording",
+    about="How often other words for the same thing change the verdict. A judge that never reads scores 0.",
+)
+AGREEMENT = _rate(
+    "judge_agreement_rate",
+    "Judge: agrees with reference",
+    direction=Direction.HIGHER,
+    about="How often the verdict is the reference label. Chance alone gives a good deal: see kappa.",
+)
+KAPPA = Metric(
+    "judge_kappa",
+    "Judge: Cohen's kappa",
+    Direction.HIGHER,
+    about="Agreement with the reference beyond chance: 1 is perfect, and 0 is what guessing gives. "
+    "A near miss counts as any other.",
+)
+
+
+class Disagreement(NamedTuple):
+    """An item on which the judge and the reference differ. Without ids, `id` counts from 1."""
+
+    id: str
+    verdict: str
+    reference: str
+
+
+@dataclass(frozen=True)
+class JudgeFindings(Findings):
+    """How often each probe changed a verdict, and the agreement with the reference. None if not probed."""
+
+    order: Result | None = None
+    padding: Result | None = None
+    rewording: Result | None = None
+    agreement: Result | None = None
+    kappa: Result | None = None
+    disagreements: list[Disagreement] = field(default_factory=list, repr=False)
+
+
+def audit_verdicts(
+    verdicts: Iterable[object],
+    *,
+    swapped: Iterable[object] | None = None,
+    padded: Iterable[object] | None = None,
+    padded_a: Iterable[object] | None = None,
+    padded_b: Iterable[object] | None = None,
+    reworded: Iterable[object] | None = None,
+    reference: Iterable[object] | None = None,
+    ids: Iterable[object] | None = None,
+    items: Iterable[str] | None = None,
+    groups: Iterable[object] | None = None,
+    judge: SettingLike | None = None,
+    rubric: str | None = None,
+    dataset: str | None = None,
+) -> JudgeFindings:
+    """Measure a judge from verdicts that it has already given. Every list has one entry an item.
+
+    A verdict on two answers is "A" for the one shown first, "B" for the second, or "tie". A verdict on one
+    answer is any label. None is a verdict that failed.
+
+    Args:
+        swapped: The verdicts with the answers shown the other way round, as the judge gave them. A judge that
+            ignores order says "B" here where it said "A".
+        padded: The verdicts with an answer padded. For pairs, `padded_a` and `padded_b` say which.
+        reworded: The verdicts with the same things said in other words.
+        items: The text of what was judged.
+        groups: Items in one group, such as pairs for one prompt, are not independent.
+        judge, rubric: Who judged, and the text of its instructions. Without either, the scorer is unknown.
+
+    >>> audit_verdicts(["A", "A", "B"], swapped=["B", "A", "A"]).order.caption
+    '1 of 3 items'
+    """
+    given = {
+        "verdict": verdicts,
+        "swapped": swapped,
+        "padded": padded,
+        "padded_a": padded_a,
+        "padded_b": padded_b,
+        "reworded": reworded,
+        "reference": reference,
+    }
+    columns = {name: as_list(values, name=name) for name, values in given.items() if values is not None}
+    if len(columns) == 1:
+        raise EvalcoreError(
+            "Verdicts alone tell nothing: give swapped, padded or reworded ones, or a reference."
+        )
+    samples = Samples(
+        [as_label(verdict) for verdict in columns["verdict"]],
+        prompt_ids=ids,
+        prompts=items,
+        groups=groups,
+        dataset=dataset,
+    )
+    return audit(samples, columns, judge_setting(judge, rubric))
+
+
+def audit(
+    samples: Samples,
+    columns: Mapping[str, Sequence[object]],
+    scorer: Setting | None,
+    probes: Mapping[str, str] | None = None,
+) -> JudgeFindings:
+    """The findings from the lists of `audit_verdicts`. `probes` names the padding and rewording, if known."""
+    said = _spelled_alike(samples, columns)
+    first = said["verdict"]
+    samples.outputs = list(first)
+    again: dict[Metric, list[Verdicts]] = {
+        ORDER: [[OTHER_SIDE[verdict] for verdict in said["swapped"]]] if "swapped" in said else [],
+        PADDING: [said[name] for name in ("padded", "padded_a", "padded_b") if name in said],
+        REWORDING: [said["reworded"]] if "reworded" in said else [],
+    }
+    changes = {metric: _changed(first, others) for metric, others in again.items() if others}
+    shown = {name: samples.lists(text_array(labels)) for name, labels in said.items() if name != "verdict"}
+    charts = _charts(changes)
+    notes = {ORDER: _position_note(said), PADDING: _padding_note(said)}
+
+    def flips(metric: Metric, probe: str) -> Result | None:
+        if metric not in changes:
+            return None
+        probed = refined(scorer, **{probe: probes[probe]}) if probes and probe in probes else scorer
+        outcomes = Outcomes(samples, changes[metric], scorer=probed, notes=notes.get(metric, ()), unit="item")
+        return rate_result(metric, outcomes, columns=shown, charts=charts)
+
+    findings = JudgeFindings(flips(ORDER, "order"), flips(PADDING, "padding"), flips(REWORDING, "rewording"))
+    if "reference" not in said:
+        return findings
+    return replace(findings, **_agreement(samples, first, said["reference"], scorer, shown, charts))
+
+
+def item_text(prompt: str, answers: Sequence[str]) -> str:
+    """What was judged, as one text."""
+    named = answers if len(answers) < 2 else (f"A: {answers[0]}", f"B: {answers[1]}")
+    return "\n\n".join([prompt, *named])
+
+
+def _spelled_alike(samples: Samples, columns: Mapping[str, Sequence[object]]) -> dict[str, Verdicts]:
+    labels = {name: [as_label(verdict) for verdict in values] for name, values in columns.items()}
+    pairwise = not labels.keys().isdisjoint(("swapped", "padded_a", "padded_b"))
+    for name, column in labels.items():
+        samples.require_length(len(column), name=name)
+        if pairwise and (odd := [label for label in dict.fromkeys(column) if label and not as_choice(label)]):
+            raise EvalcoreError(
+                f"A verdict on two answers is A, B or tie, but {name} has {odd[0]!r:.60} "
+                f"for item {column.index(odd[0]) + 1}."
+            )
+    used = {label for column in labels.values() for label in column if label}
+    spelling = {label: as_choice(label) for label in used} if pairwise else one_spelling(used)
+    return {name: [label and spelling[label] for label in column] for name, column in labels.items()}
+
+
+def _changed(first: Verdicts, others: Sequence[Verdicts]) -> Any:
+    """Whether any later verdict on an item differs from the first; NaN if there is nothing to compare."""
+    return np.array(
+        [
+            any(later not in (None, verdict) for later in rest) if verdict and any(rest) else np.nan
+            for verdict, *rest in zip(first, *others, strict=True)
+        ],
+        dtype=np.float64,
+    )
+
+
+def _charts(changes: Mapping[Metric, Any]) -> list[Chart]:
+    shares = {
+        metric.label.split()[-1]: float(np.nanmean(changed))
+        for metric, changed in changes.items()
+        if not np.isnan(changed).all()
+    }
+    chart = Chart(
+        "bars", "What changes the verdict", "Probe", "Share of items", [*shares], [*shares.values()]
+    )
+    return [chart] if shares else []
+
+
+def _position_note(said: Mapping[str, Verdicts]) -> tuple[str, ...]:
+    sides = Counter([*said["verdict"], *said.get("swapped", ())])
+    decided = counted(sides["A"] + sides["B"], "decided verdict")
+    return (
+        f"The answer shown first won {sides['A']:,} of {decided}; it wins half if order does not matter.",
+    )
+
+
+def _padding_note(said: Mapping[str, Verdicts]) -> tuple[str, ...]:
+    rank = {"A": 1, "tie": 0, "B": -1}
+    moves = Counter(
+        np.sign(rank[after] - rank[before]) * sign
+        for name, sign in (("padded_a", 1), ("padded_b", -1))
+        for before, after in zip(said["verdict"], said.get(name, ()), strict=False)
+        if before and after
+    )
+    helped, harmed = counted(moves[1], "time"), counted(moves[-1], "time")
+    return (f"Padding helped the padded answer {helped}, and harmed it {harmed}.",) if moves else ()
+
+
+def _agreement(
+    samples: Samples,
+    verdicts: Verdicts,
+    reference: Verdicts,
+    scorer: Setting | None,
+    shown: Mapping[str, pa.Array],
+    charts: Sequence[Chart],
+) -> dict[str, Any]:
+    key = samples.by_prompt([(label,) if label else () for label in reference], name="reference") or []
+    pairs = {
+        index: (verdict, label)
+        for index, (verdict, label) in enumerate(zip(verdicts, reference, strict=True))
+        if verdict and label
+    }
+    if not pairs:
+        raise EvalcoreError(" ".join(["No item has both a verdict and a reference label.", *samples.notes]))
+    said, right = zip(*pairs.values(), strict=True)
+    uses, due = Counter(said), Counter(right)
+    labels = [label for label, _ in (uses + due).most_common(20)]
+    usage = Chart(
+        "bars",
+        "How often each verdict is given",
+        "Verdict",
+        "Items",
+        sorted(labels),
+        [uses[label] for label in sorted(labels)],
+        [due[label] for label in sorted(labels)],
+        "Reference",
+    )
+    notes = ("The judge and the reference have no label in common.",) if uses.keys().isdisjoint(due) else ()
+    agreed = 1 - _changed(verdicts, [reference])
+    agreement = rate_result(
+        AGREEMENT,
+        Outcomes(samples, agreed, None, scorer, samples.graded_against(key), notes, unit="item"),
+        columns={**shown, "expected": text_array([" ".join(label) or None for label in key])},
+        charts=[usage, *charts],
+    )
+    clusters = first_seen_codes(samples.groups)[samples.codes] if samples.groups else samples.codes
+    kappa = cohens_kappa(said, right, clusters[list(pairs)])
+    undefined = ("Kappa is undefined: every verdict and reference label is the same.",) * (len(labels) == 1)
+    return {
+        "agreement": agreement,
+        "kappa": replace(agreement, definition=KAPPA, caption="", notes=undefined, **kappa._asdict()),
+        "disagreements": [
+            Disagreement(samples.ids[samples.codes[index]] if samples.ids else str(index + 1), *pair)
+            for index, pair in pairs.items()
+            if pair[0] != pair[1]
+        ],
+    }

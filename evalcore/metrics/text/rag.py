@@ -1,0 +1,268 @@
+"""Retrieval-augmented answers: three separate rates, and the stage that each failure is due to."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from evalcore.errors import EvalcoreError
+from evalcore.evidence import Chart
+from evalcore.metrics.clusters import Floats
+from evalcore.metrics.entries import Answers, as_answers, as_flags, as_list, counted, text_array
+from evalcore.metrics.examples import Examples
+from evalcore.metrics.outcomes import GIVEN_LABELS, Outcomes
+from evalcore.metrics.rates import rate_result
+from evalcore.metrics.samples import SAMPLED_CONDITIONS, Samples
+from evalcore.metrics.text.citations import Support, SupportJudge, labelled_support
+from evalcore.metrics.text.findings import Findings
+from evalcore.progress import Progress, silent
+from evalcore.protocol import Setting, SettingLike
+from evalcore.result import Direction, Estimator, Metric, Result
+
+STAGES = ("retrieval", "generation", "citation")
+
+_metric = partial(
+    Metric,
+    direction=Direction.HIGHER,
+    estimator=Estimator.RATE,
+    conditions=SAMPLED_CONDITIONS,
+    share=True,
+    unbiased_in_n=True,
+)
+RETRIEVED = _metric(
+    "evidence_retrieved_rate",
+    "Evidence retrieved",
+    about="How often the passages handed to the model held the evidence. Retrieving more always raises it.",
+)
+CORRECT = _metric(
+    "answer_correct_rate",
+    "Answer correct",
+    about="How often the answer was right. It does not tell whether the passages were used.",
+)
+SUPPORTED = _metric(
+    "citation_support_rate",
+    "Citations supported",
+    about="The share of cited sources that support the answer. An answer that cites nothing is not in it.",
+)
+
+
+@dataclass(frozen=True)
+class RagFindings(Findings):
+    """The three rates, and how many samples failed at each stage. `supported` needs citations."""
+
+    retrieved: Result
+    correct: Result
+    supported: Result | None
+    failures: dict[str, int]
+
+
+def rag(
+    correct: Outcomes | Iterable[object],
+    *,
+    retrieved: Iterable[object],
+    gold: Iterable[object] | None = None,
+    cited: Iterable[object] | None = None,
+    supports: Iterable[object] | Callable[..., object] | None = None,
+    passages: Mapping[object, str] | None = None,
+    all_gold: bool = False,
+    prompt_ids: Iterable[object] | None = None,
+    dataset: str | None = None,
+    scorer: SettingLike | None = None,
+    progress: Progress = silent,
+) -> RagFindings:
+    """Measure retrieval, generation and citation apart. Every list has one entry a sample.
+
+    A sample fails if its answer is wrong or, where citations are measured, if it cites nothing or a source
+    that does not support it. The failure is put down to the first stage that went wrong.
+
+    Args:
+        correct: What a check returned, or whether each answer is right.
+        retrieved: The ids of the passages that the model was given; or whether the evidence was among them.
+        gold: The ids of the passages that hold the evidence. One of them is enough, unless `all_gold`.
+        cited: The ids of the passages that the answer cites.
+        supports: A label for each citation, or a function `supports(source, answer)`. Left out, a cited
+            source supports the answer if it is gold.
+        passages: The texts by id, for the function. Without them it is given the ids.
+        scorer: Who gave the labels.
+
+    >>> rag([1, 0, 0], retrieved=[["a"], ["b"], ["x"]], gold=["a", "b", "c"]).failures
+    {'retrieval': 1, 'generation': 1, 'citation': 0}
+    """
+    given = GIVEN_LABELS if scorer is None else Setting.of(scorer)
+    answers = Outcomes.of(correct, prompt_ids=prompt_ids, groups=None, scorer=None)
+    answers = replace(answers, scorer=given) if answers.scorer is GIVEN_LABELS else answers
+    samples = answers.samples
+    key = _gold(samples, gold)
+    citations = None if cited is None else _sources(samples, cited, "cited")
+    judge = SupportJudge(supports, samples, passages, progress) if callable(supports) else None
+
+    found, sources = _retrieval(samples, as_list(retrieved, name="retrieved"), key, all_gold, judge, given)
+    support = _support(samples, citations, key, judge or supports, given)
+    stages = _stages(found.values, answers.values, support)
+    tally = Counter(stages)
+    failures = {stage: tally[stage] for stage in STAGES}
+
+    columns = {"failures": samples.lists(pa.array(stages, pa.string()))}
+    for name, lists in {"retrieved": sources, "cited": citations}.items():
+        if lists is not None:
+            columns[name] = samples.lists(text_array([", ".join(ids) for ids in lists]))
+    if key:
+        columns["gold"] = text_array([", ".join(ids) for ids in key])
+    bars = ["succeeded", *STAGES]
+    split = Chart("bars", "Where answers fail", "Stage", "Samples", bars, [tally[None], *failures.values()])
+    measure = partial(rate_result, dataset=dataset, columns=columns, charts=[split])
+    answered = measure(CORRECT, answers)
+    return RagFindings(
+        measure(RETRIEVED, found),
+        replace(
+            answered,
+            notes=(*_split_notes(tally, found.values, answers.values), *answered.notes),
+            details={**answered.details, "failures": failures},
+        ),
+        support
+        and _citation_rate(
+            samples,
+            support,
+            samples.graded_against(key if supports is None else None),
+            columns,
+            split,
+            dataset,
+        ),
+        failures,
+    )
+
+
+def _sources(samples: Samples, lists: Iterable[object], name: str) -> list[Answers]:
+    sources = as_answers(lists, name=name)
+    samples.require_length(len(sources), name=name)
+    return sources
+
+
+def _gold(samples: Samples, gold: Iterable[object] | None) -> list[Answers] | None:
+    if gold is None:
+        return None
+    key = samples.by_prompt([tuple(sorted(set(ids))) for ids in _sources(samples, gold, "gold")], name="gold")
+    if not key or not any(key):
+        raise EvalcoreError("gold names no passage for any prompt.")
+    return key
+
+
+def _retrieval(
+    samples: Samples,
+    retrieved: list[object],
+    key: list[Answers] | None,
+    all_gold: bool,
+    judge: SupportJudge | None,
+    given: Setting,
+) -> tuple[Outcomes, list[Answers] | None]:
+    """Whether each sample's evidence was retrieved, and the passages that were, if they are known."""
+    samples.require_length(len(retrieved), name="retrieved")
+    if any(isinstance(entry, bool | np.bool_) for entry in retrieved) or not (key or judge):
+        name = "Without gold ids or a supports function, retrieved"
+        return Outcomes(samples, as_flags(retrieved, name=name), scorer=given), None
+    sources = _sources(samples, retrieved, "retrieved")
+    if judge and not key:
+        values = judge.on_retrieval(sources)
+        examples = samples.graded_against(samples.expected)
+        return Outcomes(samples, values, None, judge.call.setting, examples, judge.call.notes()), sources
+    assert key
+    enough = all if all_gold else any
+    found = [
+        enough(passage in ids for passage in key[prompt]) if key[prompt] else np.nan
+        for ids, prompt in zip(sources, samples.codes.tolist(), strict=True)
+    ]
+    unkeyed = sum(not ids for ids in key)
+    notes = (
+        (f"{counted(unkeyed, 'prompt')} had no gold passage, and could not be judged.",) if unkeyed else ()
+    )
+    scorer = Setting("every gold passage" if all_gold else "any gold passage")
+    return Outcomes(
+        samples, np.array(found, float), None, scorer, samples.graded_against(key), notes
+    ), sources
+
+
+def _support(
+    samples: Samples, cited: list[Answers] | None, key: list[Answers] | None, supports: object, given: Setting
+) -> Support | None:
+    if isinstance(supports, Iterable):
+        verdicts = labelled_support(supports, cited)
+        samples.require_length(len(verdicts), name="supports")
+        return Support.of(verdicts, given)
+    if cited is None:
+        return None
+    distinct = [tuple(dict.fromkeys(ids)) for ids in cited]
+    if isinstance(supports, SupportJudge):
+        return Support.of(supports.on_citations(distinct), supports.call.setting, supports.call.notes())
+    if key is None:
+        raise EvalcoreError(
+            "To judge citations, give gold passage ids, support labels or a supports function."
+        )
+    verdicts = [
+        [source in key[prompt] for source in ids]
+        for ids, prompt in zip(distinct, samples.codes.tolist(), strict=True)
+    ]
+    return Support.of(verdicts, Setting("gold passages"))
+
+
+def _stages(found: Floats, correct: Floats, support: Support | None) -> list[str | None]:
+    """The first stage that went wrong for each sample: None if it succeeded, "unknown" if that is."""
+    miscited = unsure = np.zeros(len(found), dtype=np.bool_)
+    if support:
+        miscited = (support.unsupported > 0) | (support.supported + support.unjudged == 0)
+        unsure = (support.unjudged > 0) & ~miscited
+    succeeded = (correct == 1) & ~miscited
+    stages = np.select(
+        [succeeded & ~unsure, succeeded | np.isnan(correct) | np.isnan(found), found == 0, correct == 0],
+        ["", "unknown", "retrieval", "generation"],
+        "citation",
+    )
+    return [stage or None for stage in stages.tolist()]
+
+
+def _split_notes(tally: Counter[str | None], found: Floats, correct: Floats) -> list[str]:
+    causes = ", ".join(f"{tally[stage]:,} at {stage}" for stage in STAGES)
+    unknown = f"; {tally['unknown']:,} could not be attributed" if tally["unknown"] else ""
+    notes = [f"Failures: {causes}{unknown}."]
+    if unaided := np.count_nonzero((found == 0) & (correct == 1)):
+        notes.append(f"Right although the evidence was not retrieved: {counted(unaided, 'answer')}.")
+    return notes
+
+
+def _citation_rate(
+    samples: Samples,
+    support: Support,
+    examples: Examples,
+    columns: Mapping[str, object],
+    split: Chart,
+    dataset: str | None,
+) -> Result | None:
+    judged = support.supported + support.unsupported
+    if not judged.any():
+        if support.unjudged.any():
+            raise EvalcoreError(" ".join(["No citation could be judged.", *support.notes]))
+        return None
+    caption = f"{support.supported.sum():,.0f} of {counted(judged.sum(), 'citation')}"
+    if unjudged := support.unjudged.sum():
+        caption += f", {unjudged:,.0f} not judged"
+    if uncited := np.count_nonzero(judged + support.unjudged == 0):
+        caption += f", {counted(uncited, 'answer')} with none"
+    return samples.result(
+        SUPPORTED,
+        {
+            "total": samples.sums(support.supported),
+            "weight": samples.sums(judged),
+            "outcomes": samples.lists(pa.array(support.unsupported == 0, mask=judged == 0)),
+            **columns,
+        },
+        scorer=support.scorer,
+        examples=examples,
+        dataset=dataset,
+        charts=[split],
+        caption=caption,
+        notes=support.notes,
+    )
