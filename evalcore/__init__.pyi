@@ -1,3 +1,5 @@
+from .catalog import Catalog as Catalog
+from .catalog import declare as declare
 from .comparison.compare import Bridge as Bridge
 from .comparison.compare import Comparison as Comparison
 from .comparison.compare import compare as compare
@@ -45,5 +47,8 @@ from .models.language.scoring import score_texts as score_texts
 from .models.sampling import draw_samples as draw_samples
 from .protocol import Setting as Setting
 from .result import Result as Result
+from .tracking import StoreNotFoundError as StoreNotFoundError
+from .tracking import StoreUnavailableError as StoreUnavailableError
+from .tracking import log as log
 
 __version__: str

@@ -1,0 +1,255 @@
+"""An MLflow store, read into DuckDB."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Self, Unpack
+
+import duckdb
+
+from evalcore.catalog.filters import RunFilters, run_condition, series_condition
+from evalcore.catalog.references import resolve
+from evalcore.catalog.sync import Sync
+from evalcore.errors import EvalcoreError
+from evalcore.result import ResultKey
+from evalcore.run import Run
+from evalcore.tracking.address import Address, StoreLike
+from evalcore.tracking.config import read_config
+from evalcore.tracking.documents import storable
+from evalcore.tracking.errors import StoreUnavailableError
+from evalcore.tracking.reading import read_run
+from evalcore.tracking.reviews import FrozenReview, Note, read_frozen, read_notes
+from evalcore.tracking.stored_run import StoredRun
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NEWEST_FIRST = "started DESC, run_id"
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """How fresh the catalog is.
+
+    Attributes:
+        store: The store's address, without secrets.
+        synced: When the store was last read.
+        error: Why it cannot be read now, if it cannot.
+    """
+
+    store: str
+    synced: datetime
+    error: str | None
+
+    @property
+    def age(self) -> timedelta:
+        return datetime.now(UTC) - self.synced
+
+
+class Catalog:
+    """The runs of an MLflow store, ready to query. It never writes to the store, and threads may share it.
+
+    Args:
+        tracking_uri: Defaults as it does in MLflow.
+        config: The file that says how to read plain MLflow runs. Defaults to `evalcore.toml`.
+        allow_stale: If the store is down, open the last snapshot instead of raising. See `status`.
+
+    Raises:
+        StoreNotFoundError: Nothing has been logged there.
+        StoreUnavailableError: It cannot be read.
+    """
+
+    def __init__(
+        self,
+        tracking_uri: StoreLike = None,
+        *,
+        config: str | os.PathLike[str] | None = None,
+        allow_stale: bool = False,
+    ) -> None:
+        self.address = Address.of(tracking_uri)
+        self._sync = Sync(self.address, read_config(config))
+        self._index = self._sync.index
+        self._error: str | None = None
+        self._closed = threading.Event()
+        weakref.finalize(self, self._closed.set)
+        try:
+            self._sync.run()
+        except StoreUnavailableError as error:
+            if not allow_stale or self._sync.state.synced is None:
+                raise
+            self._error = str(error)
+
+    def refresh(self, *, thorough: bool = False) -> bool:
+        """Take in what has changed, and return whether anything had. If the store is down, `status` says so.
+
+        In a large store, edits to old runs may wait for a later call, unless this one is `thorough`.
+        """
+        version = self.version
+        try:
+            self._sync.run(reconcile=thorough)
+            self._error = None
+        except EvalcoreError as error:
+            self._error = str(error)
+        return self.version != version
+
+    def keep_fresh(self, seconds: float = 2) -> None:
+        """Refresh in the background this often, until the catalog is closed or dropped."""
+        refresh, closed = weakref.WeakMethod(self.refresh), self._closed
+
+        def repeat() -> None:
+            while not closed.wait(seconds):
+                (refresh() or bool)()
+
+        threading.Thread(target=repeat, name="evalcore-sync", daemon=True).start()
+
+    def close(self) -> None:
+        """Stop refreshing and disconnect from the store. Queries still work."""
+        self._closed.set()
+        self._sync.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def version(self) -> int:
+        """A number that changes whenever the contents do, for keying caches."""
+        return self._index.version
+
+    @property
+    def status(self) -> Status:
+        return Status(
+            str(self.address), datetime.fromtimestamp(self._sync.state.synced or 0, UTC), self._error
+        )
+
+    def problems(self) -> list[str]:
+        """A sentence for each record that is damaged or of a newer format."""
+        statement = f"SELECT name, run_id, unnest(problems) FROM cache.runs ORDER BY {_NEWEST_FIRST}"
+        return [f"{name} ({run_id[:8]}): {problem}" for name, run_id, problem in self._index.fetch(statement)]
+
+    def sql(self, query: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
+        """Answer one SELECT over the tables `results`, `runs` and `experiments`."""
+        try:
+            with self._index.cursor() as cursor:
+                kinds = [statement.type for statement in cursor.extract_statements(storable(query))]
+            # DuckDB reads a PIVOT as the making of a type for its columns, and then a SELECT.
+            if kinds != [duckdb.StatementType.SELECT] and not _is_pivot(query, kinds):
+                raise EvalcoreError("The catalog can only be read: give one SELECT statement.")
+            return self._frame(storable(query), parameters)
+        except duckdb.Error as error:
+            raise EvalcoreError(f"{error}\nThe tables are results, runs and experiments.") from None
+
+    def results(self, **filters: Unpack[RunFilters]) -> pd.DataFrame:
+        """A row for each result at each step, oldest run first."""
+        (of_runs, first), (of_series, second) = run_condition(filters), series_condition(filters)
+        chosen = f"run_id IN (SELECT run_id FROM cache.shown_runs WHERE {of_runs}) AND {of_series}"
+        order = "started, run_id, dataset, metric, variant, step NULLS FIRST"
+        return self._frame(f"FROM results WHERE {chosen} ORDER BY {order}", first + second)
+
+    def experiments(self) -> pd.DataFrame:
+        """name, runs, first_started, last_started and baseline, with the most recently used first."""
+        return self._frame("FROM experiments ORDER BY last_started DESC NULLS LAST, name")
+
+    def runs(
+        self, *, limit: int | None = None, offset: int = 0, **filters: Unpack[RunFilters]
+    ) -> pd.DataFrame:
+        """run_id, name, experiment, model, started, status, and the count of results, newest first."""
+        condition, parameters = run_condition(filters)
+        return self._frame(
+            f"""SELECT run_id, name, experiment, model, started, status, results FROM cache.shown_runs
+                WHERE {condition} ORDER BY {_NEWEST_FIRST} LIMIT ? OFFSET ?""",
+            [*parameters, limit, offset],
+        )
+
+    def count_runs(self, **filters: Unpack[RunFilters]) -> int:
+        condition, parameters = run_condition(filters)
+        return int(
+            self._index.fetch(f"SELECT count(*) FROM cache.shown_runs WHERE {condition}", parameters)[0][0]
+        )
+
+    def models(self, **filters: Unpack[RunFilters]) -> list[str]:
+        condition, parameters = run_condition(filters)
+        statement = f"SELECT DISTINCT model FROM cache.shown_runs WHERE {condition} ORDER BY 1"
+        return [model for (model,) in self._index.fetch(statement, parameters) if model]
+
+    def series(self, **filters: Unpack[RunFilters]) -> pd.DataFrame:
+        """dataset, metric, variant, label, direction and the count of runs, for each series that runs have."""
+        (of_runs, first), (of_series, second) = run_condition(filters), series_condition(filters)
+        return self._frame(
+            f"""SELECT dataset, metric, variant, min(label) AS label, min(direction) AS direction,
+                       count(DISTINCT run) AS runs
+                FROM cache.results JOIN cache.series USING (series)
+                WHERE run IN (SELECT run FROM cache.shown_runs WHERE {of_runs}) AND {of_series}
+                GROUP BY ALL ORDER BY ALL""",
+            first + second,
+        )
+
+    def run(self, reference: str) -> Run:
+        """The run with this id, unique name or id prefix. `RUN@STEP` names one of its steps."""
+        run_id, step = resolve(self._index, storable(reference))
+        for run in self.load([run_id]):
+            steps = sorted({result.step for result in run.results if result.step is not None})
+            if step is not None and step not in steps:
+                known = f"Its steps run from {steps[0]} to {steps[-1]}." if steps else "It has no steps."
+                raise EvalcoreError(f"The run {run.name!r} has no result at step {step}. {known}")
+            return replace(run, step=step)
+        raise EvalcoreError(f"The run {reference!r} has been deleted.")
+
+    def load(self, run_ids: Iterable[str], *, series: Collection[ResultKey] | None = None) -> list[Run]:
+        """Those of these runs that exist, in the order given, with every series or only those named."""
+        wanted = None if series is None else set(series).__contains__
+        experiments = self._index.experiments
+        return [
+            read_run(stored, self.address, experiment=where.name, plain=self._index.plain, wanted=wanted)
+            for stored in map(self._index.stored, run_ids)
+            if stored and (where := experiments.get(stored.experiment_id))
+        ]
+
+    def baseline(self, experiment: str) -> Run | None:
+        """The run that is pinned for this experiment, if there is one and it still exists."""
+        statement = "SELECT baseline FROM cache.experiments WHERE name = ? AND baseline NOT NULL"
+        for (reference,) in self._index.fetch(statement, [experiment]):
+            run_id, _, step = reference.partition("@")
+            for run in self.load([run_id]):
+                return replace(run, step=int(step) if step else None)
+        return None
+
+    def notes(self, experiment: str, *, week: str | None = None) -> list[Note]:
+        """An experiment's notes and decisions, oldest first."""
+        notes = (note for stored in self._review_runs(experiment) for note in read_notes(stored))
+        return sorted((note for note in notes if week in (None, note.week)), key=lambda note: note.note_id)
+
+    def frozen_reviews(self, experiment: str, *, week: str | None = None) -> list[FrozenReview]:
+        """An experiment's frozen reviews, oldest first."""
+        found = (
+            each for stored in self._review_runs(experiment) for each in read_frozen(stored, self.address)
+        )
+        return sorted((each for each in found if week in (None, each.week)), key=lambda each: each.review_id)
+
+    def origins(self) -> dict[str, str]:
+        """The id of the run that was made from each origin."""
+        return dict(self._index.fetch("SELECT origin, run_id FROM runs WHERE origin NOT NULL"))
+
+    def _review_runs(self, experiment: str) -> Iterable[StoredRun]:
+        statement = """SELECT run_id FROM cache.runs JOIN cache.experiments e USING (experiment_id)
+                       WHERE holds_reviews AND e.name = ?"""
+        found = self._index.fetch(statement, [experiment])
+        return filter(None, (self._index.stored(run_id) for (run_id,) in found))
+
+    def _frame(self, statement: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
+        with self._index.cursor() as cursor:
+            return cursor.execute(statement, parameters).df()
+
+
+def _is_pivot(query: str, kinds: list[duckdb.StatementType]) -> bool:
+    separators = [
+        start for start, kind in duckdb.tokenize(query.rstrip("; \n")) if query.encode()[start] == ord(";")
+    ]
+    return len(kinds) > 1 and not separators and kinds[-1] == duckdb.StatementType.SELECT

@@ -1,0 +1,106 @@
+"""The catalog's contents: each run as it is stored, and DuckDB tables for finding them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from evalcore.catalog.packing import Packer
+from evalcore.catalog.rows import RowMaker, as_table
+from evalcore.catalog.tables import new_database
+from evalcore.tracking.plain import PlainReader
+from evalcore.tracking.reviews import pinned_reference
+from evalcore.tracking.stored_run import StoredExperiment, StoredRun
+
+
+class Index:
+    """One thread may change it while any number read it.
+
+    Attributes:
+        version: Goes up whenever the contents change.
+    """
+
+    def __init__(self, plain: PlainReader) -> None:
+        self.plain = plain
+        self.packer = Packer()
+        self.packed: dict[str, bytes] = {}
+        self.experiments: dict[str, StoredExperiment] = {}
+        self.version = 0
+        self._database = new_database()
+        self._rows: RowMaker | None = None
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        """A connection of the caller's own. Threads that share one get each other's answers."""
+        return self._database.cursor()
+
+    def fetch(self, statement: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> list[Any]:
+        with self.cursor() as cursor:
+            return cursor.execute(statement, parameters).fetchall()
+
+    def stored(self, run_id: str) -> StoredRun | None:
+        packed = self.packed.get(run_id)
+        return None if packed is None else self.packer.unpack(packed)
+
+    def set_experiments(self, experiments: Sequence[StoredExperiment]) -> None:
+        if list(self.experiments.values()) != list(experiments):
+            rows = [(each.experiment_id, each.name, pinned_reference(each.baseline)) for each in experiments]
+            with self._changing() as cursor:
+                cursor.execute("DELETE FROM cache.experiments")
+                self.insert(cursor, {"experiments": as_table("experiments", rows)})
+                self.experiments = {each.experiment_id: each for each in experiments}
+
+    def update(self, runs: Collection[StoredRun]) -> None:
+        """Take in those of these runs that are new or have changed."""
+        packed = {run.run_id: (run, self.packer.pack(run)) for run in runs}
+        changed = {key: pair for key, pair in packed.items() if self.packed.get(key) != pair[1]}
+        if not changed:
+            return
+        # Should anything fail, the next maker starts from what the tables really hold.
+        rows, self._rows = self._rows or self._row_maker(), None
+        with self._changing() as cursor:
+            self._delete(cursor, changed.keys() & self.packed.keys())
+            self.insert(cursor, rows.tables(run for run, _ in changed.values()))
+            self.packed.update((run_id, content) for run_id, (_, content) in changed.items())
+        self._rows = rows
+
+    def remove(self, run_ids: Collection[str]) -> None:
+        if known := [run_id for run_id in run_ids if run_id in self.packed]:
+            with self._changing() as cursor:
+                self._delete(cursor, known)
+            for run_id in known:
+                del self.packed[run_id]
+
+    @staticmethod
+    def insert(cursor: duckdb.DuckDBPyConnection, tables: Mapping[str, pa.Table]) -> None:
+        for name, table in tables.items():
+            if len(table):
+                cursor.from_arrow(table).insert_into(f"cache.{name}")
+
+    @contextmanager
+    def _changing(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        with self.cursor() as cursor:  # Closing it undoes a transaction that was not committed.
+            cursor.begin()
+            yield cursor
+            cursor.commit()
+        self.version += 1
+
+    def _delete(self, cursor: duckdb.DuckDBPyConnection, run_ids: Collection[str]) -> None:
+        if run_ids:
+            cursor.register("gone", pa.table({"run_id": list(run_ids)}))
+            cursor.execute(
+                """DELETE FROM cache.results
+                   WHERE run IN (SELECT run FROM cache.runs JOIN gone USING (run_id));
+                   DELETE FROM cache.runs WHERE run_id IN (FROM gone)"""
+            )
+
+    def _row_maker(self) -> RowMaker:
+        return RowMaker(
+            self.plain,
+            series=self.fetch("FROM cache.series"),
+            conditions=self.fetch("FROM cache.conditions"),
+            last_run=self.fetch("SELECT coalesce(max(run), 0) FROM cache.runs")[0][0],
+        )

@@ -1,0 +1,110 @@
+"""The catalog on disk, so that a restart reads nothing that it has read before.
+
+A snapshot is a zip of Parquet files, replaced as a whole. One that cannot be read is simply not used.
+"""
+
+from __future__ import annotations
+
+import itertools
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evalcore import __version__
+from evalcore.catalog.index import Index
+from evalcore.catalog.packing import Packer
+from evalcore.catalog.sources.base import Checkpoint
+from evalcore.catalog.tables import SCHEMAS
+from evalcore.folders import cache_folder
+from evalcore.protocol import digest
+from evalcore.tracking.address import Address
+from evalcore.tracking.config import Config
+from evalcore.tracking.files import published
+from evalcore.tracking.plain import PlainReader
+from evalcore.tracking.stored_run import StoredExperiment
+
+_ROWS_A_FILE = 250_000
+_RUNS_A_FILE = 2000
+
+
+class SyncState(msgspec.Struct):
+    """How the catalog stands to its store. Times are seconds since 1970.
+
+    Attributes:
+        reconciled: When every run was last compared with the store, which took `reconcile_seconds`.
+        behind: Whether the store may have changed in ways that only such a comparison finds.
+    """
+
+    checkpoint: Checkpoint | None = None
+    synced: float | None = None
+    reconciled: float = 0
+    reconcile_seconds: float = 0
+    behind: bool = True
+
+
+class _Header(msgspec.Struct):
+    made_for: str
+    state: SyncState
+    experiments: list[StoredExperiment]
+    shared: list[str]
+
+
+class Snapshot:
+    def __init__(self, address: Address, config: Config) -> None:
+        self._name = f"{address.key}-{digest(repr(config))}.zip"
+        self._made_for = digest(f"{__version__} {SCHEMAS}")
+
+    @property
+    def path(self) -> Path:
+        return cache_folder("catalog") / self._name
+
+    def load(self, plain: PlainReader) -> tuple[Index, SyncState]:
+        """What was saved, or else an empty catalog."""
+        with suppress(Exception), zipfile.ZipFile(self.path) as archive:  # Damage can show as any error.
+            header = msgspec.msgpack.decode(archive.read("header"), type=_Header)
+            if header.made_for == self._made_for:
+                return _restore(archive, header, plain), header.state
+        return Index(plain), SyncState()
+
+    def save(self, index: Index, state: SyncState) -> None:
+        """A full or read-only disk only costs the next start its speed."""
+        header = _Header(self._made_for, state, list(index.experiments.values()), index.packer.shared)
+        with suppress(OSError), published(self.path) as draft, zipfile.ZipFile(draft, "w") as archive:
+            archive.writestr("header", msgspec.msgpack.encode(header))
+            for number, (name, table) in enumerate(_parts(index)):
+                content = pa.BufferOutputStream()
+                pq.write_table(
+                    table, content, compression="lz4", use_dictionary=False, write_statistics=False
+                )
+                archive.writestr(f"{name}/{number}.parquet", content.getvalue().to_pybytes())
+
+
+def _parts(index: Index) -> Iterable[tuple[str, pa.Table]]:
+    """In pieces, so that neither saving nor loading holds the whole catalog twice."""
+    for name in SCHEMAS:
+        with index.cursor() as cursor:
+            for batch in cursor.sql(f"FROM cache.{name}").to_arrow_reader(_ROWS_A_FILE):
+                yield name, pa.table(batch)
+    runs: Iterator[tuple[str, bytes]] = iter(index.packed.items())
+    while part := dict(itertools.islice(runs, _RUNS_A_FILE)):
+        yield "packed", pa.table({"run_id": list(part), "run": pa.array(part.values(), pa.large_binary())})
+
+
+def _restore(archive: zipfile.ZipFile, header: _Header, plain: PlainReader) -> Index:
+    index = Index(plain)
+    index.packer = Packer(header.shared)
+    index.experiments = {each.experiment_id: each for each in header.experiments}
+    with index.cursor() as cursor:
+        for member in archive.namelist()[1:]:
+            name = member.partition("/")[0]
+            table = pq.ParquetFile(pa.BufferReader(archive.read(member))).read()
+            if name == "packed":
+                index.packed.update(zip(table["run_id"].to_pylist(), table["run"].to_numpy(), strict=True))
+            else:
+                index.insert(cursor, {name: table})
+    return index

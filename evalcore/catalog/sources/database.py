@@ -1,0 +1,172 @@
+"""SQL stores, read with plain SQL. These tables have had the same columns since MLflow 1.3."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from abc import abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from evalcore.catalog.sources.base import Checkpoint, Source
+from evalcore.tracking.address import Address
+from evalcore.tracking.databases import check_tables, no_store, open_database, query
+from evalcore.tracking.schema import BASELINE_TAG
+from evalcore.tracking.stored_run import (
+    IGNORED_METRIC_PREFIXES,
+    IGNORED_TAGS,
+    StoredExperiment,
+    StoredRun,
+    metric_value,
+)
+
+_RUNS_A_QUERY = 250
+# Some file systems keep times only this finely, so a younger file may change again without its time changing.
+_SETTLED_SECONDS = 2
+
+_RUNS = """
+    SELECT run_uuid, coalesce(nullif(name, ''), (
+               SELECT value FROM tags WHERE key = 'mlflow.runName' AND tags.run_uuid = runs.run_uuid), ''),
+           CAST(experiment_id AS TEXT), coalesce(status, 'FINISHED'), coalesce(start_time, 0),
+           coalesce(artifact_uri, '')
+    FROM runs WHERE lifecycle_stage = 'active' AND run_uuid {among}"""
+_TAGS = f"SELECT run_uuid, key, value FROM tags WHERE run_uuid {{among}} AND key NOT IN {IGNORED_TAGS}"
+_PARAMS = "SELECT run_uuid, key, value FROM params WHERE run_uuid {among}"
+_PLAIN_METRIC = " AND ".join(f"substr(key, 1, {len(p)}) <> '{p}'" for p in IGNORED_METRIC_PREFIXES)
+_METRICS = f"""
+    SELECT run_uuid, key, value, is_nan, step FROM latest_metrics
+    WHERE run_uuid {{among}} AND {_PLAIN_METRIC}"""
+_UNSETTLED = """
+    SELECT run_uuid, CASE WHEN lifecycle_stage = 'active' THEN status ELSE 'deleted' END
+    FROM runs WHERE lifecycle_stage <> 'active' OR status IN ('RUNNING', 'SCHEDULED')"""
+_EXPERIMENTS = f"""
+    SELECT CAST(e.experiment_id AS TEXT), e.name, t.value
+    FROM experiments e
+    LEFT JOIN experiment_tags t ON t.experiment_id = e.experiment_id AND t.key = '{BASELINE_TAG}'
+    WHERE e.lifecycle_stage = 'active' ORDER BY e.experiment_id"""
+
+
+class _DatabaseSource(Source):
+    few_runs = 1000
+
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        self._connection: Any = None
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.marks(), self._position(), dict(self._query(_UNSETTLED)))
+
+    def experiments(self) -> list[StoredExperiment]:
+        return [StoredExperiment(*row) for row in self._query(_EXPERIMENTS)]
+
+    def all_runs(self) -> Iterator[StoredRun]:
+        # In the order of the table, so that neighbouring rows are read together.
+        return self.runs(self._run_ids("SELECT run_uuid FROM runs WHERE lifecycle_stage = 'active'"))
+
+    def runs(self, run_ids: Collection[str]) -> Iterator[StoredRun]:
+        wanted = list(run_ids)
+        for start in range(0, len(wanted), _RUNS_A_QUERY):
+            yield from self._read(wanted[start : start + _RUNS_A_QUERY])
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    @abstractmethod
+    def _position(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def _among(self, run_ids: list[str]) -> tuple[str, Sequence[object]]:
+        """The end of a condition that a column is one of these, and its parameters."""
+
+    def _read(self, run_ids: list[str]) -> Collection[StoredRun]:
+        among, parameters = self._among(run_ids)
+        heads, tags, params, metrics = (
+            self._query(statement.format(among=among), parameters)
+            for statement in (_RUNS, _TAGS, _PARAMS, _METRICS)
+        )
+        runs = {row[0]: StoredRun(*row) for row in heads}
+        deleted = StoredRun("", "", "", "", 0, "")
+        for run_id, key, value in tags:
+            runs.get(run_id, deleted).tags[key] = value or ""
+        for run_id, key, value in params:
+            runs.get(run_id, deleted).params[key] = value
+        for run_id, key, value, is_nan, step in metrics:
+            runs.get(run_id, deleted).metrics[key] = (metric_value("NaN" if is_nan else value), step)
+        return runs.values()
+
+    def _run_ids(self, statement: str, parameters: Sequence[object] = ()) -> list[str]:
+        return [run_id for (run_id,) in self._query(statement, parameters)]
+
+    def _query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
+        if self._connection is None:
+            self._connection = open_database(self.address)
+            check_tables(self._connection, self.address)
+        return query(self._connection, statement, parameters)
+
+
+class SqliteSource(_DatabaseSource):
+    _APPENDED = ("runs", "tags", "params", "metrics")
+
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        self._path = Path(address.path or "")
+        self._inode = 0
+        self._session = ""
+
+    def marks(self) -> frozenset[str]:
+        """`data_version` is exact, but only within one connection. File times outlive the process."""
+        if not self._path.is_file():
+            raise no_store(self.address)
+        if (
+            self._connection is None or self._path.stat().st_ino != self._inode
+        ):  # Another file took its place.
+            self.close()
+            self._inode, self._session = self._path.stat().st_ino, secrets.token_hex(8)
+        marks = {f"{self._session} {self._query('PRAGMA data_version')}"}
+        files = [self._path.stat()]
+        with suppress(FileNotFoundError):
+            if (log := Path(f"{self._path}-wal").stat()).st_size:
+                files.append(log)
+        if time.time() - max(file.st_mtime for file in files) > _SETTLED_SECONDS:
+            marks.add(str([(file.st_ino, file.st_size, file.st_mtime_ns) for file in files]))
+        return frozenset(marks)
+
+    def touched(self, since: Checkpoint) -> Iterator[StoredRun]:
+        """New rows get higher row ids. Edits in place leave no trace."""
+        appended = " UNION ".join(
+            f"SELECT +run_uuid FROM {table} WHERE rowid > ?" for table in self._APPENDED
+        )
+        return self.runs(self._run_ids(appended, since.position))
+
+    def _position(self) -> tuple[int, ...]:
+        last_rows = ", ".join(f"(SELECT coalesce(max(rowid), 0) FROM {table})" for table in self._APPENDED)
+        return tuple(self._query(f"SELECT {last_rows}")[0])
+
+    def _among(self, run_ids: list[str]) -> tuple[str, Sequence[object]]:
+        return f"IN ({', '.join('?' * len(run_ids))})", run_ids
+
+
+class PostgresSource(_DatabaseSource):
+    def marks(self) -> frozenset[str]:
+        """The set of finished transactions, which is shared by every database of the server."""
+        statement = """SELECT pg_current_snapshot()::text, pg_postmaster_start_time()::text,
+                              'runs'::regclass::oid"""
+        return frozenset({str(self._query(statement))})
+
+    def touched(self, since: Checkpoint) -> Iterator[StoredRun]:
+        """Each row names the transaction that wrote it. Deleted rows leave no trace."""
+        tables = ("runs", "tags", "params", "latest_metrics")
+        written = " UNION ".join(
+            f"SELECT run_uuid FROM {table} WHERE age(xmin) <= (SELECT age(%s::text::xid))" for table in tables
+        )
+        return self.runs(self._run_ids(written, [since.position[0] % 2**32] * len(tables)))
+
+    def _position(self) -> tuple[int, ...]:
+        return (int(self._query("SELECT pg_snapshot_xmin(pg_current_snapshot())::text")[0][0]),)
+
+    def _among(self, run_ids: list[str]) -> tuple[str, Sequence[object]]:
+        return "= ANY (%s)", [run_ids]

@@ -1,0 +1,117 @@
+"""An MLflow server's REST API. Its JSON is used as it comes, since building MLflow's entities is slow."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from evalcore.catalog.sources.base import Checkpoint, Source
+from evalcore.tracking.client import using_mlflow
+from evalcore.tracking.documents import now_in_milliseconds
+from evalcore.tracking.schema import BASELINE_TAG, UPDATED_TAG
+from evalcore.tracking.stored_run import (
+    IGNORED_METRIC_PREFIXES,
+    IGNORED_TAGS,
+    StoredExperiment,
+    StoredRun,
+    metric_value,
+)
+
+_PAGE = 500
+_IDS_A_SEARCH = 100
+_CLOCK_SKEW_MILLISECONDS = 60_000
+
+
+class ServerSource(Source):
+    few_runs = 100
+    _experiments: Sequence[StoredExperiment] = ()  # A search for runs must list them.
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(position=(now_in_milliseconds(),))
+
+    def experiments(self) -> list[StoredExperiment]:
+        found = {
+            each["experiment_id"]: StoredExperiment(
+                each["experiment_id"], each["name"], _by_key(each.get("tags", ())).get(BASELINE_TAG)
+            )
+            for each in self._search("experiments", view_type="ACTIVE_ONLY")
+        }
+        self._experiments = sorted(found.values(), key=lambda each: each.experiment_id)
+        return self._experiments
+
+    def all_runs(self) -> Iterator[StoredRun]:
+        return self._runs("")
+
+    def runs(self, run_ids: Collection[str]) -> Iterator[StoredRun]:
+        wanted = [run_id for run_id in run_ids if run_id.isalnum()]
+        for start in range(0, len(wanted), _IDS_A_SEARCH):
+            listed = ", ".join(f"'{run_id}'" for run_id in wanted[start : start + _IDS_A_SEARCH])
+            yield from self._runs(f"attributes.run_id IN ({listed})")
+
+    def touched(self, since: Checkpoint) -> Iterator[StoredRun]:
+        """Runs that started, ended or are running, and those that evalcore wrote to."""
+        after = since.position[0] - _CLOCK_SKEW_MILLISECONDS
+        conditions = [f"attributes.{end}_time > {after}" for end in ("start", "end")]
+        conditions.append("attributes.status = 'RUNNING'")
+        # Tags can be matched by prefix, but not ordered.
+        conditions += [f"tags.`{UPDATED_TAG}` LIKE '{prefix}%'" for prefix in _time_prefixes(after)]
+        for condition in conditions:
+            yield from self._runs(condition)
+
+    def _runs(self, condition: str) -> Iterator[StoredRun]:
+        experiment_ids = [each.experiment_id for each in self._experiments]
+        if not experiment_ids:
+            return
+        # Pages are cut by offset, so oldest first: a new run then shifts none of them.
+        order = ["attributes.start_time ASC"]
+        for run in self._search("runs", experiment_ids=experiment_ids, filter=condition, order_by=order):
+            info, data = run["info"], run.get("data", {})
+            tags = _by_key(data.get("tags", ()))
+            yield StoredRun(
+                info["run_id"],
+                info.get("run_name") or tags.get("mlflow.runName", ""),
+                info["experiment_id"],
+                info.get("status", "FINISHED"),
+                int(info.get("start_time", 0)),
+                info.get("artifact_uri", ""),
+                {key: value for key, value in tags.items() if key not in IGNORED_TAGS},
+                _by_key(data.get("params", ())),
+                {
+                    metric["key"]: (metric_value(metric.get("value", 0)), int(metric.get("step", 0)))
+                    for metric in data.get("metrics", ())
+                    if not metric["key"].startswith(IGNORED_METRIC_PREFIXES)
+                },
+            )
+
+    def _search(self, kind: str, **request: object) -> Iterator[Any]:
+        request["max_results"] = _PAGE
+        while True:
+            page = self._post(f"/api/2.0/mlflow/{kind}/search", request)
+            yield from page.get(kind, ())
+            if not page.get("next_page_token"):
+                return
+            request["page_token"] = page["next_page_token"]
+
+    def _post(self, endpoint: str, request: dict[str, object]) -> Any:
+        with using_mlflow(self.address):
+            from mlflow.utils.credentials import get_default_host_creds
+            from mlflow.utils.rest_utils import http_request_safe
+
+            return http_request_safe(
+                get_default_host_creds(self.address.uri), endpoint, "POST", json=request
+            ).json()
+
+
+def _by_key(pairs: Any) -> dict[str, str]:
+    return {pair["key"]: pair.get("value", "") for pair in pairs}
+
+
+def _time_prefixes(after: int) -> list[str]:
+    """A few beginnings of ISO times that together cover from then until now, as closely as they can."""
+    end = now_in_milliseconds() + _CLOCK_SKEW_MILLISECONDS
+    for length, span in ((16, 60_000), (15, 600_000), (13, 3_600_000), (10, 86_400_000)):
+        starts = range(after - after % span, end + 1, span)
+        if len(starts) <= 4:
+            return [time.strftime("%Y-%m-%dT%H:%M", time.gmtime(start / 1000))[:length] for start in starts]
+    return [""]

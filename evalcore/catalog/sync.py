@@ -1,0 +1,109 @@
+"""Keep the catalog in step with its store.
+
+No column of MLflow says when a run last changed. So a sync takes at once what is cheap to find, such as new
+runs and results, and now and then it reconciles: it compares every run, which finds edits and removals.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections.abc import Collection, Iterator
+
+from evalcore.catalog.snapshot import Snapshot
+from evalcore.catalog.sources import source_for
+from evalcore.catalog.sources.base import Checkpoint
+from evalcore.errors import EvalcoreError
+from evalcore.tracking.address import Address
+from evalcore.tracking.client import unavailable
+from evalcore.tracking.config import Config
+from evalcore.tracking.plain import PlainReader
+from evalcore.tracking.stored_run import StoredRun
+
+_RUNS_AT_ONCE = 1000
+# Reconciling waits this many times its own duration, so that it takes a small share of the store's time.
+# While new runs keep coming they go first, for up to the longer wait.
+_REST, _LONGEST_REST = 10, 30
+
+
+class Sync:
+    """Any thread may call it. Calls take turns."""
+
+    def __init__(self, address: Address, config: Config) -> None:
+        self._source = source_for(address)
+        self._snapshot = Snapshot(address, config)
+        self._lock = threading.Lock()
+        self._opening = True
+        self.index, self.state = self._snapshot.load(PlainReader(config))
+        self._saved_version = self.index.version
+
+    def run(self, *, reconcile: bool = False) -> None:
+        """Raises EvalcoreError if the store cannot be read, and keeps what the catalog has."""
+        with self._lock:
+            try:
+                self._run(reconcile)
+            except Exception as error:
+                self._source.close()
+                if isinstance(error, EvalcoreError):
+                    raise
+                raise unavailable(self._source.address, error) from None
+
+    def close(self) -> None:
+        with self._lock:
+            self._source.close()
+
+    def _run(self, reconcile: bool) -> None:
+        state, started = self.state, time.time()
+        before, version = state.checkpoint, self.index.version
+        marks = self._source.marks()
+        if before is None or not marks & before.marks:
+            # A store that can tell that it has changed is also quick to read, so a start is always exact.
+            reconcile |= self._opening and bool(marks)
+            reconcile |= len(self.index.packed) <= self._source.few_runs
+            state.behind = True
+            if before and not reconcile:
+                self._take_recent(before)
+        rest = _REST if self.index.version == version else _LONGEST_REST
+        rested = abs(started - state.reconciled) >= rest * state.reconcile_seconds
+        if reconcile or (state.behind and (rested or (self._opening and marks))):
+            self._reconcile()
+        state.synced = started
+        if self._worth_saving(before):
+            self._snapshot.save(self.index, state)
+            self._saved_version = self.index.version
+        self._opening = False
+
+    def _worth_saving(self, before: Checkpoint | None) -> bool:
+        if self._opening:
+            return self.state.checkpoint is not before
+        return not self.state.behind and self.index.version != self._saved_version
+
+    def _take_recent(self, before: Checkpoint) -> None:
+        now = self._source.checkpoint()
+        self.index.set_experiments(self._source.experiments())
+        seen = self._take(self._source.touched(before))
+        self._read_again({run_id for run_id, _ in before.unsettled.items() ^ now.unsettled.items()} - seen)
+        self.state.checkpoint = now
+
+    def _reconcile(self) -> None:
+        started = time.monotonic()
+        now = self._source.checkpoint()
+        self.index.set_experiments(self._source.experiments())
+        seen = self._take(self._source.all_runs())
+        # A run can be missed when another is deleted between two pages, so ask before dropping it.
+        self._read_again(self.index.packed.keys() - seen)
+        state = self.state
+        state.checkpoint, state.behind = now, False
+        state.reconciled, state.reconcile_seconds = time.time(), time.monotonic() - started
+
+    def _read_again(self, run_ids: Collection[str]) -> None:
+        if run_ids:
+            self.index.remove(set(run_ids) - self._take(self._source.runs(run_ids)))
+
+    def _take(self, runs: Iterator[StoredRun]) -> set[str]:
+        seen: set[str] = set()
+        while batch := list(itertools.islice(runs, _RUNS_AT_ONCE)):
+            self.index.update(batch)
+            seen.update(run.run_id for run in batch)
+        return seen

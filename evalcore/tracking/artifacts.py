@@ -1,0 +1,112 @@
+"""A run's files. Whatever a store says, nothing outside that run's own artifacts is read."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+from evalcore.errors import EvalcoreError
+from evalcore.folders import cache_folder
+from evalcore.tracking.address import Address, Backend
+from evalcore.tracking.client import using_mlflow
+from evalcore.tracking.creation import ARTIFACT_FOLDER
+from evalcore.tracking.evidence_files import content_name
+from evalcore.tracking.files import publish
+
+_FOLDER = "evalcore"
+_CLOUD_SCHEMES = ("s3", "gs", "wasbs", "abfss", "r2", "b2", "hdfs", "viewfs")
+
+
+@dataclass(frozen=True, slots=True)
+class Artifacts:
+    """The files that evalcore keeps with one run, each named by its content.
+
+    Attributes:
+        uri: The run's `artifact_uri`, which anyone who can write to the store may have chosen.
+    """
+
+    address: Address
+    run_id: str
+    uri: str
+
+    def save(self, name: str, content: bytes) -> None:
+        """Store a file. Call it within `using_mlflow`."""
+        if (recorded := self._recorded_folder()) is None:
+            with tempfile.TemporaryDirectory() as folder:
+                (Path(folder) / name).write_bytes(content)
+                self._repository().log_artifact(str(Path(folder) / name), _FOLDER)
+            return
+        # In a store that has moved, new runs are still recorded under their experiment's old folder.
+        folders = [recorded, *self._folders_in_moved_store(recorded)]
+        home = next((folder for folder in folders if folder.parent.parent.is_dir()), recorded)
+        publish(home / _FOLDER / name, content)
+
+    def find(self, name: str) -> Path:
+        """The path of a file on this machine, to which it is downloaded once if need be."""
+        self._check_uri()
+        recorded = self._recorded_folder()
+        if recorded is None and not (self.address.path and self.uri.startswith("mlflow-artifacts:")):
+            return self._download(name)
+        recorded = recorded or Path(ARTIFACT_FOLDER, urlsplit(self.uri).path.lstrip("/"))
+        for folder in (*self._folders_in_moved_store(recorded), recorded):
+            path = folder / _FOLDER / name
+            if path.is_file():
+                if path.resolve() != folder.parent.parent.resolve() / path.relative_to(folder.parent.parent):
+                    raise EvalcoreError(f"{path} is a link that leads out of the run's artifacts.")
+                return path
+        raise EvalcoreError(
+            f"{name} is not in {recorded / _FOLDER}. If the store was moved or copied, put its artifact "
+            "folder beside it. If the run was logged on another machine, mount that folder here."
+        )
+
+    def _check_uri(self) -> None:
+        parts = urlsplit(self.uri)
+        path = PurePosixPath(unquote(parts.path).replace("\\", "/"))
+        if (
+            not re.fullmatch(r"[\w-]+", self.run_id)
+            or path.parts[-2:] != (self.run_id, "artifacts")
+            or ".." in path.parts
+        ):
+            raise EvalcoreError("The run's artifact location is not a folder of its own.")
+
+    def _recorded_folder(self) -> Path | None:
+        if self.uri.startswith("file:"):
+            return Path(url2pathname(urlsplit(self.uri).path))
+        return (
+            Path(self.uri) if len(urlsplit(self.uri).scheme) < 2 else None
+        )  # One letter is a Windows drive.
+
+    def _folders_in_moved_store(self, recorded: Path) -> Iterator[Path]:
+        """Where `ROOT/[EXPERIMENT/]RUN/artifacts` would be if it had travelled with the store."""
+        if path := self.address.path:
+            root, depths = (path, [3]) if self.address.backend is Backend.FOLDER else (path.parent, [3, 4])
+            names = recorded.relative_to(recorded.anchor).parts
+            yield from (root.joinpath(*names[-depth:]) for depth in depths)
+
+    def _download(self, name: str) -> Path:
+        path = cache_folder("artifacts") / self.address.key / self.run_id / name
+        if not (path.is_file() and content_name(path.read_bytes()) == path.stem):
+            with using_mlflow(self.address), tempfile.TemporaryDirectory() as folder:
+                copy = self._repository().download_artifacts(f"{_FOLDER}/{name}", folder)
+                publish(path, Path(copy).read_bytes())
+        return path
+
+    def _repository(self) -> Any:
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        parts = urlsplit(self.uri)
+        server = urlsplit(self.address.without_secrets).netloc
+        proxied = parts.scheme in ("mlflow-artifacts", "http", "https") and parts.netloc in ("", server)
+        if not (proxied or parts.scheme in _CLOUD_SCHEMES):
+            # MLflow would send the user's credentials to whichever host the run names.
+            raise EvalcoreError(
+                f"The run's artifacts are at {parts.scheme}://{parts.hostname}, which is neither this "
+                "store's server nor cloud storage."
+            )
+        return get_artifact_repository(self.uri, tracking_uri=self.address.uri)

@@ -1,0 +1,65 @@
+"""`evalcore.toml`, which says how to read runs that were logged without evalcore."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from pathlib import Path
+
+import msgspec
+
+from evalcore.errors import EvalcoreError
+from evalcore.inputs.texts import read_text_file
+from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS
+from evalcore.result import Direction
+
+FIELDS = (*PROTOCOL_FIELDS, *CONDITION_FIELDS)
+
+
+class MetricConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What a metric's name does not tell. Whatever is left out keeps what the name implies."""
+
+    name: str | None = None
+    label: str | None = None
+    dataset: str | None = None
+    direction: Direction | None = None
+    protocol: tuple[str, ...] | None = None
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The contents of the file.
+
+    Attributes:
+        fields: For each field, the params or tags that record it.
+        declare: For each field, the value to take where a run records none.
+        metrics: By their names in MLflow.
+        ignore: Patterns for metrics that are not evaluations, such as `train/*`.
+    """
+
+    fields: dict[str, str | list[str]] = {}
+    declare: dict[str, str | int] = {}
+    metrics: dict[str, MetricConfig] = {}
+    ignore: tuple[str, ...] = ()
+
+
+def read_config(path: str | os.PathLike[str] | None = None) -> Config:
+    """Read `path`, or else the file that EVALCORE_CONFIG names, or else ./evalcore.toml if there is one."""
+    named = path or os.environ.get("EVALCORE_CONFIG")
+    file = Path(named or "evalcore.toml")
+    if not named and not file.exists():
+        return Config()
+    try:
+        config = msgspec.convert(tomllib.loads(read_text_file(file)), Config)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+        raise EvalcoreError(f"{file} is not a valid config file: {error}") from None
+    for field in (*config.fields, *config.declare):
+        check_field(field, FIELDS, where=f"{file}: ")
+    for metric in config.metrics.values():
+        for field in metric.protocol or ():
+            check_field(field, PROTOCOL_FIELDS, where=f"{file}: ")
+    return config
+
+
+def check_field(name: str, known: tuple[str, ...] = FIELDS, *, where: str = "") -> None:
+    if name not in known:
+        raise EvalcoreError(f"{where}{name!r} is not a field. The fields are {', '.join(known)}.")

@@ -1,0 +1,104 @@
+"""Before a write: create a database safely if it is new, and refuse it if its schema differs."""
+
+from __future__ import annotations
+
+import functools
+import re
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from evalcore.tracking.address import Address
+from evalcore.tracking.databases import check_tables, open_database, query, table_names
+from evalcore.tracking.errors import StoreUnavailableError
+from evalcore.tracking.files import published
+
+ARTIFACT_FOLDER = "mlartifacts"  # beside the database
+
+_POSTGRES_LOCK = int.from_bytes(b"evalcore")
+_NETWORK_FILE_SYSTEMS = re.compile(r"nfs.*|cifs|smb.*|lustre|gpfs|beegfs|ceph|afs|9p|virtiofs|wekafs|fuse.*")
+
+
+def prepare_database(address: Address, *, create: bool) -> None:
+    """After this, MLflow's client can open the database without changing its schema."""
+    if create and address.path and _is_empty(address.path):
+        _create_sqlite(address.path)
+    with closing(open_database(address)) as connection:
+        if create and not address.path:
+            _create_postgres_tables(address, connection)
+        check_tables(connection, address)
+        revisions = query(connection, "SELECT version_num FROM alembic_version")
+    if revisions != [(_current_revision(),)]:
+        from mlflow import __version__
+
+        raise StoreUnavailableError(
+            f"The store {address} was made by another version of MLflow than {__version__}, and writing "
+            "would change its schema for everyone. It can still be read. To write to it, log through the "
+            "MLflow server that owns it, or back it up and run `mlflow db upgrade` on it."
+        )
+
+
+def _is_empty(path: Path) -> bool:
+    return not path.exists() or path.stat().st_size == 0
+
+
+def _create_sqlite(path: Path) -> None:
+    """Of several processes, one creates the file. A kill leaves a whole store, or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = path.with_name(f".{path.name}.lock")
+    with FileLock(lock):
+        if _is_empty(path):
+            artifacts = path.with_name(ARTIFACT_FOLDER)
+            artifacts.mkdir(exist_ok=True)
+            for leftover in ("-wal", "-shm", "-journal"):  # SQLite would replay a deleted store's journal
+                path.with_name(path.name + leftover).unlink(missing_ok=True)
+            with published(path) as draft:
+                draft.write_bytes(_empty_store())
+                with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+                    connection.execute("UPDATE experiments SET artifact_location = ?", [str(artifacts)])
+                    if _is_on_local_disk(path):
+                        connection.execute("PRAGMA journal_mode = WAL")
+        lock.unlink(missing_ok=True)  # Whoever still waits for it will find the store.
+
+
+@functools.cache
+def _empty_store() -> bytes:
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "mlflow.db"
+        SqlAlchemyStore(Address.of(path).uri, folder).engine.dispose()
+        return path.read_bytes()
+
+
+def _create_postgres_tables(address: Address, connection: Any) -> None:
+    """The lock is released when the connection closes."""
+    from mlflow import MlflowClient
+
+    query(connection, "SELECT pg_advisory_lock(%s)", [_POSTGRES_LOCK])
+    # MLflow makes its first tables, then migrates them in one transaction, which a kill undoes.
+    tables = table_names(connection)
+    if tables <= {"experiments", "runs", "tags", "metrics", "params"}:
+        MlflowClient(address.uri)
+
+
+@functools.cache
+def _current_revision() -> str:
+    from mlflow.store.db.utils import _get_latest_schema_revision
+
+    return str(_get_latest_schema_revision())
+
+
+def _is_on_local_disk(path: Path) -> bool:
+    """WAL doubles the speed of logging, but needs shared memory, which a network file system lacks."""
+    try:
+        mounts = [line.split()[1:3] for line in Path("/proc/mounts").read_text().splitlines()]
+    except OSError:
+        return False
+    kinds = {Path(point.replace("\\040", " ")): kind for point, kind in mounts}
+    kind = next((kinds[folder] for folder in path.parents if folder in kinds), "")
+    return not _NETWORK_FILE_SYSTEMS.fullmatch(kind)

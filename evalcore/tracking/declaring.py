@@ -1,0 +1,70 @@
+"""Check a declaration against a run, and store it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from evalcore.errors import EvalcoreError
+from evalcore.protocol import SettingLike
+from evalcore.result import Result
+from evalcore.run import Run
+from evalcore.tracking.address import Address
+from evalcore.tracking.client import connected
+from evalcore.tracking.config import check_field
+from evalcore.tracking.declarations import covers, declared_setting, is_open
+from evalcore.tracking.documents import FORMAT
+from evalcore.tracking.provenance import current_user
+from evalcore.tracking.schema import DECLARATION, DeclarationDocument, StoredSetting
+from evalcore.tracking.writing import Writer
+
+
+def write_declaration(
+    run: Run,
+    settings: Mapping[str, SettingLike],
+    *,
+    dataset: str | None,
+    metric: str | None,
+    address: Address,
+) -> None:
+    """Nothing is stored unless every field would take effect on some result."""
+    if not settings:
+        raise EvalcoreError("There is nothing to declare: give a field and its value, such as the tokenizer.")
+    if run.step is not None:
+        raise EvalcoreError("A declaration holds at every step, so name the run without @STEP.")
+    for field in settings:
+        check_field(field)
+    declaration = DeclarationDocument(
+        format=FORMAT,
+        settings={
+            field: StoredSetting.of(declared_setting(field, value)) for field, value in settings.items()
+        },
+        dataset=dataset,
+        metric=metric,
+        author=current_user(),
+    )
+    covered = [result for result in run.results if covers(declaration, result.key)]
+    if not covered:
+        known = ", ".join(sorted({f"{result.metric} on {result.dataset}" for result in run.results})[:10])
+        raise EvalcoreError(f"The run {run.name!r} has no such result. It has {known or 'none at all'}.")
+    for field in settings:
+        _check_open(field, covered, run.name)
+    with connected(address) as client:
+        writer = Writer(client, address)
+        writer.add_document(writer.find(run.run_id), DECLARATION, declaration)
+
+
+def _check_open(field: str, results: Sequence[Result], run_name: str) -> None:
+    concerned = [
+        {**result.protocol, **result.conditions}
+        for result in results
+        if field in (*result.definition.protocol_fields, *result.definition.condition_fields)
+    ]
+    if not concerned:
+        raise EvalcoreError(
+            f"None of these results of {run_name!r} depends on {field}, so it would change nothing."
+        )
+    if not any(is_open(settings, field) for settings in concerned):
+        raise EvalcoreError(
+            f"The run {run_name!r} recorded its {field} as {concerned[0][field].label!r}, "
+            "and a declaration never replaces what was measured."
+        )

@@ -1,0 +1,86 @@
+"""Evidence as Parquet files, named by their content and read only when asked for."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from cachetools import LRUCache, cached
+
+from evalcore.errors import EvalcoreError, EvidenceUnavailableError
+from evalcore.evidence import Evidence
+from evalcore.result import Result
+
+_NAME = re.compile(r"[0-9a-f]{16}")
+_CACHE_BYTES = 256 * 2**20
+
+
+def content_name(content: bytes | pa.Buffer) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def is_content_name(name: str) -> bool:
+    """Whether a name read from a store is one of ours, and so cannot lead out of a folder."""
+    return _NAME.fullmatch(name) is not None
+
+
+def save_evidence(results: Sequence[Result], save: Callable[[str, pa.Buffer], None]) -> list[str | None]:
+    """Hand each distinct table to `save` with its file name. Returns what each result's entry records."""
+    names: list[str | None] = []
+    for result in results:
+        name = None
+        if result.evidence is not None:
+            sink = pa.BufferOutputStream()
+            pq.write_table(
+                result.evidence.table(),
+                sink,
+                compression="zstd",
+                write_statistics=False,
+                write_page_checksum=True,
+            )
+            content = sink.getvalue()
+            if (name := content_name(content)) not in names:
+                save(f"{name}.parquet", content)
+        names.append(name)
+    return names
+
+
+def stored_evidence(name: str | None, find: Callable[[str], Path]) -> Evidence | None:
+    """The evidence that an entry names. `find` is asked for the local path of a file name when it is read."""
+    return None if name is None else Evidence(_Loader(name, find))
+
+
+@dataclass(frozen=True)
+class _Loader:
+    name: str
+    find: Callable[[str], Path]
+
+    def __call__(self, columns: Sequence[str] | None) -> pa.Table:
+        try:
+            if not is_content_name(self.name):
+                raise EvalcoreError("Its record does not name a file of this run.")
+            path = self.find(f"{self.name}.parquet")
+            return _read(path, path.stat().st_mtime_ns, None if columns is None else tuple(columns))
+        except EvalcoreError as error:
+            raise EvidenceUnavailableError(f"The examples of this result cannot be read. {error}") from None
+        except (OSError, pa.ArrowException) as error:
+            raise EvidenceUnavailableError(
+                f"The examples of this result cannot be read: {self.name}.parquet is missing or damaged. "
+                "Restore the run's artifacts from a backup, or score it again."
+            ) from error
+
+
+@cached(LRUCache(_CACHE_BYTES, getsizeof=lambda table: table.nbytes + 4096), lock=threading.Lock())
+def _read(path: Path, modified: int, columns: tuple[str, ...] | None) -> pa.Table:
+    """`modified` is only there to keep the cache from outliving a change to the file."""
+    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        known = file.schema_arrow.names
+        return file.read(
+            None if columns is None else [name for name in dict.fromkeys(columns) if name in known]
+        )

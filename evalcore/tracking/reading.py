@@ -1,0 +1,140 @@
+"""What a stored run means: its records, its plain metrics and its declarations, put together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import TypeVar
+
+from evalcore.result import ResultKey
+from evalcore.run import Run
+from evalcore.tracking import documents
+from evalcore.tracking.address import Address
+from evalcore.tracking.artifacts import Artifacts
+from evalcore.tracking.declarations import with_declaration
+from evalcore.tracking.documents import Document, UnreadableError
+from evalcore.tracking.evidence_files import stored_evidence
+from evalcore.tracking.plain import PlainReader
+from evalcore.tracking.records import Measurement, read_record
+from evalcore.tracking.redaction import redact
+from evalcore.tracking.schema import (
+    DECLARATION,
+    ORIGIN_TAG,
+    RESULTS,
+    SERIES,
+    DeclarationDocument,
+    ResultsDocument,
+)
+from evalcore.tracking.stored_run import StoredRun
+
+_MLFLOW_PROVENANCE = {
+    "mlflow.source.name": "source",
+    "mlflow.source.git.commit": "commit",
+    "mlflow.user": "user",
+}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LAST_MILLISECOND = 10**14
+
+D = TypeVar("D", bound=Document)
+
+
+@dataclass(slots=True)
+class Contents:
+    measurements: list[Measurement] = field(default_factory=list)
+    model: str | None = None
+    provenance: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def read_contents(stored: StoredRun, plain: PlainReader | None) -> Contents:
+    """Read a run, with its plain metrics if a reader is given. A bad record hides no other."""
+    contents = Contents()
+    found = documents.from_tags(stored.tags)
+    recorded = []
+    for identifier, text in found.get(RESULTS, {}).items():
+        try:
+            document = documents.decode(text, ResultsDocument)
+            recorded += read_record(document, found.get(SERIES, {}).get(document.series))
+        except UnreadableError as error:
+            contents.problems.append(_problem(RESULTS, identifier, error))
+        else:
+            contents.model = document.model or contents.model
+            contents.provenance |= document.provenance
+    measurements = recorded
+    if plain and stored.metrics:
+        # People also log a result's value by hand, which says less than its record.
+        names = {each.series.key.metric for each in recorded}
+        measurements += [each for each in plain.measurements(stored) if each.series.key.metric not in names]
+    if DECLARATION in found:
+        for declaration in read_documents(
+            stored, DECLARATION, DeclarationDocument, contents.problems
+        ).values():
+            measurements = [with_declaration(each, declaration) for each in measurements]
+    contents.measurements = list({(each[0].key, each[2].step): each for each in measurements}.values())
+    if contents.model is None:
+        models = (each.conditions["model"].label for each in measurements if "model" in each.conditions)
+        contents.model = next(models, None) or (plain.model(stored) if plain else None)
+    return contents
+
+
+def read_documents(stored: StoredRun, kind: str, schema: type[D], problems: list[str]) -> dict[str, D]:
+    """A run's documents of one kind by id, oldest first. What cannot be read is added to `problems`."""
+    found = {}
+    for identifier, text in documents.from_tags(stored.tags).get(kind, {}).items():
+        try:
+            found[identifier] = documents.decode(text, schema)
+        except UnreadableError as error:
+            problems.append(_problem(kind, identifier, error))
+    return found
+
+
+def read_run(
+    stored: StoredRun,
+    address: Address,
+    *,
+    experiment: str | None,
+    plain: PlainReader | None = None,
+    wanted: Callable[[ResultKey], bool] | None = None,
+) -> Run:
+    """The Run that a stored run holds, with all of its series or those that are `wanted`."""
+    contents = read_contents(stored, plain)
+    find = Artifacts(address, stored.run_id, stored.artifact_uri).find
+    noted_by_mlflow = {
+        name: redact(stored.tags[tag])
+        for tag, name in _MLFLOW_PROVENANCE.items()
+        if tag in stored.tags and not contents.provenance
+    }
+    return Run(
+        name=run_name(stored),
+        results=tuple(
+            each.result(stored_evidence(each.entry.evidence, find))
+            for each in contents.measurements
+            if wanted is None or wanted(each.series.key)
+        ),
+        run_id=stored.run_id,
+        model=contents.model,
+        experiment=experiment,
+        started=as_datetime(stored.started),
+        status=stored.status,
+        provenance=contents.provenance or noted_by_mlflow,
+        origin=stored.tags.get(ORIGIN_TAG),
+        problems=tuple(contents.problems),
+    )
+
+
+def run_name(stored: StoredRun) -> str:
+    return stored.name or stored.run_id[:8]
+
+
+def as_datetime(milliseconds: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=within_calendar(milliseconds))
+
+
+def within_calendar(milliseconds: int) -> int:
+    """Clients have been known to log microseconds, which would be a year that no date type holds."""
+    return min(max(milliseconds, 0), _LAST_MILLISECOND)
+
+
+def _problem(kind: str, identifier: str, error: UnreadableError) -> str:
+    return f"The record in the tag {documents.PREFIX}{kind}.{identifier} {error}."

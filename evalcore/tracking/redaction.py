@@ -1,0 +1,67 @@
+"""Keep passwords and tokens out of whatever is stored or shown."""
+
+import functools
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+HIDDEN = "***"
+
+_SECRET_NAME = (
+    r"(?:pass(?:word|wd|phrase)|pwd|secret|token|credentials?|(?:api|access|secret|private)[-_]?key)"
+)
+_SECRET_OPTION = re.compile(rf"--?(?:[\w.-]*[-_.])?{_SECRET_NAME}", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(rf".*(?:{_SECRET_NAME}|_KEY)", re.IGNORECASE)
+_ASSIGNMENT = re.compile(rf"""({_SECRET_NAME}|\bsig|signature)(["']?[=:] ?["']?)[^\s&,;"']+""", re.IGNORECASE)
+# Greedy, since people leave "@" and "/" in passwords unescaped.
+_PASSWORD_IN_URI = re.compile(r"(://[^\s:/@]*):\S*@")
+_TOKEN_IN_URI = re.compile(r"(https?://)[^\s:/@]+@")
+# Shorter values of secret variables, such as "1" or "true", would match harmless text.
+_SHORTEST_SECRET = 6
+
+
+def redact(text: str) -> str:
+    """Hide passwords in URIs, values given to secret-sounding names, and the environment's secrets.
+
+    >>> redact("postgresql://ana:hunter2@db/mlflow?sslpassword=abc")
+    'postgresql://ana:***@db/mlflow?sslpassword=***'
+    """
+    for name in os.environ:
+        if _SECRET_VARIABLE.fullmatch(name) and len(value := os.environ[name]) >= _SHORTEST_SECRET:
+            text = text.replace(value, HIDDEN)
+    text = _TOKEN_IN_URI.sub(rf"\1{HIDDEN}@", _PASSWORD_IN_URI.sub(rf"\1:{HIDDEN}@", text))
+    return _ASSIGNMENT.sub(rf"\1\2{HIDDEN}", text)
+
+
+def redact_arguments(arguments: Sequence[str]) -> list[str]:
+    """A command line without its secrets.
+
+    >>> redact_arguments(["train.py", "--hf-token", "abc", "--tokenizer", "gpt2", "--password=a b"])
+    ['train.py', '--hf-token', '***', '--tokenizer', 'gpt2', '--password=***']
+    """
+    shown = []
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        option, equals, _ = argument.partition("=")
+        if _SECRET_OPTION.fullmatch(previous):
+            argument = HIDDEN
+        elif equals and _SECRET_OPTION.fullmatch(option):
+            argument = f"{option}={HIDDEN}"
+        shown.append(argument)
+    return [redact(argument) for argument in shown]
+
+
+def redact_values(values: Mapping[str, str]) -> dict[str, str]:
+    """Params without their secrets. It is quick, as the catalog passes every run's through it.
+
+    >>> redact_values({"hf_token": "abc", "lr": "0.1", "db": "mysql://ana:pw@db"})
+    {'hf_token': '***', 'lr': '0.1', 'db': 'mysql://ana:***@db'}
+    """
+    return {
+        name: HIDDEN if _is_secret_name(name) else redact(value) if "://" in value else value
+        for name, value in values.items()
+    }
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_secret_name(name: str) -> bool:
+    return _SECRET_OPTION.fullmatch(f"--{name}") is not None

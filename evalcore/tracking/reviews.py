@@ -1,0 +1,202 @@
+"""What a team decides about its results: the pinned baseline, notes and frozen reviews.
+
+Notes and frozen reviews are documents in a run of their own in each experiment. Each has its own tag, which
+is never edited, so two people who write at once both keep theirs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import msgspec
+
+from evalcore.errors import EvalcoreError
+from evalcore.tracking.address import Address, StoreLike
+from evalcore.tracking.artifacts import Artifacts
+from evalcore.tracking.client import connected
+from evalcore.tracking.documents import FORMAT, now_in_milliseconds
+from evalcore.tracking.evidence_files import content_name, is_content_name
+from evalcore.tracking.provenance import current_user
+from evalcore.tracking.reading import as_datetime, read_documents
+from evalcore.tracking.schema import BASELINE_TAG, FROZEN, NOTE, REVIEWS_TAG, FrozenDocument, NoteDocument
+from evalcore.tracking.stored_run import StoredRun
+from evalcore.tracking.writing import Writer
+
+NOTE_LIMIT = 100_000
+
+_DESCRIPTION = (
+    "evalcore keeps this experiment's review notes and frozen reviews here. Deleting it hides them."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A remark or a decision.
+
+    Attributes:
+        week: The review that it belongs to, such as "2026-W52".
+        run_id: The run that it is about, if any.
+        decision: A word or two, such as "ship", if it records one.
+    """
+
+    note_id: str
+    text: str
+    author: str
+    written: datetime
+    week: str | None
+    run_id: str | None
+    decision: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class FrozenReview:
+    """A review as it read when it was frozen."""
+
+    review_id: str
+    title: str
+    author: str
+    written: datetime
+    week: str
+    _file: str = field(repr=False)
+    _artifacts: Artifacts = field(repr=False)
+
+    def read(self) -> str:
+        """The document, exactly as it was given. It comes from the store, so show it only in a sandbox."""
+        try:
+            content = (
+                self._artifacts.find(f"{self._file}.html").read_bytes()
+                if is_content_name(self._file)
+                else b""
+            )
+        except (EvalcoreError, OSError) as error:
+            raise EvalcoreError(f"This frozen review cannot be read. {error}") from None
+        if content_name(content) != self._file:
+            raise EvalcoreError(
+                "This review's file was changed after it was frozen. Restore it from a backup."
+            )
+        return content.decode(errors="replace")
+
+
+def pin_baseline(experiment: str, run: str | None, *, tracking_uri: StoreLike = None) -> None:
+    """Pin a run, given as `RUN_ID` or `RUN_ID@STEP`, where MLflow's UI also looks. None unpins it."""
+    with _in_experiment(experiment, tracking_uri) as (writer, experiment_id):
+        value = ""
+        if run:
+            run_id, _, step = run.partition("@")
+            writer.find(run_id)
+            value = msgspec.json.encode(_Pin(run_id, int(step))).decode() if step else run_id
+        writer.client.set_experiment_tag(experiment_id, BASELINE_TAG, value)
+
+
+def pinned_reference(tag: str | None) -> str | None:
+    """`RUN_ID` or `RUN_ID@STEP`, from either form of the baseline tag that MLflow's UI reads."""
+    try:
+        pin = msgspec.json.decode(tag or "", type=_Pin)
+    except msgspec.DecodeError:
+        return tag or None
+    return pin.run_id if pin.step is None else f"{pin.run_id}@{pin.step}"
+
+
+def add_note(
+    experiment: str,
+    text: str,
+    *,
+    week: str | None = None,
+    run_id: str | None = None,
+    decision: str | None = None,
+    author: str | None = None,
+    tracking_uri: StoreLike = None,
+) -> str:
+    """Record a note, and return its id."""
+    if not (text.strip() or decision):
+        raise EvalcoreError("The note is empty.")
+    if len(text) > NOTE_LIMIT:
+        raise EvalcoreError(f"A note holds up to {NOTE_LIMIT:,} characters, but this one has {len(text):,}.")
+    author = author or current_user()
+    note = NoteDocument(
+        format=FORMAT,
+        text=text,
+        author=author,
+        written=now_in_milliseconds(),
+        week=week,
+        run=run_id,
+        decision=decision,
+    )
+    with _in_experiment(experiment, tracking_uri) as (writer, experiment_id):
+        return writer.add_document(_reviews_run(writer, experiment_id), NOTE, note)
+
+
+def freeze_review(
+    experiment: str,
+    document: str,
+    *,
+    week: str,
+    title: str = "",
+    author: str | None = None,
+    tracking_uri: StoreLike = None,
+) -> str:
+    """Store a review's document for good, and return its id. A week may be frozen more than once."""
+    content = document.encode(errors="replace")
+    file = content_name(content)
+    frozen = FrozenDocument(
+        format=FORMAT,
+        title=title,
+        author=author or current_user(),
+        written=now_in_milliseconds(),
+        week=week,
+        file=file,
+    )
+    with _in_experiment(experiment, tracking_uri) as (writer, experiment_id):
+        stored = _reviews_run(writer, experiment_id)
+        writer.artifacts(stored).save(f"{file}.html", content)
+        return writer.add_document(stored, FROZEN, frozen)
+
+
+def read_notes(stored: StoredRun) -> list[Note]:
+    return [
+        Note(note_id, note.text, note.author, as_datetime(note.written), note.week, note.run, note.decision)
+        for note_id, note in read_documents(stored, NOTE, NoteDocument, []).items()
+    ]
+
+
+def read_frozen(stored: StoredRun, address: Address) -> list[FrozenReview]:
+    artifacts = Artifacts(address, stored.run_id, stored.artifact_uri)
+    return [
+        FrozenReview(review_id, it.title, it.author, as_datetime(it.written), it.week, it.file, artifacts)
+        for review_id, it in read_documents(stored, FROZEN, FrozenDocument, []).items()
+    ]
+
+
+def review_problems(stored: StoredRun) -> list[str]:
+    problems: list[str] = []
+    read_documents(stored, NOTE, NoteDocument, problems)
+    read_documents(stored, FROZEN, FrozenDocument, problems)
+    return problems
+
+
+class _Pin(msgspec.Struct):
+    run_id: str = msgspec.field(name="runUuid")
+    step: int | None = None
+
+
+@contextmanager
+def _in_experiment(name: str, tracking_uri: StoreLike) -> Iterator[tuple[Writer, str]]:
+    address = Address.of(tracking_uri)
+    with connected(address) as client:
+        experiment = client.get_experiment_by_name(name)
+        if experiment is None or experiment.lifecycle_stage != "active":
+            raise EvalcoreError(f"There is no experiment named {name!r} in {address}.")
+        yield Writer(client, address), experiment.experiment_id
+
+
+def _reviews_run(writer: Writer, experiment_id: str) -> StoredRun:
+    """Two first writers may each make one, which does no harm, as all are read."""
+    for run in writer.client.search_runs([experiment_id], f"tags.`{REVIEWS_TAG}` = 'true'", max_results=1):
+        return StoredRun.of(run)
+    tags = {REVIEWS_TAG: "true", "mlflow.note.content": _DESCRIPTION}
+    run = writer.client.create_run(experiment_id, tags=tags, run_name="evalcore reviews")
+    writer.client.set_terminated(run.info.run_id)
+    return StoredRun.of(run)

@@ -1,0 +1,161 @@
+"""The calls to MLflow that store a run, in an order that a kill at any moment cannot leave half done."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from evalcore.errors import EvalcoreError
+from evalcore.protocol import digest
+from evalcore.run import Run
+from evalcore.tracking import display, documents
+from evalcore.tracking.address import Address, Backend
+from evalcore.tracking.artifacts import Artifacts
+from evalcore.tracking.creation import ARTIFACT_FOLDER
+from evalcore.tracking.evidence_files import save_evidence
+from evalcore.tracking.reading import read_contents, read_run
+from evalcore.tracking.records import write_record
+from evalcore.tracking.schema import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
+from evalcore.tracking.stored_run import StoredRun
+from evalcore.tracking.variants import with_variants
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_NAME_LIMIT = 250
+_TAGS_A_REQUEST = 25  # so that it stays under MLflow's 1 MB, even in four-byte characters
+_UPLOADS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Use it within `connected`, which gives the client."""
+
+    client: MlflowClient
+    address: Address
+
+    def experiment(self, name: str | None) -> Any:
+        """The named experiment, made if it is new, or else the one that MLflow would log to."""
+        from mlflow import MlflowException
+
+        if not name and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")) and self._is_mlflows_store():
+            name = self.client.get_experiment(chosen).name
+        name = documents.storable(name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "")
+        found = self.client.get_experiment_by_name(name) if name else self.client.get_experiment("0")
+        if found is None:
+            try:
+                self.client.create_experiment(name, self._artifact_location())
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another writer was quicker.
+                    raise
+            found = self.client.get_experiment_by_name(name)
+        if found.lifecycle_stage != "active":
+            raise EvalcoreError(f"The experiment {found.name!r} is deleted. Restore it, or name another.")
+        return found
+
+    def find(self, run_id: str) -> StoredRun:
+        run = self.client.get_run(run_id)
+        if run.info.lifecycle_stage != "active":
+            raise EvalcoreError(f"The run {run_id} is deleted. Restore it to write to it.")
+        return StoredRun.of(run)
+
+    def find_origin(self, origin: str) -> StoredRun | None:
+        """The run that was made from this origin, in whichever experiment."""
+        experiments, token = [], None
+        while True:
+            page = self.client.search_experiments(page_token=token)
+            experiments += [experiment.experiment_id for experiment in page]
+            if not (token := page.token):
+                break
+        # Any character that could end the quoted pattern is matched by a wildcard instead.
+        pattern = re.sub(r"[^\w:/.@+-]", "_", origin, flags=re.ASCII)
+        condition = f"tags.`{ORIGIN_TAG}` {'=' if pattern == origin else 'LIKE'} '{pattern}'"
+        runs = self.client.search_runs(experiments, condition) if experiments else []
+        return next((StoredRun.of(run) for run in runs if run.data.tags[ORIGIN_TAG] == origin), None)
+
+    def start(self, run: Run, experiment_id: str) -> StoredRun:
+        name = documents.storable(run.name)
+        started = None if run.started is None else max(round(run.started.timestamp() * 1000), 1)
+        created = self.client.create_run(
+            experiment_id,
+            start_time=started,
+            tags={ORIGIN_TAG: run.origin, **display.tags(run)},
+            run_name=name if len(name) <= _NAME_LIMIT else f"{name[: _NAME_LIMIT - 1]}…",
+        )
+        return StoredRun.of(created)
+
+    def finish(self, stored: StoredRun, run: Run) -> None:
+        """A run that came with a date did not take from then until now."""
+        stored.status = run.status
+        self.client.set_terminated(stored.run_id, run.status, stored.started if run.started else None)
+
+    def add_results(self, stored: StoredRun, run: Run, record_id: str, *, own_run: bool) -> None:
+        """Evidence first, then what MLflow's UI shows, then the record. Only our own runs get params."""
+        from mlflow.entities import Metric, Param
+
+        logged = [measurement.result() for measurement in read_contents(stored, None).measurements]
+        run = replace(run, results=tuple(with_variants(run.results, logged=logged)))
+        record = write_record(run, self._save_evidence(stored, run))
+        now = documents.now_in_milliseconds()
+        self._add_tags(
+            stored,
+            documents.as_tags(SERIES, digest(record.series), record.series)
+            | documents.as_tags(RESULTS, record_id, record.results),
+            metrics=[
+                Metric(display.metric_key(r.key), float(r.value), now, int(r.step or 0)) for r in run.results
+            ],
+            params=[Param(*item) for item in display.parameters(run).items() if own_run],
+        )
+
+    def add_document(self, stored: StoredRun, kind: str, document: documents.Document) -> str:
+        """Add a document after those of its kind that the run has, and return its id."""
+        identifier = documents.moved_after(documents.new_id(), documents.from_tags(stored.tags).get(kind, {}))
+        self._add_tags(stored, documents.as_tags(kind, identifier, documents.encode(document)))
+        return identifier
+
+    def _add_tags(self, stored: StoredRun, tags: Mapping[str, str], **others: Any) -> None:
+        """Write documents. The last tag is the commit marker, and goes alone, as a batch is not atomic."""
+        from mlflow.entities import RunTag
+
+        *parts, marker = (RunTag(*item) for item in tags.items())
+        parts = [part for part in parts if stored.tags.get(part.key) != part.value]
+        for start in range(0, len(parts) or 1, _TAGS_A_REQUEST):
+            batch = parts[start : start + _TAGS_A_REQUEST]
+            self.client.log_batch(stored.run_id, tags=batch, synchronous=True, **({} if start else others))
+        updated = RunTag(UPDATED_TAG, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+        self.client.log_batch(stored.run_id, tags=[updated, marker], synchronous=True)
+        stored.tags |= tags
+
+    def artifacts(self, stored: StoredRun) -> Artifacts:
+        return Artifacts(self.address, stored.run_id, stored.artifact_uri)
+
+    def as_run(self, stored: StoredRun, experiment: str | None) -> Run:
+        return read_run(stored, self.address, experiment=experiment)
+
+    def _save_evidence(self, stored: StoredRun, run: Run) -> list[str | None]:
+        save = self.artifacts(stored).save
+        if self.address.path:
+            return save_evidence(run.results, save)
+        with ThreadPoolExecutor(_UPLOADS_AT_ONCE) as pool:
+            uploads = []
+            names = save_evidence(run.results, lambda *file: uploads.append(pool.submit(save, *file)))
+            for upload in uploads:
+                upload.result()
+        return names
+
+    def _artifact_location(self) -> str | None:
+        """MLflow would choose a folder under the working directory, which a store does not take with it."""
+        if self.address.backend is not Backend.SQLITE or self.address.path is None:
+            return None
+        folder = self.address.path.with_name(ARTIFACT_FOLDER)
+        folder.mkdir(exist_ok=True)
+        return str(folder)
+
+    def _is_mlflows_store(self) -> bool:
+        """An experiment's id means nothing in another store than the one it was chosen in."""
+        return self.address.key == Address.of(None).key
