@@ -46,6 +46,11 @@ class Run:
         """What names this run, at this step, in a table."""
         return self.name if self.step is None else f"{self.name}@{self.step}"
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether it ended without finishing."""
+        return self.status in ("FAILED", "KILLED")
+
     def shown(self) -> dict[ResultKey, Result]:
         """The results that a table shows: those at the named step, or else each series' last."""
         results = [result for result in self.results if self.step in (None, result.step)]

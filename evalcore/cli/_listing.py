@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,7 @@ from typing import Any
 import click
 
 from evalcore.errors import EvalcoreError
-from evalcore.reports.formats.csv import _inert
+from evalcore.reports.formats.csv import csv_text
 from evalcore.reports.plain import aligned
 
 _ROWS_SHOWN = 10
@@ -32,10 +30,7 @@ def show_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], 
 
 
 def write_rows(path: Path, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([_inert(field) for field in row] for row in [header, *rows])
-    write_text(path, text.getvalue())
+    write_text(path, csv_text(header, rows))
 
 
 def write_text(path: Path, text: str) -> None:

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from evalcore.reports.layout import Layout
 from evalcore.reports.plain import visible
+from evalcore.reports.review import ReviewReport
 from evalcore.reports.settings import DifferingSettings
 from evalcore.result import ResultKey
 
@@ -19,6 +20,8 @@ CellLink = Callable[[str, ResultKey], str]
 
 RunLink = Callable[[str], str]
 """The address of a run, from its reference."""
+
+_DEFAULTS: dict[str, object] = {"cell_link": None, "run_link": None, "selected": None, "printable": False}
 
 
 def table_html(
@@ -29,12 +32,29 @@ def table_html(
     selected: tuple[str, ResultKey] | None = None,
 ) -> str:
     """A table with its footnotes and signatures, as a fragment that needs `stylesheet()`."""
-    return render("table", layout=layout, cell_link=cell_link, run_link=run_link, selected=selected)
+    return _render("table", layout=layout, cell_link=cell_link, run_link=run_link, selected=selected)
+
+
+def table_page(layout: Layout) -> str:
+    """A table as one offline file that prints well."""
+    return _page(layout.title, _render("export", layout=layout, printable=True))
+
+
+def review_html(
+    report: ReviewReport, *, cell_link: CellLink | None = None, run_link: RunLink | None = None
+) -> str:
+    """A review without its title, as a fragment that needs `stylesheet()`."""
+    return _render("review", report=report, cell_link=cell_link, run_link=run_link)
+
+
+def review_page(report: ReviewReport) -> str:
+    """A review as one offline file that prints well."""
+    return _page(report.title, _render("review", report=report, printable=True))
 
 
 def settings_html(differing: DifferingSettings) -> str:
     """The settings that differ, as a fragment that needs `stylesheet()`."""
-    return render("settings", differing=differing)
+    return _render("settings", differing=differing)
 
 
 @cache
@@ -44,14 +64,14 @@ def stylesheet() -> str:
     return "\n".join((folder / f"{name}.css").read_text("utf-8") for name in ("theme", "table", "review"))
 
 
-def page(title: str, body: str) -> str:
+def _page(title: str, body: str) -> str:
     """One file that needs no network and runs no script, around fragments from this renderer."""
-    return render("page", title=title, body=Markup(body), stylesheet=Markup(stylesheet()))
+    return _render("page", title=title, body=Markup(body), stylesheet=Markup(stylesheet()))
 
 
-def render(template: str, **values: object) -> str:
+def _render(template: str, **values: object) -> str:
     """Fill a template. Every value is escaped, and its control characters are spelled out."""
-    return _templates().get_template(f"{template}.html.jinja").render(values)
+    return _templates().get_template(f"{template}.html.jinja").render(_DEFAULTS | values)
 
 
 @cache

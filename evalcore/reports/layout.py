@@ -65,6 +65,7 @@ class Cell:
     value: str
     interval: str
     n: str
+    caption: str
     best: bool
     explanation: Explanation
     record: Record
@@ -113,7 +114,7 @@ class Layout:
 
     @property
     def title(self) -> str:
-        return f"Results against the baseline {self.runs[0].title}"
+        return f"Results against the baseline “{self.runs[0].title}”"
 
     @property
     def corner(self) -> str:

@@ -52,6 +52,25 @@ def value_decimals(result: Result) -> int:
     return min(max(_decimals(margin, 2), _decimals(value, _FEWEST_DIGITS)), _decimals(value, _MOST_DIGITS))
 
 
+def delta_decimals(comparison: Comparison) -> int:
+    """The places that a delta deserves, which pairing can make more than its two values do."""
+    scale = _scale(comparison.candidate)
+    delta = abs(comparison.delta or 0) * scale
+    margin = ((comparison.difference.margin if comparison.difference else None) or 0) * scale
+    if not 0 < margin < math.inf:
+        own = value_decimals(comparison.candidate)
+        return max(own, _decimals(delta, 1)) if 0 < delta < math.inf else own
+    if delta <= margin or math.isinf(delta):
+        return _decimals(margin, 2)
+    return min(_decimals(margin, 2), _decimals(delta, _USUAL_DIGITS))
+
+
+def decimals_near(result: Result, wanted: int) -> int:
+    """The places wanted for lining up with other numbers, unless that costs digits or adds false ones."""
+    own = value_decimals(result)
+    return min(max(wanted, own), own + 1) if math.isfinite(result.value) else own
+
+
 def format_value(result: Result, decimals: int | None = None) -> str:
     """A result's value: a share as a percentage, and folded seeds as mean ± standard deviation."""
     decimals = value_decimals(result) if decimals is None else decimals
@@ -74,7 +93,7 @@ def format_delta(comparison: Comparison) -> str:
     if comparison.delta is None:
         return ""
     delta = comparison.delta * _scale(comparison.candidate)
-    return number(delta, _delta_decimals(comparison), signed=True) + _points(comparison.candidate, delta)
+    return number(delta, delta_decimals(comparison), signed=True) + _points(comparison.candidate, delta)
 
 
 def format_delta_interval(comparison: Comparison) -> str:
@@ -82,9 +101,7 @@ def format_delta_interval(comparison: Comparison) -> str:
     if comparison.low is None or comparison.high is None:
         return ""
     scale = _scale(comparison.candidate)
-    return _interval(
-        comparison.low * scale, comparison.high * scale, _delta_decimals(comparison), signed=True
-    )
+    return _interval(comparison.low * scale, comparison.high * scale, delta_decimals(comparison), signed=True)
 
 
 def format_relative(comparison: Comparison) -> str:
@@ -125,18 +142,6 @@ def count_of(count: int, noun: str) -> str:
     ('1 run', '1,200 tests')
     """
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _delta_decimals(comparison: Comparison) -> int:
-    scale = _scale(comparison.candidate)
-    delta = abs(comparison.delta or 0) * scale
-    margin = ((comparison.difference.margin if comparison.difference else None) or 0) * scale
-    if not 0 < margin < math.inf:
-        own = value_decimals(comparison.candidate)
-        return max(own, _decimals(delta, 1)) if 0 < delta < math.inf else own
-    if delta <= margin or math.isinf(delta):
-        return _decimals(margin, 2)
-    return min(_decimals(margin, 2), _decimals(delta, _USUAL_DIGITS))
 
 
 def _decimals(value: float, digits: int) -> int:

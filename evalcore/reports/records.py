@@ -8,14 +8,8 @@ from typing import Any
 from evalcore.comparison.compare import Bridge, Comparison
 from evalcore.comparison.verdicts import Reason
 from evalcore.reports.results import result_record
-from evalcore.run import Run
 
 Record = dict[str, Any]
-
-
-def run_identity(run: Run) -> Record:
-    """What names a run in a record."""
-    return {"run_id": run.run_id, "run": run.label}
 
 
 def comparison_record(comparison: Comparison) -> Record:

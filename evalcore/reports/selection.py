@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
+from evalcore.comparison.columns import column_filter, matches, unmatched
 from evalcore.comparison.table import ComparisonTable, compare_runs
 from evalcore.errors import EvalcoreError
+from evalcore.reports.wording import listed
 from evalcore.result import ResultKey
 from evalcore.run import Run
 
@@ -30,7 +31,13 @@ def choose_table(
         subtasks: Whether a group such as MMLU shows its subtasks. Those named in `datasets` always show.
         fold: Whether replicate seeds become one row.
     """
-    keep = column_filter([baseline, *candidates], metrics=metrics, datasets=datasets, subtasks=subtasks)
+    runs = [baseline, *candidates]
+    keys = [key for run in runs for key in run.shown()]
+    _require("metric", metrics, {key.metric for key in keys})
+    _require("dataset", datasets, {key.dataset for key in keys})
+    keep = column_filter(runs, metrics=metrics, datasets=datasets, subtasks=subtasks)
+    if keys and not any(map(keep, keys)):
+        raise EvalcoreError(f"None of these runs has {' or '.join(metrics)} on {' or '.join(datasets)}.")
     table = compare_runs(baseline, candidates, keep=keep, fold=fold)
     seen = list(dict.fromkeys(column.key.dataset for column in table.columns))
 
@@ -40,45 +47,11 @@ def choose_table(
     return replace(table, columns=sorted(table.columns, key=lambda column: place(column.key)))
 
 
-def column_filter(
-    runs: Iterable[Run], *, metrics: Sequence[str] = (), datasets: Sequence[str] = (), subtasks: bool = False
-) -> Callable[[ResultKey], bool]:
-    """Whether a column is wanted. A name that none of the runs has is an error."""
-    shown = [run.shown() for run in runs]
-    keys = [key for results in shown for key in results]
-    _require("metric", metrics, [key.metric for key in keys])
-    _require("dataset", datasets, [key.dataset for key in keys])
-    unfolded = set()
-    for results in shown:
-        measured = {(key.dataset, key.metric) for key in results}
-        for key, result in results.items():
-            # A subtask hides only behind a group that has a figure for the same metric.
-            if subtasks or datasets or (result.details.get("group"), key.metric) not in measured:
-                unfolded.add((key.dataset, key.metric))
-
-    def keep(key: ResultKey) -> bool:
-        named = _is_chosen(key.metric, metrics) and _is_chosen(key.dataset, datasets)
-        return named and (key.dataset, key.metric) in unfolded
-
-    if keys and not any(map(keep, keys)):
-        raise EvalcoreError(f"No run has {' or '.join(metrics)} on {' or '.join(datasets)}.")
-    return keep
-
-
 def _position(name: str, patterns: Sequence[str]) -> int:
-    found = (index for index, pattern in enumerate(patterns) if name == pattern or fnmatchcase(name, pattern))
-    return next(found, len(patterns))
+    return next((index for index, pattern in enumerate(patterns) if matches(name, pattern)), 0)
 
 
-def _is_chosen(name: str, patterns: Sequence[str]) -> bool:
-    return not patterns or _position(name, patterns) < len(patterns)
-
-
-def _require(kind: str, patterns: Sequence[str], names: Sequence[str]) -> None:
-    known = sorted(set(names))
-    for pattern in patterns:
-        if not any(_is_chosen(name, [pattern]) for name in known):
-            listed = ", ".join(known[:_MOST_NAMES_LISTED]) + (", …" if known[_MOST_NAMES_LISTED:] else "")
-            raise EvalcoreError(
-                f"None of these runs has the {kind} {pattern!r}. They have: {listed or 'none'}."
-            )
+def _require(kind: str, patterns: Sequence[str], names: set[str]) -> None:
+    if absent := unmatched(patterns, names):
+        known = listed(sorted(names), most=_MOST_NAMES_LISTED) or "no results"
+        raise EvalcoreError(f"None of these runs has the {kind} {absent[0]!r}. They have {known}.")

@@ -14,10 +14,10 @@ from evalcore.comparison.table import Column, ComparisonTable
 from evalcore.comparison.verdicts import Verdict, field_names
 from evalcore.reports import numbers
 from evalcore.reports.layout import BridgeSummary, Cell, Heading, Layout
-from evalcore.reports.records import comparison_record, run_identity
+from evalcore.reports.records import Record, comparison_record
 from evalcore.reports.results import SHORT_ID, metric_heading, result_record
 from evalcore.reports.signatures import signature
-from evalcore.reports.wording import cause, explain, explain_baseline, status
+from evalcore.reports.wording import Explanation, cause, explain, explain_baseline, status
 from evalcore.result import Result
 from evalcore.run import Run
 
@@ -70,10 +70,12 @@ class _ColumnOfCells:
 
     def __init__(self, column: Column, table: ComparisonTable) -> None:
         self.column, self.key = column, column.key
-        results = [column.baseline] if column.baseline else []
-        results += [row.cells[self.key].candidate for row in table.rows if self.key in row.cells]
+        cells = [row.cells[self.key] for row in table.rows if self.key in row.cells]
+        results = [*filter(None, [column.baseline]), *(cell.candidate for cell in cells)]
         self.first = results[0]
-        self.decimals = statistics.median_high(map(numbers.value_decimals, results))
+        of_values = statistics.median_high(map(numbers.value_decimals, results))
+        of_deltas = [numbers.delta_decimals(cell) for cell in cells if cell.outcome]
+        self.decimals = max(of_values, statistics.median_low(of_deltas or [0]))
 
     def heading(self) -> Heading:
         return Heading(
@@ -85,42 +87,14 @@ class _ColumnOfCells:
         )
 
     def baseline_cell(self, run: Run) -> Cell | None:
-        if (result := self.column.baseline) is None:
-            return None
-        value, interval, n = self._figures(result)
-        return Cell(
-            reference=run.reference,
-            key=self.key,
-            value=value,
-            interval=interval,
-            n=n,
-            best=run.reference in self.column.best,
-            explanation=explain_baseline(result),
-            record=run_identity(run) | result_record(result) | {"signature": signature(result)},
-        )
+        result = self.column.baseline
+        return result and self._cell(run, result, explain_baseline(result), result_record(result))
 
     def cell(self, run: Run, comparison: Comparison | None) -> Cell | None:
         if comparison is None:
             return None
-        result = comparison.candidate
-        value, interval, n = self._figures(result)
-        explanation = explain(comparison)
-        if comparison.baseline is None and (
-            apart := protocol_differences(self.first, result, use_evidence=False)
-        ):
-            # With no baseline nothing is grey, yet two values in one column still invite a comparison.
-            warning = f"It differs in {field_names(apart)} from the first run that has one."
-            remedy = "Make that run the baseline to see how the two stand."
-            explanation = replace(explanation, reason=f"{explanation.reason} {warning}", remedy=remedy)
-        return Cell(
-            reference=run.reference,
-            key=self.key,
-            value=value,
-            interval=interval,
-            n=n,
-            best=run.reference in self.column.best,
-            explanation=explanation,
-            record=run_identity(run) | comparison_record(comparison) | {"signature": signature(result)},
+        return replace(
+            self._cell(run, comparison.candidate, self._explain(comparison), comparison_record(comparison)),
             verdict=comparison.verdict,
             outcome=comparison.outcome,
             status=status(comparison),
@@ -130,12 +104,29 @@ class _ColumnOfCells:
             bridge=_bridge(comparison.bridge) if comparison.bridge else None,
         )
 
-    def _figures(self, result: Result) -> tuple[str, str, str]:
-        own = numbers.value_decimals(result)
-        # Decimal points line up, unless that would cost a value its digits or give it false ones.
-        decimals = self.decimals if own <= self.decimals <= own + 1 else own
-        n = "" if result.n == self.first.n else numbers.format_n(result)
-        return numbers.format_value(result, decimals), numbers.format_interval(result, decimals), n
+    def _cell(self, run: Run, result: Result, explanation: Explanation, record: Record) -> Cell:
+        decimals = numbers.decimals_near(result, self.decimals)
+        return Cell(
+            reference=run.reference,
+            key=self.key,
+            value=numbers.format_value(result, decimals),
+            interval=numbers.format_interval(result, decimals),
+            n="" if result.n == self.first.n else numbers.format_n(result),
+            caption=result.caption,
+            best=run.reference in self.column.best,
+            explanation=explanation,
+            record={"run_id": run.run_id, "run": run.label, **record, "signature": signature(result)},
+        )
+
+    def _explain(self, comparison: Comparison) -> Explanation:
+        """With no baseline nothing is grey, yet two values in one column still invite a comparison."""
+        said = explain(comparison)
+        if comparison.baseline is not None:
+            return said
+        if apart := protocol_differences(self.first, comparison.candidate, use_evidence=False):
+            reason = f"{said.reason} It differs in {field_names(apart)} from the first run that has one."
+            return replace(said, reason=reason, remedy="Make that run the baseline to see how the two stand.")
+        return said
 
 
 def _bridge(bridge: Bridge) -> BridgeSummary:

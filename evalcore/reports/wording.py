@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from evalcore.comparison.compare import Bridge, Comparison
 from evalcore.comparison.difference import SIGNIFICANCE
 from evalcore.comparison.verdicts import Outcome, Reason, Verdict, field_names
 from evalcore.reports.numbers import (
+    decimals_near,
+    delta_decimals,
     format_delta,
     format_delta_interval,
     format_interval,
@@ -107,9 +109,27 @@ def reason_sentence(verdict: Verdict, reasons: Sequence[Reason]) -> str:
     }[verdict]
 
 
+def subject(result: Result) -> str:
+    """Which result of a run this is, such as "Perplexity on stories"."""
+    variant = f" ({result.variant})" if result.variant else ""
+    return f"{result.definition.label}{variant} on {result.dataset}"
+
+
+def listed(names: Iterable[str], *, most: int = 5) -> str:
+    """Names as in a sentence, each once.
+
+    >>> listed("abc"), listed("abcdef", most=3)
+    ('a, b and c', 'a, b and 4 more')
+    """
+    shown = list(dict.fromkeys(names))
+    if len(shown) > most:
+        shown[most - 1 :] = [f"{len(shown) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
 def _measured(result: Result) -> str:
     facts = ", ".join(filter(None, [format_n(result), result.caption]))
-    return f"{result.definition.label} is {_with_interval(result)} ({facts})."
+    return f"{subject(result)} is {_with_interval(result)} ({facts})."
 
 
 def _with_interval(result: Result) -> str:
@@ -119,13 +139,17 @@ def _with_interval(result: Result) -> str:
 def _finding(comparison: Comparison) -> str:
     if comparison.delta is None or comparison.baseline is None:
         return _measured(comparison.candidate)
-    return f"{comparison.candidate.definition.label} is {_against(comparison, comparison.baseline)}."
+    return f"{subject(comparison.candidate)} is {_against(comparison, comparison.baseline)}."
 
 
 def _against(comparison: Comparison, baseline: Result) -> str:
     relative = format_relative(comparison)
-    values = f"{format_value(comparison.candidate)} against the baseline's {format_value(baseline)}"
-    return f"{values}, a change of {change(comparison)}" + (f", or {relative}" if relative else "")
+    after, before = (
+        format_value(side, decimals_near(side, delta_decimals(comparison)))
+        for side in (comparison.candidate, baseline)
+    )
+    moved = change(comparison) + (f", or {relative}" if relative else "")
+    return f"{after} against the baseline's {before}, a change of {moved}"
 
 
 def _method(comparison: Comparison) -> str:

@@ -7,7 +7,10 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from evalcore.errors import EvalcoreError
 
 if TYPE_CHECKING:
     from evalcore.reports.layout import Layout
@@ -36,3 +39,13 @@ def format_names() -> list[str]:
 def formats() -> Mapping[str, Format]:
     """Every format, by name."""
     return {name: importlib.import_module(f"{__name__}.{name}").FORMAT for name in format_names()}
+
+
+def format_for(name: str | None, path: Path | None) -> Format:
+    """The format of this name, or else the one that a file's suffix stands for, or else text."""
+    if name or path is None:
+        return formats()[name or "text"]
+    by_suffix = {each.suffix: each for each in formats().values()}
+    if path.suffix.lower() not in by_suffix:
+        raise EvalcoreError(f"Give --format, or end the name {path.name!r} with one of {' '.join(by_suffix)}")
+    return by_suffix[path.suffix.lower()]

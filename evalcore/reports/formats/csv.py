@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Iterable, Sequence
 
 from evalcore.reports.flat import COLUMNS, Field, flat_rows
 from evalcore.reports.formats import Format
@@ -10,11 +11,16 @@ from evalcore.reports.strict_json import spelled
 
 
 def render_csv(layout: Layout) -> str:
+    return csv_text(COLUMNS, flat_rows(layout))
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[Field]]) -> str:
+    """CSV in which no text can act as a formula."""
     text = io.StringIO()
-    # Quoted, so that a spreadsheet which splits at semicolons cannot find a formula inside a name.
+    csv.writer(text, lineterminator="\n").writerow(map(_inert, header))
+    # Quoted, so that a spreadsheet which also splits at semicolons finds no formula inside a name.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    text.write(",".join(COLUMNS) + "\n")
-    writer.writerows([_inert(field) for field in row] for row in flat_rows(layout))
+    writer.writerows(map(_inert, row) for row in rows)
     return text.getvalue()
 
 

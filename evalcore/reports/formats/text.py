@@ -21,7 +21,7 @@ def render_text(layout: Layout) -> str:
         grids = [_grid(part) for part in layout.parts(columns=columns)]
         if all(cell_len(line) <= width for grid in grids for line in grid):
             break
-    legend = [*layout.legend, "* is the best of those that can be compared."]
+    legend = [*layout.legend, "★ is the best of those that can be compared."]
     prose = min(width, _WIDEST_PROSE)
     blocks = [
         *grids,
@@ -58,7 +58,7 @@ def _cell(cell: Cell | None) -> list[str]:
         return ["not measured"]
     claim = f"{'░ ' if cell.is_grey else ''}{cell.status}{f' [{cell.footnote}]' if cell.footnote else ''}"
     lines = [
-        f"{cell.value}{'*' if cell.best else ''} {cell.interval}".strip(),
+        f"{cell.value}{' ★' if cell.best else ''} {cell.interval}".strip(),
         cell.n,
         claim,
         f"Δ {cell.change}" if cell.delta else "",
