@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +13,7 @@ import click
 
 from evalcore.cli._options import experiment_option, tracking_uri_option
 from evalcore.cli._terminal import progress_bars
+from evalcore.errors import EvalcoreError
 
 if TYPE_CHECKING:
     from evalcore.run import Run
@@ -69,33 +73,52 @@ def command(
     """
     from evalcore.importers.formats.table.layout import check_roles
     from evalcore.importers.reading import read_all
-    from evalcore.tracking import log_run, stored_origins
+    from evalcore.tracking import StoreUnavailableError, log_run
 
     check_roles(columns)
+    store = (
+        _pretend(tracking_uri)
+        if dry_run
+        else partial(log_run, experiment=experiment, tracking_uri=tracking_uri)
+    )
     imported: list[_Imported] = []
     skipped: dict[str, str] = {}
-    stored = stored_origins(tracking_uri) if dry_run else {}
     with progress_bars() as progress:
         for reading in read_all(paths, columns=columns, progress=progress):
             file = click.format_filename(reading.path)
             if not reading.runs:
                 skipped[file] = reading.reason
             for run in reading.runs:
-                if dry_run:
-                    run_id, is_new = stored.get(run.origin or ""), run.origin not in stored
-                    stored.setdefault(run.origin or "", "")
-                else:
-                    run_id, is_new = log_run(run, experiment=experiment, tracking_uri=tracking_uri)
-                imported.append(_outcome(file, run, run_id or None, is_new))
+                try:
+                    imported.append(_outcome(file, run, *store(run)))
+                except StoreUnavailableError:
+                    raise
+                except EvalcoreError as error:
+                    skipped[file] = str(error)
     click.echo(_as_json(imported, skipped, dry_run) if as_json else _as_text(imported, skipped, dry_run))
     if skipped:
         raise SystemExit(1 if imported else 2)
 
 
-def _outcome(file: str, run: Run, run_id: str | None, is_new: bool) -> _Imported:
+def _pretend(tracking_uri: str | None) -> Callable[[Run], tuple[str, bool]]:
+    """What `log_run` would answer, without writing to the store or making one."""
+    from evalcore.catalog import Catalog, StoreNotFoundError
+
+    stored: dict[str, str] = {}
+    with suppress(StoreNotFoundError), Catalog(tracking_uri) as catalog:
+        stored = dict(catalog.origins())
+
+    def store(run: Run) -> tuple[str, bool]:
+        is_new = run.origin not in stored
+        return stored.setdefault(str(run.origin), ""), is_new
+
+    return store
+
+
+def _outcome(file: str, run: Run, run_id: str, is_new: bool) -> _Imported:
     notes = list(dict.fromkeys(note for result in run.results for note in result.notes))
     date = run.started.isoformat() if run.started else None
-    return _Imported(file, run_id, run.name, run.model, date, len(run.results), is_new, notes)
+    return _Imported(file, run_id or None, run.name, run.model, date, len(run.results), is_new, notes)
 
 
 def _as_json(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) -> str:

@@ -52,6 +52,8 @@ def read_all(
             runs = read_runs(ResultsFile(Source.at(path, streamed=True), columns or {}, companions))
         except EvalcoreError as error:
             skipped.append(_skipped(path, error))
+        except Exception as error:  # A layout that no importer foresaw must not cost the other files.
+            skipped.append(Reading(path, reason=f"met a fault in evalcore's importer: {error!r}."))
         else:
             yield Reading(path, tuple(runs))
     yield from (reading for reading in skipped if reading.path.resolve() not in companions)

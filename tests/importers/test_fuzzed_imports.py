@@ -1,4 +1,4 @@
-"""A damaged file gives runs that can be compared and stored, or a reason. Any other exception fails."""
+"""A damaged file gives runs that can be compared and stored, or a reason."""
 
 import pytest
 
@@ -35,7 +35,8 @@ LOG = inspect_log(
 )
 LOG["reductions"] = [{"scorer": "model_graded_qa", "samples": [{"sample_id": 1, "value": 0.5}]}]
 TABLES = [
-    b"model,task,n,step,date,acc (%),acc_stderr,ppl\na,q,10,1,2024-01-02,50,1,9.5 +/- 1\nb,q,10,2,3 May 2024,60,2,8\n",
+    b"model,task,n,step,date,acc (%),acc_stderr,ppl\n"
+    b"a,q,10,1,2024-01-02,50,1,9.5 +/- 1\nb,q,10,2,3 May 2024,60,2,8\n",
     b"run;metric;value;low;high;seed;shots\na;acc;0,5;0,4;0,6;1;5\nb;fid;12;;;2;0\n",
 ]
 
@@ -43,6 +44,7 @@ TABLES = [
 def check(folder, bundle):
     for reading in read_all([folder]):
         assert bool(reading.runs) != bool(reading.reason)
+        assert "fault in evalcore" not in reading.reason
         for run in reading.runs:
             for result in run.results:
                 assert compare(result, result).verdict in ("comparable", "unverified")
