@@ -10,8 +10,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Self, Unpack
 
-import duckdb
-
 from evalcore.catalog.filters import RunFilters, run_condition, series_condition
 from evalcore.catalog.references import resolve
 from evalcore.catalog.sync import Sync
@@ -28,6 +26,7 @@ from evalcore.tracking.stored_run import StoredRun
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
 _NEWEST_FIRST = "started DESC, run_id"
 
@@ -136,15 +135,13 @@ class Catalog:
 
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
         """Answer one SELECT over the tables `results`, `runs` and `experiments`."""
-        try:
-            with self._index.cursor() as cursor:
-                kinds = [statement.type for statement in cursor.extract_statements(storable(query))]
-            # DuckDB reads a PIVOT as the making of a type for its columns, and then a SELECT.
-            if kinds != [duckdb.StatementType.SELECT] and not _is_pivot(query, kinds):
-                raise EvalcoreError("The catalog can only be read: give one SELECT statement.")
-            return self._frame(storable(query), parameters)
-        except duckdb.Error as error:
-            raise EvalcoreError(f"{error}\nThe tables are results, runs and experiments.") from None
+        with self._index.users_query(query, parameters) as answer:
+            return answer.df()
+
+    def arrow(self, query: str, parameters: Sequence[object] = ()) -> pa.Table:
+        """The same as an Arrow table, which unlike a DataFrame tells NULL from NaN."""
+        with self._index.users_query(query, parameters) as answer:
+            return answer.to_arrow_table()
 
     def results(self, **filters: Unpack[RunFilters]) -> pd.DataFrame:
         """A row for each result at each step, oldest run first."""
@@ -180,7 +177,7 @@ class Catalog:
         return [model for (model,) in self._index.fetch(statement, parameters) if model]
 
     def series(self, **filters: Unpack[RunFilters]) -> pd.DataFrame:
-        """dataset, metric, variant, label, direction and the count of runs, for each series that runs have."""
+        """dataset, metric, variant, label, direction and the count of runs, for each series."""
         (of_runs, first), (of_series, second) = run_condition(filters), series_condition(filters)
         return self._frame(
             f"""SELECT dataset, metric, variant, min(label) AS label, min(direction) AS direction,
@@ -246,10 +243,3 @@ class Catalog:
     def _frame(self, statement: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
         with self._index.cursor() as cursor:
             return cursor.execute(statement, parameters).df()
-
-
-def _is_pivot(query: str, kinds: list[duckdb.StatementType]) -> bool:
-    separators = [
-        start for start, kind in duckdb.tokenize(query.rstrip("; \n")) if query.encode()[start] == ord(";")
-    ]
-    return len(kinds) > 1 and not separators and kinds[-1] == duckdb.StatementType.SELECT

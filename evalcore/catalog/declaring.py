@@ -10,24 +10,23 @@ from evalcore.tracking.declaring import write_declaration
 
 
 def declare(
-    run: str,
-    *,
+    *runs: str,
     only_dataset: str | None = None,
     only_metric: str | None = None,
     tracking_uri: StoreLike = None,
     **settings: SettingLike,
-) -> Run:
-    """Declare protocol fields or conditions of a stored run, such as `tokenizer="gpt2"`, and return the run.
+) -> list[Run]:
+    """Declare protocol fields or conditions of stored runs, such as `tokenizer="gpt2"`, and return the runs.
 
     They fill in the results that lack them, and are shown as declared. What was measured or recorded is never
     replaced, but an earlier declaration is.
 
     Args:
-        run: Its id, unique name or id prefix.
-        only_dataset, only_metric: Leave the run's other results alone.
+        runs: Each an id, a unique name or an id prefix.
+        only_dataset, only_metric: Leave the runs' other results alone.
     """
     with Catalog(tracking_uri) as catalog:
-        found = catalog.run(run)
+        found = [catalog.run(run) for run in runs]
         write_declaration(found, settings, dataset=only_dataset, metric=only_metric, address=catalog.address)
         catalog.refresh()
-        return catalog.run(found.run_id)
+        return catalog.load(run.run_id for run in found)

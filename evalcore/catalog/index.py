@@ -12,9 +12,13 @@ import pyarrow as pa
 from evalcore.catalog.packing import Packer
 from evalcore.catalog.rows import RowMaker, as_table
 from evalcore.catalog.tables import new_database
+from evalcore.errors import EvalcoreError
+from evalcore.tracking.documents import storable
 from evalcore.tracking.plain import PlainReader
 from evalcore.tracking.reviews import pinned_reference
 from evalcore.tracking.stored_run import StoredExperiment, StoredRun
+
+_READING_STATEMENTS = ("SELECT", "MULTI")  # The second is how DuckDB reads a PIVOT.
 
 
 class Index:
@@ -40,6 +44,21 @@ class Index:
     def fetch(self, statement: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> list[Any]:
         with self.cursor() as cursor:
             return cursor.execute(statement, parameters).fetchall()
+
+    @contextmanager
+    def users_query(self, query: str, parameters: Sequence[object]) -> Iterator[duckdb.DuckDBPyRelation]:
+        """The answer to a query that may be wrong, and may not write."""
+        try:
+            with self.cursor() as cursor:
+                statements = cursor.extract_statements(storable(query))
+                if len(statements) != 1 or statements[0].type.name not in _READING_STATEMENTS:
+                    raise EvalcoreError("The catalog can only be read: give one SELECT statement.")
+                cursor.execute("BEGIN TRANSACTION READ ONLY")
+                answer = cursor.sql(statements[0].query, params=parameters or None)
+                # Columns of one name get suffixes, so that each can be told from the others.
+                yield answer.select("*")
+        except duckdb.Error as error:
+            raise EvalcoreError(f"{error}\nThe tables are results, runs and experiments.") from None
 
     def stored(self, run_id: str) -> StoredRun | None:
         packed = self.packed.get(run_id)

@@ -19,18 +19,16 @@ from evalcore.tracking.writing import Writer
 
 
 def write_declaration(
-    run: Run,
+    runs: Sequence[Run],
     settings: Mapping[str, SettingLike],
     *,
     dataset: str | None,
     metric: str | None,
     address: Address,
 ) -> None:
-    """Nothing is stored unless every field would take effect on some result."""
-    if not settings:
-        raise EvalcoreError("There is nothing to declare: give a field and its value, such as the tokenizer.")
-    if run.step is not None:
-        raise EvalcoreError("A declaration holds at every step, so name the run without @STEP.")
+    """Nothing is stored unless every field would take effect in every run."""
+    if not (runs and settings):
+        raise EvalcoreError("There is nothing to declare: give a run, and a field such as its tokenizer.")
     for field in settings:
         check_field(field)
     declaration = DeclarationDocument(
@@ -42,15 +40,24 @@ def write_declaration(
         metric=metric,
         author=current_user(),
     )
+    for run in runs:
+        covered = _covered(run, declaration)
+        for field in settings:
+            _check_open(field, covered, run.name)
+    with connected(address) as client:
+        writer = Writer(client, address)
+        for run in runs:
+            writer.add_document(writer.find(run.run_id), DECLARATION, declaration)
+
+
+def _covered(run: Run, declaration: DeclarationDocument) -> list[Result]:
+    if run.step is not None:
+        raise EvalcoreError("A declaration holds at every step, so name the run without @STEP.")
     covered = [result for result in run.results if covers(declaration, result.key)]
     if not covered:
         known = ", ".join(sorted({f"{result.metric} on {result.dataset}" for result in run.results})[:10])
         raise EvalcoreError(f"The run {run.name!r} has no such result. It has {known or 'none at all'}.")
-    for field in settings:
-        _check_open(field, covered, run.name)
-    with connected(address) as client:
-        writer = Writer(client, address)
-        writer.add_document(writer.find(run.run_id), DECLARATION, declaration)
+    return covered
 
 
 def _check_open(field: str, results: Sequence[Result], run_name: str) -> None:

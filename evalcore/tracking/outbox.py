@@ -47,15 +47,13 @@ class Kept:
         run = replace(load_bundle(self.folder), run_id=label.run_id if address.key == intended.key else "")
         return Delivery(run, address, label.record_id)
 
-    def send(self, tracking_uri: StoreLike = None) -> tuple[str, bool]:
-        """Deliver and discard them. Returns the run's id, and whether the store still lacked them."""
-        outcome = self.delivery(tracking_uri).unless_stored()
+    def discard(self) -> None:
+        """Remove what we put in the folder, and the folder too if that was all."""
         (self.folder / _LABEL).unlink(missing_ok=True)
         (self.folder / "run.json").unlink(missing_ok=True)
         shutil.rmtree(self.folder / "evidence", ignore_errors=True)
         with suppress(OSError):
             self.folder.rmdir()
-        return outcome
 
 
 def waiting() -> list[Kept]:

@@ -64,12 +64,10 @@ class FrozenReview:
     _artifacts: Artifacts = field(repr=False)
 
     def read(self) -> str:
-        """The document, exactly as it was given. It comes from the store, so show it only in a sandbox."""
+        """The document, exactly as it was given. Whoever can write to the store may have made it."""
         try:
             content = (
-                self._artifacts.find(f"{self._file}.html").read_bytes()
-                if is_content_name(self._file)
-                else b""
+                self._artifacts.find(f"{self._file}.txt").read_bytes() if is_content_name(self._file) else b""
             )
         except (EvalcoreError, OSError) as error:
             raise EvalcoreError(f"This frozen review cannot be read. {error}") from None
@@ -151,7 +149,7 @@ def freeze_review(
     )
     with _in_experiment(experiment, tracking_uri) as (writer, experiment_id):
         stored = _reviews_run(writer, experiment_id)
-        writer.artifacts(stored).save(f"{file}.html", content)
+        writer.artifacts(stored).save(f"{file}.txt", content)
         return writer.add_document(stored, FROZEN, frozen)
 
 

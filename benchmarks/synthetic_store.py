@@ -1,0 +1,135 @@
+"""Large SQLite stores for benchmarks. Rows are inserted directly, as `evalcore.log` would have left them."""
+
+from __future__ import annotations
+
+import functools
+import random
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import evalcore as ec
+from evalcore.protocol import condition_settings, digest
+from evalcore.result import Result
+from evalcore.run import Run
+from evalcore.tracking import display, documents
+from evalcore.tracking.address import Address
+from evalcore.tracking.artifacts import Artifacts
+from evalcore.tracking.client import connected
+from evalcore.tracking.evidence_files import save_evidence
+from evalcore.tracking.provenance import provenance
+from evalcore.tracking.records import write_record
+from evalcore.tracking.schema import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
+from evalcore.tracking.writing import Writer
+
+EXPERIMENT = "synthetic"
+
+_MODELS = 60
+_EXAMPLES, _TOKENS, _VOCABULARY = 100, 12, 30
+_YEAR_MILLISECONDS = 365 * 86_400_000
+
+
+@dataclass(frozen=True)
+class _Template:
+    """What the runs of one model have in common."""
+
+    run: Run
+    tags: dict[str, str]
+    params: dict[str, str]
+    metrics: dict[str, float]
+    files: dict[str, bytes]
+
+
+def synthetic_results(model: int, count: int) -> list[Result]:
+    """Results of the real metrics on random predictions. Every tenth model has another tokenizer."""
+    results: list[Result] = []
+    for index in range(-(-count // 4)):
+        rng, dataset, tokenizer = np.random.default_rng([model, index]), f"set-{index}", int(model % 10 == 9)
+        targets = np.random.default_rng([index, tokenizer]).integers(_VOCABULARY, size=(_EXAMPLES, _TOKENS))
+        logits = rng.normal(size=(*targets.shape, _VOCABULARY)) + np.eye(_VOCABULARY)[targets] * (
+            2 + model / 50
+        )
+        texts = [f"Example {number} of {dataset}" for number in range(_EXAMPLES)]
+        predictions = ec.Predictions.from_logits(
+            logits,
+            targets,
+            shift=False,
+            tokenizer=f"bpe-{tokenizer}",
+            context="full",
+            dataset=dataset,
+            texts=texts,
+        )
+        results += [ec.perplexity(predictions), *(ec.top_k_accuracy(predictions, k=k) for k in (1, 5))]
+        refused = rng.random(_EXAMPLES) < 0.2
+        results.append(ec.behaviour_rate(refused, prompt_ids=texts, behaviour="refusal", dataset=dataset))
+    return results[:count]
+
+
+def add_synthetic_runs(path: Path, runs: int, *, results: int = 20, with_evidence: int = 0) -> list[str]:
+    """Add runs spread over the past year to a store, which is created if need be. Returns ids, oldest first.
+
+    Only the newest `with_evidence` runs get their evidence files.
+    """
+    address = Address.of(path)
+    with connected(address, create=True) as client:
+        experiment = Writer(client, address).experiment(EXPERIMENT)
+    now, ids = documents.now_in_milliseconds(), []
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("PRAGMA cache_size = -400000")
+        (first,) = database.execute("SELECT count(*) FROM runs").fetchone()
+        for number in range(first, first + runs):
+            run_id, left = random.Random(number).randbytes(16).hex(), first + runs - number
+            template = _template(number % _MODELS, results)
+            location = f"{experiment.artifact_location}/{run_id}/artifacts"
+            started = now - left * _YEAR_MILLISECONDS // (first + runs)
+            head = (run_id, f"{template.run.name}-{number}", started, location, experiment.experiment_id)
+            for statement, rows in _inserts(head, template):
+                database.executemany(statement, rows)
+            for name, content in template.files.items() if left <= with_evidence else ():
+                Artifacts(address, run_id, location).save(name, content)
+            ids.append(run_id)
+    return ids
+
+
+@functools.cache
+def _template(model: int, count: int) -> _Template:
+    name = f"model-{model}"
+    conditions = condition_settings(model=name, sampling={"temperature": 1})
+    results = tuple(replace(result, conditions=conditions) for result in synthetic_results(model, count))
+    run = Run(name=name, model=name, results=results, provenance=provenance())
+    files: dict[str, bytes] = {}
+    record = write_record(run, save_evidence(results, files.__setitem__))
+    tags = (
+        display.tags(run)
+        | documents.as_tags(SERIES, digest(record.series), record.series)
+        | documents.as_tags(RESULTS, documents.new_id(), record.results)
+        | {UPDATED_TAG: "2026-01-01T00:00:00Z"}
+    )
+    metrics = {display.metric_key(result.key): result.value for result in results}
+    return _Template(run, tags, display.parameters(run), metrics, files)
+
+
+def _inserts(head: tuple[str, str, int, str, str], template: _Template) -> Iterator[tuple[str, list[Any]]]:
+    run_id, name, started = head[:3]
+    yield (
+        """INSERT INTO runs (run_uuid, name, start_time, artifact_uri, experiment_id, end_time, status,
+                             lifecycle_stage, source_type, user_id)
+           VALUES (?, ?, ?, ?, ?, ?, 'FINISHED', 'active', 'UNKNOWN', 'unknown')""",
+        [(*head, started)],
+    )
+    tags = {**template.tags, "mlflow.runName": name, ORIGIN_TAG: run_id}
+    for table, values in (("tags", tags), ("params", template.params)):
+        yield (
+            f"INSERT INTO {table} (key, value, run_uuid) VALUES (?, ?, ?)",
+            [(*item, run_id) for item in values.items()],
+        )
+    for table in ("metrics", "latest_metrics"):
+        yield (
+            f"INSERT INTO {table} (key, value, run_uuid, timestamp, step, is_nan) VALUES (?, ?, ?, ?, 0, 0)",
+            [(*item, run_id, started) for item in template.metrics.items()],
+        )

@@ -1,0 +1,47 @@
+"""`evalcore send`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from evalcore.errors import EvalcoreError
+
+
+@click.command("send")
+@click.argument("folders", metavar="[FOLDER]...", nargs=-1, type=click.Path(path_type=Path))
+@click.option("--tracking-uri", metavar="URI", help="Send them here.  [default: where they were meant to go]")
+@click.option("--dry-run", is_flag=True, help="List what is waiting, and send nothing.")
+def command(folders: tuple[Path, ...], tracking_uri: str | None, dry_run: bool) -> None:
+    """Send the results that were kept on this machine while their store could not be used.
+
+    Each arrives exactly once, however often this is run or interrupted. With no FOLDER, all are sent.
+    """
+    from evalcore.reports.numbers import count_of
+    from evalcore.reports.plain import visible
+    from evalcore.tracking import outbox
+
+    waiting = [outbox.Kept(folder) for folder in folders] or outbox.waiting()
+    if not waiting:
+        click.echo("No results are waiting to be sent.")
+    failures = 0
+    for kept in waiting:
+        try:
+            delivery = kept.delivery(tracking_uri)
+            what = f"{delivery.run.name} ({count_of(len(delivery.run.results), 'result')})"
+            if dry_run:
+                click.echo(visible(f"{what} waits for {delivery.address}, in {kept.folder}"))
+                continue
+            run_id, was_missing = delivery.unless_stored()
+        except EvalcoreError as error:
+            failures += 1
+            click.echo(visible(f"{kept.folder} was not sent. {error}"), err=True)
+            continue
+        kept.discard()
+        state = "is now" if was_missing else "was already"
+        click.echo(visible(f"{what} {state} in {delivery.address}, run {run_id}"))
+    if failures:
+        raise EvalcoreError(
+            f"{failures} of {len(waiting)} could not be sent. Nothing is lost: try again later."
+        )
