@@ -116,7 +116,11 @@ def _pretend(tracking_uri: str | None) -> Callable[[Run], tuple[str, bool]]:
 
 
 def _outcome(file: str, run: Run, run_id: str, is_new: bool) -> _Imported:
+    from evalcore.importers.files import DATED_BY
+
     notes = list(dict.fromkeys(note for result in run.results for note in result.notes))
+    if source := run.provenance.get(DATED_BY):
+        notes.append(f"No date is recorded, so it is dated by {source}.")
     date = run.started.isoformat() if run.started else None
     return _Imported(file, run_id or None, run.name, run.model, date, len(run.results), is_new, notes)
 

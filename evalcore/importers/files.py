@@ -12,7 +12,10 @@ from typing import Any
 from evalcore.importers import loose
 from evalcore.inputs.files import Source, explained
 from evalcore.inputs.json_text import is_json, is_json_lines, read_json, read_json_lines
+from evalcore.run import Run
 
+#: The key of a run's provenance that says where its date is from, when the file gives none.
+DATED_BY = "dated_by"
 #: How lm-eval, and GPT-NeoX's use of it, write the time into a file's name.
 _STAMPS = {
     r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}-[0-9]{2}-[0-9]{2}": "%Y-%m-%dT%H-%M-%S",
@@ -58,14 +61,23 @@ class ResultsFile:
         with explained(self.path.parent):
             return sorted(path for path in self.path.parent.iterdir() if path.name != self.path.name)
 
-    def date(self, recorded: object = None) -> datetime:
-        """The recorded date, or else the one in the file's name, or else when the file was saved."""
-        known = parse_date(recorded) or self._date_in_name()
-        return known or datetime.fromtimestamp(self.path.stat().st_mtime, UTC)
+    def run(self, tool: str, *, date: datetime | None, facts: Mapping[str, object], **fields: Any) -> Run:
+        """A Run from this file, with `facts` as its provenance and `fields` as its other attributes.
 
-    def provenance(self, tool: str, **facts: object) -> dict[str, str]:
-        known = {name: loose.text(value) for name, value in loose.picked(facts, facts).items()}
-        return {"imported_from": tool, "source_file": loose.text(str(self.path.absolute())), **known}
+        Without a recorded `date`, it has the one in the file's name, or else the time the file was saved.
+        """
+        started = date or self._date_in_name()
+        provenance = {
+            **loose.picked(facts, facts),
+            "imported_from": tool,
+            "source_file": self.path.absolute(),
+            **({} if started else {DATED_BY: "when the file was saved"}),
+        }
+        return Run(
+            started=started or datetime.fromtimestamp(self.path.stat().st_mtime, UTC),
+            provenance={name: loose.text(value) for name, value in provenance.items()},
+            **fields,
+        )
 
     def _date_in_name(self) -> datetime | None:
         for pattern, layout in _STAMPS.items():

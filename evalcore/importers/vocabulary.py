@@ -113,6 +113,16 @@ def metric_named(name: str, direction: Direction | None = None) -> Metric:
     return metric if direction is None else replace(metric, direction=direction)
 
 
+def metric_as_spelled(name: str, direction: Direction | None = None) -> Metric:
+    """As `metric_named`, for a program's name for a metric, whose case its users know it by.
+
+    >>> metric_as_spelled("rougeL").name
+    'rougeL'
+    """
+    metric = metric_named(name, direction)
+    return replace(metric, name=name) if metric.name == name.casefold() else metric
+
+
 def field_named(name: str) -> str | None:
     """The protocol field or condition that a parameter or column of this name records, if any."""
     return _PART_BY_KEY.get(header_key(name), (None,))[0]

@@ -4,7 +4,7 @@ import json
 
 from evalcore.errors import EvalcoreError
 from evalcore.importers import loose
-from evalcore.importers.files import ResultsFile
+from evalcore.importers.files import ResultsFile, parse_date
 from evalcore.importers.formats.inspect_ai.log import Log, read_log
 from evalcore.importers.formats.inspect_ai.scores import log_results
 from evalcore.protocol import digest
@@ -24,18 +24,18 @@ def read(file: ResultsFile) -> list[Run] | None:
         loose.picked(log.spec, ["run_id", "task_id", "created", "task", "model"]),
         [(*result.key, result.value, str(result.protocol.get("scorer"))) for result in results],
     ]
-    run = Run(
+    run = file.run(
+        "Inspect",
+        date=parse_date(log.spec.get("created")),
+        facts={
+            "inspect_version": loose.mapping(log.spec, "packages").get("inspect_ai"),
+            "git_hash": loose.mapping(log.spec, "revision").get("commit"),
+            **loose.picked(log.spec, ["task_file", "task_id"]),
+        },
         name=log.model.run_name(log.task.rpartition("/")[2]),
         results=tuple(results),
         model=log.model.name,
-        started=file.date(log.spec.get("created")),
         status=_STATUSES.get(log.status, "FINISHED"),
-        provenance=file.provenance(
-            "Inspect",
-            inspect_version=loose.mapping(log.spec, "packages").get("inspect_ai"),
-            git_hash=loose.mapping(log.spec, "revision").get("commit"),
-            **loose.picked(log.spec, ["task_file", "task_id"]),
-        ),
         origin=f"inspect:{digest(json.dumps(identity, sort_keys=True))}",
     )
     return [run]

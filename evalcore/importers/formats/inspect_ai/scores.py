@@ -11,7 +11,7 @@ from evalcore.importers.formats.inspect_ai.log import Log
 from evalcore.importers.formats.inspect_ai.protocol import log_settings, scorer
 from evalcore.importers.loose import Json
 from evalcore.importers.reported import reported_result, with_sums
-from evalcore.importers.vocabulary import metric_named
+from evalcore.importers.vocabulary import metric_as_spelled
 from evalcore.result import Result
 
 _ERRORS = ("stderr", "bootstrap_stderr", "bootstrap_std")
@@ -53,7 +53,7 @@ def _score_results(log: Log, score: Json, *, first: Json) -> list[Result]:
             continue
         own_error = error if name in _MEANS else metrics.get(f"{name}_stderr", {})
         declared = replace(
-            metric_named(loose.text(name)),
+            metric_as_spelled(loose.text(name)),
             conditions=("prompt", "sampling"),
             unbiased_in_n=name in _MEANS and (reducer in ("", "mean") or reducer.startswith("pass_")),
         )

@@ -4,7 +4,7 @@ import json
 
 from evalcore.errors import EvalcoreError
 from evalcore.importers import loose
-from evalcore.importers.files import ResultsFile
+from evalcore.importers.files import ResultsFile, parse_date
 from evalcore.importers.formats.lm_eval.groups import with_groups
 from evalcore.importers.formats.lm_eval.report import Report
 from evalcore.importers.formats.lm_eval.samples import is_samples, task_samples
@@ -31,17 +31,17 @@ def read(file: ResultsFile) -> list[Run] | None:
     if not results:
         raise EvalcoreError(f"{file.path}: is lm-eval's output, but no task in it has a value.")
     document = report.document
-    run = Run(
+    run = file.run(
+        "lm-eval",
+        date=parse_date(document.get("date")),
+        facts={
+            "backend": report.config.get("model"),
+            "dtype": report.config.get("model_dtype") or report.arguments.get("dtype"),
+            **loose.picked(document, ["lm_eval_version", "transformers_version", "git_hash"]),
+        },
         name=report.run_name() or file.name,
         results=tuple(results),
         model=report.model.name,
-        started=file.date(document.get("date")),
-        provenance=file.provenance(
-            "lm-eval",
-            backend=report.config.get("model"),
-            dtype=report.config.get("model_dtype") or report.arguments.get("dtype"),
-            **loose.picked(document, ["lm_eval_version", "transformers_version", "git_hash"]),
-        ),
         origin=f"lm-eval:{digest(json.dumps({**document, 'samples': None}, sort_keys=True))}",
     )
     return [run]

@@ -7,7 +7,7 @@ from evalcore.importers import loose
 from evalcore.importers.formats.lm_eval.report import Task, Value
 from evalcore.importers.loose import Json
 from evalcore.importers.settings import count_setting, dataset_setting, recorded
-from evalcore.importers.vocabulary import metric_named
+from evalcore.importers.vocabulary import metric_as_spelled
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Estimator, Metric
 
@@ -31,14 +31,14 @@ _USUAL_DELIMITERS = {"target_delimiter": " ", "fewshot_delimiter": "\n\n"}
 
 def declaration(task: Task, name: str) -> Metric:
     if name in _ROLLING:
-        return metric_named(name)
+        return metric_as_spelled(name)
     if name in {"ppl", "perplexity"}:
         return _TARGET_PERPLEXITY
     higher = loose.mapping(task.section("higher_is_better")).get(
         name, _options(task, name).get("higher_is_better")
     )
     stated = Direction.HIGHER if higher is True else Direction.LOWER if higher is False else None
-    metric = metric_named(loose.text(name), Direction.LOWER if name in _LOWER else stated)
+    metric = metric_as_spelled(loose.text(name), Direction.LOWER if name in _LOWER else stated)
     if metric.estimator is Estimator.WHOLE_SET and _options(task, name).get("aggregation") == "mean":
         metric = replace(metric, estimator=Estimator.RATIO)
     return replace(metric, conditions=("prompt", "sampling"))

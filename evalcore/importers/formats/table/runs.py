@@ -113,11 +113,12 @@ def _run(draft: _Draft, file: ResultsFile) -> Run:
         for name, value in first.others.items()
         if all(e.others.get(name) == value for e in entries)
     }
-    return Run(
+    return file.run(
+        "a table",
+        date=date,
+        facts=shared,
         name=(first.run or first.model or file.name) + (f" ({traits})" if traits else ""),
         results=tuple(entry.result for entry in entries),
         model=first.model or None,
-        started=date or file.date(),
-        provenance={**shared, **file.provenance("a table")},
         origin=f"table:{digest(' '.join(identity))}",
     )
