@@ -134,12 +134,16 @@ class Samples:
 
     @cached_property
     def depth(self) -> Depth:
-        """The count that most prompts have, so that a lost sample does not change the protocol."""
-        frequencies = np.bincount(self.counts)
-        usual = int(np.flatnonzero(frequencies == frequencies.max())[-1])
-        if 2 * frequencies[usual] < len(self.counts):
+        """The largest count that a fifth of the prompts have, so that lost samples leave the protocol be.
+
+        Where that would leave a third of the samples missing, the counts were never meant to be equal.
+        """
+        prompts = len(self.counts)
+        usual = int(np.flatnonzero(5 * np.bincount(self.counts) >= prompts).max(initial=0))
+        missing = int(np.maximum(usual - self.counts, 0).sum())
+        if 3 * missing >= usual * prompts:
             return Depth(f"{self.counts.min()} to {self.counts.max()}", 0)
-        return Depth(usual, int(np.maximum(usual - self.counts, 0).sum()))
+        return Depth(usual, missing)
 
     def all_notes(self) -> tuple[str, ...]:
         if not self.depth.missing:

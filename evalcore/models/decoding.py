@@ -118,11 +118,14 @@ class _Batch:
             "use_cache": True,
             "logits_to_keep": 1,
         }
-        output = self._model(
-            input_ids=self._tokens[:, unread],
+        # Each architecture has its own ways, such as a recurrent one that takes the mask only once.
+        inputs = self._model.prepare_inputs_for_generation(
+            self._tokens[:, unread],
             attention_mask=self._mask,
+            is_first_iteration=self._cache is None,
             **{name: value for name, value in optional.items() if name in self._accepted},
         )
+        output = self._model(**inputs)
         self._cache = output.get(self._cache_name) if self._cache_name in self._accepted else None
         self.logits = output.logits[:, -1].float()
 

@@ -19,7 +19,7 @@ _SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _ARTICLE = re.compile(r"^\W*(?:a|an|the) +(?=\w)")
 _NUMBER = re.compile(r"((?:(?<![\w)])-)?(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:[./:]\d+)*)")
-_SIGN = re.compile(r"((?<=\w)(?:\+\+|#)|[<>=+]+)")
+_SIGN = re.compile(r"(\b[a-z](?:\+\+|#)|[<>=+]+)")
 _JOINED_BY_AND = re.compile(rf"\b({'|'.join(_SCALES)}) and (?=(?:{'|'.join(_VALUES)})\b)")
 
 
