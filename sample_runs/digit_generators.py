@@ -62,8 +62,8 @@ def collapsed(count: int) -> Digits:
 
 def half_the_classes(count: int) -> Digits:
     """Makes 0 to 4 only, whichever digit it is asked for."""
-    source = faithful(TRAINING)
-    made = source.take(source.labels < 5).take(slice(count))
+    source = _shuffled().take(slice(TRAINING, None))
+    made = source.take(source.labels < 5).take(slice(-count, None))
     return Digits(made.images, made.labels + 5 * (np.arange(len(made.labels)) % 2))
 
 
@@ -85,7 +85,10 @@ def gaussian_mixture(count: int, *, components: int, seed: int = 0) -> Digits:
         pca = PCA(components, svd_solver="full").fit(examples)
         mixture = GaussianMixture(3, random_state=0).fit(pca.transform(examples))
         mixture.random_state = random
-        images[labels == digit] = pca.inverse_transform(mixture.sample(np.sum(labels == digit))[0])
+        drawn = random.permutation(
+            mixture.sample(np.sum(labels == digit))[0]
+        )  # they come sorted by component
+        images[labels == digit] = pca.inverse_transform(drawn)
     return Digits(_rounded(images).reshape(-1, 28, 28), labels)
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import threading
 
 import numpy as np
 
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.images.distances import Points, approximate, inside
-from evalcore.metrics.images.features import Features, Indices, blocks
+from evalcore.metrics.images.distances import Block, Points, inside
+from evalcore.metrics.images.features import Features, Indices, Rows, blocks
 from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.lookup import look_up_held_out
 from evalcore.metrics.images.measurement import (
@@ -19,6 +20,7 @@ from evalcore.metrics.images.measurement import (
     require_features,
     share_ladder,
 )
+from evalcore.metrics.images.tiles import lower_triangle, visit_tiles
 from evalcore.result import Direction, Metric, Result
 
 DUPLICATE_SHARE = Metric(
@@ -73,12 +75,14 @@ def duplicate_share(
 
 def _earliest_within(points: Points, radius: float) -> Indices:
     """For each point, the first point within the squared radius, which is itself if none is earlier."""
-    earliest, parts = np.arange(len(points)), blocks(len(points))
-    for index, rows in enumerate(parts if radius else ()):
-        left = points.block(rows)
-        for columns in parts[: index + 1]:
-            right = left if columns == rows else points.block(columns)
-            near = inside(left, np.full(len(left.norms), radius), right, approximate(left, right))
-            first = np.where(near.any(axis=1), near.argmax(axis=1) + columns.start, len(points))
-            earliest[rows] = np.minimum(earliest[rows], first)
+    earliest, lock = np.arange(len(points)), threading.Lock()
+
+    def visit(left: Block, right: Block, tile: Rows) -> None:
+        near = inside(left, np.full(len(tile), radius), right, tile)
+        first = np.where(near.any(axis=1), near.argmax(axis=1) + right.span.start, len(points))
+        with lock:
+            earliest[left.span] = np.minimum(earliest[left.span], first)
+
+    if radius:
+        visit_tiles(points, points, lower_triangle(blocks(len(points))), visit)
     return earliest

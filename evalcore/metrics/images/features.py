@@ -20,7 +20,7 @@ from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint_
 Indices = NDArray[np.intp]
 Rows = NDArray[np.floating[Any]]
 
-BLOCK_ROWS = 2048
+BLOCK_ROWS = 1000
 # Squared distances between larger values would overflow float32.
 _LARGEST_VALUE = 1e15
 
@@ -165,7 +165,7 @@ class FeatureStatistics:
         preprocessing: SettingLike | None = None,
     ) -> None:
         self.mean: Floats = _as_numbers(mean).astype(np.float64)
-        self.covariance: Floats = _as_numbers(covariance).astype(np.float64)
+        self.covariance: Floats = _as_numbers(covariance).astype(np.float64, order="C")
         self.count = count
         self.dimensions = self.mean.size
         if self.mean.ndim != 1 or not self.dimensions or self.covariance.shape != (self.dimensions,) * 2:
@@ -175,6 +175,10 @@ class FeatureStatistics:
             )
         if not (np.isfinite(self.mean).all() and np.isfinite(self.covariance).all()):
             raise EvalcoreError("The mean or the covariance holds NaN or infinity.")
+        probe = np.cos(np.arange(self.dimensions))
+        lopsided = np.abs(self.covariance @ probe - probe @ self.covariance).max()
+        if lopsided > 1e-4 * self.covariance.trace():
+            raise EvalcoreError("The covariance is not symmetric, or has negative variances.")
         if count is not None and count < 2:
             raise EvalcoreError(f"A covariance comes from at least 2 images, but count is {count}.")
         self.extraction = Extraction.of(extractor, preprocessing)
@@ -185,8 +189,8 @@ class FeatureStatistics:
     @cached_property
     def identity(self) -> Setting:
         """The `reference` setting of a result that is measured against these statistics."""
-        numbers = np.vstack([self.mean, self.covariance]).astype(np.float32)
-        found = fingerprint_set(Scheme.FEATURES, [digest(numbers.tobytes())])
+        numbers = np.vstack([self.mean, self.covariance], dtype=np.float32)
+        found = fingerprint_set(Scheme.FEATURES, [digest(numbers.data)])
         return Setting("a mean and covariance", (found,))
 
 

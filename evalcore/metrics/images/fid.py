@@ -9,7 +9,7 @@ import numpy as np
 from evalcore.metrics.estimates import Estimate
 from evalcore.metrics.images.extraction import INCEPTION
 from evalcore.metrics.images.features import Features, FeatureStatistics
-from evalcore.metrics.images.frechet import Gaussian, frechet_distance, frechet_with_influences
+from evalcore.metrics.images.frechet import Gaussian, frechet_distance, frechet_ladder
 from evalcore.metrics.images.galleries import random_sample
 from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
@@ -49,10 +49,8 @@ def fid(
         estimate = Estimate(frechet_distance(reference, _gaussian(generated)))
         return measurement.result(metric, [estimate], scorer=_SCORER)
 
-    estimates = []
-    for size in measurement.sizes:
-        value, influences = frechet_with_influences(reference, generated.values, generated.order[:size])
-        estimates.append(bounded_estimate(value, error_of_mean(influences), _METHOD))
+    ladder = frechet_ladder(reference, generated.values, generated.order, measurement.sizes)
+    estimates = [bounded_estimate(value, error_of_mean(influences), _METHOD) for value, influences in ladder]
     limit = _extrapolate(measurement.sizes, estimates, generated.dimensions)
     notes = []
     if (fewest := min(len(generated), real.count or len(generated))) <= generated.dimensions:
@@ -86,7 +84,7 @@ def _metric(extractor: Setting | None) -> Metric:
 
 def _gaussian(side: Features | FeatureStatistics) -> Gaussian:
     if isinstance(side, FeatureStatistics):
-        return Gaussian.of(side.mean, side.covariance)
+        return Gaussian(side.mean, side.covariance)
     return Gaussian.fit(side.values, side.order)
 
 

@@ -1,13 +1,15 @@
 """The Fréchet distance between two Gaussians, without a matrix square root.
 
-With covariances AᵀA and BᵀB, tr (ΣᵣΣg)^½ is the sum of the singular values of ABᵀ. Those are real and never
+With covariances AᵀA and BᵀB, tr (ΣᵣΣg)^½ is the sum of the singular values of BAᵀ. Those are real and never
 negative, and there are only as many of them as the smaller factor has rows.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -20,98 +22,134 @@ from evalcore.metrics.images.features import Indices, Rows, mean_of, row_blocks
 _EPSILON = float(np.finfo(np.float64).eps)
 # The fast way squares the singular values. The SVD takes over where that may cost more than this share.
 _RELATIVE_ERROR = 1e-8
+# A dimension with less than this share of its variance to itself may have only rounding error.
+_INDEPENDENT = 1e-9
 
 
-@dataclass(frozen=True, slots=True)
+class Factor(NamedTuple):
+    """A covariance as rowsᵀ · rows, with no more rows than its rank needs."""
+
+    rows: Floats
+    triangular: bool = False
+
+    def project(self, vectors: Floats) -> Floats:
+        """vectors · rowsᵀ."""
+        if self.triangular and len(vectors):
+            product: Floats = blas.dtrmm(1, self.rows, vectors.T).T
+            return product
+        return vectors @ self.rows.T
+
+
 class Gaussian:
-    """A mean, and a covariance held as factorᵀ · factor with no more rows than its rank needs.
+    """A mean, and a covariance that is held whole or as a factor, whichever is smaller."""
 
-    Attributes:
-        pivots: For a square factor, the order of its columns that makes it upper triangular.
-    """
-
-    mean: Floats
-    factor: Floats
-    pivots: Indices | None = None
+    def __init__(self, mean: Floats, spread: Floats | Factor) -> None:
+        self.mean, self.spread = mean, spread
+        if isinstance(spread, Factor):
+            self.variance = float(np.vecdot(spread.rows, spread.rows).sum())
+        else:
+            self.variance = float(spread.trace())
 
     @classmethod
     def fit(cls, values: Rows, rows: Indices) -> Gaussian:
         """The mean and the covariance, with N − 1 as its divisor, of the chosen rows."""
-        count, dimensions = len(rows), values.shape[1]
-        mean = mean_of(values, rows)
-        if count <= dimensions:
+        count, mean = len(rows), mean_of(values, rows)
+        if count <= len(mean):
             # Centred rows sum to zero. This Householder reflection drops the one row that is redundant.
-            factor = values[rows[1:]] - (mean + (values[rows[0]] - mean) / (math.sqrt(count) + 1))
-            factor /= math.sqrt(count - 1)
-            return cls(mean, factor)
-        scatter = np.zeros((dimensions, dimensions), order="F")
+            reduced = values[rows[1:]] - (mean + (values[rows[0]] - mean) / (math.sqrt(count) + 1))
+            reduced *= 1 / math.sqrt(count - 1)
+            return cls(mean, Factor(reduced))
+        scatter = np.zeros((len(mean), len(mean)))
         for block in row_blocks(values, rows):
-            blas.dsyrk(1 / (count - 1), (block - mean).T, beta=1, c=scatter, overwrite_c=True)
-        return cls._factorise(mean, scatter)
+            centred = block - mean
+            scatter += centred.T @ centred
+        return cls(mean, scatter / (count - 1))
 
-    @classmethod
-    def of(cls, mean: Floats, covariance: Floats) -> Gaussian:
-        """From statistics that came from elsewhere, and so may not be a covariance at all."""
-        gaussian = cls._factorise(mean, covariance.T)
-        probe = np.cos(np.arange(len(mean)))
-        mismatch = covariance @ probe - gaussian.factor.T @ (gaussian.factor @ probe)
-        if np.abs(mismatch).max() > 1e-3 * np.abs(covariance.diagonal()).sum():
-            raise EvalcoreError("The covariance is not symmetric and positive semi-definite.")
-        return gaussian
-
-    @classmethod
-    def _factorise(cls, mean: Floats, upper: Floats) -> Gaussian:
-        """Cholesky with pivoting, which stops at the rank where the plain kind would fail."""
-        triangle, pivots, rank, _ = lapack.dpstrf(upper)
-        pivots = pivots.astype(np.intp) - 1
-        factor = np.tril(triangle.T[:, :rank])[np.argsort(pivots)].T
-        return cls(mean, factor, pivots if rank == len(mean) else None)
-
-    @property
-    def variance(self) -> float:
-        """The trace of the covariance."""
-        return float(np.einsum("ij,ij->", self.factor, self.factor))
+    @cached_property
+    def factor(self) -> Factor:
+        """By Cholesky. With pivoting it is slower, but stops at the rank where the plain kind would fail."""
+        if isinstance(self.spread, Factor):
+            return self.spread
+        triangle, failed = lapack.dpotrf(self.spread.T)
+        if not failed and (triangle.diagonal() ** 2 > _INDEPENDENT * self.spread.diagonal()).all():
+            return Factor(triangle, triangular=True)
+        triangle, pivots, rank, _ = lapack.dpstrf(self.spread.T)
+        rows = np.tril(triangle.T[:, :rank])[np.argsort(pivots)].T
+        probe = np.cos(np.arange(len(self.mean)))
+        if np.abs(self.spread @ probe - rows.T @ (rows @ probe)).max() > 1e-3 * abs(self.variance):
+            raise EvalcoreError("The covariance is not positive semi-definite, so no features can have it.")
+        return Factor(rows)
 
 
 def frechet_distance(real: Gaussian, generated: Gaussian) -> float:
     """‖μᵣ − μg‖² + tr(Σᵣ + Σg − 2 (ΣᵣΣg)^½)."""
-    cross = _cross(real, generated)
-    return _distance(real, generated, cross, linalg.eigvalsh(_gram(cross), check_finite=False))
+    if isinstance(generated.spread, Factor):
+        product = _gram(real.factor.project(generated.spread.rows))
+    else:
+        product = _sandwich(real.factor, generated.spread)
+    squares = linalg.eigvalsh(product, lower=False, overwrite_a=True, check_finite=False)
+    return _distance(
+        real, generated.mean, generated.variance, squares, lambda: real.factor.project(generated.factor.rows)
+    )
 
 
-def frechet_with_influences(real: Gaussian, values: Rows, rows: Indices) -> tuple[float, Floats]:
-    """The distance to the chosen generated rows, and how far each of them pulls it.
+def frechet_ladder(
+    real: Gaussian, values: Rows, rows: Indices, sizes: Sequence[int]
+) -> Iterator[tuple[float, Floats]]:
+    """For the first generated rows of each size, the distance, and how far each row pulls it.
 
-    For a centred row b that is −2b·(μᵣ − μg) + bᵀ(I − T)b, where T is the map that carries the generated
+    A centred row b pulls by −2b·(μᵣ − μg) + bᵀ(I − T)b, where T is the map that carries the generated
     Gaussian onto the real one.
     """
+    if few := [size for size in sizes if size <= len(real.mean)]:
+        centre = mean_of(values, rows[: few[-1]])
+        offsets = values[rows[: few[-1]]] - centre
+        projected = real.factor.project(offsets)
+        yield from (_of_few(real, centre, offsets[:size], projected[:size]) for size in few)
+    yield from (_of_many(real, values, rows[:size]) for size in sizes[len(few) :])
+
+
+def _of_few(real: Gaussian, centre: Floats, offsets: Floats, projected: Floats) -> tuple[float, Floats]:
+    """From rows less `centre`, and their product with the real factor. No D × D matrix is needed."""
+    count, middle = len(offsets), offsets.mean(axis=0)
+    centred = offsets - middle
+    lengths = np.vecdot(centred, centred)
+    cross = (projected - projected.mean(axis=0)) / math.sqrt(count - 1)
+    squares, vectors = linalg.eigh(_gram(cross), driver="evd", overwrite_a=True, check_finite=False)
+    if count <= cross.shape[1]:  # centring made the first eigenvalue zero
+        squares, vectors = squares[1:], vectors[:, 1:]
+        carried = np.square(vectors) @ np.sqrt(np.maximum(squares, 0))
+    else:
+        carried = np.square(cross @ vectors) @ _inverse_roots(squares)
+    distance = _distance(real, centre + middle, lengths.sum() / (count - 1), squares, lambda: cross)
+    return distance, lengths - (count - 1) * carried - 2 * (centred @ (real.mean - centre - middle))
+
+
+def _of_many(real: Gaussian, values: Rows, rows: Indices) -> tuple[float, Floats]:
     generated = Gaussian.fit(values, rows)
-    cross = _cross(real, generated)
-    squares, vectors = linalg.eigh(_gram(cross), driver="evd", check_finite=False)
-    distance = _distance(real, generated, cross, squares)
-
-    kept = squares > _EPSILON * squares.max(initial=0)
-    squares, vectors = squares[kept], vectors[:, kept]
-    if len(cross) > cross.shape[1]:
-        vectors = cross @ vectors / np.sqrt(squares)
-    transport_root = real.factor.T @ (vectors / squares**0.25)
-
+    assert not isinstance(generated.spread, Factor)
+    product = _sandwich(real.factor, generated.spread)
+    squares, vectors = linalg.eigh(product, lower=False, driver="evd", overwrite_a=True, check_finite=False)
+    # Single precision is ample for an error bar, and this product is most of the work.
+    transport_root = (real.factor.rows.T @ (vectors * np.sqrt(_inverse_roots(squares)))).astype(np.float32)
     influences = []
     for block in row_blocks(values, rows):
         centred = block - generated.mean
-        carried = centred @ transport_root
+        carried = centred.astype(np.float32) @ transport_root
         shift = centred @ (real.mean - generated.mean)
         influences.append(np.vecdot(centred, centred) - np.vecdot(carried, carried) - 2 * shift)
+    distance = _distance(
+        real, generated.mean, generated.variance, squares, lambda: real.factor.project(generated.factor.rows)
+    )
     return distance, np.concatenate(influences)
 
 
-def _cross(real: Gaussian, generated: Gaussian) -> Floats:
-    """ABᵀ, with a row for each row of the real factor."""
-    if real.pivots is None or not len(generated.factor):
-        return real.factor @ generated.factor.T
-    triangle, other = real.factor.T[real.pivots].T, generated.factor.T[real.pivots].T
-    product: Floats = blas.dtrmm(1, triangle, other, side=1, trans_a=1, overwrite_b=True)
-    return product.T
+def _sandwich(factor: Factor, covariance: Floats) -> Floats:
+    """The upper triangle of A Σ Aᵀ, whose eigenvalues are the squared singular values."""
+    if not factor.triangular:
+        return factor.rows @ factor.project(covariance)
+    product: Floats = lapack.dsygst(covariance.T, factor.rows, itype=2)[0]
+    return product
 
 
 def _gram(cross: Floats) -> Floats:
@@ -119,14 +157,20 @@ def _gram(cross: Floats) -> Floats:
     return cross @ cross.T if len(cross) <= cross.shape[1] else cross.T @ cross
 
 
-def _distance(real: Gaussian, generated: Gaussian, cross: Floats, squares: Floats) -> float:
-    variance = real.variance + generated.variance
-    shift = float(np.square(real.mean - generated.mean).sum())
-    squares = np.maximum(squares, 0)
-    roots = np.sqrt(squares)
-    doubt = (np.sqrt(squares + _EPSILON * squares.max(initial=0)) - roots).sum()
-    if doubt > _RELATIVE_ERROR * (shift + variance - 2 * roots.sum()) and cross.size:
-        roots = linalg.svdvals(cross, check_finite=False)
-    distance = shift + variance - 2 * float(roots.sum())
-    rounding = (len(real.mean) + 64) * _EPSILON * variance
-    return distance if distance > rounding else 0.0
+def _inverse_roots(squares: Floats) -> Floats:
+    nonzero = squares > _EPSILON * squares.max(initial=0)
+    return np.power(squares, -0.5, out=np.zeros_like(squares), where=nonzero)
+
+
+def _distance(
+    real: Gaussian, mean: Floats, variance: float, squares: Floats, cross: Callable[[], Floats]
+) -> float:
+    """From the generated mean and variance, and the squared singular values of `cross`."""
+    variance += real.variance
+    outer = float(np.square(real.mean - mean).sum()) + variance
+    noise = max(_EPSILON * squares.max(initial=0), -squares.min(initial=0))
+    roots = np.sqrt(np.maximum(squares, 0))
+    if (np.sqrt(roots**2 + noise) - roots).sum() > _RELATIVE_ERROR * (outer - 2 * roots.sum()):
+        roots = linalg.svdvals(cross(), check_finite=False)
+    distance = float(outer - 2 * roots.sum())
+    return distance if distance > (len(mean) + 64) * _EPSILON * variance else 0.0

@@ -62,9 +62,12 @@ def memorisation_rate(
     found = look_up(generated, training)
     ratios = _ratios(found)
     flagged = ratios < threshold
-    # A collapsed generator's repeats are one piece of evidence, however many they are.
-    distinct = np.unique(np.array(generated.row_digests)[found.rows], return_index=True)[1]
-    p_value = _chance_of_at_least(int(flagged[distinct].sum()), len(distinct), rank, len(yardstick))
+    by_ratio = np.argsort(ratios, kind="stable")
+    closest = by_ratio[np.sort(np.unique(found.neighbours[by_ratio, 0], return_index=True)[1])]
+    # A collapsed generator's many images near one training image are one piece of evidence.
+    sources = int(flagged[closest].sum())
+    trials = round(sources / flagged.mean()) if sources else len(flagged)
+    p_value = _chance_of_at_least(sources, trials, rank, len(yardstick))
     if copies := p_value < _SIGNIFICANCE:
         notes.insert(
             0,
@@ -72,7 +75,6 @@ def memorisation_rate(
             f"only {by_chance:.1%} of held-out images are. That flatters FID, KID and coverage.",
         )
     tally = f"{flagged.sum():,} of {len(flagged):,}, {by_chance:.1%} by chance"
-    closest = distinct[np.lexsort((distinct, ratios[distinct]))]
     return measurement.result(
         MEMORISATION_RATE,
         share_ladder(flagged, measurement.sizes),

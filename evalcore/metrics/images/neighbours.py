@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from evalcore.metrics.clusters import Floats
 from evalcore.metrics.images.distances import (
+    Block,
     Points,
     Precision,
-    approximate,
     exact,
     rounding_slack,
     true_cells,
 )
 from evalcore.metrics.images.features import Indices, Rows, blocks
+from evalcore.metrics.images.tiles import lower_triangle, visit_tiles
 
 # A shortlist is this much longer than what is asked for, to hold the candidates that rounding cannot order.
 _SPARE = 7
@@ -35,11 +38,8 @@ def nearest(
     """Each query's `count` nearest points, or all of them if there are fewer. A tie goes to the earlier."""
     count = min(count, len(points))
     shortlist = _Shortlist(len(queries), count + spare, precision)
-    for rows in blocks(len(queries)):
-        left = queries.block(rows, precision)
-        shortlist.norms[rows] = left.norms
-        for columns in blocks(len(points)):
-            shortlist.offer(rows, columns, approximate(left, points.block(columns, precision)))
+    spans = product(blocks(len(queries)), blocks(len(points)))
+    visit_tiles(queries, points, spans, shortlist.offer, precision)
 
     approximations = shortlist.distances.astype(np.float64)
     last = approximations[:, count - 1]
@@ -65,18 +65,12 @@ def neighbour_radii(points: Points, k: int, sizes: Sequence[int]) -> Iterator[Fl
     """
     copies = [points.copies(size) for size in sizes]
     shortlist = _Shortlist(len(points), k + 1 + _SPARE, np.float32)
-    parts = blocks(len(points), map(len, copies))
-    for index, rows in enumerate(parts):
-        left = points.block(rows)
-        shortlist.norms[rows] = left.norms
-        shortlist.offer(rows, rows, approximate(left, left))
-        for columns in parts[:index]:
-            tile = approximate(left, points.block(columns))
-            shortlist.offer(rows, columns, tile)
-            shortlist.offer(columns, rows, tile.T)
-        for counts in copies:
-            if len(counts) == rows.stop:
-                yield _radii(points.subset(slice(rows.stop)), counts, shortlist, k)
+    spans, done = lower_triangle(blocks(len(points), map(len, copies))), 0
+    for counts in copies:
+        new = [span for span in spans if done < span[0].stop <= len(counts)]
+        visit_tiles(points, points, new, shortlist.offer_both_ways)
+        done = len(counts)
+        yield _radii(points.subset(slice(done)), counts, shortlist, k)
 
 
 def _radii(points: Points, copies: Indices, shortlist: _Shortlist, k: int) -> Floats:
@@ -111,24 +105,34 @@ class _Shortlist:
         self.distances = np.full((queries, length), np.inf, precision)
         self.points = np.zeros((queries, length), np.intp)
         self.norms = np.zeros(queries, precision)
+        self._lock = threading.Lock()
 
-    def offer(self, rows: slice, columns: slice, tile: Rows) -> None:
-        distances, points = self.distances[rows], self.points[rows]
-        length, bar = distances.shape[1], distances[:, -1]
+    def offer(self, left: Block, right: Block, tile: Rows) -> None:
+        length = self.distances.shape[1]
         # Few entries of a tile beat a list that has already seen as many. Sifting them beats sorting.
-        better = tile < bar[:, None]
-        if np.count_nonzero(better) > 4 * distances.size:
-            better &= tile <= np.partition(tile, length - 1, axis=1)[:, length - 1, None]
+        better = tile < self.distances[left.span, -1, None].copy()
+        if np.count_nonzero(better) > 4 * length * len(tile):
+            # Each of `length` groups of columns has an entry this near, so no farther one can make the list.
+            groups = tile[:, : tile.shape[1] // length * length].reshape(len(tile), length, -1)
+            better &= tile <= groups.min(axis=2).max(axis=1, keepdims=True)
         queries, found = true_cells(better)
         by_query = np.argsort(queries, kind="stable")
         queries, found = queries[by_query], found[by_query]
         places = length + np.arange(len(queries)) - np.searchsorted(queries, queries)
-        padding = ((0, 0), (0, places.max(initial=length) + 1 - length))
-        distances, points = np.pad(distances, padding, constant_values=np.inf), np.pad(points, padding)
-        distances[queries, places], points[queries, places] = tile[queries, found], found + columns.start
-        best = np.argsort(distances, axis=1)[:, :length]
-        self.distances[rows] = np.take_along_axis(distances, best, 1)
-        self.points[rows] = np.take_along_axis(points, best, 1)
+        distances = np.full((len(tile), places.max(initial=length) + 1), np.inf, tile.dtype)
+        points = np.zeros(distances.shape, np.intp)
+        distances[queries, places], points[queries, places] = tile[queries, found], found + right.span.start
+        with self._lock:
+            distances[:, :length], points[:, :length] = self.distances[left.span], self.points[left.span]
+            best = np.argsort(distances, axis=1)[:, :length]
+            self.distances[left.span] = np.take_along_axis(distances, best, 1)
+            self.points[left.span] = np.take_along_axis(points, best, 1)
+            self.norms[left.span] = left.norms
+
+    def offer_both_ways(self, left: Block, right: Block, tile: Rows) -> None:
+        self.offer(left, right, tile)
+        if left is not right:
+            self.offer(right, left, tile.T)
 
     def margin(self, thresholds: Floats, points: Points) -> Floats:
         """How far apart two listed distances near each threshold can be and still be in the wrong order."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import numbers
+import threading
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +13,8 @@ import numpy as np
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.clusters import Floats
 from evalcore.metrics.estimates import Estimate
-from evalcore.metrics.images.distances import Mask, Points, approximate, inside, true_cells
-from evalcore.metrics.images.features import Features, Indices, blocks
+from evalcore.metrics.images.distances import Block, Mask, Points, inside, true_cells
+from evalcore.metrics.images.features import Features, Indices, Rows, blocks
 from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
@@ -25,6 +27,7 @@ from evalcore.metrics.images.measurement import (
     share_ladder,
 )
 from evalcore.metrics.images.neighbours import neighbour_radii
+from evalcore.metrics.images.tiles import visit_tiles
 from evalcore.result import Direction, Metric, Result
 
 PRECISION = Metric(
@@ -164,31 +167,31 @@ class _Overlap:
 
     def __init__(self, real: Points, generated: Points, k: int, sizes: list[int]) -> None:
         self.real, self.generated = real, generated
-        (real_radii,) = neighbour_radii(real, k, [len(real.members)])
-        generated_radii = list(neighbour_radii(generated, k, sizes))
-        self.empty_real = int(real.copies()[real_radii == 0].sum())
-        self.empty_generated = int(generated.copies()[generated_radii[-1] == 0].sum())
+        (self._real_radii,) = neighbour_radii(real, k, [len(real.members)])
+        self._generated_radii = list(neighbour_radii(generated, k, sizes))
+        self.empty_real = int(real.copies()[self._real_radii == 0].sum())
+        self.empty_generated = int(generated.copies()[self._generated_radii[-1] == 0].sum())
         self.real_balls: Floats = np.zeros(len(generated))
         self.covered, self.recalled = ([_Reach(len(real)) for _ in sizes] for _ in range(2))
-        weights = real.copies()
-        for rows in blocks(len(real)):
-            left = real.block(rows)
-            for columns in blocks(len(generated), map(len, generated_radii)):
-                right = generated.block(columns)
-                tile = approximate(left, right)
-                covers = _pairs(inside(left, real_radii[rows], right, tile), rows, columns)
-                self.real_balls += np.bincount(covers[1], weights[covers[0]], minlength=len(generated))
-                for radii, covered, recalled in zip(
-                    generated_radii, self.covered, self.recalled, strict=True
-                ):
-                    if columns.stop <= len(radii):
-                        covered.add(*covers)
-                        recalled.add(*_pairs(inside(right, radii[columns], left, tile.T).T, rows, columns))
+        self._real_copies, self._lock = real.copies(), threading.Lock()
+        spans = product(blocks(len(real)), blocks(len(generated), map(len, self._generated_radii)))
+        visit_tiles(real, generated, spans, self._tally)
+
+    def _tally(self, left: Block, right: Block, tile: Rows) -> None:
+        covers = _pairs(inside(left, self._real_radii[left.span], right, tile), left, right)
+        with self._lock:
+            self.real_balls += np.bincount(covers[1], self._real_copies[covers[0]], len(self.real_balls))
+        for radii, covered, recalled in zip(self._generated_radii, self.covered, self.recalled, strict=True):
+            if right.span.stop <= len(radii):
+                recalls = _pairs(inside(right, radii[right.span], left, tile.T).T, left, right)
+                with self._lock:
+                    covered.add(*covers)
+                    recalled.add(*recalls)
 
 
-def _pairs(mask: Mask, rows: slice, columns: slice) -> tuple[Indices, Indices]:
+def _pairs(mask: Mask, left: Block, right: Block) -> tuple[Indices, Indices]:
     real_points, generated_points = true_cells(mask)
-    return real_points + rows.start, generated_points + columns.start
+    return real_points + left.span.start, generated_points + right.span.start
 
 
 def _empty_balls(count: int, k: int, kind: str) -> tuple[str, ...]:

@@ -12,9 +12,13 @@ from evalcore.errors import EvalcoreError
 from evalcore.metrics.images.extraction import extractor_name
 from evalcore.models.images.extractor import Extractor, batched_on
 from evalcore.models.images.preprocessing import Recipe
-from evalcore.models.loading import _source as model_source
-from evalcore.models.loading import _tensor_digest as tensor_digest
-from evalcore.models.loading import choose_device, loading_quietly, require_transformers
+from evalcore.models.loading import (
+    choose_device,
+    loading_quietly,
+    model_source,
+    require_transformers,
+    tensor_digest,
+)
 from evalcore.protocol import digest
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
