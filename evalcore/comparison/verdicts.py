@@ -8,6 +8,8 @@ from enum import StrEnum
 
 from evalcore.protocol import Setting
 
+_LONGEST_DETAILS = 60
+
 
 class Verdict(StrEnum):
     """Whether two results may be compared. The first that applies holds."""
@@ -44,7 +46,7 @@ class Reason:
 
     @classmethod
     def between(cls, field: str, baseline: Setting | None, candidate: Setting | None) -> Reason:
-        """The reason for two settings. Where only their content differs, it shows their fingerprints."""
+        """The reason for two settings. Where their labels are alike, it adds what tells them apart."""
         if baseline is None or candidate is None or baseline.label != candidate.label:
             return cls(field, _label(baseline), _label(candidate))
         return cls(field, _marked(baseline, candidate), _marked(candidate, baseline))
@@ -75,6 +77,13 @@ def _label(setting: Setting | None) -> str | None:
 
 
 def _marked(setting: Setting, other: Setting) -> str:
+    apart = [
+        f"{name}={value}"
+        for name, value in setting.details.items()
+        if other.details.get(name, value) != value
+    ]
+    if apart and len(details := ", ".join(apart)) <= _LONGEST_DETAILS:
+        return f"{setting.label} ({details})"
     schemes = {entry.partition(":")[0] for entry in other.fingerprints}
     for entry in setting.fingerprints:
         if entry not in other.fingerprints and entry.partition(":")[0] in schemes:
