@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from evalcore.comparison.bridges import BridgeKind
-from evalcore.comparison.compare import Comparison
+from evalcore.comparison.compare import Comparison, compare
 from evalcore.comparison.pairing import Rows, pair
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import IDENTITY_COLUMNS
@@ -47,6 +49,13 @@ class ExampleChanges:
     baseline: pa.Table
     candidate: pa.Table
     basis: Comparison
+
+    def mentions(self, text: str) -> NDArray[np.bool_]:
+        """Which rows of `frame` have this text, in any case, in their id, input, answer or outputs."""
+        return (
+            _mentions(self.baseline, text)[self.frame["baseline_row"]]
+            | _mentions(self.candidate, text)[self.frame["candidate_row"]]
+        )
 
 
 def example_changes(comparison: Comparison) -> ExampleChanges:
@@ -94,6 +103,39 @@ def example_changes(comparison: Comparison) -> ExampleChanges:
     )
     order = np.lexsort((-np.abs(np.nan_to_num(moved)), kinds))
     return ExampleChanges(frame.iloc[order].reset_index(drop=True), *tables, basis)
+
+
+def examples_alone(result: Result) -> ExampleChanges:
+    """One result's examples, worst first, with no baseline to set them beside."""
+    import pandas as pd
+
+    table = result.evidence.table() if result.evidence else pa.table({})
+    if not len(table):
+        raise EvalcoreError("This result was logged without examples.")
+    rows, absent = np.arange(len(table)), np.full(len(table), -1)
+    values = np.full(len(table), np.nan)
+    if {"total", "weight"} <= set(table.column_names):
+        with np.errstate(all="ignore"):
+            values = _numbers(table, "total", rows) / _numbers(table, "weight", rows)
+            values = np.exp(values) if result.definition.estimator is Estimator.EXP_RATIO else values
+    texts = {name: _texts((table, table), name, absent, rows) for name in ("id", "input", "slice")}
+    sides = {"baseline": np.nan, "candidate": values, "baseline_row": absent, "candidate_row": rows}
+    frame = pd.DataFrame({"change": Change.UNMATCHED.value, "delta": np.nan, **sides, **texts})
+    lowest_first = result.definition.direction is Direction.HIGHER
+    frame = frame.sort_values("candidate", ascending=lowest_first, kind="stable", ignore_index=True)
+    return ExampleChanges(frame, table.slice(0, 0), table, compare(None, result))
+
+
+def _mentions(table: pa.Table, text: str) -> NDArray[np.bool_]:
+    """It ends with a False, for the row -1."""
+    found = np.zeros(len(table) + 1, bool)
+    for name in {"id", "input", "expected", "predicted", "outputs"} & set(table.column_names):
+        values, rows = table[name].combine_chunks(), np.arange(len(table))
+        if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
+            values, rows = values.flatten(), values.value_parent_indices().to_numpy()
+        matches = pc.match_substring(values.cast(pa.large_string()), text, ignore_case=True)
+        found[rows[matches.fill_null(False).to_numpy(zero_copy_only=False)]] = True
+    return found
 
 
 def _basis(comparison: Comparison) -> Comparison:

@@ -44,10 +44,10 @@ def visitor(browser, **options):
 
 
 @contextmanager
-def dashboard(*arguments, cwd=None, env=None):
+def dashboard(*arguments, cwd=None, env=None, python=sys.executable):
     """Run `evalcore ui` or `evalcore demo`, on any free port unless one is given, and yield its address."""
     port = [] if "--port" in arguments else ["--port", "0"]
-    command = [sys.executable, "-m", "evalcore", *map(str, arguments), *port, "--no-browser"]
+    command = [python, "-m", "evalcore", *map(str, arguments), *port, "--no-browser"]
     with tempfile.TemporaryDirectory() as folder, (Path(folder) / "log").open("w") as output:
         log = Path(output.name)
         process = subprocess.Popen(

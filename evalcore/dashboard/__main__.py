@@ -1,0 +1,20 @@
+"""The process that `evalcore ui` and `evalcore demo` become."""
+
+import json
+import os
+import sys
+
+from evalcore.dashboard.hosting import Hosting
+from evalcore.errors import EvalcoreError
+
+try:
+    hosting = Hosting(**json.loads(os.environ.pop("EVALCORE_DASHBOARD", "{}")))
+
+    from evalcore.dashboard.server import serve  # after the checks, so that a refusal is instant
+
+    serve(hosting)
+except EvalcoreError as error:
+    print(f"Error: {error}", file=sys.stderr)
+    sys.exit(2)
+except KeyboardInterrupt:
+    sys.exit(130)

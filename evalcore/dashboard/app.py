@@ -1,0 +1,103 @@
+"""The frame around every page: sign-in, navigation, and the state of the store."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Callable, Hashable
+from datetime import timedelta
+
+import streamlit as st
+
+from evalcore.dashboard import panels
+from evalcore.dashboard.site import Site
+from evalcore.dashboard.view import View
+from evalcore.dashboard.views import compare, examples, leaderboard, review, run, runs, trends, welcome
+from evalcore.dashboard.visitors import let_in
+from evalcore.errors import EvalcoreError
+from evalcore.reports.numbers import count_of
+
+Page = Callable[[Site, View], None]
+
+# By path. The first is the landing page.
+PAGES: dict[str, tuple[str, str, Page]] = {
+    "": ("Review", ":material/fact_check:", review.show),
+    "leaderboard": ("Leaderboard", ":material/leaderboard:", leaderboard.show),
+    "compare": ("Compare", ":material/compare_arrows:", compare.show),
+    "examples": ("Examples", ":material/manage_search:", examples.show),
+    "trends": ("Trends", ":material/show_chart:", trends.show),
+    "runs": ("Runs", ":material/list_alt:", runs.show),
+    "run": ("Run", ":material/list_alt:", run.show),
+}
+_LOGO = str(panels.ASSETS / "logo.svg")
+_POLL_SECONDS = 3
+_MOST_PROBLEMS = 5
+
+
+def main(site: Site) -> None:
+    """Draw one page for one visitor."""
+    st.set_page_config(page_icon=_LOGO, layout="wide")
+    st.logo(_LOGO, size="large")
+    pages = [
+        st.Page(
+            functools.partial(draw, site, path),
+            title=title,
+            icon=icon,
+            url_path=path or "review",
+            default=not path,
+            visibility="hidden" if path == "run" else "visible",
+        )
+        for path, (title, icon, _) in PAGES.items()
+    ]
+    page = st.navigation(pages, position="top")
+    st.set_page_config(page_title=f"{page.title} · evalcore")
+    if let_in(site.hosting):
+        page.run()
+
+
+def draw(site: Site, path: str) -> None:
+    """Draw a page. Whatever goes wrong, the visitor gets a sentence and never a traceback."""
+    if not site.tried.is_set():
+        with st.spinner("Reading the store. A large one takes a while the first time.", show_time=True):
+            site.tried.wait()
+    view, stamp = View(path), site.stamp
+    # A place of its own, so that a notice which comes and goes does not rebuild the page below it.
+    notices = st.container()
+    try:
+        has_runs = site.is_open and site.remember("count", site.catalog.count_runs)
+        (PAGES[path][2] if has_runs else welcome.show)(site, view)
+    except EvalcoreError as error:
+        panels.notice(error, key="error", tone="caution")
+    except Exception:
+        logging.getLogger(__name__).exception("The page %r could not be drawn.", path)
+        advice = "This view could not be drawn. Choose another, and report the error in the server's log."
+        panels.notice(advice, key="error", tone="caution")
+    with notices:
+        _notices(site, view)
+    panels.show("status", view=view, hosting=site.hosting, signed_in=st.user.get("email"))
+    _follow_the_store(site, stamp)
+
+
+def _notices(site: Site, view: View) -> None:
+    if site.is_open and (status := site.catalog.status).error:
+        snapshot = f"Showing the last snapshot, from {panels.moment(status.synced)} ({_age(status.age)} old)."
+        advice = "The page catches up by itself when the store is back."
+        panels.notice(f"{snapshot} {status.error} {advice}", key="stale", tone="caution")
+    if done := st.session_state.pop("done", None):
+        st.toast(done, icon=":material/check:")
+    if view.problems:
+        panels.notice(" ".join(view.problems[:_MOST_PROBLEMS]), key="link", tone="caution")
+
+
+def _age(age: timedelta) -> str:
+    for unit in ("day", "hour", "minute"):
+        if count := age // timedelta(**{f"{unit}s": 1}):
+            return count_of(count, unit)
+    return "under a minute"
+
+
+@st.fragment(run_every=_POLL_SECONDS)
+def _follow_the_store(site: Site, drawn: Hashable) -> None:
+    if site.stamp != drawn and st.session_state.get("drawn") == drawn:
+        st.rerun()
+    st.session_state["drawn"] = drawn

@@ -1,0 +1,76 @@
+"""HTML on a page. Users' text goes through here, escaped, and never through Streamlit's Markdown."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+
+import jinja2
+import streamlit as st
+
+from evalcore.comparison.replicates import replicate_values
+from evalcore.comparison.verdicts import field_names
+from evalcore.dashboard import exhibits, links
+from evalcore.reports import numbers, wording
+from evalcore.reports.html import stylesheet
+from evalcore.reports.results import metric_heading
+from evalcore.reports.signatures import signature
+
+ASSETS = Path(__file__).with_name("assets")
+
+_HELPERS = (
+    *(numbers.format_value, numbers.format_interval, numbers.format_n, numbers.count_of),
+    *(numbers.format_delta, numbers.format_delta_interval, wording.status, wording.cause, wording.explain),
+    *(metric_heading, signature, field_names, replicate_values),
+    *(links.link, links.run_link, links.examples_link, exhibits.shaded_tokens, exhibits.shaded_change),
+)
+
+
+def show(template: str, *, key: str | None = None, **values: object) -> None:
+    """Fill one of the dashboard's templates, and draw it."""
+    show_html(_templates().get_template(f"{template}.html.jinja").render(values), key=key or template)
+
+
+def show_html(html: str, *, key: str) -> None:
+    """Draw HTML that is already escaped. Its links move within the app, without loading it again."""
+    script, style = _assets()
+    panel = st.components.v2.component("panel", html='<div class="panel ec"></div>', js=script, css=style)
+    panel(data={"html": html}, key=f"panel-{key}")
+
+
+def heading(title: str, subtitle: str = "", *, badge: str = "") -> None:
+    show("heading", title=title, subtitle=subtitle, badge=badge)
+
+
+def notice(text: object, *, key: str = "notice", tone: str = "accent") -> None:
+    """A sentence in a box. `tone` is "accent", "caution" or "same", which is grey."""
+    show("notice", key=key, text=text, tone=tone)
+
+
+def moment(time: datetime | None) -> str:
+    """A date and time in UTC, so that a link reads the same for every colleague."""
+    if time is None:
+        return "no date"
+    time = time.astimezone(UTC)
+    return f"{time.day} {time:%b %Y, %H:%M} UTC"
+
+
+@cache
+def _assets() -> tuple[str, str]:
+    own = [(ASSETS / name).read_text("utf-8") for name in ("base.css", "figures.css")]
+    return (ASSETS / "panel.js").read_text("utf-8"), "\n".join([*own, stylesheet()])
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals |= {helper.__name__: helper for helper in (*_HELPERS, moment)}
+    return templates

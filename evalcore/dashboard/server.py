@@ -1,0 +1,84 @@
+"""Serve the app. Uvicorn is started here, as Streamlit's own launcher asks an outside service for this
+machine's address whenever it listens beyond loopback.
+"""
+
+from __future__ import annotations
+
+import errno
+import functools
+import os
+import socket
+import sys
+import threading
+import webbrowser
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+
+import streamlit as st
+import uvicorn
+from starlette.middleware import Middleware
+
+from evalcore.cli._terminal import progress_bars
+from evalcore.dashboard.app import main
+from evalcore.dashboard.demo import demo_store
+from evalcore.dashboard.guard import Guard
+from evalcore.dashboard.hosting import Hosting, check_sign_in
+from evalcore.dashboard.site import Site
+from evalcore.errors import EvalcoreError
+
+_USUAL_PORTS = range(8501, 8601)
+
+
+def serve(hosting: Hosting) -> None:
+    """Run the dashboard until the process is told to stop."""
+    os.environ["STREAMLIT_BROWSER_GATHER_USAGE_STATS"] = "false"
+    if hosting.is_personal:
+        # Otherwise a web page could point its own name at this machine, and read the store.
+        os.environ["STREAMLIT_SERVER_ALLOWED_HOSTS"] = f"localhost 127.0.0.1 ::1 {hosting.host}"
+    listener = _listen(hosting.host, hosting.port)
+    if hosting.demo:
+        with progress_bars() as progress:
+            hosting = replace(hosting, tracking_uri=str(demo_store(progress=progress)))
+    site = Site(hosting)
+
+    @asynccontextmanager
+    async def announce(_: st.App) -> AsyncIterator[None]:
+        address = _address(listener)
+        print(f"The dashboard on {site.address} is at {address}  (Ctrl+C stops it)", flush=True)
+        if hosting.is_personal and not hosting.no_browser and _has_display():
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        yield
+
+    app = st.App(functools.partial(main, site), lifespan=announce, middleware=[Middleware(Guard)])
+    if hosting.allow:
+        check_sign_in(st.secrets.get("auth", {}) if st.secrets.load_if_toml_exists() else {})
+    config = uvicorn.Config(
+        app, log_level="warning", ws_per_message_deflate=False, timeout_graceful_shutdown=3
+    )
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run(sockets=[listener])
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for candidate in _USUAL_PORTS if port is None else [port]:
+        try:
+            return socket.create_server((host, candidate), family=family)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise EvalcoreError(f"Cannot listen on {host}: {error.strerror}.") from None
+    raise EvalcoreError(f"Port {port or _USUAL_PORTS[0]} is in use. Choose another with --port.")
+
+
+def _address(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    name = {"127.0.0.1": "localhost", "0.0.0.0": socket.gethostname(), "::": socket.gethostname()}.get(
+        host, host
+    )
+    return f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
+
+
+def _has_display() -> bool:
+    """Without one, Python would start a text browser in the terminal."""
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

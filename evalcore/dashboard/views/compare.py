@@ -1,0 +1,161 @@
+"""Runs × metrics against a baseline."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from itertools import islice
+
+import streamlit as st
+
+from evalcore.comparison.table import ComparisonTable
+from evalcore.dashboard import panels
+from evalcore.dashboard.actions import pin_button
+from evalcore.dashboard.cells import cell_link, open_cell
+from evalcore.dashboard.choices import (
+    MOST_RUNS,
+    RunPicker,
+    as_options,
+    asked_runs,
+    choose_experiment,
+    toolbar,
+)
+from evalcore.dashboard.links import run_link
+from evalcore.dashboard.scales import Scale
+from evalcore.dashboard.site import Site
+from evalcore.dashboard.view import View
+from evalcore.reports.formats import Format, formats
+from evalcore.reports.html import settings_html, table_html
+from evalcore.reports.layout import Layout
+from evalcore.reports.selection import choose_table
+from evalcore.reports.settings import differing_settings
+from evalcore.reports.tabulation import lay_out
+from evalcore.run import Run
+
+_TABS = {"table": "Table", "intervals": "Intervals", "settings": "Settings that differ", "export": "Export"}
+_LINES_A_PAGE = 100
+_PLOTS_A_PAGE = 12
+_PREVIEW_CHARACTERS = 200_000
+
+
+def show(site: Site, view: View) -> None:
+    top = toolbar()
+    with toolbar():
+        experiment, baseline, runs = _choose_runs(site, view)
+        metrics = _choose_names(view, "metric", [baseline, *runs])
+    with top:
+        panels.heading("Compare")
+        tab = view.switch("tab", "Show", _TABS)
+        with st.popover("Options", icon=":material/tune:"):
+            datasets = _choose_names(view, "dataset", [baseline, *runs])
+            transposed = view.tick("transposed", "Metrics down, runs across")
+            holm = view.tick("holm", "Correct for the number of tests (Holm)")
+            seeds = view.tick("seeds", "Show each seed apart")
+            subtasks = view.tick("subtasks", "Show the subtasks of groups")
+        pin_button(site, view, experiment, baseline)
+
+    def work() -> tuple[ComparisonTable, Layout]:
+        table = choose_table(
+            baseline, runs, metrics=metrics, datasets=datasets, subtasks=subtasks, fold=not seeds
+        )
+        table = table.adjusted() if holm else table
+        return table, lay_out(table, transposed=transposed)
+
+    references = tuple(run.reference for run in (baseline, *runs))
+    table, layout = site.remember(
+        ("compare", references, metrics, datasets, transposed, holm, seeds, subtasks), work
+    )
+    with top:
+        _download(layout, formats()["csv"], "CSV")
+    if tab == "table":
+        _table(view, layout)
+    elif tab == "intervals":
+        _intervals(view, table)
+    elif tab == "settings":
+        panels.show_html(settings_html(differing_settings(table)), key="settings")
+    else:
+        _export(view, layout)
+    open_cell(site, view, layout)
+
+
+def _choose_runs(site: Site, view: View) -> tuple[str, Run, list[Run]]:
+    named, runs = asked_runs(site, view, "baseline") or [], asked_runs(site, view, "run")
+    own = next((run.experiment for run in (*named, *(runs or ()))), None)
+    experiment = choose_experiment(site, view, default=own, width=190)
+    picker = RunPicker(site, experiment)
+    runs = picker.recent() if runs is None else runs
+    baseline = named[0] if named else picker.baseline_for(runs)
+    options = picker.options(baseline, *runs)
+    view.select("baseline", "Baseline", options, baseline.reference, width=210)
+    references = [run.reference for run in runs if run.reference != baseline.reference]
+    view.select_many("run", "Runs", options, references, max_selections=MOST_RUNS, placeholder="Choose runs")
+    # A baseline that is replaced becomes a candidate again, if it was one.
+    view.show(run=[run.reference for run in runs] or "")
+    return experiment, baseline, runs
+
+
+def _choose_names(view: View, kind: str, runs: Sequence[Run]) -> tuple[str, ...]:
+    """Some of the metrics, or of the datasets, that these runs have."""
+    names = as_options(getattr(result, kind) for run in runs for result in run.results)
+    chosen = tuple(name for name in view.asked_all(kind) or () if name in names)
+    view.select_many(kind, f"{kind.capitalize()}s", names, chosen, placeholder="All", width=230)
+    return chosen
+
+
+def _table(view: View, layout: Layout) -> None:
+    parts = list(layout.parts(columns=len(layout.across) + 1, lines=_LINES_A_PAGE))
+    page, pages = view.page_of(len(parts), each=1)
+    html = table_html(
+        parts[page - 1] if parts else layout,
+        cell_link=functools.partial(cell_link, view),
+        run_link=run_link,
+    )
+    panels.show_html(html, key="table")
+    if pages > 1:
+        panels.show("pager", view=view, page=page, pages=pages)
+
+
+def _intervals(view: View, table: ComparisonTable) -> None:
+    columns = [
+        column
+        for column in table.columns
+        if column.baseline and any(column.key in row.cells for row in table.rows)
+    ]
+    page, pages = view.page_of(len(columns), each=_PLOTS_A_PAGE)
+    plots = []
+    for column in islice(columns, (page - 1) * _PLOTS_A_PAGE, page * _PLOTS_A_PAGE):
+        cells = [row.cells[column.key] for row in table.rows if column.key in row.cells]
+        plots.append(
+            (
+                column,
+                Scale.spanning([0, *(end for cell in cells for end in (cell.low, cell.delta, cell.high))]),
+            )
+        )
+    link_to = functools.partial(cell_link, view)
+    panels.show("deltas", plots=plots, rows=table.rows, cell_link=link_to, view=view, page=page, pages=pages)
+
+
+def _export(view: View, layout: Layout) -> None:
+    with toolbar():
+        name = view.switch("format", "Format", {name: each.label for name, each in formats().items()}, "md")
+        chosen = formats()[name]
+        _download(layout, chosen, f"Download {chosen.label}", primary=True)
+    content = chosen.render(layout)
+    if isinstance(content, bytes):
+        panels.notice("This format is a file to download, with the same greys and reasons as the table.")
+    elif len(content) > _PREVIEW_CHARACTERS:
+        panels.notice("This is too long to preview. Download it, or choose fewer runs or metrics.")
+    else:
+        st.code(content, language={"md": "markdown", "latex": "latex", "json": "json"}.get(name), height=420)
+
+
+def _download(layout: Layout, chosen: Format, label: str, *, primary: bool = False) -> None:
+    st.download_button(
+        label,
+        lambda: chosen.render(layout),
+        file_name=f"comparison{chosen.suffix}",
+        mime=chosen.mime,
+        on_click="ignore",
+        icon=":material/download:",
+        type="primary" if primary else "secondary",
+    )

@@ -1,0 +1,140 @@
+"""The examples behind a result, with the worst regressions first."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import pandas as pd
+import streamlit as st
+
+from evalcore.comparison.changes import Change, ExampleChanges, example_changes, examples_alone
+from evalcore.comparison.compare import Comparison
+from evalcore.comparison.table import compare_runs
+from evalcore.comparison.verdicts import Outcome
+from evalcore.dashboard import exhibits, panels
+from evalcore.dashboard.cells import comparison_of
+from evalcore.dashboard.choices import (
+    RunPicker,
+    as_options,
+    asked_runs,
+    choose_experiment,
+    choose_series,
+    toolbar,
+)
+from evalcore.dashboard.exhibits import Example
+from evalcore.dashboard.site import Site
+from evalcore.dashboard.view import View
+from evalcore.errors import EvalcoreError
+from evalcore.result import Estimator, Result, ResultKey
+from evalcore.run import Run
+
+_EXAMPLES_A_PAGE = 12
+_MOST_SLICES = 1000
+
+
+def show(site: Site, view: View) -> None:
+    with toolbar():
+        baseline, run, result = _choose(site, view)
+    key = "examples", baseline and baseline.reference, run.reference, result.key
+    comparison = site.remember(key, lambda: comparison_of(baseline, run, result) if baseline else None)
+    if comparison is None or comparison.baseline is None:
+        baseline = None
+    panels.show("finding", comparison=comparison, result=result)
+    if pictures := exhibits.galleries_of(result):
+        beside = comparison and comparison.baseline and exhibits.galleries_of(comparison.baseline)
+        panels.show("pictures", baseline=baseline, run=run, before=beside, after=pictures)
+        return
+    try:
+        changes = site.remember(
+            (*key, "changes"),
+            lambda: example_changes(comparison) if baseline and comparison else examples_alone(result),
+        )
+    except EvalcoreError as error:
+        panels.show("alone", why=error, href=view.link(baseline="") if baseline else None)
+        return
+    frame = _filtered(view, changes, paired=baseline is not None)
+    page, pages = view.page_of(len(frame), each=_EXAMPLES_A_PAGE)
+    listed = frame.iloc[(page - 1) * _EXAMPLES_A_PAGE : page * _EXAMPLES_A_PAGE].to_dict("records")
+    definition = changes.basis.candidate.definition
+    panels.show(
+        "examples",
+        examples=[
+            (
+                row,
+                Example.at(changes.baseline, row["baseline_row"]),
+                Example.at(changes.candidate, row["candidate_row"]),
+            )
+            for row in listed
+        ],
+        example_value=functools.partial(exhibits.example_value, definition),
+        definition=definition,
+        baseline=baseline,
+        run=run,
+        view=view,
+        page=page,
+        pages=pages,
+    )
+
+
+def _choose(site: Site, view: View) -> tuple[Run | None, Run, Result]:
+    named, asked = asked_runs(site, view, "baseline"), asked_runs(site, view, "run")
+    experiment = choose_experiment(site, view, default=asked[0].experiment if asked else None, width=190)
+    picker = RunPicker(site, experiment)
+    baseline = picker.baseline_for([]) if named is None else next(iter(named), None)
+    runs = asked[:1] if asked and asked[0].results else picker.recent() or [picker.baseline_for([])]
+    key = "telling", baseline and baseline.reference, *(run.reference for run in runs)
+    run, default = site.remember(key, lambda: _most_telling(baseline, runs))
+    if named is None and baseline and baseline.reference == run.reference:
+        baseline = None
+    options = picker.options(baseline, run)
+    view.select("baseline", "Baseline", {"": "None"} | options, baseline.reference if baseline else "")
+    view.select("run", "Run", options, run.reference)
+    shown = run.shown()
+    series = choose_series(view, {key: result.definition.label for key, result in shown.items()}, default)
+    variants = {key.variant: key.variant or "Plain" for key in shown if key[:2] == series}
+    variant = view.select("variant", "Variant", variants) if len(variants) > 1 else next(iter(variants))
+    return baseline, run, shown[ResultKey(*series, variant)]
+
+
+def _most_telling(baseline: Run | None, runs: Sequence[Run]) -> tuple[Run, ResultKey]:
+    """The latest regression that has examples, or else the next best thing to open on."""
+
+    def interest(cell: Comparison) -> tuple[bool, ...]:
+        summed = cell.candidate.definition.estimator is not Estimator.WHOLE_SET
+        has_evidence = cell.candidate.evidence is not None
+        return has_evidence, not cell.verdict.is_grey, summed, cell.outcome is Outcome.WORSE
+
+    rows = compare_runs(baseline, runs, fold=False).rows if baseline else []
+    cells = [(row.run, cell) for row in reversed(rows) for cell in row.cells.values()]
+    if not cells:
+        return runs[-1], next(iter(runs[-1].shown()))
+    run, cell = max(cells, key=lambda pair: interest(pair[1]))
+    return run, cell.candidate.key
+
+
+def _filtered(view: View, changes: ExampleChanges, *, paired: bool) -> pd.DataFrame:
+    frame = changes.frame
+    hidden = {"label_visibility": "collapsed"}
+    with toolbar():
+        kinds = st.container(width="content")
+        slices = sorted(map(str, frame.slice.dropna().unique()))[:_MOST_SLICES]
+        if slices and (
+            chosen := view.select(
+                "slice", "Slice", {"": "All slices"} | as_options(slices), width=200, **hidden
+            )
+        ):
+            frame = frame[frame.slice.astype(str) == chosen]
+        if text := view.search("Search ids, inputs and outputs", **hidden):
+            frame = frame[changes.mentions(text)[frame.index]]
+    if paired:
+        counts = frame.change.value_counts()
+        present = set(changes.frame.change)
+        options = {"all": f"All {len(frame):,}"}
+        options |= {
+            kind.value: f"{kind.capitalize()} {counts.get(kind, 0):,}" for kind in Change if kind in present
+        }
+        with kinds:
+            if (kind := view.switch("change", "Show", options)) != "all":
+                frame = frame[frame.change == kind]
+    return frame

@@ -1,0 +1,46 @@
+"""Runs ranked on one metric, within each protocol."""
+
+from __future__ import annotations
+
+from evalcore.comparison.leaderboard import Group, leaderboard
+from evalcore.comparison.replicates import replicate_values
+from evalcore.dashboard import panels
+from evalcore.dashboard.choices import choose_experiment, choose_tracked_series, runs_with, toolbar
+from evalcore.dashboard.scales import Scale
+from evalcore.dashboard.site import Site
+from evalcore.dashboard.view import View
+
+_MOST_RUNS = 2000
+_MOST_GROUPS = 12
+
+
+def show(site: Site, view: View) -> None:
+    with toolbar():
+        panels.heading("Leaderboard")
+        experiment = choose_experiment(site, view)
+        series = choose_tracked_series(site, view, experiment)
+    dataset, metric, _ = series[0]
+    pinned = site.catalog.baseline(experiment)
+    baseline = pinned.run_id if pinned else None
+
+    def rank() -> tuple[list[Group], int]:
+        runs, count = runs_with(site, experiment, series, most=_MOST_RUNS)
+        return leaderboard(runs, dataset, metric, baseline=baseline), count
+
+    groups, count = site.remember(("leaderboard", experiment, dataset, metric), rank)
+    if count > _MOST_RUNS:
+        panels.notice(f"These are the latest {_MOST_RUNS:,} of {count:,} runs.")
+    panels.show(
+        "leaderboard",
+        groups=[(group, _scale(group)) for group in groups[:_MOST_GROUPS]],
+        hidden_groups=len(groups[_MOST_GROUPS:]),
+        definition=groups[0].standings[0].result.definition,
+        baseline=baseline,
+    )
+
+
+def _scale(group: Group) -> Scale | None:
+    """A lone value has nothing to stand beside."""
+    results = [standing.result for standing in group.standings]
+    ends = (value for result in results for value in (result.low, result.high, *replicate_values(result)))
+    return Scale.spanning(ends) if len(results) > 1 else None

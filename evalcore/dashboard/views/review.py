@@ -1,0 +1,133 @@
+"""The landing page: a week's new results against the baseline, and the meeting's record."""
+
+from __future__ import annotations
+
+import functools
+from datetime import timedelta
+
+import streamlit as st
+
+from evalcore.comparison.weeks import Week
+from evalcore.dashboard import panels
+from evalcore.dashboard.actions import pin_button, write
+from evalcore.dashboard.cells import cell_link, open_cell
+from evalcore.dashboard.choices import RunPicker, asked_runs, choose_experiment, toolbar
+from evalcore.dashboard.links import run_link
+from evalcore.dashboard.site import Site
+from evalcore.dashboard.view import View
+from evalcore.dashboard.visitors import author
+from evalcore.errors import EvalcoreError
+from evalcore.reports.html import review_html, review_page
+from evalcore.reports.plain import visible
+from evalcore.reports.review import ReviewReport
+from evalcore.reports.weekly import current_review, freeze, frozen_review, latest_week
+from evalcore.tracking.reviews import NOTE_LIMIT, add_note
+
+_WEEKS_LISTED = 156
+_DECISIONS = ("Ship", "Hold", "Run again", "Reject")
+
+
+def show(site: Site, view: View) -> None:
+    top = toolbar()
+    with toolbar():
+        experiment = choose_experiment(site, view)
+        week = _choose_week(site, view, experiment)
+        frozen = _choose_version(site, view, experiment, week)
+        if frozen:
+            read = functools.partial(frozen_review, site.catalog, experiment=experiment, review_id=frozen)
+            report = site.remember(("frozen", experiment, frozen), read)
+        else:
+            report = _live(site, view, experiment, week)
+    with top:
+        panels.heading("Weekly review", badge=f"Frozen on {report.frozen}" if frozen else "")
+        if not frozen and not site.hosting.read_only:
+            _note_form(site, view, report)
+            _freeze_button(site, view, report)
+        st.download_button(
+            "Download",
+            lambda: review_page(report),
+            file_name=report.file_name,
+            mime="text/html",
+            on_click="ignore",
+            icon=":material/download:",
+        )
+    html = review_html(report, cell_link=functools.partial(cell_link, view), run_link=run_link)
+    panels.show_html(html, key="review")
+    open_cell(site, view, report.layout)
+
+
+def _choose_week(site: Site, view: View, experiment: str) -> Week:
+    latest = chosen = site.remember(("week", experiment), lambda: latest_week(site.catalog, experiment))
+    try:
+        chosen = Week.parse(view.asked("week") or str(latest))
+    except EvalcoreError as error:
+        view.problems.append(str(error))
+    first = site.remember("experiments", site.catalog.experiments).set_index("name").first_started[experiment]
+    earlier = (Week(latest.start - timedelta(weeks=back)) for back in range(_WEEKS_LISTED))
+    weeks = sorted({latest, chosen, *(week for week in earlier if week.end > first)}, reverse=True)
+    options = {str(week): week.label for week in weeks}
+    view.select("week", "Week", options, str(chosen), resets=["frozen"], width=270)
+    return chosen
+
+
+def _choose_version(site: Site, view: View, experiment: str, week: Week) -> str:
+    """The id of a frozen review, or nothing for the live one."""
+    stored = site.catalog.frozen_reviews(experiment, week=str(week))
+    options = {"": "Live"} | {
+        each.review_id: f"Frozen {number}: {panels.moment(each.written)}, {visible(each.author)}"
+        for number, each in enumerate(stored, 1)
+    }
+    return view.select("frozen", "Version", options, width=250) if stored else view.choose("frozen", options)
+
+
+def _live(site: Site, view: View, experiment: str, week: Week) -> ReviewReport:
+    picker = RunPicker(site, experiment)
+    asked = next(iter(asked_runs(site, view, "baseline") or ()), None)
+    if asked and picker.pinned and asked.reference == picker.pinned.reference:
+        asked = None
+    report = site.remember(
+        ("review", experiment, week, asked and asked.reference),
+        lambda: current_review(site.catalog, experiment=experiment, week=week, baseline=asked),
+    )
+    if report.baseline:
+        baseline = site.catalog.run(report.baseline)
+        view.select("baseline", "Baseline", picker.options(baseline), baseline.reference, width=230)
+        pin_button(site, view, experiment, baseline)
+    return report
+
+
+def _note_form(site: Site, view: View, report: ReviewReport) -> None:
+    # A new key is a new, empty and closed form. A note that could not be saved keeps the old one.
+    saved = st.session_state.setdefault("notes saved", 0)
+    runs = {run.heading.reference or "": visible(run.heading.title) for run in report.runs}
+    with (
+        st.popover("Add a note", icon=":material/edit_note:", key=f"note-{saved}"),
+        st.form(f"note-form-{saved}", border=False, width=400),
+    ):
+        text = st.text_area("Note", max_chars=NOTE_LIMIT, placeholder="What was seen, and what happens next")
+        with st.container(horizontal=True):
+            about = st.selectbox("About", runs, None, runs.__getitem__, placeholder="The whole week")
+            decision = st.selectbox("Decision", _DECISIONS, None, placeholder="None", accept_new_options=True)
+        submitted = st.form_submit_button("Save", type="primary")
+    save = functools.partial(
+        add_note,
+        report.experiment,
+        text,
+        week=report.week,
+        run_id=about and about.partition("@")[0],
+        decision=decision,
+        author=author(site.hosting),
+        tracking_uri=site.address,
+    )
+    if submitted and write(site, view, save, "Saved under “Notes and decisions”"):
+        st.session_state["notes saved"] += 1
+        st.rerun()
+
+
+def _freeze_button(site: Site, view: View, report: ReviewReport) -> None:
+    def keep() -> None:
+        view.go(frozen=freeze(site.catalog, report, author=author(site.hosting)), baseline=None)
+
+    about = "Keep this review as it reads now, whatever happens to its runs later."
+    if st.button("Freeze", icon=":material/ac_unit:", help=about) and write(site, view, keep, "Frozen"):
+        st.rerun()

@@ -1,0 +1,72 @@
+"""One run in detail: its results, how each was measured, and where it came from."""
+
+from __future__ import annotations
+
+import streamlit as st
+
+from evalcore.dashboard import charts, exhibits, panels
+from evalcore.dashboard.actions import pin_button
+from evalcore.dashboard.choices import toolbar
+from evalcore.dashboard.links import key_parameters
+from evalcore.dashboard.site import Site
+from evalcore.dashboard.view import View
+from evalcore.errors import EvalcoreError
+from evalcore.evidence import Chart
+from evalcore.result import Result
+from evalcore.run import Run
+
+
+def show(site: Site, view: View) -> None:
+    if not (reference := view.asked("run")):
+        raise EvalcoreError("This link names no run. Choose one on the Runs page.")
+    run = site.catalog.run(reference)
+    view.show(run=run.reference)
+    st.session_state["experiment"] = run.experiment
+    with toolbar():
+        pinned = site.catalog.baseline(run.experiment or "")
+        panels.show("run", run=run, is_baseline=pinned is not None and pinned.reference == run.reference)
+        _choose_step(view, run)
+        pin_button(site, view, run.experiment, run)
+    view.problems += run.problems
+    shown = run.shown()
+    if not shown:
+        panels.notice("This run has no results.")
+        panels.show("provenance", run=run)
+        return
+    asked = view.asked("dataset"), view.asked("metric"), view.asked("variant") or ""
+    result = next((result for key, result in shown.items() if key == asked), next(iter(shown.values())))
+    view.show(**key_parameters(result.key))
+    by_dataset: dict[str, list[Result]] = {}
+    for each in shown.values():
+        by_dataset.setdefault(each.dataset, []).append(each)
+    overview, detail = st.columns([3, 7], gap="medium")
+    with overview:
+        panels.show("results", run=run, by_dataset=by_dataset, chosen=result.key)
+        panels.show("provenance", run=run)
+    with detail:
+        _detail(run, result)
+
+
+def _choose_step(view: View, run: Run) -> None:
+    steps = sorted({result.step for result in run.results if result.step is not None}, reverse=True)
+    if len(steps) > 1 or run.step is not None:
+        options = {run.run_id: "Latest"} | {f"{run.run_id}@{step}": f"{step:,}" for step in steps}
+        view.select("run", "Step", options, run.reference, width=130)
+
+
+def _detail(run: Run, result: Result) -> None:
+    pictures: list[Chart] = []
+    has_examples, missing = False, ""
+    try:
+        if result.evidence:
+            pictures = result.evidence.charts()
+            has_examples = bool(result.evidence.table(["total"]).column_names)
+    except EvalcoreError as error:
+        missing = str(error)
+    panels.show("result", run=run, result=result, has_examples=has_examples, missing=missing)
+    with st.container(horizontal=True):
+        for index, chart in enumerate(pictures):
+            with st.container(border=True, gap=None):
+                panels.show("caption", key=f"chart-{index}", text=chart.title)
+                charts.draw(charts.evidence_figure(chart), key=f"chart-{index}", alt=chart.title)
+    panels.show("protocol", result=result, galleries=exhibits.galleries_of(result))

@@ -1,0 +1,49 @@
+"""Every run in the store, to search, filter and select from."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+
+from evalcore.catalog.filters import RunFilters
+from evalcore.dashboard import panels
+from evalcore.dashboard.choices import as_options, experiment_names, toolbar
+from evalcore.dashboard.site import Site
+from evalcore.dashboard.view import View
+
+_RUNS_A_PAGE = 40
+_MOST_MODELS = 1000
+_STATUSES = {"": "Any", "FINISHED": "Finished", "RUNNING": "Running", "FAILED": "Failed", "KILLED": "Killed"}
+_PERIODS = {"": "Any time", "1": "Past day", "7": "Past week", "30": "Past 30 days", "365": "Past year"}
+
+
+def show(site: Site, view: View) -> None:
+    catalog = site.catalog
+    with toolbar():
+        search = view.search("Name, id, model or experiment")
+        experiments = {"": "All"} | as_options(experiment_names(site))
+        experiment = view.select("experiment", "Experiment", experiments, resets=["model"], width=200) or None
+        models = site.remember(("models", experiment), lambda: catalog.models(experiment=experiment))
+        models = [*models[:_MOST_MODELS], *{view.asked("model") or ""}.intersection(models)]
+        model = view.select("model", "Model", {"": "All"} | as_options(models), width=200)
+        status = view.select("status", "Status", _STATUSES, width=130)
+        days = view.select("days", "Started", _PERIODS, width=150)
+    filters = RunFilters(
+        search=search,
+        experiment=experiment,
+        model=model or None,
+        status=status or None,
+        since=datetime.now(UTC) - timedelta(days=int(days)) if days else None,
+    )
+    count = catalog.count_runs(**filters)
+    page, pages = view.page_of(count, each=_RUNS_A_PAGE)
+    runs = catalog.load(catalog.runs(limit=_RUNS_A_PAGE, offset=(page - 1) * _RUNS_A_PAGE, **filters).run_id)
+    panels.show(
+        "runs",
+        runs=runs,
+        count=count,
+        baselines=set(site.remember("experiments", catalog.experiments).baseline.dropna()),
+        problems=site.remember("problems", catalog.problems),
+        view=view,
+        page=page,
+        pages=pages,
+    )

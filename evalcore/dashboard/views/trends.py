@@ -1,0 +1,43 @@
+"""One metric over time or over training."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from evalcore.comparison.trends import trend
+from evalcore.dashboard import charts, panels
+from evalcore.dashboard.choices import choose_experiment, choose_tracked_series, runs_with, toolbar
+from evalcore.dashboard.site import Site
+from evalcore.dashboard.view import View
+
+_MOST_RUNS = 500
+_MOST_SEGMENTS = 60
+
+
+def show(site: Site, view: View) -> None:
+    with toolbar():
+        panels.heading("Trends")
+        experiment = choose_experiment(site, view)
+        series = choose_tracked_series(site, view, experiment)
+        dataset, metric, _ = series[0]
+        key = "trend", experiment, dataset, metric
+        runs, count = site.remember(key, lambda: runs_with(site, experiment, series, most=_MOST_RUNS))
+        stepped = sum(result.step is not None for run in runs for result in run.results)
+        default = "step" if stepped > max(len(runs) / 2, 1) else "date"
+        chosen = view.switch("by", "Along", {"date": "By date", "step": "By step"}, default)
+    by: Literal["date", "step"] = "step" if chosen == "step" else "date"
+    lines = site.remember((*key, by), lambda: trend(runs, dataset, metric, by=by))
+    if not lines:
+        panels.notice(
+            "None of these results has a step. Log checkpoints with step=, or --step, to see them here."
+        )
+        return
+    segments = [(line, segment) for line in lines for segment in line.segments]
+    named = [(charts.segment_name(*pair, index), pair[1]) for index, pair in enumerate(segments)]
+    definition = segments[0][1].points[0].result.definition
+    figure = charts.trend_figure(lines, definition, "Step" if by == "step" else "Date (UTC)")
+    charts.draw(figure, key="trend", alt=f"{definition.label} on {dataset}, by {by}")
+    left_out = f"These are the latest {_MOST_RUNS} of {count:,} runs." if count > _MOST_RUNS else ""
+    if len(named) > _MOST_SEGMENTS:
+        left_out += f" The table has the last {_MOST_SEGMENTS} of {len(named):,} lines."
+    panels.show("breaks", segments=named[-_MOST_SEGMENTS:], definition=definition, left_out=left_out)
