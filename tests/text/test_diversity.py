@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
 
 import evalcore as ec
+from evalcore.metrics.text.ngrams import stable_sort
 
 texts = st.lists(st.sampled_from("abcd"), max_size=9).map(" ".join)
 pools = st.lists(texts, min_size=2, max_size=6)
@@ -81,6 +82,13 @@ def test_a_failed_sample_is_counted_and_is_no_empty_text(measure):
     result = measure(["a b c d e", None, "a b x x x x x", None])
     assert result.value == measure(["a b c d e", "a b x x x x x"]).value
     assert result.caption == "2 samples, 2 failed"
+
+
+@given(st.lists(st.integers(0, 3)), st.sampled_from([1, 2**61]))
+def test_the_sort_is_stable_for_small_and_huge_keys(keys, scale):
+    ordered, places = stable_sort(np.array(keys, dtype=np.int64) * scale)
+    assert places.tolist() == sorted(range(len(keys)), key=keys.__getitem__)
+    assert ordered.tolist() == [key * scale for key in sorted(keys)]
 
 
 def test_case_and_punctuation_make_no_new_words():

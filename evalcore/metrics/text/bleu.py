@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalcore.metrics.clusters import Floats
-from evalcore.metrics.text.ngrams import Corpus, Counts, Ints, run_starts
+from evalcore.metrics.text.ngrams import Corpus, Counts, Ints, run_starts, stable_sort
 
 # What an order of n-grams with no match counts as: smoothing method 1 of Chen and Cherry (2014).
 _NO_MATCH = 0.1
@@ -41,20 +41,20 @@ class SelfBleu:
 def _shared_and_ranked(counts: Counts) -> Counts:
     """The n-grams that several texts hold, each with the text that holds it most often first."""
     shared = counts.where(np.bincount(counts.grams)[counts.grams] > 1)
-    rank = shared.grams * (shared.times.max(initial=0) + 1) - shared.times
-    return shared.where(np.argsort(rank, kind="stable"))
+    most = int(shared.times.max(initial=0))
+    return shared.where(stable_sort(shared.grams.astype(np.int64) * most + most - shared.times)[1])
 
 
 def _matches(ranked: Counts, texts: int) -> Floats:
     leads = run_starts(ranked.grams)
-    runner_up = np.zeros_like(ranked.times)
-    runner_up[:-1] = ranked.times[1:] * ~leads[1:]
-    return np.bincount(ranked.texts, np.where(leads, runner_up, ranked.times), texts).astype(np.float64)
+    clipped = ranked.times * ~leads
+    clipped[:-1] += clipped[1:] * leads[:-1]  # a leader gets the count of the runner-up
+    return np.bincount(ranked.texts, clipped, texts).astype(np.float64)
 
 
 def _nearest_lengths(lengths: Ints, pools: Ints) -> Floats:
     """The closest length of another text in the pool, the shorter of two as close; NaN if there is none."""
-    order = np.lexsort((lengths, pools))
+    order = stable_sort(pools * (lengths.max(initial=0) + 1) + lengths)[1]
     gaps = np.where(np.diff(pools[order]) == 0, np.diff(lengths[order]), np.inf)
     below, above = np.append(np.inf, gaps), np.append(gaps, np.inf)
     nearest = np.empty(len(lengths))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from evalcore.metrics.text.words import words
 
-Ints = NDArray[np.int64]
+Ints = NDArray[np.signedinteger]
 
 
 class Counts(NamedTuple):
@@ -30,17 +30,12 @@ class Corpus:
     """Texts as word numbers. Each text belongs to a pool, and is only ever compared within it."""
 
     def __init__(self, texts: Iterable[str], pools: Ints) -> None:
-        numbers: defaultdict[str, int] = defaultdict(count().__next__)
-        lengths: list[int] = []
-
-        def numbered() -> Iterator[int]:
-            for found in map(words, texts):
-                lengths.append(len(found))
-                yield from map(numbers.__getitem__, found)
-
-        self._words = np.fromiter(numbered(), dtype=np.int32)
+        # No word is empty, so the empty word, number 0, marks where each text ends.
+        numbers: defaultdict[str, int] = defaultdict(count(1).__next__, {"": 0})
+        ended = chain.from_iterable([*words(text), ""] for text in texts)
+        self._words = np.fromiter(map(numbers.__getitem__, ended), dtype=np.int32)
         self._vocabulary = len(numbers)
-        self.lengths = np.array(lengths, dtype=np.int64)
+        self.lengths: Ints = np.diff(np.flatnonzero(self._words == 0), prepend=-1) - 1
         self.pools = pools
 
     def sizes(self, n: int) -> Ints:
@@ -48,27 +43,35 @@ class Corpus:
         return np.maximum(self.lengths - n + 1, 0)
 
     def counts(self, n: int) -> Counts:
-        *_, (grams, texts) = self._occurrences(n)
-        return self._counted(grams, texts)
+        return deque(self.counts_up_to(n), maxlen=1).pop()
 
     def counts_up_to(self, n: int) -> Iterator[Counts]:
-        return (self._counted(grams, texts) for grams, texts in self._occurrences(n))
+        """The counts of single words, then of pairs, and so on. Each n-gram is a shorter one and a word."""
+        texts = np.repeat(np.arange(len(self.lengths), dtype=np.int32), self.lengths + 1)
+        grams, places = self.pools[texts], np.arange(len(texts))
+        for _ in range(n):
+            following = self._words[places]
+            inside = np.flatnonzero(following)
+            keys, order = stable_sort(grams[inside] * self._vocabulary + following[inside])
+            order = inside[order]
+            texts, places, new = texts[order], places[order] + 1, run_starts(keys)
+            grams = np.cumsum(new) - 1
+            firsts = np.flatnonzero(new | run_starts(texts))
+            times = np.diff(firsts, append=len(texts))
+            yield Counts(grams[firsts].astype(np.int32), texts[firsts], times.astype(np.int32))
 
-    def _occurrences(self, longest: int) -> Iterator[tuple[Ints, Ints]]:
-        """For each length in turn, every n-gram's number and text. It is a shorter n-gram and one word."""
-        ends = np.cumsum(self.lengths)
-        texts = np.repeat(np.arange(len(ends)), self.lengths)
-        grams, last = self.pools[texts], np.arange(len(texts))
-        for _ in range(longest):
-            inside = last < ends[texts]
-            grams, texts, last = grams[inside], texts[inside], last[inside]
-            grams = np.unique(grams * self._vocabulary + self._words[last], return_inverse=True)[1]
-            yield grams, texts
-            last = last + 1
 
-    def _counted(self, grams: Ints, texts: Ints) -> Counts:
-        pairs, times = np.unique(grams * len(self.lengths) + texts, return_counts=True)
-        return Counts(pairs // len(self.lengths), pairs % len(self.lengths), times)
+def stable_sort(keys: Ints) -> tuple[Ints, Ints]:
+    """Keys of at least 0 in order, and the place that each came from.
+
+    Where a key and its place fit in one number, sorting those is several times as fast as argsort.
+    """
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        order = np.argsort(keys, kind="stable")
+        return keys[order], order
+    packed = np.sort(keys << bits | np.arange(len(keys)))
+    return packed >> bits, packed & (1 << bits) - 1
 
 
 def run_starts(ordered: Ints) -> NDArray[np.bool_]:
