@@ -162,16 +162,24 @@ def run_gate(baseline: Run, candidates: Sequence[Run], policy: Policy) -> Gate:
         for key, result in required.items()
     ]
     checks, family_size = _adjusted(checks)
-    absent = [
-        *unmatched(policy.metrics, (key.metric for key in required)),
-        *unmatched(policy.datasets, (key.dataset for key in required)),
-    ]
-    obstacles = [f"The baseline has no required result for {name}." for name in absent]
+    obstacles = _unmet(policy, list(required.values()))
     obstacles += [f"The run {run.label} did not finish." for run in candidates if run.has_failed]
     if not family_size and not obstacles and all(check.decision is Decision.PASSED for check in checks):
         why = "No required metric says which way is better" if required else "The baseline has no results"
         obstacles.append(f"{why if table.rows else 'There is no candidate'}, so nothing was tested.")
     return Gate(table.baseline, [row.run for row in table.rows], checks, family_size, obstacles)
+
+
+def _unmet(policy: Policy, required: Sequence[Result]) -> list[str]:
+    """What was asked for by name, and can never be judged."""
+    absent = unmatched(policy.metrics, (result.metric for result in required))
+    absent += unmatched(policy.datasets, (result.dataset for result in required))
+    undirected = {result.metric for result in required if result.definition.direction is Direction.NONE}
+    return [f"The baseline has no required result for {name}." for name in absent] + [
+        f"{name} is required, but does not say which way is better."
+        for name in policy.metrics
+        if name in undirected
+    ]
 
 
 def _directed(run: Run, policy: Policy) -> Run:

@@ -12,7 +12,7 @@ _TEST = ("outcome", "delta", "low", "high", "p_value")
 _BRIDGE = ("label", "n", "value", "baseline_value", *_TEST)
 COLUMNS = (
     *_IDENTITY,
-    *("value", "value_stderr", "value_low", "value_high", "n", "verdict", "reason"),
+    *("value", "value_stderr", "value_low", "value_high", "seed_spread", "n", "verdict", "reason"),
     *_TEST,
     *("adjusted_p_value", "method", "detectable", "examples_needed", "best"),
     *(f"bridge_{name}" for name in _BRIDGE),

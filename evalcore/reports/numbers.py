@@ -11,6 +11,7 @@ from evalcore.result import Result
 _FEWEST_DIGITS, _USUAL_DIGITS, _MOST_DIGITS = 3, 4, 6
 _MOST_DECIMALS = 6
 _TOO_LARGE = 1e7
+_ROUNDING = 1e-12
 
 
 def number(value: float, decimals: int | None = None, *, signed: bool = False) -> str:
@@ -31,7 +32,8 @@ def number(value: float, decimals: int | None = None, *, signed: bool = False) -
         text = f"{mantissa}e{int(exponent)}"
     else:
         text = f"{size:,.{min(decimals, _MOST_DECIMALS) if size or decimals <= _MOST_DECIMALS else 0}f}"
-    sign = "−" if value < 0 else "+" if signed and value else ""
+    # A signed zero says on which side of zero an interval ends. On a plain value it would only puzzle.
+    sign = "−" if value < 0 and (signed or text.strip("0.")) else "+" if signed and value > 0 else ""
     return sign + text
 
 
@@ -45,7 +47,7 @@ def value_decimals(result: Result) -> int:
         # A share that is not quite none or all must not read as if it were.
         gap = min(abs(value), abs(100 - value))
         return max(min(_decimals(margin, 2), 3) if margin else 1, _decimals(gap, 1) if gap > 1e-9 else 0, 1)
-    if not margin:
+    if margin <= _ROUNDING * abs(value):
         return _decimals(value, _USUAL_DIGITS) if value else 0
     if abs(value) <= margin:
         return _decimals(margin, 2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import zip_longest
 
 from rich.cells import cell_len
 
@@ -20,6 +21,11 @@ def visible(text: str) -> str:
     red\x1b[31m\nnext
     """
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def side_by_side(cells: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Cells of several lines each, as rows of one line each."""
+    return [list(line) for line in zip_longest(*cells, fillvalue="")]
 
 
 def aligned(rows: Sequence[Sequence[str]], *, right: Collection[int] = (), header_rows: int = 1) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from evalcore.comparison.replicates import spread
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Setting
 from evalcore.reports.numbers import count_of, format_interval, format_value
 from evalcore.reports.plain import aligned, visible
@@ -81,6 +82,7 @@ def result_record(result: Result) -> dict[str, object]:
         "protocol": _labels(result.protocol),
         "conditions": _labels(result.conditions),
         "seed": result.seed,
+        "seed_spread": spread(result),
         "split": result.split,
         "caption": result.caption,
         "notes": result.notes,

@@ -8,9 +8,8 @@ import unicodedata
 from evalcore.reports.plain import visible
 
 # Any engine that can draw the character does. Otherwise its code point shows, and the paper still compiles.
-GLYPH_MACRO = (
-    r'\providecommand{\ecglyph}[2]{\ifdefined\Umathcode\iffontchar\font"#2 #1\else[U+#2]\fi\else[U+#2]\fi}'
-)
+GLYPH_MACRO = r"""\DeclareRobustCommand{\ecglyph}[2]{%
+  \ifdefined\Umathcode\iffontchar\font"#2 #1\else[U+#2]\fi\else[U+#2]\fi\allowbreak}"""
 
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
@@ -18,8 +17,6 @@ _GREEK = (
 )
 _SPELLINGS = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
-    # Braced, or else a line break before them would take them for its options.
-    **{character: f"{{{character}}}" for character in "[]*"},
     **{
         letter: f"$\\{name}$"
         for letter, name in zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK.split(), strict=True)

@@ -2,98 +2,108 @@
 
 from __future__ import annotations
 
+import textwrap
+
 from evalcore.comparison.verdicts import Verdict
 from evalcore.reports.formats import Format
 from evalcore.reports.layout import Cell, Heading, Layout
+from evalcore.reports.plain import side_by_side, visible
 from evalcore.reports.tex import GLYPH_MACRO, escape
 
+_PREAMBLE = r"""% Needs \usepackage{booktabs,graphicx,xcolor}.
+\providecommand{\ecgrey}[1]{{\ifdefined\color\color[gray]{0.4}\fi\itshape#1}}
+\providecommand{\ecfit}[1]{%
+  \ifdefined\resizebox\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}\else#1\fi}"""
+_KEY = "Bold is the best of those that can be compared. Grey italics are not compared with the baseline."
+
 _MOST_COLUMNS = 4
-_MOST_LINES = 8
+_MOST_WAITING_FLOATS = 12
+_HEADING_WIDTH = 24
+# What a page of the article class holds below the caption, in lines of small print and their characters.
+_PAGE_LINES, _PAGE_WIDTH = 59, 85
 
 
 def render_latex(layout: Layout) -> str:
-    parts = list(layout.parts(columns=_MOST_COLUMNS, lines=_MOST_LINES))
+    for lines in range(min(max(len(layout.lines()), 2), _PAGE_LINES // 3), 1, -1):
+        parts = list(layout.parts(columns=_MOST_COLUMNS + layout.transposed, lines=lines))
+        if all(_height(part) <= _PAGE_LINES for part in parts):
+            break
     tables = [
         _table(part, f" (part {index} of {len(parts)})" if len(parts) > 1 else "")
         for index, part in enumerate(parts, 1)
     ]
-    macros = [
-        r"% Needs \usepackage{booktabs}, and \usepackage{xcolor} to draw in grey.",
-        r"\providecommand{\ecgrey}[1]{\ifdefined\textcolor\textcolor[gray]{0.45}{\itshape#1}\else{\itshape#1}\fi}",
-        r"\providecommand{\eccell}[2]{\parbox[t]{#1\linewidth}{\raggedright#2\strut}}",
-    ]
-    if any("\\ecglyph" in table for table in tables):
-        macros.append(GLYPH_MACRO)
-    return "\n\n".join(["\n".join(macros), *tables]) + "\n"
+    for index in range(_MOST_WAITING_FLOATS, len(tables), _MOST_WAITING_FLOATS):
+        tables[index] = f"\\clearpage\n{tables[index]}"
+    glyphs = f"\n{GLYPH_MACRO}" if any("\\ecglyph" in table for table in tables) else ""
+    return "\n\n".join([_PREAMBLE + glyphs, *tables]) + "\n"
+
+
+def _height(layout: Layout) -> float:
+    notes = [*_footnotes(layout).values(), *(metric.signature for metric in layout.metrics)]
+    rows = sum(1.2 * max(3, len(_heading(item))) + 0.7 for item, _ in layout.lines())
+    return rows + sum(1 + len(note) // _PAGE_WIDTH for note in notes)
+
+
+def _footnotes(layout: Layout) -> dict[int, str]:
+    marks = sorted({cell.footnote for cell in layout.every_cell() if cell.footnote})
+    return {mark: layout.footnotes[mark - 1] for mark in marks}
 
 
 def _table(layout: Layout, part: str) -> str:
-    first = 0.18 if len(layout.across) > 2 else 0.3
-    widths = [
-        first,
-        *[min(0.92 - first, 0.26 * len(layout.across)) / max(len(layout.across), 1)] * len(layout.across),
-    ]
-    rows = [_row([_heading(item), *map(_cell, cells)], widths) for item, cells in layout.lines()]
-    legend = (
-        "Bold is the best of those that can be compared. Grey italics cannot be compared with the baseline."
-    )
-    marks = sorted({cell.footnote for cell in layout.every_cell() if cell.footnote})
-    notes = [
-        *(f"\\textsuperscript{{{mark}}}{escape(layout.footnotes[mark - 1])}" for mark in marks),
-        *(f"\\texttt{{{escape(metric.signature)}}}" for metric in layout.metrics),
-    ]
+    rows = [_row([_heading(item), *map(_cell, cells)]) for item, cells in layout.lines()]
+    caption = " ".join([f"{layout.title}{part}.", *layout.legend, _KEY])
     return "\n".join(
         [
             r"\begin{table}[htbp]",
-            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
-            f"\\caption[]{{{escape(' '.join([f'{layout.title}{part}.', *layout.legend, legend]))}}}",
-            r"\smallskip",
-            f"\\begin{{tabular}}{{@{{}}{'l' * len(widths)}@{{}}}}",
+            f"\\caption[Results against a baseline]{{{escape(caption)}}}",
+            r"\centering\footnotesize\smallskip",
+            f"\\ecfit{{\\begin{{tabular}}{{@{{}}l{'l' * len(layout.across)}@{{}}}}",
             r"\toprule",
-            _row([[layout.corner], *map(_heading, layout.across)], widths),
+            _row([[layout.corner], *map(_heading, layout.across)]),
             r"\midrule",
             "\n\\addlinespace\n".join(rows),
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\par\smallskip\scriptsize\raggedright",
-            *(f"{note}\\par" for note in notes),
+            *(f"\\textsuperscript{{{mark}}}{escape(text)}\\par" for mark, text in _footnotes(layout).items()),
+            r"\smallskip",
+            *(f"{escape(metric.signature)}\\par" for metric in layout.metrics),
             r"\end{table}",
         ]
     )
 
 
-def _row(cells: list[list[str]], widths: list[float]) -> str:
-    boxes = (
-        f"\\eccell{{{width:.3f}}}{{" + r"\\ ".join(lines or [""]) + "}"
-        for lines, width in zip(cells, widths, strict=True)
-    )
-    return "\n  & ".join(boxes) + r" \\"
+def _row(cells: list[list[str]]) -> str:
+    return "\n".join(" & ".join(line) + r" \\" for line in side_by_side(cells))
 
 
 def _heading(item: Heading) -> list[str]:
-    return [f"\\strut {escape(item.title)}", *_small(escape(item.detail))]
+    title, detail = _wrapped(item.title), _wrapped(item.detail)
+    # Braced, or else the command before a line would take a name such as "(a)" for its option.
+    return [*(f"{{{escape(line)}}}" for line in title), *(_small(escape(line)) for line in detail)]
+
+
+def _wrapped(text: str) -> list[str]:
+    """A character that shows as its code point takes the room of several."""
+    return textwrap.wrap(visible(text), _HEADING_WIDTH // (4 if "\\ecglyph" in escape(text) else 1))
 
 
 def _cell(cell: Cell | None) -> list[str]:
     if cell is None:
-        return _small("not measured")
+        return [_small("not measured")]
     value = f"\\textbf{{\\boldmath {escape(cell.value)}}}" if cell.best else escape(cell.value)
+    mark = f"\\textsuperscript{{{cell.footnote}}}" if cell.footnote else ""
     lines = [
-        " ".join([value, *_small(_unbroken(cell.interval))]),
-        *_small(escape(cell.n)),
-        *_small(f"$\\Delta$~{escape(cell.delta)} {_unbroken(cell.doubt)}" if cell.delta else ""),
-        *_small(cell.status + (f"\\textsuperscript{{{cell.footnote}}}" if cell.footnote else "")),
+        f"{value} {_small(escape(cell.interval))}".strip(),
+        _small(escape(f"Δ {cell.change}" if cell.delta else cell.n)),
+        _small(", ".join(filter(None, [cell.status + mark, cell.n if cell.delta else ""]))),
     ]
     muted = cell.is_grey or cell.verdict is Verdict.UNVERIFIED
-    return [f"\\ecgrey{{{line}}}" for line in lines] if muted else lines
+    return [f"\\ecgrey{{{line}}}" if muted else line for line in lines if line]
 
 
-def _small(text: str) -> list[str]:
-    return [f"{{\\scriptsize {text}}}"] if text else []
-
-
-def _unbroken(interval: str) -> str:
-    return escape(interval).replace(" ", "~")
+def _small(text: str) -> str:
+    return f"{{\\scriptsize {text}}}" if text else ""
 
 
 FORMAT = Format("LaTeX", ".tex", "application/x-tex", render_latex)

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from evalcore.reports.formats import Format
 from evalcore.reports.layout import Cell, Heading, Layout
-from evalcore.reports.plain import aligned, visible
+from evalcore.reports.plain import aligned, side_by_side, visible
 
 _WIDEST_PROSE = 110
 
@@ -37,16 +37,11 @@ def render_text(layout: Layout) -> str:
 
 
 def _grid(layout: Layout) -> list[str]:
-    header = _side_by_side([[layout.corner], *map(_heading, layout.across)])
+    header = side_by_side([[layout.corner], *map(_heading, layout.across)])
     rows = []
     for item, cells in layout.lines():
-        rows += [*_side_by_side([_heading(item), *map(_cell, cells)]), [""] * (len(cells) + 1)]
+        rows += [*side_by_side([_heading(item), *map(_cell, cells)]), [""] * (len(cells) + 1)]
     return aligned(header + rows[:-1], header_rows=len(header))
-
-
-def _side_by_side(cells: list[list[str]]) -> list[list[str]]:
-    height = max(map(len, cells))
-    return [[lines[index] if index < len(lines) else "" for lines in cells] for index in range(height)]
 
 
 def _heading(item: Heading) -> list[str]:

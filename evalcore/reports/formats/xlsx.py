@@ -14,11 +14,16 @@ from evalcore.reports.layout import Cell, Heading, Layout
 from evalcore.reports.plain import visible
 from evalcore.reports.strict_json import spelled
 
-_PARTS = {"Value": 11, "Δ": 11, "n": 8, "Outcome": 19}
+_PARTS = {"Value": 11, "n": 8, "Δ": 12, "Δ, 95% interval": 19, "Outcome": 20}
 _FIRST_LINE = 3
+_METRICS_A_PAGE = 2
+_INDENTED = {"align": "left", "indent": 1}
 _MUTED = {"font_color": "#596273"}
 _GREY = _MUTED | {"pattern": 14, "fg_color": "#D5D8DE", "bg_color": "#EEEFF2"}
-_OUTCOMES = {Outcome.BETTER: {"font_color": "#07529C"}, Outcome.WORSE: {"font_color": "#963A00"}}
+_OUTCOMES: dict[str, dict[str, str]] = {
+    Outcome.BETTER: {"font_color": "#07529C"},
+    Outcome.WORSE: {"font_color": "#963A00"},
+}
 
 
 class _Sheet:
@@ -70,7 +75,7 @@ def _write_table(table: _Sheet, layout: Layout) -> None:
         table.span(1, first, first + len(_PARTS) - 1, item.detail, left=1, **_MUTED)
         for column, (part, width) in enumerate(_PARTS.items(), first):
             table.sheet.set_column(column, column, width)
-            side = {"indent": 1} if part == "Outcome" else {"align": "right"}
+            side = _INDENTED if part == "Outcome" else {"align": "right"}
             table.write(_FIRST_LINE - 1, column, part, bottom=1, left=int(column == first), **side, **_MUTED)
     for row, (item, cells) in enumerate(lines, _FIRST_LINE):
         table.write(row, 0, _name(item), text_wrap=True)
@@ -80,10 +85,13 @@ def _write_table(table: _Sheet, layout: Layout) -> None:
     for row, note in enumerate(notes, _FIRST_LINE + len(lines) + 1):
         table.span(row, 0, 2 * len(_PARTS), note, text_wrap=True, **_MUTED)
         # Merged cells do not grow to fit their text.
-        table.sheet.set_row(row, 15 * (1 + len(note) // 110))
+        table.sheet.set_row(row, 15 * (1 + len(note) // 140))
     table.sheet.freeze_panes(_FIRST_LINE, 1)
     table.sheet.hide_gridlines(2)
     table.sheet.repeat_columns(0)
+    table.sheet.set_print_scale(55)
+    page = _METRICS_A_PAGE * len(_PARTS)
+    table.sheet.set_v_pagebreaks(list(range(1 + page, 1 + len(layout.across) * len(_PARTS), page)))
 
 
 def _name(item: Heading) -> str:
@@ -91,20 +99,20 @@ def _name(item: Heading) -> str:
 
 
 def _write_cell(table: _Sheet, row: int, column: int, cell: Cell | None) -> None:
+    last = column + len(_PARTS) - 1
     if cell is None:
         table.write(row, column, None, left=1)
-        table.write(row, column + 3, "not measured", italic=True, indent=1, **_MUTED)
+        table.write(row, last, "not measured", italic=True, **_INDENTED, **_MUTED)
         return
     look: dict[str, Any] = _GREY if cell.is_grey else _MUTED if cell.verdict is Verdict.UNVERIFIED else {}
     right = look | {"align": "right"}
     value, delta = _number_format(cell.value), _number_format(cell.delta)
     table.write(row, column, cell.record["value"], num_format=value, bold=cell.best, left=1, **right)
-    table.write(row, column + 1, cell.record.get("delta"), num_format=f"+{delta};-{delta};{delta}", **right)
-    table.write(row, column + 2, cell.record["n"], num_format="#,##0", **right)
+    table.write(row, column + 1, cell.record["n"], num_format="#,##0", **right)
+    table.write(row, column + 2, cell.record.get("delta"), num_format=f"+{delta};-{delta};{delta}", **right)
+    table.write(row, column + 3, cell.doubt or None, **(right | _MUTED))
     outcome = (cell.status or "baseline") + (f" [{cell.footnote}]" if cell.footnote else "")
-    table.write(
-        row, column + 3, outcome, indent=1, **(_OUTCOMES.get(cell.outcome, look) if cell.outcome else look)
-    )
+    table.write(row, last, outcome, **_INDENTED, **_OUTCOMES.get(cell.status, look))
     if cell.footnote:
         said = visible(" ".join(cell.explanation.sentences()))
         table.sheet.write_comment(row, column, said, {"width": 420, "height": 40 + len(said) // 3})
@@ -116,7 +124,8 @@ def _number_format(shown: str) -> str:
     if "e" in figure:
         return "0.00E+00"
     decimals = len(figure.partition(".")[2])
-    return f"#,##0{'.' if decimals else ''}{'0' * decimals}{'%' if shown.endswith(('%', 'pp')) else ''}"
+    unit = "%" if shown.endswith("%") else '%" pts"' if shown.endswith("pp") else ""
+    return f"#,##0{'.' if decimals else ''}{'0' * decimals}{unit}"
 
 
 def _write_results(results: _Sheet, layout: Layout) -> None:
