@@ -35,6 +35,7 @@ class Scheme(StrEnum):
     CONTENT = "content/1"  # the texts, prompts, inputs, images, vocabulary or weights themselves
     TOKENS = "tokens/1"  # a dataset's token sequences, without padding
     FEATURES = "features/1"  # feature rows, where the images are not at hand
+    MOMENTS = "moments/1"  # rounded sums of features, which a mean and covariance give too
     IDS = "ids/1"
     CLASS_COUNTS = "class-counts/1"  # can tell two datasets apart, but never proves them the same
     POSITIONS = "positions/1"  # which tokens of which examples were scored
