@@ -64,11 +64,11 @@ def _as_text(names: list[str], rows: list[list[Any]]) -> str:
 
 
 def _as_csv(names: list[str], rows: list[list[Any]]) -> str:
-    from evalcore.reports.formats.csv import _inert
+    from evalcore.reports.formats.csv import inert
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(map(_inert, row) for row in (names, *rows))
+    writer.writerows(map(inert, row) for row in (names, *rows))
     return text.getvalue().removesuffix("\n")
 
 

@@ -87,8 +87,9 @@ class _ColumnOfCells:
         )
 
     def baseline_cell(self, run: Run) -> Cell | None:
-        result = self.column.baseline
-        return result and self._cell(run, result, explain_baseline(result), result_record(result))
+        if (result := self.column.baseline) is None:
+            return None
+        return self._cell(run, result, explain_baseline(result), result_record(result))
 
     def cell(self, run: Run, comparison: Comparison | None) -> Cell | None:
         if comparison is None:

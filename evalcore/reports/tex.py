@@ -70,8 +70,8 @@ def _spelling(character: str) -> str:
         return r"\allowbreak{}"
     if character in _SPELLINGS or character.isascii():
         return _SPELLINGS.get(character, character)
-    base, *marks = unicodedata.normalize("NFD", character)
-    accented = base.isascii() and len(marks) == 1 and marks[0] in _ACCENTS and ord(character) < 0x180
+    parts = unicodedata.normalize("NFD", character)
+    accented = ord(character) < 0x180 and len(parts) == 2 and parts[1] in _ACCENTS
     if accented or character in _LETTERS:
         return character
     return f"\\ecglyph{{{character}}}{{{ord(character):04X}}}"

@@ -14,7 +14,8 @@ pytestmark = pytest.mark.browser
 # The tooltip ignores the pointer, so it is made a target for this one question.
 IS_ON_TOP = """tip => {
     tip.style.pointerEvents = "auto";
-    const box = tip.getBoundingClientRect(), xs = [box.left + 9, box.right - 9], ys = [box.top + 9, box.bottom - 9];
+    const box = tip.getBoundingClientRect();
+    const xs = [box.left + 9, box.right - 9], ys = [box.top + 9, box.bottom - 9];
     const seen = xs.every(x => ys.every(y => tip.contains(document.elementFromPoint(x, y))));
     tip.style.pointerEvents = "";
     return seen;
