@@ -51,6 +51,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--prompt-column", metavar="NAME", help="Text that comes first, and is not scored.")
 @click.option("--id-column", metavar="NAME", help="What to call each document.  [default: its row]")
 @click.option("--group-column", metavar="NAME", help="Documents in one group are not independent.")
+@click.option("--slice-column", metavar="NAME", help="A category to filter the examples by.")
 @click.option("--revision", help="A branch, tag or commit on the hub.")
 @click.option("--device", help="Such as cpu, cuda:1 or mps.  [default: an accelerator, if there is one]")
 @click.option(
@@ -82,7 +83,7 @@ def command(source: str, text: Path, top_k: tuple[int, ...], scoring: Scoring, *
     def given(*names: str) -> dict[str, Any]:
         return {name: options[name] for name in names}
 
-    columns = given("text_column", "prompt_column", "id_column", "group_column")
+    columns = given("text_column", "prompt_column", "id_column", "group_column", "slice_column")
     corpus = read_corpus(text, lines=options["join"], **columns).first(options["limit"])
     corpus = corpus.joined() if options["join"] else corpus
     with torchrun_world() as world, progress_bars() as progress:
@@ -92,6 +93,7 @@ def command(source: str, text: Path, top_k: tuple[int, ...], scoring: Scoring, *
             prompts=corpus.prompts,
             example_ids=corpus.ids,
             groups=corpus.groups,
+            slices=corpus.slices,
             dataset=scoring.dataset or plain_stem(text),
             progress=progress if world.leads else silent,
             world=world,

@@ -57,9 +57,9 @@ def _shared(first: _Sequence, second: _Sequence) -> tuple[Integers, Integers]:
 
 
 def _shift_between(first: Integers, second: Integers) -> int | None:
-    """Where `second` starts within `first`. Masking by -100 hides one end, so they meet at the other."""
-    overlap = min(len(first), len(second))
-    for shift in (len(first) - len(second), 0):
+    """Where `second` starts within `first`. Targets of -100 may have hidden either end of one of them."""
+    overlap, spare = min(len(first), len(second)), len(first) - len(second)
+    for shift in (spare, 0, *range(min(spare, 0) + 1, max(spare, 0))):
         ours, theirs = first[max(shift, 0) :][:overlap], second[max(-shift, 0) :][:overlap]
         if ((ours == theirs) | (ours == IGNORED) | (theirs == IGNORED)).all():
             return shift

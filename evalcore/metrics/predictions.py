@@ -29,6 +29,7 @@ _ARGUMENTS = {
     "id": "example_ids",
     "text": "texts",
     "group": "groups",
+    "slice": "slices",
 }
 
 
@@ -60,6 +61,7 @@ class Predictions:
             context: What the model saw before each token: "full", or a name or mapping of your own.
             dataset: The dataset's name.
             texts, example_ids, groups: One an example. Examples in one group are not independent.
+            slices: A category for each example, to filter the evidence by.
             labels: A classifier's label names, in the order of its columns. Targets may then be names.
             chosen: The labels that `selection` looks for.
         """

@@ -35,6 +35,7 @@ class BatchOptions(TypedDict, total=False):
     texts: Iterable[str] | None
     example_ids: Iterable[object] | None
     groups: Iterable[object] | None
+    slices: Iterable[object] | None
     labels: Iterable[object] | None
     chosen: Iterable[object] | None
 
@@ -145,11 +146,12 @@ def _names(given: Iterable[object] | None, argument: str) -> tuple[str, ...] | N
 
 
 def identity_columns(options: BatchOptions, count: int) -> dict[str, pa.Array]:
-    """The ids, texts and groups that were given, checked against the number of examples."""
+    """The ids, texts, groups and slices that were given, checked against the number of examples."""
     given = {
         "id": ("example_ids", options.get("example_ids")),
         "text": ("texts", options.get("texts")),
         "group": ("groups", options.get("groups")),
+        "slice": ("slices", options.get("slices")),
     }
     try:
         return {

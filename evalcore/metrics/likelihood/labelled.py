@@ -43,7 +43,7 @@ def scored_examples(rows: pa.Table, setup: Setup) -> Scored:
             **examples.columns(),
             **({"input": rows["text"]} if texts else {}),
             "expected": expected,
-            "slice": expected,
+            "slice": rows["slice"] if "slice" in rows.column_names else expected,
         },
         counts=counted.astype(np.int64),
         protocol=setup.protocol(dataset, masking, len(rows)),

@@ -48,7 +48,7 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
         examples = replace(examples, token_hashes=None)
     columns = {**examples.columns(), "tokens": join_lists(tokens), "positions": join_lists(positions)}
     columns |= {"input": rows["text"]} if texts else {}
-    columns |= {"context_lengths": rows["context_lengths"]} if "context_lengths" in rows.column_names else {}
+    columns |= {name: rows[name] for name in ("slice", "context_lengths") if name in rows.column_names}
 
     # For each sequence with something scored, the token from which the first scored one was predicted.
     openers = {

@@ -19,6 +19,7 @@ class Corpus(NamedTuple):
     texts: list[str]
     prompts: list[str] | None = None
     groups: list[str] | None = None
+    slices: list[str] | None = None
 
     def first(self, count: int | None) -> Corpus:
         return self._make(column and column[:count] for column in self)
@@ -37,6 +38,7 @@ def read_corpus(
     prompt_column: str | None = None,
     id_column: str | None = None,
     group_column: str | None = None,
+    slice_column: str | None = None,
     lines: bool = False,
 ) -> Corpus:
     """Read the documents. A table with no `text`, but with `prompt` and `completion`, holds completions.
@@ -45,7 +47,12 @@ def read_corpus(
         lines: Read a text file as WikiText is read: a document a line, with its line end, or empty if blank.
     """
     if path.is_dir() or not is_table(path):
-        if prompt_column or group_column or (not path.is_dir() and (text_column or id_column)):
+        if (
+            prompt_column
+            or group_column
+            or slice_column
+            or (not path.is_dir() and (text_column or id_column))
+        ):
             raise EvalcoreError(f"{path}: is not one table, so it has no such columns.")
         documents = read_documents(path, column=text_column or "text", id_column=id_column)
         corpus = Corpus([document.id for document in documents], [document.text for document in documents])
@@ -66,6 +73,9 @@ def read_corpus(
             table.texts(text),
             table.texts(table.require(prompt_column, option="--prompt-column")) if prompt_column else None,
             table.ids(table.require(group_column, option="--group-column")) if group_column else None,
+            table.ids(table.require(slice_column, option="--slice-column"), missing="none")
+            if slice_column
+            else None,
         )
     # Loading a model takes a while, so what is wrong with the file is said first.
     Examples(ids=corpus.ids)

@@ -50,6 +50,7 @@ def score_texts(
     dataset: str | None = None,
     example_ids: Iterable[object] | None = None,
     groups: Iterable[object] | None = None,
+    slices: Iterable[object] | None = None,
     progress: Progress = silent,
     world: World = _ALONE,
 ) -> Predictions:
@@ -70,7 +71,9 @@ def score_texts(
     texts = as_ids(texts, name="texts")
     asked = None if prompts is None else as_ids(prompts, name="prompts", count=len(texts))
     whole = texts if asked is None else list(map(str.__add__, asked, texts))
-    columns = identity_columns({"texts": whole, "example_ids": example_ids, "groups": groups}, len(texts))
+    columns = identity_columns(
+        {"texts": whole, "example_ids": example_ids, "groups": groups, "slices": slices}, len(texts)
+    )
     Examples(ids=columns["id"].to_pylist() if "id" in columns else None)  # repeated ids are refused at once
     if chat and (asked is None or bos is not None):
         raise EvalcoreError("A chat needs prompts and completions, and its template decides on the BOS.")
