@@ -88,10 +88,10 @@ class ResultsFile:
 
 
 def parse_date(value: object) -> datetime | None:
-    """Seconds since 1970, or ISO 8601. A time without a zone is taken as UTC."""
+    """Seconds or milliseconds since 1970, or ISO 8601. A time without a zone is taken as UTC."""
     try:
         if isinstance(value, int | float):
-            date = datetime.fromtimestamp(value, UTC)
+            date = datetime.fromtimestamp(value / 1000 if value > 1e11 else value, UTC)
         else:
             date = datetime.fromisoformat(loose.text(value).strip())
         date = date.replace(tzinfo=date.tzinfo or UTC)

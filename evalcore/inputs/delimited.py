@@ -36,11 +36,15 @@ class _Dialect:
             strict=strict,
         )
 
-    def sample(self, lines: list[str]) -> list[Row]:
-        """The first rows, from the header on."""
+    def first_rows(self, lines: list[str]) -> list[Row]:
         rows: list[Row] = []
         with suppress(csv.Error):
             rows += islice((row for row in self.rows(lines, strict=False) if not is_blank(row)), SAMPLE_ROWS)
+        return rows
+
+    def sample(self, lines: list[str]) -> list[Row]:
+        """The first rows, from the header on."""
+        rows = self.first_rows(lines)
         return rows[header_position(rows) :] if rows else []
 
 
@@ -60,13 +64,15 @@ def delimited_tables(source: Source, *, size: int) -> Iterator[Table]:
 
 
 def _dialect(lines: list[str], *, separators: str) -> _Dialect:
-    def fit(dialect: _Dialect) -> tuple[float, int]:
+    def fit(dialect: _Dialect) -> tuple[float, int, int]:
         rows = dialect.sample(lines)
         if not rows or len(rows[0]) < 2:
-            return 0, 0
+            return 0, 0, 0
         share = sum(len(row) == len(rows[0]) for row in rows) / len(rows)
+        # A mark within cells, as in `d1|d2`, can fit every row but the header, which it takes for a title.
+        titles = header_position(dialect.first_rows(lines))
         # A separator that shows in only one line has made that line the header of nothing.
-        return (share if len(rows) > 1 else 0.1), len(rows[0])
+        return (share if len(rows) > 1 else 0.1), -titles, len(rows[0])
 
     candidates = [_Dialect(separator) for separator in separators]
     candidates += [replace(dialect, spaced=True) for dialect in candidates if _is_spaced(dialect, lines)]

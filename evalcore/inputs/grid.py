@@ -21,6 +21,8 @@ NumberedRow = tuple[int, Row]
 #: How many rows are looked at to find the header.
 SAMPLE_ROWS = 60
 _CELLS_A_BATCH = 1_000_000
+#: Alone on the first line, these head a column of prose. Its punctuation could pass for a table under a title.
+_PROSE_HEADERS = {"text", "prompt", "output", "input", "question", "sentence", "document", "content", "body"}
 
 
 def is_blank(row: Row) -> bool:
@@ -33,6 +35,12 @@ def is_blank(row: Row) -> bool:
 def header_position(rows: Sequence[Row]) -> int:
     """Which of the first rows, none of them blank, is the header: titles and notes above it are narrower."""
     filled = [_filled(row) for row in rows]
+    if (
+        len(filled[0]) == 1
+        and _extent(rows[0]) == len(rows[0])
+        and header_key(filled[0][0]) in _PROSE_HEADERS
+    ):
+        return 0
     width = median_high(len(cells) for cells in filled[len(rows) // 2 :])
     for position, cells in enumerate(filled):
         # An index column has no name.

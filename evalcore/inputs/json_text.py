@@ -12,7 +12,8 @@ from evalcore.inputs import limits
 from evalcore.inputs.decoding import opening, read_lines, read_text
 from evalcore.inputs.files import Source
 
-_JSON_OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{"\]])')
+# Also after a comment or a code fence, so that the error is about JSON and not about a strange CSV file.
+_JSON_OPENING = re.compile(r'\s*+(?:(?:```|//|#).*+\s++)*+(\{\s*["}]|\[\s*[\[{"\]])')
 
 
 def is_json(source: Source) -> bool:

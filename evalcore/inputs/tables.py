@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
+from evalcore.inputs.cells import header_key
 from evalcore.inputs.delimited import delimited_tables
 from evalcore.inputs.files import ZIP_MAGIC, Source, StrPath
 from evalcore.inputs.json_text import is_json
@@ -20,6 +21,8 @@ __all__ = ["TABLE_SUFFIXES", "Table", "read_sheets", "read_table", "stream_table
 #: For picking tables out of a folder. A file's format is still told by its content.
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls"}
 _BATCH_ROWS = 50_000
+_COVER_SHEETS = {"readme", "about", "notes", "info", "cover", "contents", "instructions", "legend"}
+_MOST_LINES_OF_NOTES = 20
 _UNNAMED = re.compile(r"Unnamed: [0-9]+(\.[0-9]+)?|__index_level_[0-9]+__|")
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
@@ -36,8 +39,8 @@ _OTHER_FORMATS = {
 
 
 def read_table(path: StrPath) -> Table:
-    """Read a whole table, which has at least one row. Of a workbook, that is the first sheet with any."""
-    return _whole(next(_sheets(path, size=_BATCH_ROWS, streamed=False)))
+    """Read a whole table, which has at least one row. Of a workbook, that is the first sheet with data."""
+    return _whole(_main_sheet(_sheets(path, size=_BATCH_ROWS, streamed=False)))
 
 
 def read_sheets(path: StrPath) -> list[Table]:
@@ -50,7 +53,19 @@ def stream_tables(path: StrPath, *, rows: int = 10_000) -> Iterator[Table]:
 
     A JSON document, unlike JSON Lines, has to be parsed whole.
     """
-    return map(_without_index, next(_sheets(path, size=rows, streamed=True)))
+    return map(_without_index, _main_sheet(_sheets(path, size=rows, streamed=True)))
+
+
+def _main_sheet(sheets: Iterator[Iterator[Table]]) -> Iterator[Table]:
+    """The first sheet that is not a cover or a few lines of notes, or else the first."""
+    covers: list[list[Table]] = []
+    for parts in sheets:
+        first = next(parts)
+        is_brief = len(first.names) == 1 and len(first) < _MOST_LINES_OF_NOTES
+        if first.sheet is None or not (is_brief or header_key(first.sheet) in _COVER_SHEETS):
+            return chain([first], parts)
+        covers.append([first, *parts])
+    return iter(covers[0])
 
 
 def _sheets(path: StrPath, *, size: int, streamed: bool) -> Iterator[Iterator[Table]]:

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -143,6 +144,21 @@ def test_a_tsv_file_that_quotes_nothing(table):
     assert table('id\ttext\n1\t"Stop," he said\n2\t"No\n').texts("text") == ['"Stop," he said', '"No']
 
 
+@pytest.mark.parametrize("mark", ";|\t")
+@pytest.mark.parametrize("columns", [{}, {"id": ["q1", "q2", "q3"]}])
+def test_a_mark_in_every_cell_is_not_the_separator(table, mark, columns):
+    texts = [mark.join(letters) for letters in ("abcd", "efgh", "ijkl")]
+    assert table(delimited({**columns, "text": texts})).texts("text") == texts
+
+
+def test_a_cover_sheet_is_passed_over(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        pd.DataFrame({"Exported in May": ["Ask before sharing."]}).to_excel(book, sheet_name="1", index=False)
+        pd.DataFrame({"column": ["x"], "meaning": ["score"]}).to_excel(book, sheet_name="Read me")
+        pd.DataFrame({"id": ["a"], "x": [1]}).to_excel(book, sheet_name="Data")
+    assert read_table(tmp_path / "book.xlsx").names == ["id", "x"]
+
+
 def test_totals_and_repeated_headers_are_not_data(table):
     assert table("id,x\na,1\nid,x\nb,0\nTotal,1\n").ids("id") == ["a", "b"]
 
@@ -176,6 +192,7 @@ def test_a_missing_or_doubtful_column(table):
         ("id,x\n1,a\n2,b,c\n3,d\n", "row 3 has 3 cell"),
         ('id,x\n1,"open\n2,b\n', "row 2: a quoted cell does not end"),
         ('{"a": 1}\n{"a": 2}\n{"a": ', "line 3.*cut short"),
+        ('```json\n{"a": 1}\n```\n', "line 1, character 1: is not valid JSON"),
         ('{"a": 1}\n[1]\n', "row 2: is not an object"),
         ("id,x\n1,é\n".encode() + "2,é\n".encode("cp1252"), "line 3: is neither UTF-8 nor Windows-1252"),
         ("id,x\n1,привет\n".encode("cp1251"), "neither UTF-8 nor Windows-1252"),

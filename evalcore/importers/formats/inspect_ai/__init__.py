@@ -50,4 +50,6 @@ def _why_no_results(log: Log) -> str:
         return f"is the log of an Inspect evaluation that {ending} before it had results" + (
             f" ({message[:200]})" if message else ""
         )
+    if log.results.get("scores"):
+        return "is an Inspect log in which no metric has a value"
     return "is an Inspect log that was never scored, so it has no results. Run `inspect score` on it first"

@@ -40,10 +40,9 @@ def _date(text: str, *, day_first: bool) -> datetime | None:
     if date := parse_date(text):
         return date
     if (number := loose.finite(text.replace(",", "."))) is not None:
-        # Excel counts days, and scripts count seconds or milliseconds.
-        if 20_000 < number < 100_000:
+        if 20_000 < number < 100_000:  # Excel counts days.
             return parse_date((_EXCEL_EPOCH + timedelta(days=number)).timestamp())
-        return parse_date(number / 1000 if number > 1e11 else number)
+        return parse_date(number)
     if re.search("[0-9]{2}", text):  # pandas also reads "now".
         with suppress(ValueError, ArithmeticError), warnings.catch_warnings(action="ignore"):
             return parse_date(pd.to_datetime(text[:100], dayfirst=day_first).isoformat())
