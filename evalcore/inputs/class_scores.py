@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.arrays import is_array_file, read_arrays
-from evalcore.inputs.cells import header_key
 from evalcore.inputs.tables import Table, read_table
 
 _LABEL = ("label", "labels", "target", "targets", "y_true", "y")
@@ -126,16 +125,16 @@ def _class_columns(table: Table, labels: set[str], roles: set[str | None]) -> tu
         if match := _AFFIXED.fullmatch(column.strip()):
             kind = (match["kind"] or match["kind_last"]).lower()
             families.setdefault(kind, {})[match["name"] or match["name_first"]] = column
-    keys = set(map(header_key, labels))
-    named_plainly = keys <= set(map(header_key, others))
+    keys = set(map(_spelling, labels))
+    named_plainly = keys <= set(map(_spelling, others))
     if families and not named_plainly:
         kind = max(families, key=lambda kind: (len(families[kind]), not kind.startswith("log")))
         if len(families[kind]) > 1 or len(labels) <= 2:
             return families[kind], kind.startswith("log")
-    skipped = set(map(header_key, _NOT_A_CLASS)) - keys
-    columns = [name for name in others if header_key(name) in keys or table.is_numbers(name)]
-    columns = [name for name in columns if header_key(name) not in skipped]
-    own = [name for name in columns if header_key(name) in keys]
+    skipped = set(map(_spelling, _NOT_A_CLASS)) - keys
+    columns = [name for name in others if _spelling(name) in keys or table.is_numbers(name)]
+    columns = [name for name in columns if _spelling(name) not in skipped]
+    own = [name for name in columns if _spelling(name) in keys]
     if named_plainly and len(own) < len(columns):
         # Other numbers are classes without an example only if the rows need them, or are not upset by them.
         whole, without = (_miss(table, names) for names in (columns, own))
@@ -169,13 +168,9 @@ def _both_classes(
 
 def _class_of_each(table: Table, column: str, labels: list[str], classes: list[str]) -> list[str]:
     """Labels name their classes or, where the classes have names of their own, number them from 0."""
-    loosely = Counter(map(header_key, classes))
-    names = {header_key(name): name for name in classes if loosely[header_key(name)] == 1}
-    exact, distinct = set(classes), dict.fromkeys(labels)
-    found = {
-        label: label if label in exact else None if label.startswith("-") else names.get(header_key(label))
-        for label in distinct
-    }
+    names = {_spelling(name): name for name in classes} | {name: name for name in classes}
+    distinct = dict.fromkeys(labels)
+    found = {label: names.get(label) or names.get(_spelling(label)) for label in distinct}
     if not any(found.values()):
         numbered = {str(index): name for index, name in enumerate(classes)}
         found = {label: numbered.get(label) for label in distinct}
@@ -185,6 +180,11 @@ def _class_of_each(table: Table, column: str, labels: list[str], classes: list[s
             cause = f"{label!r} is not one of the {len(classes):,} classes that have a column ({shown})"
             raise table.error(cause, row=labels.index(label), column=column)
     return [str(found[label]) for label in labels]
+
+
+def _spelling(name: str) -> str:
+    """A header may write `Hot dog` as `hot_dog`. Other punctuation counts: `C` is not `C++`."""
+    return name.strip().casefold().replace(" ", "_")
 
 
 def _check_cells(table: Table, scores: NDArray[Any], columns: list[str], *, are_logits: bool) -> None:

@@ -53,7 +53,7 @@ def _shift_into(text: Integers, row: Integers, positions: Integers, markers: Col
 
 def spans_at(edges: Integers, positions: Integers) -> Spans:
     """The spans of the tokens at `positions`. Those beyond either end of the text are empty."""
-    return edges[np.clip(np.stack([positions, positions + 1], axis=1), 0, len(edges) - 1)]
+    return edges.take(np.stack([positions, positions + 1], axis=1), mode="clip")
 
 
 def spans_column(rows: Sequence[Spans | None]) -> pa.Array:

@@ -66,7 +66,7 @@ class Ranks(NamedTuple):
         return cls._make(map(np.concatenate, zip(cls.zeros(0), *parts, strict=True)))
 
     def part(self, where: slice | Integers) -> Ranks:
-        return self._make(column[where] for column in self)
+        return Ranks._make(column[where] for column in self)
 
     def within_top(self, k: int) -> Floats:
         """The chance that the target is among the top `k`, if ties are broken at random."""

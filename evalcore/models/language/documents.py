@@ -22,7 +22,7 @@ class Corpus(NamedTuple):
     slices: list[str] | None = None
 
     def first(self, count: int | None) -> Corpus:
-        return self._make(column and column[:count] for column in self)
+        return Corpus._make(column and column[:count] for column in self)
 
     def joined(self) -> Corpus:
         """One text, with a blank line between documents, as the Transformers perplexity guide makes it."""
