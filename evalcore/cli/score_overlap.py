@@ -86,6 +86,6 @@ def _examples(
             texts = table.texts(table.require(text_column or "text", option="--text-column"), missing="")
             ids = table.require(id_column) if id_column else table.find("id")
             sources = table.require(source_column) if source_column else table.find("source", "source_id")
-            named = zip(texts, table.ids(ids) if ids else rows, strict=False)
+            named = zip(texts, table.ids(ids, missing="") if ids else rows, strict=False)
             origins = table.ids(sources, missing="") if sources else repeat("")
             yield from ((id_, text, source) for (text, id_), source in zip(named, origins, strict=False))

@@ -104,7 +104,7 @@ def _ids(file: SampleFile, role: str) -> list[list[str]] | None:
         return None
     # pandas writes the id 7 as 7.0 in a column that has an empty cell.
     lists = file.table.lists(file.columns[role])
-    return [[re.sub(r"^(\d+)\.0$", r"\1", entry.strip()) for entry in entries] for entries in lists]
+    return [[re.sub(r"^(\d+)\.0$", r"\1", entry) for entry in entries] for entries in lists]
 
 
 def _retrieved(file: SampleFile, *, judged: bool) -> Any:

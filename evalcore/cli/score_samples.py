@@ -41,6 +41,7 @@ from evalcore.errors import EvalcoreError
     metavar="yes|no",
     help="The outcome of a failed sample.  [default: reported beside the rate]",
 )
+@click.option("--per-prompt", type=PATH, metavar="FILE", help="Write each prompt's k of n to this CSV file.")
 @judge_option
 @rubric_option
 @condition_options
@@ -52,6 +53,7 @@ def command(
     file: Path,
     checks: tuple[str, ...],
     diversity: bool,
+    per_prompt: Path | None,
     judge: str | None,
     rubric: str | None,
     conditions: dict[str, Any],
@@ -70,10 +72,11 @@ def command(
     evalcore score samples prompts.csv --draw 8 --model HuggingFaceTB/SmolLM2-135M-Instruct
     """
     from evalcore.cli._checks import column_check, parse_check
+    from evalcore.cli._listing import check_destination, write_rows
     from evalcore.cli._sample_files import SampleFile
     from evalcore.cli._terminal import progress_bars
     from evalcore.metrics.text.callables import judge_setting
-    from evalcore.metrics.text.suite import diversity_results, rate_results
+    from evalcore.metrics.text.suite import PromptTally, diversity_results, prompt_tallies, rate_results
     from evalcore.protocol import condition_settings
 
     drawing = given_options(drawing)
@@ -81,6 +84,7 @@ def command(
         raise EvalcoreError(
             "--draw records its own settings. Give --temperature and the like, not --sampling."
         )
+    check_destination(per_prompt, file)
     table, scorer = SampleFile(file, columns), judge_setting(judge, rubric)
     with progress_bars() as progress:
         chosen = [parse_check(text, table, scorer=scorer, progress=progress) for text in checks]
@@ -98,7 +102,10 @@ def command(
             raise table.table.error(
                 f"has no true/false column and no output. Its columns are {', '.join(table.table.names[:20])}"
             )
-        results = rate_results([check(samples) for check in chosen], **rating)
+        checked = [check(samples) for check in chosen]
+        results = rate_results(checked, **rating)
         if diversity or not chosen:
             results += diversity_results(samples, progress=progress)
+    if per_prompt:
+        write_rows(per_prompt, PromptTally._fields, prompt_tallies(checked))
     scoring.finish(results)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -52,17 +53,19 @@ def as_texts(values: Iterable[object], *, name: str) -> list[str | None]:
 
 
 def as_answers(values: Iterable[object], *, name: str = "expected") -> list[Answers]:
-    """Each entry as a tuple of texts, whether it was one text, several or none."""
-    return [
-        (entry,)
+    """Each entry as a tuple of trimmed texts, whether it was one text, several or none."""
+    lists = (
+        [entry]
         if isinstance(entry, str)
-        else tuple(
-            text
-            for text in as_texts(entry if isinstance(entry, SEVERAL) else [entry], name=name)
-            if text is not None
-        )
+        else as_texts(entry if isinstance(entry, SEVERAL) else [entry], name=name)
         for entry in as_list(values, name=name)
-    ]
+    )
+    return [tuple(trimmed(text) for text in texts if text and not text.isspace()) for texts in lists]
+
+
+def trimmed(text: str) -> str:
+    """A text without the space around it, and with one spelling of each accented letter."""
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def require_count(value: int, *, name: str) -> int:

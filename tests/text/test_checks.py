@@ -40,6 +40,7 @@ from evalcore.models.callables import import_callable
         ("C++", "C", ""),
         ("C", "C#", ""),
         ("CO2", "co2!", "normalised contains"),
+        (" cafe\u0301 ", "café", "exact normalised contains"),
         ("café", "CAFE", "normalised contains"),
         ("東京", "首都は東京です", "contains"),
         ("कि", "का", ""),

@@ -61,6 +61,13 @@ def test_true_false_columns_become_rates_in_every_format(score):
     assert others == [plain] * 4
 
 
+def test_each_prompts_k_of_n_is_written(score):
+    SAMPLES.to_csv("s.csv")
+    score("samples", "s.csv", "--per-prompt", "k.csv")
+    written = pd.read_csv("k.csv", keep_default_na=False).to_numpy().tolist()
+    assert written == [["007", "passed", 2, 2, 0], ["NA", "passed", 0, 1, 1], ["7", "passed", 1, 2, 0]]
+
+
 def test_every_kind_of_check(score, write):
     SAMPLES.to_csv("s.csv", index=False)
     write("own.py", "def is_short(output):\n    return len(output) < 4\n")

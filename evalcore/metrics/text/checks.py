@@ -11,7 +11,7 @@ from typing import NoReturn
 import numpy as np
 
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.entries import Answers, as_answers, as_flag, as_flags
+from evalcore.metrics.entries import Answers, as_answers, as_flag, as_flags, trimmed
 from evalcore.metrics.outcomes import GIVEN_LABELS, Outcomes
 from evalcore.metrics.samples import Samples
 from evalcore.metrics.text.answers import normal_form
@@ -28,7 +28,7 @@ def exact_match(samples: Samples) -> Outcomes:
     For "ten" it accepts " ten", and not "Ten" or "ten."
     """
     return _against_expected(
-        samples, lambda output, answer: output.strip() == answer.strip(), "exact_match", "exact match"
+        samples, lambda output, answer: trimmed(output) == answer, "exact_match", "exact match"
     )
 
 
@@ -49,7 +49,7 @@ def contains(samples: Samples, phrases: str | Sequence[str] | None = None) -> Ou
     if phrases is None:
         return _against_expected(samples, _has, "contains_answer", "contains the answer")
     (wanted,) = as_answers([phrases], name="phrases")
-    if not wanted or not all(phrase.strip() for phrase in wanted):
+    if not wanted:
         raise EvalcoreError("The contains check needs a phrase that is not empty.")
     scorer = Setting.of(
         {"contains": sorted(wanted)}, label=f"contains {' or '.join(map(repr, sorted(wanted)))}"
@@ -139,7 +139,7 @@ def _answer_key(samples: Samples, purpose: str) -> list[Answers]:
     if samples.expected is None:
         raise EvalcoreError(f"{purpose} needs the expected answers, but none were given.")
     for prompt, answers in enumerate(samples.expected):
-        if not any(answer.strip() for answer in answers):
+        if not answers:
             raise EvalcoreError(
                 f"{purpose} needs an expected answer, but {samples.name_of(prompt)} has none."
             )
@@ -154,7 +154,7 @@ def _spaced(text: str, keep_article: bool) -> str:
 def _starts_with(output: str, answer: str) -> bool:
     wanted = _spaced(answer, False)
     if wanted.isspace():  # nothing but punctuation
-        return output.strip() == answer.strip()
+        return trimmed(output) == answer
     # The output's article may be the answer itself, as with option A.
     return _spaced(output, False).startswith(wanted) or _spaced(output, True).startswith(wanted)
 
@@ -162,7 +162,7 @@ def _starts_with(output: str, answer: str) -> bool:
 def _has(output: str, phrase: str) -> bool:
     wanted = _spaced(phrase, False)
     if wanted.isspace():
-        return bool(phrase.strip()) and phrase.strip() in output
+        return phrase in output
     return wanted in _spaced(output, True)
 
 

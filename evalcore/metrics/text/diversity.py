@@ -17,6 +17,7 @@ from evalcore.metrics.text.words import folded
 from evalcore.result import Direction, Estimator, Metric, Result
 
 _metric = partial(Metric, estimator=Estimator.RATIO, conditions=SAMPLED_CONDITIONS)
+_share = partial(_metric, estimator=Estimator.RATE, share=True)
 
 
 def distinct_n(
@@ -90,11 +91,10 @@ def duplicate_outputs(
         for pool, text in zip(pooled.pools.tolist(), pooled.texts, strict=True)
     )
     counts = Counts(kinds, np.arange(len(kinds)), np.ones_like(kinds)).where(np.argsort(kinds))
-    metric = _metric(
+    metric = _share(
         "duplicate_outputs",
         "Duplicate outputs",
         Direction.LOWER,
-        share=True,
         about="The share of samples that repeat another word for word. It rises with their number, "
         "and is rightly high where a prompt has one short answer.",
     )
@@ -115,11 +115,10 @@ def repetition(samples: Samples | Iterable[str], *, n: int = 4, dataset: str | N
     corpus = pooled.corpus()
     different = np.bincount(corpus.counts(require_count(n, name="n")).texts, minlength=len(corpus.lengths))
     repeated = (corpus.sizes(n) - different) / np.maximum(corpus.sizes(n), 1)
-    metric = _metric(
+    metric = _share(
         "repetition",
         "Repetition",
         Direction.LOWER,
-        share=True,
         unbiased_in_n=True,
         about="The share of a sample's phrases that it has already used. It rises with length.",
     )

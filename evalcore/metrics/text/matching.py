@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.entries import as_texts
+from evalcore.metrics.entries import as_texts, trimmed
 from evalcore.metrics.text.shingles import ShingleIndex
 from evalcore.metrics.text.words import words
 
@@ -44,7 +44,7 @@ class Search:
     def __init__(self, tests: Sequence[Example], n: int, threshold: float) -> None:
         self.read, self.sourced = 0, False
         self._tests, self._threshold = tests, threshold
-        self._spaced = [" ".join(entry.text.split()) for entry in tests]
+        self._spaced = [evenly_spaced(entry.text) for entry in tests]
         self._sources = {entry.source for entry in tests} - {None}
         self._by_words: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
         for text in dict.fromkeys(filter(None, self._spaced)):
@@ -62,7 +62,7 @@ class Search:
         }
         found |= {(row, wording): 1.0 for row, wording in enumerate(wordings) if wording in self._by_words}
         for (row, wording), similarity in found.items():
-            spaced = " ".join(batch[row].text.split())
+            spaced = evenly_spaced(batch[row].text)
             for text in self._by_words[wording]:
                 self._record("exact" if text == spaced else "near", text, similarity, batch[row], row)
         for row, entry in enumerate(batch):
@@ -93,6 +93,10 @@ class Search:
         best = self._best[kind, key]
         keep = heapq.heappush if len(best) < PAIRS_KEPT else heapq.heappushpop
         keep(best, (similarity, -self.read - row, train.id, _excerpt(train.text)))
+
+
+def evenly_spaced(text: str) -> str:
+    return " ".join(trimmed(text).split())
 
 
 def _words_of(text: str) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from evalcore.metrics.entries import counted, require_count, text_array
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.examples import Examples
 from evalcore.metrics.text.findings import Findings
-from evalcore.metrics.text.matching import Pair, Search, batches, read_examples
+from evalcore.metrics.text.matching import Pair, Search, batches, evenly_spaced, read_examples
 from evalcore.progress import Progress, silent
 from evalcore.protocol import Setting, SettingLike, digest, sample_count
 from evalcore.result import Direction, Estimator, Metric, Result
@@ -81,7 +81,8 @@ def overlap(
     tests = list(read_examples(test, "test"))
     if not tests:
         raise EvalcoreError("The test set has no examples.")
-    examples = Examples(ids=[entry.id for entry in tests], contents=[digest(entry.text) for entry in tests])
+    contents = [digest(evenly_spaced(entry.text)) for entry in tests]
+    examples = Examples(ids=[entry.id for entry in tests], contents=contents)
     search = Search(tests, require_count(n, name="n"), threshold)
     for batch in batches(read_examples(train, "train")):
         search.check(batch)
@@ -91,7 +92,10 @@ def overlap(
 
     exact, near, source = (search.counts(kind) for kind in ("exact", "near", "source"))
     shown = {"exact": exact > 0, "near": (near > 0) & (exact == 0)}
-    if search.sourced and any(entry.source for entry in tests):
+    notes = [f"Checked against {counted(search.read, 'training example')}."]
+    if search.sourced != any(entry.source for entry in tests):
+        notes.append("Sources were not compared, as only one of the two sets has them.")
+    elif search.sourced:
         shown["source"] = source > 0
     bars = [int(flags.sum()) for flags in shown.values()]
     chart = Chart("bars", "Kinds of overlap", "Kind", "Test examples", list(shown), bars)
@@ -120,7 +124,7 @@ def overlap(
             protocol={**protocol, "scorer": Setting.of(scorers[kind])},
             charts=[chart],
             caption=f"{flags.sum():,} of {counted(len(tests), 'test example')}",
-            notes=(f"Checked against {counted(search.read, 'training example')}.",) * (kind == "any"),
+            notes=tuple(notes),
             details={"events": int(flags.sum()), "training_examples": search.read},
         )
         for kind, flags in shown.items()

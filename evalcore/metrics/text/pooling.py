@@ -81,7 +81,7 @@ class Pooled:
         sums = [[part.sum() for part in shares(self._present & (groups != left))] for left in range(parts)]
         error = jackknife_error(np.array([total / weight if weight else math.nan for total, weight in sums]))
         whole = replace(result.definition, estimator=Estimator.WHOLE_SET)
-        if error is None:
+        if not error:
             return replace(result, definition=whole, stderr=None, low=None, high=None, method="")
         margin = t_95(parts - 1) * error
         return replace(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.outcomes import Outcomes
@@ -25,6 +26,28 @@ _DIVERSITY: tuple[Callable[[Samples], Result], ...] = (
     duplicate_outputs,
     repetition,
 )
+
+
+class PromptTally(NamedTuple):
+    """k of a prompt's n judged samples showed the behaviour, and others `failed`."""
+
+    prompt: str
+    behaviour: str | None
+    k: int
+    n: int
+    failed: int
+
+
+def prompt_tallies(checked: Sequence[Outcomes]) -> list[PromptTally]:
+    tallies = []
+    for outcomes in checked:
+        samples, failed = outcomes.samples, outcomes.failed
+        names = samples.ids or samples.prompts or map(str, range(1, len(samples.counts) + 1))
+        sums = (samples.sums(flags).astype(int).tolist() for flags in (outcomes.values == 1, ~failed, failed))
+        tallies += [
+            PromptTally(name, outcomes.behaviour, *counts) for name, *counts in zip(names, *sums, strict=True)
+        ]
+    return tallies
 
 
 def rate_results(

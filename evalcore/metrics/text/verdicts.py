@@ -14,6 +14,7 @@ from evalcore.metrics.clusters import jackknife_error
 from evalcore.metrics.entries import is_absent
 from evalcore.metrics.estimates import Estimate, t_95
 from evalcore.metrics.samples import first_seen_codes
+from evalcore.metrics.text.words import folded
 
 Verdicts = Sequence[str | None]
 
@@ -30,7 +31,7 @@ def as_label(verdict: object) -> str | None:
     verdict = verdict.tolist() if hasattr(verdict, "tolist") else verdict
     if is_absent(verdict):
         return None
-    text = " ".join(str(verdict).casefold().split()).removesuffix(".")
+    text = " ".join(folded(str(verdict)).split()).removesuffix(".")
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text) or None
 
 
