@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -28,11 +28,13 @@ class Segment:
     Attributes:
         reasons: Why it is not joined to the segment before it.
         verified: False when it is not known that its points were measured alike.
+        apart: Why it cannot be read against the chart's main segment, on whichever line that is.
     """
 
     points: list[Point]
     reasons: Sequence[Reason]
     verified: bool
+    apart: Sequence[Reason] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +43,19 @@ class Line:
     segments: Sequence[Segment]
 
 
-def trend(runs: Iterable[Run], dataset: str, metric: str, *, by: Literal["date", "step"]) -> list[Line]:
-    """By date, one line through all the runs. By step, one for each training run's checkpoints."""
+def trend(
+    runs: Iterable[Run],
+    dataset: str,
+    metric: str,
+    *,
+    by: Literal["date", "step"],
+    baseline: str | None = None,
+) -> list[Line]:
+    """By date, one line through all the runs. By step, one for each training run's checkpoints.
+
+    Args:
+        baseline: A run's id. Its segment is the main one, or else the longest that is verified is.
+    """
     lines: dict[Hashable, list[Point]] = defaultdict(list)
     names: dict[Hashable, str] = {}
     for run in runs:
@@ -54,10 +67,24 @@ def trend(runs: Iterable[Run], dataset: str, metric: str, *, by: Literal["date",
                 key, name = ("", "") if by == "date" else _training_run(entry, has_curve)
                 names[key, entry.result.variant] = " · ".join(filter(None, [name, entry.result.variant]))
                 lines[key, entry.result.variant].append(Point(x, *entry))
-    return [
-        Line(names[key], _segments(sorted(points, key=lambda point: point.x)))
-        for key, points in lines.items()
-    ]
+    broken = {key: _segments(sorted(points, key=lambda point: point.x)) for key, points in lines.items()}
+    if not broken:
+        return []
+    _, main = max(
+        (
+            (segment, point)
+            for segments in broken.values()
+            for segment in segments
+            for point in segment.points
+        ),
+        key=lambda at: (at[1].run.run_id == baseline, at[0].verified, len(at[0].points)),
+    )
+    return [Line(names[key], [_beside(main, each) for each in segments]) for key, segments in broken.items()]
+
+
+def _beside(main: Point, segment: Segment) -> Segment:
+    rulings = (apply_rule(main.result, segment.points[index].result) for index in (0, -1))
+    return replace(segment, apart=next((ruling.reasons for ruling in rulings if ruling.reasons), ()))
 
 
 def _training_run(entry: Entry, has_curve: bool) -> tuple[Hashable, str]:

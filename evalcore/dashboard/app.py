@@ -38,6 +38,7 @@ def main(site: Site) -> None:
     """Draw one page for one visitor."""
     st.set_page_config(page_icon=_LOGO, layout="wide")
     st.logo(_LOGO, size="large")
+    st.html(panels.ASSETS / "page.css")
     pages = [
         st.Page(
             functools.partial(draw, site, path),

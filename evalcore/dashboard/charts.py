@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import math
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import plotly.graph_objects as go
@@ -12,16 +13,19 @@ import streamlit as st
 
 from evalcore.comparison.trends import Line, Point, Segment
 from evalcore.comparison.verdicts import field_names
+from evalcore.dashboard.scales import Scale
 from evalcore.evidence import Chart
-from evalcore.reports.numbers import format_interval, format_n, format_value, number
+from evalcore.reports.numbers import format_interval, format_n, format_value
 from evalcore.reports.plain import visible
 from evalcore.result import Direction, Metric
 
-# Mid-tones from Okabe and Ito's palette, which read on both themes. Each line also has a marker of its own.
+# Mid-tones after Okabe and Ito's colour-blind-safe palette, which read on both themes.
+# Each line also has a marker of its own.
 _COLOURS = ("#2e86d1", "#e0701a", "#12a57c", "#cc79a7", "#c9a400", "#56b4e9")
 _MARKERS = ("circle", "square", "diamond", "triangle-up", "cross", "star", "triangle-down")
 _GREY = "#8992a1"
-_MOST_NAMED_POINTS = 12
+_MOST_NAMED_POINTS = 30
+_MOST_LEGEND_ENTRIES = 12
 _LONGEST_LABEL = 32
 
 
@@ -32,13 +36,14 @@ def draw(figure: go.Figure, *, key: str, alt: str) -> None:
 def evidence_figure(chart: Chart) -> go.Figure:
     """The picture that a metric left with its result."""
     x = [_text(value) if isinstance(value, str) else value for value in chart.x]
-    if chart.kind == "bars" and len(x) <= 8 and all(isinstance(value, str) for value in x):
-        return _sideways_bars(chart, x)
     figure = _figure(chart.x_title, chart.y_title, height=290)
     name = _text(chart.y_title)
     if chart.kind == "bars":
         figure.add_bar(x=x, y=chart.y, name=name, marker_color=_COLOURS[0])
-        style: dict[str, Any] = {"mode": "markers", "marker": _tick("line-ew", 14)}
+        style: dict[str, Any] = {
+            "mode": "markers",
+            "marker": {"symbol": "line-ew", "size": 16, "line": {"width": 3, "color": _COLOURS[1]}},
+        }
     else:
         figure.add_scatter(x=x, y=chart.y, name=name, mode="lines+markers", line_color=_COLOURS[0])
         style = {"mode": "lines", "line": {"color": _GREY, "dash": "dash"}}
@@ -52,43 +57,52 @@ def evidence_figure(chart: Chart) -> go.Figure:
 
 
 def trend_figure(lines: Sequence[Line], metric: Metric, x_title: str) -> go.Figure:
-    """Lines with their interval bands. Nothing joins two segments, and each has a colour of its own."""
+    """Lines with their interval bands. Nothing joins two segments, and those that stand apart are grey."""
     way = "" if metric.direction is Direction.NONE else f" ({metric.direction} is better)"
-    figure = _figure(x_title, metric.label + way, height=420)
-    segments = [(line, segment) for line in lines for segment in line.segments]
-    named = sum(len(segment.points) for _, segment in segments) <= _MOST_NAMED_POINTS
-    traces = []
-    for index, (line, segment) in enumerate(segments):
-        colour = _COLOURS[index % len(_COLOURS)] if segment.verified else _GREY
-        marker = _MARKERS[index % len(_MARKERS)] + ("" if segment.verified else "-open")
-        points = [point for point in segment.points if math.isfinite(point.result.value)]
-        traces.append(_band(points, colour) | {"legendgroup": index})
-        traces.append(
-            {
-                "x": [point.x for point in points],
-                "y": [point.result.value for point in points],
-                "name": _text(segment_name(line, segment, index), _LONGEST_LABEL * 2),
-                "legendgroup": index,
-                "mode": "lines+markers" if segment.verified else "markers",
-                "line": {"color": colour, "width": 2.5},
-                "marker": {"symbol": marker, "size": 9 if len(points) < 60 else 5},
-                "error_y": _error_bars(points, colour) if len(points) == 1 or not segment.verified else None,
-                "hovertext": [_described(point) for point in points],
-                "hoverinfo": "text",
-            }
+    figure = _figure(x_title, metric.label + way, height=400)
+    kinds: dict[str, int] = {}
+    for index, line in enumerate(lines):
+        for segment in line.segments:
+            name = " · ".join(filter(None, [line.name, standing(segment)])) or "measured alike"
+            is_first = name not in kinds
+            kind = kinds.setdefault(name, len(kinds))
+            colour = _GREY if segment.apart else _COLOURS[index % len(_COLOURS)]
+            legend = {"name": _text(name, 2 * _LONGEST_LABEL), "legendgroup": kind, "showlegend": is_first}
+            figure.add_traces(_traces(segment, colour, _MARKERS[kind % len(_MARKERS)], legend))
+    if not lines[0].name:
+        figure.add_trace(
+            _run_names([point for line in lines for each in line.segments for point in each.points])
         )
-        if named and not line.name:
-            traces[-1] |= _point_names(points) | {"mode": traces[-1]["mode"] + "+text"}
-    figure.add_traces(traces)
     figure.update_yaxes(tickformat=".1~%" if metric.share else None)
-    return figure.update_layout(showlegend=len(segments) <= 12 and (len(segments) > 1 or bool(lines[0].name)))
+    return figure.update_layout(showlegend=len(kinds) <= _MOST_LEGEND_ENTRIES)
 
 
-def segment_name(line: Line, segment: Segment, index: int) -> str:
-    """Segments are numbered, so that a legend and the list of breaks can refer to each other."""
-    cause = f"other {field_names(segment.reasons)}" if segment.reasons and segment.verified else ""
-    parts = [line.name, cause, "" if segment.verified else "unverified"]
-    return f"{index + 1}. {' · '.join(filter(None, parts)) or 'as first measured'}"
+def standing(segment: Segment) -> str:
+    """Why a segment is grey, in a few words. Empty if it is not."""
+    if not segment.apart:
+        return ""
+    known = all(reason.baseline and reason.value for reason in segment.apart)
+    return f"{'other' if known else 'unknown'} {field_names(segment.apart)}"
+
+
+def _traces(segment: Segment, colour: str, marker: str, legend: dict[str, Any]) -> list[dict[str, Any]]:
+    points = [point for point in segment.points if math.isfinite(point.result.value)]
+    joined = segment.verified and len(points) > 1
+    trace = legend | {
+        "x": [point.x for point in points],
+        "y": [point.result.value for point in points],
+        "mode": "lines+markers" if segment.verified else "markers",
+        "line": {"color": colour, "width": 2.5, "dash": "dot" if segment.apart else "solid"},
+        "marker": {
+            "symbol": marker + ("-open" if segment.apart else ""),
+            "size": 10 if len(points) < 60 else 5,
+            "line": {"width": 2 if segment.apart else 0},
+        },
+        "error_y": None if joined else _error_bars(points, colour),
+        "hovertext": [_described(point) for point in points],
+        "hoverinfo": "text",
+    }
+    return [legend | _band(points, colour), trace] if joined else [trace]
 
 
 def _figure(x_title: str, y_title: str, *, height: int) -> go.Figure:
@@ -105,33 +119,6 @@ def _figure(x_title: str, y_title: str, *, height: int) -> go.Figure:
     )
 
 
-def _sideways_bars(chart: Chart, labels: Sequence[str | float]) -> go.Figure:
-    """A few named bars lie down, so that their names can be read."""
-    figure = _figure(chart.y_title, chart.x_title, height=100 + 36 * len(labels))
-    figure.add_bar(
-        y=labels,
-        x=chart.y,
-        name=_text(chart.y_title),
-        orientation="h",
-        marker_color=_COLOURS[0],
-        text=[f"{value:,.0f}" if float(value).is_integer() else number(value) for value in chart.y],
-        insidetextanchor="start",
-        textangle=0,
-        width=0.6,
-    )
-    if chart.reference is not None:
-        name = _text(chart.reference_title)
-        figure.add_scatter(
-            y=labels, x=chart.reference, name=name, mode="markers", marker=_tick("line-ns", 22)
-        )
-    figure.update_yaxes(type="category", autorange="reversed")
-    return figure.update_layout(showlegend=chart.reference is not None, hovermode="y unified")
-
-
-def _tick(symbol: str, size: int) -> dict[str, Any]:
-    return {"symbol": symbol, "size": size, "line": {"width": 3, "color": _COLOURS[1]}}
-
-
 def _are_counts_over_decades(values: Sequence[str | float]) -> bool:
     counts = [float(value) for value in values]
     return 2 < len(counts) <= 15 and min(counts) >= 1 and max(counts) >= 20 * min(counts)
@@ -145,10 +132,9 @@ def _ends(point: Point) -> tuple[float, float]:
 
 
 def _band(points: Sequence[Point], colour: str) -> dict[str, Any]:
-    joined = points if colour != _GREY else []
     return {
-        "x": [point.x for point in (*joined, *reversed(joined))],
-        "y": [_ends(point)[0] for point in joined] + [_ends(point)[1] for point in reversed(joined)],
+        "x": [point.x for point in (*points, *reversed(points))],
+        "y": [_ends(point)[0] for point in points] + [_ends(point)[1] for point in reversed(points)],
         "mode": "none",
         "fill": "toself",
         "fillcolor": colour,
@@ -166,9 +152,29 @@ def _error_bars(points: Sequence[Point], colour: str) -> dict[str, Any]:
     }
 
 
-def _point_names(points: Sequence[Point]) -> dict[str, Any]:
-    names = [_text(point.run.label, _LONGEST_LABEL) for point in points]
-    return {"text": names, "textposition": "top center", "textfont": {"size": 13}, "cliponaxis": False}
+def _run_names(points: Sequence[Point]) -> dict[str, Any]:
+    """Names for as many points as have room, newest first. The rest are named on hover."""
+    finite = [point for point in points if math.isfinite(point.result.value)][: _MOST_NAMED_POINTS + 1]
+    across = [point.x.timestamp() if isinstance(point.x, datetime) else point.x for point in finite]
+    x_scale, y_scale = Scale.spanning(across), Scale.spanning(end for point in finite for end in _ends(point))
+    named: list[tuple[Point, float, float]] = []
+    for point, place in reversed(list(zip(finite, across, strict=True))):
+        x, y = x_scale.percent(place), y_scale.percent(_ends(point)[1])
+        if len(finite) <= _MOST_NAMED_POINTS and all(
+            abs(x - other_x) > 13 or abs(y - other_y) > 6 for _, other_x, other_y in named
+        ):
+            named.append((point, x, y))
+    return {
+        "x": [point.x for point, *_ in named],
+        "y": [_ends(point)[1] for point, *_ in named],
+        "text": [_text(point.run.label, _LONGEST_LABEL) for point, *_ in named],
+        "mode": "text",
+        "textposition": "top center",
+        "textfont": {"size": 13},
+        "cliponaxis": False,
+        "hoverinfo": "skip",
+        "showlegend": False,
+    }
 
 
 def _described(point: Point) -> str:

@@ -18,7 +18,7 @@ from evalcore.result import ResultKey
 from evalcore.run import Run
 
 MOST_RUNS = 200
-_RECENT_RUNS = 8
+_RECENT_RUNS = 10
 
 
 def toolbar() -> Any:

@@ -21,8 +21,8 @@ from evalcore.tracking.reviews import pin_baseline
 
 SAMPLE_DATA = Path(__file__).resolve().parents[1] / "sample_data"
 
-_RUNS_IN_LAST_WEEK = 6
-_EARLIER_WEEKS = 4
+_RUNS_IN_LAST_WEEK = 7
+_EARLIER_WEEKS = 3
 
 
 def demo_store(samples: Path = SAMPLE_DATA, progress: Progress = silent) -> Path:

@@ -92,7 +92,7 @@ class Example:
     def facts(self) -> dict[str, str]:
         """The columns that have no fixed meaning."""
         return {
-            name.replace("_", " "): _fact(value)
+            name.replace("_", " "): plain(value)
             for name, value in self.row.items()
             if name not in _SHOWN_ELSEWHERE and value not in (None, "", []) and not isinstance(value, bytes)
         }
@@ -174,11 +174,12 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _fact(value: object) -> str:
+def plain(value: object) -> str:
+    """Any value in the evidence, as text."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:,.0f}" if value.is_integer() else number(value)
+        return f"{value:,.0f}" if value.is_integer() else f"{value:.4g}"
     if isinstance(value, list):
-        return ", ".join(map(_fact, value[:50])) + (", …" if len(value) > 50 else "")
+        return ", ".join(map(plain, value[:50])) + (", …" if len(value) > 50 else "")
     return "–" if value is None else str(value)

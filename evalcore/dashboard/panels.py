@@ -23,7 +23,14 @@ _HELPERS = (
     *(numbers.format_value, numbers.format_interval, numbers.format_n, numbers.count_of),
     *(numbers.format_delta, numbers.format_delta_interval, wording.status, wording.cause, wording.explain),
     *(metric_heading, signature, field_names, replicate_values),
-    *(links.link, links.run_link, links.examples_link, exhibits.shaded_tokens, exhibits.shaded_change),
+    *(
+        links.link,
+        links.run_link,
+        links.examples_link,
+        exhibits.plain,
+        exhibits.shaded_tokens,
+        exhibits.shaded_change,
+    ),
 )
 
 

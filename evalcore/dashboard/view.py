@@ -89,7 +89,7 @@ class View:
     def switch(self, name: str, label: str, options: Mapping[str, str], default: str | None = None) -> str:
         """Choose one of a few. Streamlit reads these labels as Markdown, so they never hold users' text."""
         chosen = self.choose(name, options, default)
-        style: dict[str, Any] = {"required": True, "label_visibility": "collapsed"}
+        style: dict[str, Any] = {"required": True, "label_visibility": "collapsed", "size": "large"}
         st.segmented_control(
             label, list(options), format_func=options.__getitem__, **style, **self._bound(name, chosen)
         )

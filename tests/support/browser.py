@@ -73,3 +73,15 @@ def _announced(process, log):
         assert time.monotonic() < deadline, log.read_text()
         time.sleep(0.05)
     return found[1]
+
+
+def choose(page, label, option):
+    """Pick an option of the select box with this label."""
+    settled(page)
+    page.get_by_role("combobox", name=label).click()
+    page.get_by_role("option", name=option, exact=True).click()
+
+
+def settled(page):
+    """Wait until a page has been drawn to its end."""
+    page.locator("[data-test-script-state=notRunning]").get_by_role("link", name="Copy link").wait_for()

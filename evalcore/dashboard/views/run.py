@@ -8,12 +8,15 @@ from evalcore.dashboard import charts, exhibits, panels
 from evalcore.dashboard.actions import pin_button
 from evalcore.dashboard.choices import toolbar
 from evalcore.dashboard.links import key_parameters
+from evalcore.dashboard.scales import Scale
 from evalcore.dashboard.site import Site
 from evalcore.dashboard.view import View
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.result import Result
 from evalcore.run import Run
+
+_MOST_SIDEWAYS_BARS = 8
 
 
 def show(site: Site, view: View) -> None:
@@ -64,9 +67,19 @@ def _detail(run: Run, result: Result) -> None:
     except EvalcoreError as error:
         missing = str(error)
     panels.show("result", run=run, result=result, has_examples=has_examples, missing=missing)
-    with st.container(horizontal=True):
-        for index, chart in enumerate(pictures):
-            with st.container(border=True, gap=None):
-                panels.show("caption", key=f"chart-{index}", text=chart.title)
-                charts.draw(charts.evidence_figure(chart), key=f"chart-{index}", alt=chart.title)
+    for index, chart in enumerate(pictures):
+        with st.container(border=True, gap=None):
+            _draw(chart, key=f"chart-{index}")
     panels.show("protocol", result=result, galleries=exhibits.galleries_of(result))
+
+
+def _draw(chart: Chart, *, key: str) -> None:
+    """A few named bars lie down, so that their names and values can be read."""
+    named = chart.kind == "bars" and all(isinstance(value, str) for value in chart.x)
+    if named and len(chart.x) <= _MOST_SIDEWAYS_BARS and all(value >= 0 for value in chart.y):
+        panels.show(
+            "bars", key=key, chart=chart, scale=Scale.spanning([0, *chart.y, *(chart.reference or ())])
+        )
+    else:
+        panels.show("caption", key=key, text=chart.title)
+        charts.draw(charts.evidence_figure(chart), key=key, alt=chart.title)

@@ -26,18 +26,25 @@ def show(site: Site, view: View) -> None:
         default = "step" if stepped > max(len(runs) / 2, 1) else "date"
         chosen = view.switch("by", "Along", {"date": "By date", "step": "By step"}, default)
     by: Literal["date", "step"] = "step" if chosen == "step" else "date"
-    lines = site.remember((*key, by), lambda: trend(runs, dataset, metric, by=by))
+    pinned = site.catalog.baseline(experiment)
+    baseline = pinned.run_id if pinned else None
+    lines = site.remember((*key, by), lambda: trend(runs, dataset, metric, by=by, baseline=baseline))
     if not lines:
         panels.notice(
             "None of these results has a step. Log checkpoints with step=, or --step, to see them here."
         )
         return
     segments = [(line, segment) for line in lines for segment in line.segments]
-    named = [(charts.segment_name(*pair, index), pair[1]) for index, pair in enumerate(segments)]
     definition = segments[0][1].points[0].result.definition
-    figure = charts.trend_figure(lines, definition, "Step" if by == "step" else "Date (UTC)")
+    figure = charts.trend_figure(lines, definition, "Step" if by == "step" else "")
     charts.draw(figure, key="trend", alt=f"{definition.label} on {dataset}, by {by}")
     left_out = f"These are the latest {_MOST_RUNS} of {count:,} runs." if count > _MOST_RUNS else ""
-    if len(named) > _MOST_SEGMENTS:
-        left_out += f" The table has the last {_MOST_SEGMENTS} of {len(named):,} lines."
-    panels.show("breaks", segments=named[-_MOST_SEGMENTS:], definition=definition, left_out=left_out)
+    if len(segments) > _MOST_SEGMENTS:
+        left_out += f" The table has the last {_MOST_SEGMENTS} of {len(segments):,} stretches."
+    panels.show(
+        "breaks",
+        standing=charts.standing,
+        segments=segments[-_MOST_SEGMENTS:],
+        definition=definition,
+        left_out=left_out,
+    )

@@ -1,0 +1,48 @@
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from support import lab as planted
+from support.browser import chromium, dashboard, find_chromium, visitor
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    """The planted store, which tests only read, and its runs' ids by name."""
+    database = tmp_path_factory.mktemp("lab") / "mlflow.db"
+    return SimpleNamespace(database=database, ids=planted.build(database))
+
+
+@pytest.fixture(scope="package")
+def browser():
+    pytest.importorskip("playwright")
+    if not find_chromium():
+        pytest.skip("Chromium is not installed")
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="package")
+def served(lab, tmp_path_factory):
+    """A dashboard on a copy of the planted store."""
+    folder = shutil.copytree(lab.database.parent, tmp_path_factory.mktemp("served") / "store")
+    with dashboard("ui", "--tracking-uri", folder / "mlflow.db") as address:
+        yield SimpleNamespace(address=address, database=folder / "mlflow.db")
+
+
+@pytest.fixture(scope="package")
+def shared_page(browser):
+    with visitor(browser, permissions=["clipboard-read", "clipboard-write"]) as page:
+        yield page
+
+
+@pytest.fixture
+def page(shared_page):
+    """One context serves most tests, as its cache spares them from loading the app again."""
+    errors = []
+    shared_page.on("pageerror", note := lambda error: errors.append(error))
+    yield shared_page
+    shared_page.remove_listener("pageerror", note)
+    shared_page.goto("about:blank")
+    assert not errors
