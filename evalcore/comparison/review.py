@@ -119,7 +119,12 @@ def _protocol_changes(table: ComparisonTable) -> list[ProtocolChange]:
                 change.results.append(cell.candidate)
                 if not change.runs or change.runs[-1] is not row.run:
                     change.runs.append(row.run)
-    return list(changes.values())
+    # Metrics may word one change differently: only some of them count reference images, for example.
+    merged: dict[Hashable, ProtocolChange] = {}
+    for reason, runs, results in sorted(changes.values(), key=lambda change: -len(change.results)):
+        where = frozenset(run.reference for run in runs), frozenset(result.dataset for result in results)
+        merged.setdefault((reason.field, where), ProtocolChange(reason, runs, [])).results.extend(results)
+    return list(merged.values())
 
 
 def _gaps(table: ComparisonTable, empty: Sequence[Run]) -> list[Gap]:

@@ -38,8 +38,11 @@ def _protocol_change(change: ProtocolChange) -> str:
 
 def _gap(gap: Gap) -> str:
     lack = "lacks" if len({run.label for run in gap.runs}) == 1 else "lack"
-    missing = listed(map(subject, gap.missing))
-    return f"{_names(gap.runs)} {lack} {len(gap.missing):,} of the baseline's results: {missing}."
+    if len(datasets := {result.dataset for result in gap.missing}) == 1:
+        missing = f" on {datasets.pop()}: {listed(result.definition.label for result in gap.missing)}"
+    else:
+        missing = f": {listed(map(subject, gap.missing))}"
+    return f"{_names(gap.runs)} {lack} {len(gap.missing):,} of the baseline's results{missing}."
 
 
 def _failure(run: Run) -> str:

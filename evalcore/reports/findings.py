@@ -28,7 +28,7 @@ def run_findings(layout: Layout) -> list[RunFindings]:
 
 def tally(cells: Iterable[Cell]) -> dict[str, int]:
     """How many of the candidates' results came out each way."""
-    counts = Counter(_kind(cell) for cell in cells if cell.verdict)
+    counts = Counter(_kind(cell) for cell in sorted(cells, key=_place) if cell.verdict)
     return {str(kind): 0 for kind in _ALWAYS_COUNTED} | counts
 
 

@@ -49,7 +49,8 @@ def gate_as_markdown(gate: Gate) -> str:
         f"The last {len(checks) - len(shown):,} are not shown; `--format json` has all." * (checks != shown),
         "\n".join(_remarks(shown, several)),
         f"<sub>A result regresses when it is worse at the 5% level, after Holm's correction over "
-        f"{count_of(gate.family_size, 'test')}, and by more than its tolerance.</sub>",
+        f"{count_of(gate.family_size, 'test')}, and by more than its tolerance. The p-values are "
+        "adjusted, and the intervals are not.</sub>",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

@@ -44,6 +44,11 @@ class BridgeSummary:
     outcome: Outcome | None
     delta: str
     n: str
+    delta_interval: str = ""
+
+    @property
+    def change(self) -> str:
+        return f"{self.delta} {self.delta_interval}".strip()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

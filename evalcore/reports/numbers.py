@@ -9,7 +9,7 @@ from evalcore.comparison.replicates import spread
 from evalcore.result import Result
 
 _FEWEST_DIGITS, _USUAL_DIGITS, _MOST_DIGITS = 3, 4, 6
-_MOST_DECIMALS = 6
+_MOST_DECIMALS = 7
 _TOO_LARGE = 1e7
 _ROUNDING = 1e-12
 
@@ -39,14 +39,11 @@ def number(value: float, decimals: int | None = None, *, signed: bool = False) -
 
 def value_decimals(result: Result) -> int:
     """The places that a result deserves: those of its margin's first two digits, within reason."""
-    scale = _scale(result)
-    value, margin = result.value * scale, (_margin(result) or 0) * scale
+    value, margin = result.value * _scale(result), (_margin(result) or 0) * _scale(result)
     if not math.isfinite(value):
         return 0
     if result.definition.share:
-        # A share that is not quite none or all must not read as if it were.
-        gap = min(abs(value), abs(100 - value))
-        return max(min(_decimals(margin, 2), 3) if margin else 1, _decimals(gap, 1) if gap > 1e-9 else 0, 1)
+        return max(min(_decimals(margin, 2), 2) if margin else 1, _fewest_decimals(result))
     if margin <= _ROUNDING * abs(value):
         return _decimals(value, _USUAL_DIGITS) if value else 0
     if abs(value) <= margin:
@@ -68,9 +65,9 @@ def delta_decimals(comparison: Comparison) -> int:
 
 
 def decimals_near(result: Result, wanted: int) -> int:
-    """The places wanted for lining up with other numbers, unless that costs digits or adds false ones."""
+    """The places wanted for lining up with other numbers, as far as one place more or less allows."""
     own = value_decimals(result)
-    return min(max(wanted, own), own + 1) if math.isfinite(result.value) else own
+    return min(max(wanted, own - 1, min(_fewest_decimals(result), own)), own + 1)
 
 
 def format_value(result: Result, decimals: int | None = None) -> str:
@@ -144,6 +141,14 @@ def count_of(count: int, noun: str) -> str:
     ('1 run', '1,200 tests')
     """
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _fewest_decimals(result: Result) -> int:
+    """Two digits of a value always show, and a share that is not quite none or all never reads as such."""
+    if not result.definition.share:
+        return _decimals(result.value, 2) if result.value else 0
+    gap = 100 * min(abs(result.value), abs(1 - result.value))
+    return max(_decimals(gap, 1), 1) if gap > 1e-9 else 1
 
 
 def _decimals(value: float, digits: int) -> int:

@@ -11,7 +11,7 @@ from evalcore.comparison.compare import Bridge, Comparison
 from evalcore.comparison.replicates import spread
 from evalcore.comparison.rule import protocol_differences
 from evalcore.comparison.table import Column, ComparisonTable
-from evalcore.comparison.verdicts import Verdict, field_names
+from evalcore.comparison.verdicts import field_names
 from evalcore.reports import numbers
 from evalcore.reports.layout import BridgeSummary, Cell, Heading, Layout
 from evalcore.reports.records import Record, comparison_record
@@ -28,11 +28,12 @@ def lay_out(table: ComparisonTable, *, transposed: bool = False) -> Layout:
     columns = [_ColumnOfCells(column, table) for column in table.columns]
     cells = [[column.baseline_cell(table.baseline) for column in columns]]
     cells += [[column.cell(row.run, row.cells.get(column.key)) for column in columns] for row in table.rows]
-    places = [(run, metric) for run in range(len(runs)) for metric in range(len(columns))]
+    places = [(run, metric) for run in range(len(table.rows)) for metric in range(len(columns))]
     footnotes: dict[str, int] = {}
     for run, metric in sorted(places, key=lambda place: place[::-1]) if transposed else places:
-        if (cell := cells[run][metric]) and (text := _footnote(cell)):
-            cells[run][metric] = replace(cell, footnote=footnotes.setdefault(text, len(footnotes) + 1))
+        cell, comparison = cells[run + 1][metric], table.rows[run].cells.get(columns[metric].key)
+        if cell and comparison and (text := _footnote(cell.explanation, comparison)):
+            cells[run + 1][metric] = replace(cell, footnote=footnotes.setdefault(text, len(footnotes) + 1))
     return Layout(
         runs=run_headings(runs),
         metrics=[column.heading() for column in columns],
@@ -137,16 +138,17 @@ def _bridge(bridge: Bridge) -> BridgeSummary:
         outcome=bridge.outcome,
         delta=numbers.format_delta(bridge),
         n=numbers.format_n(bridge.candidate),
+        delta_interval=numbers.format_delta_interval(bridge),
     )
 
 
-def _footnote(cell: Cell) -> str:
-    said = cell.explanation
-    if said.remedy or cell.cause:
-        return " ".join(filter(None, [said.reason, said.bridge, said.remedy]))
-    if cell.verdict is Verdict.COMPARABLE and cell.outcome is None:
-        return f"{cell.record['method'].capitalize()}."
-    return ""
+def _footnote(said: Explanation, comparison: Comparison) -> str:
+    """No cell's own numbers, so that cells with one reason share one footnote."""
+    if said.remedy:
+        bridge = f"Bridge: {comparison.bridge.label}." if comparison.bridge else ""
+        return " ".join(filter(None, [said.reason, bridge, said.remedy]))
+    untested = [f"{comparison.method.capitalize()}."] if comparison.method and not comparison.outcome else []
+    return " ".join([*untested, *comparison.notes])
 
 
 def _legend(table: ComparisonTable) -> list[str]:
@@ -172,5 +174,8 @@ def _legend(table: ComparisonTable) -> list[str]:
 def _folded_subtasks(table: ComparisonTable) -> int:
     shown = {column.key.dataset for column in table.columns}
     runs = [table.baseline, *(row.run for row in table.rows)]
-    below = {result.dataset for run in runs for result in run.results if result.details.get("group") in shown}
-    return len(below - shown)
+    groups = {result.dataset: result.details.get("group") for run in runs for result in run.results}
+    reached = set(shown)
+    while below := {dataset for dataset, group in groups.items() if group in reached} - reached:
+        reached |= below
+    return len(reached - shown)

@@ -66,6 +66,14 @@ def test_subtasks_fold_under_their_group_unless_asked_for():
     assert "Not shown: 1 subtask of the groups here." in lay_out(choose_table(baseline, [candidate])).legend
 
 
+def test_a_declared_field_is_marked_in_a_footnote_and_in_the_signature():
+    measured = reported(0.5)
+    declared = replace(measured, protocol={**measured.protocol, "scorer": Setting("scorer", declared=True)})
+    layout = lay_out(choose_table(make_run("a", [declared]), [make_run("b", [measured])]))
+    assert layout.footnotes == ["Declared, not measured: scorer."]
+    assert layout.metrics[0].signature.endswith("scorer:scorer (declared)")
+
+
 def test_runs_of_one_name_are_told_apart():
     runs = [make_run("same", [reported(0.5)], day=day) for day in range(2)]
     titles = [heading.title for heading in lay_out(choose_table(runs[0], runs[1:])).runs]

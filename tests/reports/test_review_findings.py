@@ -45,7 +45,7 @@ def test_protocol_changes_missing_evals_and_failed_runs_come_first_in_that_order
     ]
     assert "“other-tokenizer” the tokenizer is “unigram”, and the baseline's is “bpe”" in sentences[0]
     assert "“other-tokenizer” and “undocumented” lack" in sentences[2]
-    assert sentences[2].endswith("Correct rate on quiz.")
+    assert sentences[2].endswith("results on quiz: Correct rate.")
 
 
 def test_a_run_that_is_still_running_is_not_blamed_for_missing_evals():

@@ -40,7 +40,11 @@ def render_latex(layout: Layout) -> str:
 
 def _height(layout: Layout) -> float:
     notes = [*_footnotes(layout).values(), *(metric.signature for metric in layout.metrics)]
-    rows = sum(1.2 * max(3, len(_heading(item))) + 0.7 for item, _ in layout.lines())
+    heights = (
+        max(len(_heading(item)), 6 if any(cell and cell.bridge for cell in cells) else 3)
+        for item, cells in layout.lines()
+    )
+    rows = sum(1.2 * height + 0.7 for height in heights)
     return rows + sum(1 + len(note) // _PAGE_WIDTH for note in notes)
 
 
@@ -99,7 +103,12 @@ def _cell(cell: Cell | None) -> list[str]:
         _small(", ".join(filter(None, [cell.status + mark, cell.n if cell.delta else ""]))),
     ]
     muted = cell.is_grey or cell.verdict is Verdict.UNVERIFIED
-    return [f"\\ecgrey{{{line}}}" if muted else line for line in lines if line]
+    lines = [f"\\ecgrey{{{line}}}" if muted else line for line in lines if line]
+    if bridge := cell.bridge:
+        lines += [
+            _small(escape(text)) for text in (f"bridge, {bridge.n}:", f"Δ {bridge.change}", bridge.status)
+        ]
+    return lines
 
 
 def _small(text: str) -> str:

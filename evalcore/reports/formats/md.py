@@ -29,7 +29,11 @@ def _cell(cell: Cell | None) -> str:
     claim = f"*{cell.status}*" if cell.is_grey else cell.status
     claim += f"<sup>{cell.footnote}</sup>" if cell.footnote else ""
     claim += f", Δ {cell.change}" if cell.delta else ""
-    return "<br>".join(filter(None, [f"{value} {cell.interval}".strip(), cell.n, claim, cell.cause]))
+    facts = escape(", ".join(filter(None, [cell.n, cell.caption])))
+    lines = [f"{value} {cell.interval}".strip(), f"<sub>{facts}</sub>" if facts else "", claim, cell.cause]
+    if bridge := cell.bridge:
+        lines.append(f"Bridge, {bridge.n}: {bridge.status}, Δ {bridge.change}")
+    return "<br>".join(filter(None, lines))
 
 
 FORMAT = Format("Markdown", ".md", "text/markdown", render_markdown)

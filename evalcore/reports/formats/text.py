@@ -12,6 +12,7 @@ from evalcore.reports.layout import Cell, Heading, Layout
 from evalcore.reports.plain import aligned, side_by_side, visible
 
 _WIDEST_PROSE = 110
+_CAPTION_WIDTH = 26
 
 
 def render_text(layout: Layout) -> str:
@@ -54,12 +55,13 @@ def _cell(cell: Cell | None) -> list[str]:
     claim = f"{'░ ' if cell.is_grey else ''}{cell.status}{f' [{cell.footnote}]' if cell.footnote else ''}"
     lines = [
         f"{cell.value}{' ★' if cell.best else ''} {cell.interval}".strip(),
-        cell.n,
+        *textwrap.wrap(visible(", ".join(filter(None, [cell.n, cell.caption]))), _CAPTION_WIDTH),
         claim,
         f"Δ {cell.change}" if cell.delta else "",
         f"░ {cell.cause}" if cell.is_grey else cell.cause,
-        f"bridge: {cell.bridge.status}" if cell.bridge else "",
     ]
+    if bridge := cell.bridge:
+        lines += [f"bridge, {bridge.n}:", f"  {bridge.status}", f"  Δ {bridge.change}"]
     return [line for line in lines if line]
 
 

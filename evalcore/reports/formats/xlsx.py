@@ -14,7 +14,7 @@ from evalcore.reports.layout import Cell, Heading, Layout
 from evalcore.reports.plain import visible
 from evalcore.reports.strict_json import spelled
 
-_PARTS = {"Value": 11, "n": 8, "Δ": 12, "Δ, 95% interval": 19, "Outcome": 20}
+_PARTS = {"Value": 11, "n": 8, "Δ": 12, "Δ, 95% interval": 19, "Outcome": 26}
 _FIRST_LINE = 3
 _METRICS_A_PAGE = 2
 _INDENTED = {"align": "left", "indent": 1}
@@ -112,7 +112,9 @@ def _write_cell(table: _Sheet, row: int, column: int, cell: Cell | None) -> None
     table.write(row, column + 2, cell.record.get("delta"), num_format=f"+{delta};-{delta};{delta}", **right)
     table.write(row, column + 3, cell.doubt or None, **(right | _MUTED))
     outcome = (cell.status or "baseline") + (f" [{cell.footnote}]" if cell.footnote else "")
-    table.write(row, last, outcome, **_INDENTED, **_OUTCOMES.get(cell.status, look))
+    if bridge := cell.bridge:
+        outcome += f"; bridge, {bridge.n}: {bridge.status}, Δ {bridge.change}"
+    table.write(row, last, outcome, text_wrap=True, **_INDENTED, **_OUTCOMES.get(cell.status, look))
     if cell.footnote:
         said = visible(" ".join(cell.explanation.sentences()))
         table.sheet.write_comment(row, column, said, {"width": 420, "height": 40 + len(said) // 3})
