@@ -188,13 +188,18 @@ def _sweep_block(rows: Any, targets: Integers, scale: Scale, chosen: Any, work: 
     lead = np.zeros_like(above)
     if chosen is not None:
         lead = _count(np.greater(rows, rows[:, ~chosen].max(1, keepdims=True), out=flags))
-    np.subtract(rows, top[:, None], out=work)
-    work[each, first] = -np.inf
-    predicted = np.where(work.max(1) < 0, first, NO_LABEL)
     if scale is Scale.PROBABILITIES:
-        return _Sweep(target, top, rows.sum(1) - top, rows.min(1), above, tied, predicted, lead)
-    # Leaving the top score out of the sum lets log1p keep the digits of a confident prediction.
-    return _Sweep(target, top, np.exp(work, out=work).sum(1), top, above, tied, predicted, lead)
+        np.copyto(work, rows)
+    else:
+        # Subtracting the top score keeps exp in range. Moderate scores are in range without that sweep.
+        shift = np.where((top > -10) & (top < 60), 0, top)
+        np.exp(np.subtract(rows, shift[:, None], out=work) if shift.any() else rows, out=work)
+    # Leaving the top out of the sum lets log1p keep the digits of a confident prediction.
+    peak, work[each, first] = work[each, first], 0
+    predicted = np.where(work.max(1) < peak, first, NO_LABEL)
+    if scale is Scale.PROBABILITIES:
+        return _Sweep(target, top, work.sum(1), rows.min(1), above, tied, predicted, lead)
+    return _Sweep(target, top, work.sum(1).astype(np.float64) / peak, top, above, tied, predicted, lead)
 
 
 def _count(flags: NDArray[np.bool_]) -> Integers:
