@@ -10,6 +10,7 @@ from enum import StrEnum
 
 from evalcore.comparison.columns import column_filter, matches, unmatched
 from evalcore.comparison.compare import Comparison, adjust_family
+from evalcore.comparison.replicates import fold_seeds
 from evalcore.comparison.table import compare_runs
 from evalcore.comparison.verdicts import Outcome, Verdict
 from evalcore.errors import EvalcoreError
@@ -152,9 +153,9 @@ def run_gate(baseline: Run, candidates: Sequence[Run], policy: Policy) -> Gate:
             f"A tolerance or direction is given for {strays[0]!r}, but no run has that metric."
         )
     keep = column_filter([baseline], metrics=policy.metrics, datasets=policy.datasets)
-    table = compare_runs(
-        _directed(baseline, policy), [_directed(run, policy) for run in candidates], keep=keep
-    )
+    # Seeds fold among the candidates only. One that shares the baseline's name must not vanish into it.
+    folded = fold_seeds(_directed(run, policy) for run in candidates)
+    table = compare_runs(_directed(baseline, policy), folded, keep=keep, fold=False)
     required = {column.key: column.baseline for column in table.columns if column.baseline}
     checks = [
         Check(row.run, result, row.cells.get(key), policy.tolerance(key.metric))
@@ -164,6 +165,7 @@ def run_gate(baseline: Run, candidates: Sequence[Run], policy: Policy) -> Gate:
     checks, family_size = _adjusted(checks)
     obstacles = _unmet(policy, list(required.values()))
     obstacles += [f"The run {run.label} did not finish." for run in candidates if run.has_failed]
+    obstacles += [f"{run.label}: {problem}" for run in (baseline, *candidates) for problem in run.problems]
     if not family_size and not obstacles and all(check.decision is Decision.PASSED for check in checks):
         why = "No required metric says which way is better" if required else "The baseline has no results"
         obstacles.append(f"{why if table.rows else 'There is no candidate'}, so nothing was tested.")

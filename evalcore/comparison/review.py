@@ -88,9 +88,14 @@ def review_runs(baseline: Run | None, new: Sequence[Run], earlier: Sequence[Run]
     unfinished = [run for run in new if run.status != "FINISHED" and not run.has_failed]
     if baseline is None:
         return Review(table=None, failed=failed, unfinished=unfinished)
-    baseline = _with_earlier_seeds(baseline, earlier)
     measured = [run for run in new if run.results]
-    table = compare_runs(baseline, measured, keep=column_filter([baseline, *measured])).adjusted()
+    keep = column_filter([baseline, *measured])
+    # A new seed of an older baseline's model is news, so it does not fold into the baseline.
+    is_new = any(run.run_id == baseline.run_id for run in new)
+    candidates = measured if is_new else fold_seeds(measured)
+    table = compare_runs(
+        _with_earlier_seeds(baseline, earlier), candidates, keep=keep, fold=is_new
+    ).adjusted()
     return Review(
         table=table,
         failed=failed,

@@ -8,7 +8,7 @@ from evalcore.comparison.review import Gap, ProtocolChange, Reuse, Review
 from evalcore.comparison.verdicts import field_names
 from evalcore.reports.numbers import count_of
 from evalcore.reports.review import Alert, AlertKind
-from evalcore.reports.wording import listed, subject
+from evalcore.reports.wording import abridged, listed, subject
 from evalcore.run import Run
 
 
@@ -28,7 +28,7 @@ def _names(runs: Sequence[Run]) -> str:
 
 
 def _protocol_change(change: ProtocolChange) -> str:
-    reason = change.reason
+    reason = abridged(change.reason)
     return (
         f"In {_names(change.runs)} the {field_names([reason])} is “{reason.value}”, and the baseline's is "
         f"“{reason.baseline}”. So {count_of(len(change.results), 'result')} on "

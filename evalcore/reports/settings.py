@@ -11,6 +11,7 @@ from evalcore.comparison.verdicts import Reason
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS
 from evalcore.reports.layout import Heading
 from evalcore.reports.tabulation import run_headings
+from evalcore.reports.wording import abridged
 
 NOT_RECORDED = "not recorded"
 
@@ -42,14 +43,17 @@ def differing_settings(table: ComparisonTable) -> DifferingSettings:
     found: dict[tuple[str, str | None], tuple[list[dict[str, None]], dict[str, None]]] = {}
     for index, dataset, reason in _differences(table):
         values, datasets = found.setdefault((reason.field, reason.baseline), ([{} for _ in table.rows], {}))
-        values[index][reason.value or NOT_RECORDED] = datasets[dataset] = None
+        values[index][abridged(reason).value or NOT_RECORDED] = datasets[dataset] = None
     order = (*CONDITION_FIELDS, *PROTOCOL_FIELDS)
     fields = [field for field, _ in found]
     settings = [
         DifferingSetting(
             field.replace("_", " "),
             field in PROTOCOL_FIELDS,
-            [baseline or NOT_RECORDED, *("; ".join(labels) or None for labels in values)],
+            [
+                abridged(Reason(field, baseline, None)).baseline or NOT_RECORDED,
+                *("; ".join(labels) or None for labels in values),
+            ],
             list(datasets) if fields.count(field) > 1 else [],
         )
         for (field, baseline), (values, datasets) in sorted(

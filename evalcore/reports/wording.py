@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os.path
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ from evalcore.reports.numbers import (
 )
 from evalcore.result import Result
 
+_LONGEST_VALUE = 120
 _STATUS = {
     Verdict.NO_BASELINE: "no baseline",
     Verdict.INCOMPARABLE: "not comparable",
@@ -67,7 +69,7 @@ def explain(comparison: Comparison) -> Explanation:
         method=_method(comparison),
         power=_power(comparison),
         bridge=_bridge(comparison.bridge) if comparison.bridge else "",
-        remedy=comparison.remedy,
+        remedy=_remedy(comparison),
         notes=tuple(dict.fromkeys([*comparison.notes, *comparison.candidate.notes])),
     )
 
@@ -99,14 +101,28 @@ def change(comparison: Comparison) -> str:
 
 def reason_sentence(verdict: Verdict, reasons: Sequence[Reason]) -> str:
     """Why a verdict is not `comparable`, with each field and both of its values."""
-    listed = "; ".join(map(str, reasons))
+    told = "; ".join(str(abridged(reason)) for reason in reasons)
     return {
         Verdict.NO_BASELINE: "The baseline has no such result.",
-        Verdict.INCOMPARABLE: f"Measured in different ways: {listed}.",
-        Verdict.CONFOUNDED: f"More than one thing changed at once: {listed}.",
-        Verdict.UNVERIFIED: f"Not known to be measured alike, so no claim is made: {listed}.",
+        Verdict.INCOMPARABLE: f"Measured in different ways: {told}.",
+        Verdict.CONFOUNDED: f"More than one thing changed at once: {told}.",
+        Verdict.UNVERIFIED: f"Not known to be measured alike, so no claim is made: {told}.",
         Verdict.COMPARABLE: "",
     }[verdict]
+
+
+def abridged(reason: Reason) -> Reason:
+    """A reason whose values fit a sentence. Long ones, such as prompts, are cut to where they part."""
+    shared = len(os.path.commonprefix([reason.baseline or "", reason.value or ""]))  # noqa: RUF071
+    start = max(shared - _LONGEST_VALUE // 4, 0)
+
+    def cut(text: str | None) -> str | None:
+        if text is None or len(text) <= _LONGEST_VALUE:
+            return text
+        end = start + _LONGEST_VALUE
+        return ("…" if start else "") + text[start:end] + ("…" if text[end:] else "")
+
+    return Reason(reason.field, cut(reason.baseline), cut(reason.value))
 
 
 def subject(result: Result) -> str:
@@ -151,6 +167,13 @@ def _against(comparison: Comparison, baseline: Result) -> str:
     return f"{after} against the baseline's {before}, a change of {moved}"
 
 
+def _remedy(comparison: Comparison) -> str:
+    remedy = comparison.remedy
+    for reason in (*comparison.reasons, *comparison.changed):
+        remedy = remedy.replace(f"({reason.baseline})", f"({abridged(reason).baseline})")
+    return remedy
+
+
 def _method(comparison: Comparison) -> str:
     if comparison.verdict is not Verdict.COMPARABLE:
         return ""
@@ -160,7 +183,7 @@ def _method(comparison: Comparison) -> str:
         facts.append(format_p_value(comparison.p_value))
     if comparison.adjusted_p_value is not None:
         facts.append(f"and {format_p_value(comparison.adjusted_p_value)} after Holm's correction")
-    tested = "".join(f" It tests the {_tested(reason)}." for reason in comparison.changed)
+    tested = "".join(f" It tests the {_tested(abridged(reason))}." for reason in comparison.changed)
     return f"{', '.join(facts)}.{tested}"
 
 

@@ -116,3 +116,16 @@ def test_a_regression_is_told_first_even_when_something_is_missing():
 def test_a_huge_gate_still_fits_a_pull_request_comment():
     before = [reported(0.5, dataset=f"task {index}") for index in range(800)]
     assert len(gate_as_markdown(gate(before, before))) < 65_536
+
+
+def test_a_record_that_cannot_be_read_may_be_a_required_result():
+    baseline = replace(make_run("base", [quiz(120)]), problems=("A result is damaged.",))
+    assert run_gate(baseline, [make_run("new", [quiz(150)])], Policy()).decision is Decision.UNDECIDED
+
+
+def test_a_retrained_model_of_the_same_name_does_not_fold_into_the_baseline():
+    baseline = make_run("old", [quiz(150)], model="m", seed=0)
+    retrained = [make_run(f"new {seed}", [quiz(100 + seed)], model="m", seed=seed) for seed in range(3)]
+    found = run_gate(baseline, retrained, Policy())
+    assert (found.baseline.name, [run.name for run in found.candidates]) == ("old", ["m (3 seeds)"])
+    assert found.decision is Decision.REGRESSED

@@ -1,4 +1,5 @@
 import math
+import re
 from dataclasses import replace
 
 import pytest
@@ -99,6 +100,16 @@ def test_a_grey_has_no_delta_and_its_bridge_has_its_own_n():
     assert "change" not in said.finding
     assert "baseline: 40 examples; here: 25 examples" in said.reason
     assert said.bridge.startswith("Bridge, both on the 25 examples that they share (n = 25")
+
+
+def test_a_long_prompt_is_cut_to_where_it_differs():
+    prompts = [
+        f"{'Be helpful. ' * 200}Answer in {tongue}. {'Be kind. ' * 200}" for tongue in ("Welsh", "Irish")
+    ]
+    runs = [make_run(f"model {index}", [quiz(120)], prompt=prompt) for index, prompt in enumerate(prompts)]
+    said = wording.explain(ec.compare(*(run.results[0] for run in runs)))
+    assert re.search("baseline: …[^;]*Answer in Welsh.*here: ….*Answer in Irish", said.reason)
+    assert len(" ".join(said.sentences())) < 800
 
 
 def test_a_signature_tells_apart_two_datasets_of_one_name_and_marks_what_is_unknown():

@@ -71,6 +71,12 @@ def test_the_baseline_is_folded_with_its_seeds_from_earlier_weeks():
     assert (table.baseline.name, table.baseline.run_id) == ("m (3 seeds)", seeds[1].run_id)
 
 
+def test_a_new_seed_of_the_baselines_model_is_still_reviewed():
+    old, new = (make_run(f"s{seed}", [quiz(100)], model="m", seed=seed) for seed in range(2))
+    table = review_runs(old, [new, make_run("other", [quiz(150)])], [old]).table
+    assert [row.run.name for row in table.rows] == ["s1", "other"]
+
+
 def test_one_lucky_result_among_many_is_not_called_better():
     # z = 2.12 gives p = 0.034, which is significant alone and not among five.
     new = [make_run(f"try {index}", [reported(0.53 if index == 0 else 0.5)]) for index in range(5)]
