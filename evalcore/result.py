@@ -27,7 +27,7 @@ class Estimator(StrEnum):
     RATIO = "ratio"  # Σtotal / Σweight
     EXP_RATIO = "exp_ratio"  # exp(Σtotal / Σweight)
     RATE = "rate"  # Σtotal / Σweight, from 0 to 1
-    WHOLE_SET = "whole_set"  # not a sum over examples, so compared through its standard error alone
+    WHOLE_SET = "whole_set"  # not a sum over examples, so a part of them says nothing of it
 
 
 @dataclass(frozen=True, slots=True)

@@ -83,7 +83,7 @@ def _rates(baseline: Clusters, candidate: Clusters) -> Difference | None:
     quantile = Z_95 if binary else t_95(baseline.degrees_of_freedom())
     if binary or np.count_nonzero(changes) < FEW_EVENTS:
         # A few changes understate their own spread. Add one in each direction, as Bonett and Price do.
-        size = np.abs(changes).max() or weights.mean()
+        size = np.abs(changes).max() or 1.0
         changes, weights = np.append(changes, [size, -size]), np.append(weights, [weights.mean()] * 2)
     padded = Clusters(changes, weights, weights, baseline.unit)
     margin = quantile * (jackknife_error(padded.leave_one_out()) or 0.0)

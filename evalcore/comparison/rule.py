@@ -14,6 +14,7 @@ from evalcore.result import Result
 _FOLLOWS_FROM = {
     Scheme.TOKENS: {"tokenizer"},
     Scheme.FEATURES: {"extractor", "preprocessing"},
+    Scheme.MOMENTS: {"extractor", "preprocessing"},
     Scheme.CLASS_COUNTS: {"sample_count"},
     Scheme.POSITIONS: {"dataset", "sample_count", "tokenizer"},
     Scheme.BYTE_SPANS: {"dataset", "sample_count"},

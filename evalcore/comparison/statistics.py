@@ -29,15 +29,22 @@ def measure_difference(baseline: Result, candidate: Result) -> Difference:
 
 def _paired(baseline: Result, candidate: Result) -> Difference | None:
     estimator = candidate.definition.estimator
-    if estimator is Estimator.WHOLE_SET or estimator is not baseline.definition.estimator:
+    if estimator is not baseline.definition.estimator:
         return None
+    if "reference" in candidate.definition.protocol:
+        return None  # each side has generated images of its own, so their evidence need not be read
     pairing = pair(baseline, candidate, SUM_COLUMNS)
     if pairing is None or not pairing.is_complete:
         return None
     tables = pairing.shared()
     if not all({"total", "weight"} <= set(table.column_names) for table in tables):
         return None
-    return paired_difference(Clusters.of(tables[0]), Clusters.of(tables[1]), estimator)
+    first, second = map(Clusters.of, tables)
+    # A whole-set metric pairs only if its evidence is linearised: each example's share of the value.
+    linearised = math.isclose(first.ratio, baseline.value) and math.isclose(second.ratio, candidate.value)
+    if estimator is Estimator.WHOLE_SET and not linearised:
+        return None
+    return paired_difference(first, second, estimator)
 
 
 def _unpaired(baseline: Result, candidate: Result) -> Difference | None:

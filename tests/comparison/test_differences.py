@@ -194,3 +194,15 @@ def test_intervals_cover_and_tests_keep_their_level(name):
     # Three standard errors of a share of 120 trials beyond the nominal levels.
     assert min(rates.value_coverage, rates.delta_coverage) >= 0.89
     assert rates.false_positives <= 0.11
+
+
+def test_a_linearised_whole_set_metric_is_paired():
+    found = ec.compare(*(ec.balanced_accuracy(classifier(model)) for model in (0, 1)))
+    assert found.method == "paired jackknife by example"
+    assert found.delta == pytest.approx(found.candidate.value - found.baseline.value)
+
+
+def test_token_accuracy_that_did_not_change_is_uncertain_by_tokens_and_not_by_documents():
+    result = ec.top_k_accuracy(language())
+    found = ec.compare(result, result)
+    assert 0 < found.high == -found.low < 4 / result.evidence.table()["weight"].to_numpy().sum()
