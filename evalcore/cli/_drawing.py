@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from evalcore.cli._output import emit
 from evalcore.cli._scoring import Scoring
 from evalcore.cli._text_options import PATH, gathered
 from evalcore.errors import EvalcoreError
@@ -57,7 +58,7 @@ def given_options(drawing: dict[str, Any]) -> dict[str, Any]:
 def drawn_samples(
     file: SampleFile, scoring: Scoring, *, system_prompt: str | None, progress: Progress, **options: Any
 ) -> Samples:
-    from evalcore.cli._listing import check_destination, write_text
+    from evalcore.cli._listing import check_destination
     from evalcore.inputs.files import plain_stem
     from evalcore.models.loading import load_causal_lm
     from evalcore.models.sampling import draw_samples
@@ -81,7 +82,7 @@ def drawn_samples(
         progress=progress,
     )
     if save:
-        write_text(save, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in _rows(samples)))
+        emit("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in _rows(samples)), save)
     return samples
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from evalcore.cli._output import emit
 from evalcore.errors import EvalcoreError
 from evalcore.reports.formats.csv import csv_text
 from evalcore.reports.plain import aligned
@@ -30,14 +31,7 @@ def show_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], 
 
 
 def write_rows(path: Path, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    write_text(path, csv_text(header, rows))
-
-
-def write_text(path: Path, text: str) -> None:
-    try:
-        path.write_bytes(text.encode("utf-8", "replace"))
-    except OSError as error:
-        raise EvalcoreError(f"Cannot write {path}: {error.strerror}.") from error
+    emit(csv_text(header, rows).encode("utf-8", "replace"), path)
 
 
 def check_destination(path: Path | None, *inputs: Path) -> None:

@@ -68,7 +68,7 @@ def command(
     from evalcore.cli._listing import check_destination, show_rows, write_rows
     from evalcore.cli._sample_files import ColumnRoles
     from evalcore.inputs.files import plain_stem
-    from evalcore.metrics.text.judges import Disagreement
+    from evalcore.metrics.text.agreement import Disagreement
 
     if reword and not call:
         raise click.UsageError("--reword goes with --call.")

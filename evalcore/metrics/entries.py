@@ -21,6 +21,9 @@ SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
 def as_flags(values: Iterable[object], *, name: str) -> NDArray[np.float64]:
     """Yes-or-no values as 1 and 0, with NaN for those that are absent."""
+    numeric = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"
+    if numeric and (np.isin(flags := np.array(values, dtype=np.float64), (0, 1)) | np.isnan(flags)).all():
+        return flags
     entries = as_list(values, name=name)
     return np.array([as_flag(entry, name, index) for index, entry in enumerate(entries)], dtype=np.float64)
 

@@ -108,6 +108,12 @@ def test_another_number_of_samples_is_grey_and_has_no_bridge():
     assert ([reason.field for reason in comparison.reasons], comparison.bridge) == (["sample_count"], None)
 
 
+def test_pooled_values_are_never_bridged_as_if_they_were_sums():
+    whole, part = (ec.distinct_n(by_prompt([[text] for text in babble(40, 0)[:count]])) for count in (40, 20))
+    comparison = ec.compare(whole, part)
+    assert (comparison.verdict, comparison.bridge) == ("incomparable", None)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

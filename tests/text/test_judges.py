@@ -130,6 +130,7 @@ def test_kappa_of_one_label_is_undefined_and_says_so():
     ("call", "message"),
     [
         (lambda: ec.audit_verdicts(["A"]), "alone tell nothing"),
+        (lambda: ec.audit_verdicts(["A", "B"], reference=["A", "A"], ids=[7, 7]), "the id '7' has 2"),
         (lambda: ec.audit_verdicts(["A"], swapped=["A", "B"]), "swapped has 2 entries"),
         (lambda: ec.audit_verdicts(["A", "B"], swapped=["A", "0"]), "swapped has '0' for item 2"),
         (lambda: ec.audit_verdicts(["A", None], reference=[None, "A"]), "No item has both"),

@@ -32,7 +32,7 @@ class Support(NamedTuple):
         return cls(counts[0], counts[1], counts[2] - counts[0] - counts[1], scorer, notes)
 
 
-def labelled_support(labels: Iterable[object], cited: Sequence[Answers] | None) -> list[list[float]]:
+def _labelled(labels: Iterable[object], cited: Sequence[Answers] | None) -> list[list[float]]:
     """A verdict for each citation, from a list of them a sample, or from one that stands for all."""
     verdicts = []
     for index, entry in enumerate(as_list(labels, name="supports")):
@@ -104,6 +104,30 @@ class SupportJudge:
             verdict = self.call(text, answer, prompt=self._samples.prompts and self._samples.prompts[prompt])
             self._asked[source, answer, prompt] = as_flag(verdict, f"What {self.call.setting} returns", index)
         return self._asked[source, answer, prompt]
+
+
+def citation_support(
+    samples: Samples, cited: list[Answers] | None, key: list[Answers] | None, supports: object, given: Setting
+) -> Support | None:
+    """Judge citations by labels, by a function or else by the gold passages in `key`."""
+    if isinstance(supports, Iterable):
+        verdicts = _labelled(supports, cited)
+        samples.require_length(len(verdicts), name="supports")
+        return Support.of(verdicts, given)
+    if cited is None:
+        return None
+    distinct = [tuple(dict.fromkeys(ids)) for ids in cited]
+    if isinstance(supports, SupportJudge):
+        return Support.of(supports.on_citations(distinct), supports.call.setting, supports.call.notes())
+    if key is None:
+        raise EvalcoreError(
+            "To judge citations, give gold passage ids, support labels or a supports function."
+        )
+    verdicts = [
+        [source in key[prompt] for source in ids]
+        for ids, prompt in zip(distinct, samples.codes.tolist(), strict=True)
+    ]
+    return Support.of(verdicts, Setting("gold passages"))
 
 
 def _any(verdicts: Sequence[float]) -> float:

@@ -104,7 +104,7 @@ def duplicate_outputs(
 
 
 def repetition(samples: Samples | Iterable[str], *, n: int = 4, dataset: str | None = None) -> Result:
-    """The share of a sample's word n-grams that it has already used, averaged (Welleck and others, 2020).
+    """The share of a sample's word n-grams that it has already used, averaged (Welleck and others, 2019).
 
     A sample of fewer than n words repeats nothing.
 

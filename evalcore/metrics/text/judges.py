@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
+from evalcore.metrics.clusters import Floats
 from evalcore.metrics.entries import as_list, counted, text_array
 from evalcore.metrics.outcomes import Outcomes, refined
 from evalcore.metrics.rates import rate_result
-from evalcore.metrics.samples import Samples, first_seen_codes
+from evalcore.metrics.samples import Samples
+from evalcore.metrics.text.agreement import Disagreement, agreement
 from evalcore.metrics.text.callables import judge_setting
 from evalcore.metrics.text.findings import Findings
 from evalcore.metrics.text.verdicts import (
@@ -24,7 +24,7 @@ from evalcore.metrics.text.verdicts import (
     Verdicts,
     as_choice,
     as_label,
-    cohens_kappa,
+    changed,
     one_spelling,
 )
 from evalcore.protocol import Setting, SettingLike
@@ -46,27 +46,6 @@ REWORDING = _rate(
     "Judge: changed by rewording",
     about="How often other words for the same thing change the verdict. A judge that never reads scores 0.",
 )
-AGREEMENT = _rate(
-    "judge_agreement_rate",
-    "Judge: agrees with reference",
-    direction=Direction.HIGHER,
-    about="How often the verdict is the reference label. Chance alone gives a good deal: see kappa.",
-)
-KAPPA = Metric(
-    "judge_kappa",
-    "Judge: Cohen's kappa",
-    Direction.HIGHER,
-    about="Agreement with the reference beyond chance: 1 is perfect, and 0 is what guessing gives. "
-    "A near miss counts as any other.",
-)
-
-
-class Disagreement(NamedTuple):
-    """An item on which the judge and the reference differ. Without ids, `id` counts from 1."""
-
-    id: str
-    verdict: str
-    reference: str
 
 
 @dataclass(frozen=True)
@@ -145,6 +124,11 @@ def audit(
     probes: Mapping[str, str] | None = None,
 ) -> JudgeFindings:
     """The findings from the lists of `audit_verdicts`. `probes` names the padding and rewording, if known."""
+    if samples.ids and len(samples.ids) < len(samples):
+        raise EvalcoreError(
+            f"Each item needs one row, with its verdicts side by side, but the id "
+            f"{samples.ids[samples.counts.argmax()]!r} has {samples.counts.max()}."
+        )
     said = _spelled_alike(samples, columns)
     first = said["verdict"]
     samples.outputs = list(first)
@@ -153,7 +137,7 @@ def audit(
         PADDING: [said[name] for name in ("padded", "padded_a", "padded_b") if name in said],
         REWORDING: [said["reworded"]] if "reworded" in said else [],
     }
-    changes = {metric: _changed(first, others) for metric, others in again.items() if others}
+    changes = {metric: changed(first, others) for metric, others in again.items() if others}
     shown = {name: samples.lists(text_array(labels)) for name, labels in said.items() if name != "verdict"}
     charts = _charts(changes)
     notes = {ORDER: _position_note(said), PADDING: _padding_note(said)}
@@ -168,7 +152,8 @@ def audit(
     findings = JudgeFindings(flips(ORDER, "order"), flips(PADDING, "padding"), flips(REWORDING, "rewording"))
     if "reference" not in said:
         return findings
-    return replace(findings, **_agreement(samples, first, said["reference"], scorer, shown, charts))
+    rate, kappa, disagreements = agreement(samples, first, said["reference"], scorer, shown, charts)
+    return replace(findings, agreement=rate, kappa=kappa, disagreements=disagreements)
 
 
 def item_text(prompt: str, answers: Sequence[str]) -> str:
@@ -192,22 +177,11 @@ def _spelled_alike(samples: Samples, columns: Mapping[str, Sequence[object]]) ->
     return {name: [label and spelling[label] for label in column] for name, column in labels.items()}
 
 
-def _changed(first: Verdicts, others: Sequence[Verdicts]) -> Any:
-    """Whether any later verdict on an item differs from the first; NaN if there is nothing to compare."""
-    return np.array(
-        [
-            any(later not in (None, verdict) for later in rest) if verdict and any(rest) else np.nan
-            for verdict, *rest in zip(first, *others, strict=True)
-        ],
-        dtype=np.float64,
-    )
-
-
-def _charts(changes: Mapping[Metric, Any]) -> list[Chart]:
+def _charts(changes: Mapping[Metric, Floats]) -> list[Chart]:
     shares = {
-        metric.label.split()[-1]: float(np.nanmean(changed))
-        for metric, changed in changes.items()
-        if not np.isnan(changed).all()
+        metric.label.split()[-1]: float(np.nanmean(flips))
+        for metric, flips in changes.items()
+        if not np.isnan(flips).all()
     }
     chart = Chart(
         "bars", "What changes the verdict", "Probe", "Share of items", [*shares], [*shares.values()]
@@ -233,54 +207,3 @@ def _padding_note(said: Mapping[str, Verdicts]) -> tuple[str, ...]:
     )
     helped, harmed = counted(moves[1], "time"), counted(moves[-1], "time")
     return (f"Padding helped the padded answer {helped}, and harmed it {harmed}.",) if moves else ()
-
-
-def _agreement(
-    samples: Samples,
-    verdicts: Verdicts,
-    reference: Verdicts,
-    scorer: Setting | None,
-    shown: Mapping[str, pa.Array],
-    charts: Sequence[Chart],
-) -> dict[str, Any]:
-    key = samples.by_prompt([(label,) if label else () for label in reference], name="reference") or []
-    pairs = {
-        index: (verdict, label)
-        for index, (verdict, label) in enumerate(zip(verdicts, reference, strict=True))
-        if verdict and label
-    }
-    if not pairs:
-        raise EvalcoreError(" ".join(["No item has both a verdict and a reference label.", *samples.notes]))
-    said, right = zip(*pairs.values(), strict=True)
-    uses, due = Counter(said), Counter(right)
-    labels = [label for label, _ in (uses + due).most_common(20)]
-    usage = Chart(
-        "bars",
-        "How often each verdict is given",
-        "Verdict",
-        "Items",
-        sorted(labels),
-        [uses[label] for label in sorted(labels)],
-        [due[label] for label in sorted(labels)],
-        "Reference",
-    )
-    notes = ("The judge and the reference have no label in common.",) if uses.keys().isdisjoint(due) else ()
-    agreed = 1 - _changed(verdicts, [reference])
-    agreement = rate_result(
-        AGREEMENT,
-        Outcomes(samples, agreed, None, scorer, samples.graded_against(key), notes, unit="item"),
-        columns={**shown, "expected": text_array([" ".join(label) or None for label in key])},
-        charts=[usage, *charts],
-    )
-    clusters = first_seen_codes(samples.groups)[samples.codes] if samples.groups else samples.codes
-    kappa = cohens_kappa(said, right, clusters[list(pairs)])
-    undefined = ("Kappa is undefined: every verdict and reference label is the same.",) * (len(labels) == 1)
-    return {
-        "agreement": agreement,
-        "kappa": replace(agreement, definition=KAPPA, caption="", notes=undefined, **kappa._asdict()),
-        "disagreements": [
-            Disagreement(samples.ids[samples.codes[index]] if samples.ids else str(index + 1), *pair)
-            for index, pair in pairs.items()
-            if pair[0] != pair[1]
-        ],
-    }

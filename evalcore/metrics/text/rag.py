@@ -18,7 +18,7 @@ from evalcore.metrics.examples import Examples
 from evalcore.metrics.outcomes import GIVEN_LABELS, Outcomes
 from evalcore.metrics.rates import rate_result
 from evalcore.metrics.samples import SAMPLED_CONDITIONS, Samples
-from evalcore.metrics.text.citations import Support, SupportJudge, labelled_support
+from evalcore.metrics.text.citations import Support, SupportJudge, citation_support
 from evalcore.metrics.text.findings import Findings
 from evalcore.progress import Progress, silent
 from evalcore.protocol import Setting, SettingLike
@@ -102,7 +102,7 @@ def rag(
     judge = SupportJudge(supports, samples, passages, progress) if callable(supports) else None
 
     found, sources = _retrieval(samples, as_list(retrieved, name="retrieved"), key, all_gold, judge, given)
-    support = _support(samples, citations, key, judge or supports, given)
+    support = citation_support(samples, citations, key, judge or supports, given)
     stages = _stages(found.values, answers.values, support)
     tally = Counter(stages)
     failures = {stage: tally[stage] for stage in STAGES}
@@ -117,24 +117,14 @@ def rag(
     split = Chart("bars", "Where answers fail", "Stage", "Samples", bars, [tally[None], *failures.values()])
     measure = partial(rate_result, dataset=dataset, columns=columns, charts=[split])
     answered = measure(CORRECT, answers)
-    return RagFindings(
-        measure(RETRIEVED, found),
-        replace(
-            answered,
-            notes=(*_split_notes(tally, found.values, answers.values), *answered.notes),
-            details={**answered.details, "failures": failures},
-        ),
-        support
-        and _citation_rate(
-            samples,
-            support,
-            samples.graded_against(key if supports is None else None),
-            columns,
-            split,
-            dataset,
-        ),
-        failures,
+    answered = replace(
+        answered,
+        notes=(*_split_notes(tally, found.values, answers.values), *answered.notes),
+        details={**answered.details, "failures": failures},
     )
+    examples = samples.graded_against(key if supports is None else None)
+    supported = support and _citation_rate(samples, support, examples, columns, split, dataset)
+    return RagFindings(measure(RETRIEVED, found), answered, supported, failures)
 
 
 def _sources(samples: Samples, lists: Iterable[object], name: str) -> list[Answers]:
@@ -184,29 +174,6 @@ def _retrieval(
     return Outcomes(
         samples, np.array(found, float), None, scorer, samples.graded_against(key), notes
     ), sources
-
-
-def _support(
-    samples: Samples, cited: list[Answers] | None, key: list[Answers] | None, supports: object, given: Setting
-) -> Support | None:
-    if isinstance(supports, Iterable):
-        verdicts = labelled_support(supports, cited)
-        samples.require_length(len(verdicts), name="supports")
-        return Support.of(verdicts, given)
-    if cited is None:
-        return None
-    distinct = [tuple(dict.fromkeys(ids)) for ids in cited]
-    if isinstance(supports, SupportJudge):
-        return Support.of(supports.on_citations(distinct), supports.call.setting, supports.call.notes())
-    if key is None:
-        raise EvalcoreError(
-            "To judge citations, give gold passage ids, support labels or a supports function."
-        )
-    verdicts = [
-        [source in key[prompt] for source in ids]
-        for ids, prompt in zip(distinct, samples.codes.tolist(), strict=True)
-    ]
-    return Support.of(verdicts, Setting("gold passages"))
 
 
 def _stages(found: Floats, correct: Floats, support: Support | None) -> list[str | None]:

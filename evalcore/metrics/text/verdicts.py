@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from evalcore.metrics.clusters import jackknife_error
+from evalcore.metrics.clusters import Floats, jackknife_error
 from evalcore.metrics.entries import is_absent
 from evalcore.metrics.estimates import Estimate, t_95
 from evalcore.metrics.samples import first_seen_codes
@@ -50,6 +50,17 @@ def one_spelling(labels: set[str]) -> dict[str, str]:
         return _ANSWERS
     choices = {label: choice for label in labels if (choice := as_choice(label))}
     return choices if len(choices) == len(labels) else {label: label for label in labels}
+
+
+def changed(first: Verdicts, others: Sequence[Verdicts]) -> Floats:
+    """Whether any later verdict on an item differs from the first; NaN if there is nothing to compare."""
+    return np.array(
+        [
+            any(later not in (None, verdict) for later in rest) if verdict and any(rest) else np.nan
+            for verdict, *rest in zip(first, *others, strict=True)
+        ],
+        dtype=np.float64,
+    )
 
 
 def cohens_kappa(first: Sequence[str], second: Sequence[str], clusters: NDArray[np.int64]) -> Estimate:
