@@ -98,4 +98,4 @@ def _noisy(digits: Digits) -> Digits:
 
 
 def _rounded(images: NDArray[np.float64]) -> NDArray[np.uint8]:
-    return np.rint(images.clip(0, 255)).astype(np.uint8)
+    return np.asarray(np.rint(images.clip(0, 255)), np.uint8)

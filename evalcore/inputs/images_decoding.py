@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from evalcore.errors import EvalcoreError
 
@@ -48,7 +48,7 @@ def decode(encoded: bytes, *, where: str) -> Image.Image:
             return as_rgb(image, where=where)
     except Image.DecompressionBombError:
         raise EvalcoreError(f"{where}: has more than the limit of {MAX_PIXELS:,} pixels.") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise EvalcoreError(f"{where}: is {'not an image' if encoded else 'empty'}.") from None
     except EvalcoreError:
         raise
@@ -97,8 +97,9 @@ def image_arrays(images: Any, pixel_range: PixelRange | None) -> tuple[list[NDAr
     if pixel_range is None:
         return arrays, _evident_range({batch.dtype for batch in batches}, low, high)
     black, white = pixel_range
-    # Generators overshoot a little. Much more than that means that the stated range is wrong.
-    if not black < white or max(black - low, high - white) > (white - black) / 4:
+    # Generators overshoot a little. Much more means that the range is wrong, as does 0 to 1 called 255.
+    span = white - black
+    if not 0 < span < np.inf or max(black - low, high - white) > span / 4 or (span > 200 and 0 < high <= 1):
         raise EvalcoreError(
             f"The pixel range is given as {black:g} to {white:g}, but the pixels go from {low:g} to {high:g}."
         )
@@ -122,7 +123,7 @@ def _as_array(given: Any) -> NDArray[Any]:
     if hasattr(given, "detach"):
         given = given.detach().cpu()
         given = given.float() if given.is_floating_point() else given
-    array = np.array(given)  # a copy, as the images are opened later
+    array = np.asarray(given).copy()  # the images are opened later, when a buffer may have been reused
     if array.dtype.kind not in "biuf":
         raise EvalcoreError(f"Images in an array must be numbers, but got {array.dtype}.")
     return array

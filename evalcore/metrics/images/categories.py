@@ -31,8 +31,8 @@ CATEGORY_COVERAGE = Metric(
     "category, and is only as good as the categories that the nearest real images assign.",
 )
 
-#: Parts of its real share. The vote errs, so a category that is never made still gets a few images.
-MISSING_BELOW = 0.2
+#: Parts of a category's real share.
+MISSING_BELOW = 0.1
 UNDER_REPRESENTED_BELOW = 0.5
 _CHART_CATEGORIES = 40
 _NAMED_CATEGORIES = 10
@@ -49,7 +49,7 @@ def category_coverage(*, real: Features, generated: Features, dataset: str | Non
     votes = vote("category_coverage", real, generated)
     expected, found = (_shares(side, len(votes.names)) for side in (votes.real, votes.generated))
     short = _short_beyond_chance(votes)
-    missing = short & (found < MISSING_BELOW * expected)
+    missing = short & (found - _strays(votes, found) < MISSING_BELOW * expected)
     thin = short & ~missing & (found < UNDER_REPRESENTED_BELOW * expected)
     missing_names, thin_names = ([votes.names[i] for i in np.flatnonzero(kind)] for kind in (missing, thin))
     shortfalls = [
@@ -73,6 +73,14 @@ def category_coverage(*, real: Features, generated: Features, dataset: str | Non
 
 def _shares(categories: Indices, count: int) -> Floats:
     return np.bincount(categories, minlength=count) / len(categories)
+
+
+def _strays(votes: Votes, found: Floats) -> Floats:
+    """The share that the vote's mistakes alone would give each category: unmade nines get some fours."""
+    wrong = votes.real != votes.truth
+    sources = votes.truth[wrong]
+    weights = found[sources] / np.bincount(votes.truth)[sources]
+    return np.bincount(votes.real[wrong], weights, len(found)).astype(np.float64)
 
 
 def _short_beyond_chance(votes: Votes) -> Mask:

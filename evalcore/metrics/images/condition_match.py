@@ -12,6 +12,7 @@ from PIL import Image
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.metrics.examples import as_ids
+from evalcore.metrics.images.calls import explaining
 from evalcore.metrics.images.features import Features, FeatureStatistics
 from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.measurement import (
@@ -114,7 +115,7 @@ def _classify(generated: Features, classifier: Classifier) -> list[str]:
     classes = []
     for start in range(0, len(generated), _BATCH):
         images = [picture.open() for picture in generated.pictures[start : start + _BATCH]]
-        answer = classifier(images)
+        answer = explaining(classifier)(images)
         if len(shape := getattr(answer, "shape", ())) > 1:
             raise EvalcoreError(
                 f"A classifier returns one class an image, but gave the shape {tuple(shape)}."

@@ -87,7 +87,7 @@ def frechet_distance(real: Gaussian, generated: Gaussian) -> float:
         product = _gram(real.factor.project(generated.spread.rows))
     else:
         product = _sandwich(real.factor, generated.spread)
-    squares = linalg.eigvalsh(product, lower=False, overwrite_a=True, check_finite=False)
+    squares = linalg.eigvalsh(product, lower=False, overwrite_a=True, check_finite=False).astype(np.float64)
     return _distance(
         real, generated.mean, generated.variance, squares, lambda: real.factor.project(generated.factor.rows)
     )

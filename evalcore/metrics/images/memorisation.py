@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from scipy import special
 
 from evalcore.evidence import Chart
 from evalcore.metrics.clusters import Floats
+from evalcore.metrics.estimates import Estimate
+from evalcore.metrics.images.distances import Mask
 from evalcore.metrics.images.features import Features, check_dimensions
 from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.lookup import NEIGHBOURS, Lookup, look_up, look_up_held_out
@@ -15,9 +19,9 @@ from evalcore.metrics.images.measurement import (
     CONDITIONS,
     Measurement,
     NotApplicableError,
+    bounded_estimate,
     require_distinct,
     require_features,
-    share_ladder,
 )
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Metric, Result
@@ -29,9 +33,8 @@ MEMORISATION_RATE = Metric(
     protocol=AGAINST_REFERENCE,
     conditions=CONDITIONS,
     share=True,
-    unbiased_in_n=True,
-    about="The share of generated images that lie closer to one training image than 99% of held-out real "
-    "images do. About 1% is chance. It misses copies that the extractor sees as different.",
+    about="The share of generated images that are copies: those closer to one training image than held-out "
+    "real images come, beyond chance. It misses copies that the extractor sees as different.",
 )
 
 FALSE_ALARMS = 0.01
@@ -43,11 +46,12 @@ _SIGNIFICANCE = 0.001
 def memorisation_rate(
     *, training: Features, generated: Features, held_out: Features | None = None, dataset: str | None = None
 ) -> Result:
-    """The share of generated images that are suspiciously close to one training image.
+    """The share of generated images that are suspiciously close to one training image, beyond chance.
 
     An image's ratio is its distance to the nearest training image over its distance to the tenth nearest.
     A copy has a low ratio, while a blur, which is nearer to everything, does not. The threshold is the ratio
-    that 1% of held-out images fall below. `details["copies"]` says whether more do than chance allows.
+    that 1% of held-out images fall below, and the value is (share below it − 1%) / 99%, at least 0.
+    `details["copies"]` says whether that is more than chance can explain.
 
     Args:
         held_out: Real images that the generator never saw. Left out, each training image is held out in turn.
@@ -74,10 +78,10 @@ def memorisation_rate(
             f"This generator copies: {flagged.mean():.1%} of its images are as close to a training image as "
             f"only {by_chance:.1%} of held-out images are. That flatters FID, KID and coverage.",
         )
-    tally = f"{flagged.sum():,} of {len(flagged):,}, {by_chance:.1%} by chance"
+    tally = f"{flagged.sum():,} of {len(flagged):,} close, {by_chance:.1%} by chance"
     return measurement.result(
         MEMORISATION_RATE,
-        share_ladder(flagged, measurement.sizes),
+        [_beyond_chance(flagged[:size], by_chance, len(yardstick)) for size in measurement.sizes],
         scorer=_scorer(held_out),
         gallery=gallery(
             "Generated images nearest to a training image, beside it",
@@ -95,6 +99,16 @@ def memorisation_rate(
 
 def _ratios(found: Lookup) -> Floats:
     return found.distances[:, 0] / found.distances[:, -1]
+
+
+def _beyond_chance(flagged: Mask, by_chance: float, held_out: int) -> Estimate:
+    """Copies are flagged always and other images by chance. The threshold's own error counts too."""
+    count = len(flagged)
+    value = max(float(flagged.mean() - by_chance) / (1 - by_chance), 0.0)
+    share = max((float(flagged.sum()) + 1) / (count + 2), by_chance)
+    variance = share * (1 - share) / count + (1 - value) ** 2 * by_chance * (1 - by_chance) / (held_out + 2)
+    method = "binomial by generated image, with the error of the held-out threshold"
+    return bounded_estimate(value, math.sqrt(variance) / (1 - by_chance), method, highest=1)
 
 
 def _yardstick(training: Features, held_out: Features | None) -> tuple[Floats, list[str]]:

@@ -51,7 +51,9 @@ def _estimate(values: Rows, rows: Indices) -> Estimate:
         directions = _directions(values[rows])
         similarity = directions @ directions.T
     else:  # the smaller matrix has the same eigenvalues, but for zeros
-        similarity = sum(block.T @ block for block in map(_directions, row_blocks(values, rows)))
+        similarity = np.zeros((values.shape[1] + 1,) * 2)
+        for block in map(_directions, row_blocks(values, rows)):
+            similarity += block.T @ block
     shares, vectors = linalg.eigh(similarity / count, driver="evd", check_finite=False)
     surprises = -np.log(shares, out=np.zeros_like(shares), where=shares > 0)
     value = max(math.exp(shares @ surprises), 1.0)

@@ -23,13 +23,17 @@ class Votes(NamedTuple):
     Attributes:
         generated: Each generated image's category, in the set's seeded order.
         real: The categories that the same vote gives to real images, each held out in turn.
-        accuracy: How often those are right.
+        truth: Those real images' own categories.
     """
 
     names: list[str]
     generated: Indices
     real: Indices
-    accuracy: float
+    truth: Indices
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.real == self.truth))
 
     @property
     def notes(self) -> list[str]:
@@ -50,9 +54,9 @@ def vote(metric: str, real: Features, generated: Features) -> Votes:
     places = {name: place for place, name in enumerate(names)}
     truth = np.array([places[label] for label in real.labels or ()])
     held_out = look_up_held_out(real)
-    on_real = _winners(held_out, truth)
-    accuracy = float(np.mean(on_real == truth[held_out.rows]))
-    return Votes(names, _winners(look_up(generated, real), truth), on_real, accuracy)
+    return Votes(
+        names, _winners(look_up(generated, real), truth), _winners(held_out, truth), truth[held_out.rows]
+    )
 
 
 def labelling(real: Features) -> Setting:

@@ -17,6 +17,7 @@ from evalcore.inputs.files import StrPath
 from evalcore.inputs.images import EncodedPicture, Images, Picture, list_pictures
 from evalcore.inputs.images_decoding import PixelRange
 from evalcore.metrics.examples import as_ids
+from evalcore.metrics.images.calls import explaining
 from evalcore.metrics.images.extraction import INCEPTION, Extraction, extractor_name
 from evalcore.metrics.images.features import Features
 from evalcore.metrics.text.callables import callable_setting
@@ -101,7 +102,8 @@ def load_extractor(
                 "A function gets each image at its own size, so there is no resize to choose."
             )
         # Nothing here can see a function's weights change, so its features are never cached.
-        return Extractor(Extraction.of(callable_setting(extractor), None), lambda image: image, extractor)
+        setting = callable_setting(extractor)
+        return Extractor(Extraction.of(setting, None), lambda image: image, explaining(extractor))
     if name == "pixels":
         return Extractor.with_recipe(
             name, _flattened, Recipe(16, 16, "bilinear"), resize=resize, layer="pixels", weights=None
