@@ -21,7 +21,7 @@ NumberedRow = tuple[int, Row]
 #: How many rows are looked at to find the header.
 SAMPLE_ROWS = 60
 _CELLS_A_BATCH = 1_000_000
-#: Alone on the first line, these head a column of prose. Its punctuation could pass for a table under a title.
+#: Alone on the first line, these head a column of prose, which could else pass for a table under a title.
 _PROSE_HEADERS = {"text", "prompt", "output", "input", "question", "sentence", "document", "content", "body"}
 
 

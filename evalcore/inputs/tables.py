@@ -20,7 +20,9 @@ __all__ = ["TABLE_SUFFIXES", "Table", "read_sheets", "read_table", "stream_table
 
 #: For picking tables out of a folder. A file's format is still told by its content.
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls"}
-_BATCH_ROWS = 50_000
+#: Rows that are Python objects at one time. More would spend half the time in garbage collection.
+_BATCH_ROWS = 2_000
+_PARQUET_BATCH_ROWS = 50_000
 _COVER_SHEETS = {"readme", "about", "notes", "info", "cover", "contents", "instructions", "legend"}
 _MOST_LINES_OF_NOTES = 20
 _UNNAMED = re.compile(r"Unnamed: [0-9]+(\.[0-9]+)?|__index_level_[0-9]+__|")
@@ -81,7 +83,7 @@ def _sheets(path: StrPath, *, size: int, streamed: bool) -> Iterator[Iterator[Ta
 def _parts(source: Source, *, size: int, streamed: bool) -> Iterator[Table]:
     head = source.head(32)
     if head.startswith(b"PAR1"):
-        return parquet_tables(source, size=size, streamed=streamed)
+        return parquet_tables(source, size=size if streamed else _PARQUET_BATCH_ROWS, streamed=streamed)
     if head.startswith(ZIP_MAGIC):
         return workbook_tables(source, size=size)
     for magic, description in _OTHER_FORMATS.items():

@@ -33,6 +33,10 @@ GROUPED["samples"] = {"law": harness_samples([1, 1])}
 LOG = inspect_log(
     ("CI", "CC"), scorer="model_graded_qa", params={"model": "j"}, model_roles={"grader": {"model": "j"}}
 )
+LOG["results"]["scores"][0]["metrics"]["t0"] = {
+    "value": 1,
+    "params": {"metric": {"name": "accuracy"}, "group_key": "topic"},
+}
 LOG["reductions"] = [{"scorer": "model_graded_qa", "samples": [{"sample_id": 1, "value": 0.5}]}]
 TABLES = [
     b"model,task,n,step,date,acc (%),acc_stderr,ppl\n"

@@ -77,6 +77,33 @@ def test_a_metric_that_is_no_mean_of_scores_gets_neither_their_sums_nor_their_er
     assert "total" not in custom.evidence.table().column_names
 
 
+def test_grouped_metrics_are_variants_with_their_own_prompts_and_errors(imported):
+    log = inspect_log()
+
+    def grouped(metric, name, value):
+        return {"name": name, "value": value, "params": {"metric": {"name": metric}, "group_key": "topic"}}
+
+    log["results"]["scores"][0]["metrics"] = {
+        "all": grouped("accuracy", "all", 0.75),
+        "t0": grouped("accuracy", "t0", 0.5),
+        "t02": grouped("stderr", "t0", 0.4),
+    }
+    found = [
+        (r.metric, r.variant, r.n, r.stderr, r.evidence.table()["id"].to_pylist())
+        for r in imported(log).results
+    ]
+    assert found == [
+        ("accuracy", "", 4, pytest.approx(0.25), ["1", "2", "3", "4"]),
+        ("accuracy", "t0", 2, 0.4, ["2", "4"]),
+    ]
+
+
+def test_epochs_that_were_not_reduced_still_count_as_samples_of_one_prompt(imported):
+    log = inspect_log(EPOCHS, config={"epochs": 3, "epochs_reducer": []})
+    log["results"]["scores"][0]["scored_samples"] = 12
+    assert imported(log).results[0].n == imported({**log, "samples": None}).results[0].n == 4
+
+
 def test_the_first_version_of_the_format(imported):
     log = inspect_log()
     log["results"] = {

@@ -316,6 +316,12 @@ def test_forks(imported):
     assert (neox.model, neox.results[0].step) == ("/ckpts/net", 715)
 
 
+def test_a_backend_is_no_model_and_a_task_is_none_either(imported):
+    assert imported(harness_03(arguments="")).model is None
+    run = imported(harness_04()["results"])
+    assert (run.model, run.results[0].dataset, run.results[0].value) == (None, "quiz", 0.75)
+
+
 def test_secrets_are_not_carried_over(imported):
     document = harness_04(config={"dataset_kwargs": {"token": "hunter2"}})
     document["config"]["model_args"] = "model=big,api_key=hunter2,base_url=https://a:hunter2@example.org"

@@ -54,7 +54,7 @@ def log_settings(log: Log, *, n: int | None, contents: Sequence[str] | None) -> 
     }
 
 
-def scorer(log: Log, score: Json, metric: Json) -> Setting:
+def scorer(log: Log, score: Json, metric_options: Json) -> Setting:
     name = loose.text(score.get("scorer") or score.get("name")).rpartition("/")[2]
     options = loose.mapping(score, "params")
     reducer = loose.text(
@@ -68,7 +68,7 @@ def scorer(log: Log, score: Json, metric: Json) -> Setting:
         "grader": _grader(log, name, options),
         "reducer": None if reducer in ("", "mean") else reducer,
         "options": loose.picked(options, options.keys() - {"model", "model_role"}) or None,
-        "metric_options": loose.mapping(metric, "params") or loose.mapping(metric, "options") or None,
+        "metric_options": metric_options or None,
     }
     shown = [
         f"Inspect {name}".strip(),

@@ -1,6 +1,7 @@
 """Results of lm-evaluation-harness 0.3 and 0.4, and of their forks, with their samples as evidence."""
 
 import json
+import re
 
 from evalcore.errors import EvalcoreError
 from evalcore.importers import loose
@@ -21,16 +22,17 @@ def read(file: ResultsFile) -> list[Run] | None:
             f"{file.path}: holds lm-eval's samples, which name no model and no protocol. "
             "They are imported with their results file: keep the two in one folder, and import that."
         )
-    if not _is_results(file.json):
+    # Scripts often save only the `results` part.
+    document = {"results": file.json} if _has_keys(file.json, r"\w+_stderr,.+|\w+,none") else file.json
+    if not _is_results(document):
         return None
-    report = Report(file.json)
+    report = Report(document)
     results = []
     for task in report.tasks:
         results += task_results(task, task_samples(file, task))
     results = with_groups(report, results)
     if not results:
         raise EvalcoreError(f"{file.path}: is lm-eval's output, but no task in it has a value.")
-    document = report.document
     run = file.run(
         "lm-eval",
         date=parse_date(document.get("date")),
@@ -53,5 +55,10 @@ def _is_results(document: object) -> bool:
         return False
     if isinstance(found["results"], list):
         return any("task_name" in entry for entry in loose.mappings(found["results"]))
-    entries = loose.mappings(list(loose.mapping(found, "results").values()))
-    return bool(_OWN_KEYS & found.keys()) or any("," in key or "_stderr" in key for e in entries for key in e)
+    return bool(_OWN_KEYS & found.keys()) or _has_keys(found["results"], r".+,.+|.+_stderr")
+
+
+def _has_keys(results: object, pattern: str) -> bool:
+    """Whether any task has a metric whose name is of this pattern."""
+    entries = loose.mappings(list(loose.mapping(results).values()))
+    return any(re.fullmatch(pattern, key[:200]) for entry in entries for key in entry)

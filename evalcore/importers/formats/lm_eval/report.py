@@ -24,6 +24,10 @@ _NOT_METRICS = {
 }
 #: In order of precedence. `load` is GPT-NeoX's checkpoint folder.
 _MODEL_ARGUMENTS = ("pretrained", "model", "model_name", "path", "engine", "load")
+#: `config.model` names the model in some forks, and otherwise only how it was run.
+_BACKEND = re.compile(
+    r"(hf|huggingface|vllm|sglang|local|openai|anthropic|neox|gguf)(-[a-z0-9-]+)?|HFLM|VLLM"
+)
 _WORDS = {"true": True, "false": False, "none": None}
 #: How the Open LLM Leaderboard's fork names a task: `harness|arc:challenge|25`.
 _SUITE_TASK_SHOTS = re.compile(r"[^|]+\|([^|]+)\|([0-9]{1,4})")
@@ -53,7 +57,9 @@ class Report:
     @cached_property
     def model(self) -> Model:
         names = [*loose.picked(self.arguments, _MODEL_ARGUMENTS).values()]
-        names += [self.document.get("model_name"), self.config.get("model_name"), self.config.get("model")]
+        names += [self.document.get("model_name"), self.config.get("model_name")]
+        if not _BACKEND.fullmatch(backend := loose.text(self.config.get("model"))):
+            names.append(backend)
         arguments = {"revision": self.config.get("model_revision"), **self.arguments}
         if template := self.document.get("chat_template"):
             arguments["chat_template"] = digest(loose.text(template))[:6]
