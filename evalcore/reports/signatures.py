@@ -7,7 +7,7 @@ from evalcore.result import Result
 
 _LONGEST_LABEL = 64
 # These are named by their users, so that one name may stand for other content.
-_KNOWN_BY_CONTENT = ("dataset", "tokenizer", "reference")
+_KNOWN_BY_CONTENT = ("dataset", "reference")
 
 
 def signature(result: Result) -> str:

@@ -14,8 +14,10 @@ from evalcore.reports.layout import Cell, Heading, Layout
 from evalcore.reports.plain import visible
 from evalcore.reports.strict_json import spelled
 
-_PARTS = {"Value": 11, "n": 8, "Δ": 12, "Δ, 95% interval": 19, "Outcome": 26}
+_PARTS = {"Value": 11, "n": 8, "Δ": 12, "Δ, 95% interval": 19, "Outcome": 30}
 _FIRST_LINE = 3
+_LINE = 15
+_WIDEST_NAME = 40
 _METRICS_A_PAGE = 2
 _INDENTED = {"align": "left", "indent": 1}
 _MUTED = {"font_color": "#596273"}
@@ -67,7 +69,9 @@ def render_xlsx(layout: Layout) -> bytes:
 
 def _write_table(table: _Sheet, layout: Layout) -> None:
     lines = layout.lines()
-    table.sheet.set_column(0, 0, min(max((len(_name(item)) for item, _ in lines), default=0) + 3, 48))
+    table.sheet.set_column(
+        0, 0, min(max((len(_name(item)) for item, _ in lines), default=0) + 3, _WIDEST_NAME + 3)
+    )
     table.write(_FIRST_LINE - 1, 0, layout.corner, bold=True, bottom=1)
     for index, item in enumerate(layout.across):
         first = 1 + index * len(_PARTS)
@@ -79,17 +83,18 @@ def _write_table(table: _Sheet, layout: Layout) -> None:
             table.write(_FIRST_LINE - 1, column, part, bottom=1, left=int(column == first), **side, **_MUTED)
     for row, (item, cells) in enumerate(lines, _FIRST_LINE):
         table.write(row, 0, _name(item), text_wrap=True)
+        has_bridge = any(cell and cell.bridge for cell in cells)
+        table.sheet.set_row(row, _LINE * max(3 if has_bridge else 1, 1 + len(_name(item)) // _WIDEST_NAME))
         for index, cell in enumerate(cells):
             _write_cell(table, row, 1 + index * len(_PARTS), cell)
     notes = [" ".join(layout.legend), *(f"[{mark}] {text}" for mark, text in enumerate(layout.footnotes, 1))]
     for row, note in enumerate(notes, _FIRST_LINE + len(lines) + 1):
         table.span(row, 0, 2 * len(_PARTS), note, text_wrap=True, **_MUTED)
-        # Merged cells do not grow to fit their text.
-        table.sheet.set_row(row, 15 * (1 + len(note) // 140))
+        table.sheet.set_row(row, _LINE * (1 + len(note) // 140))
     table.sheet.freeze_panes(_FIRST_LINE, 1)
     table.sheet.hide_gridlines(2)
     table.sheet.repeat_columns(0)
-    table.sheet.set_print_scale(55)
+    table.sheet.set_print_scale(48)
     page = _METRICS_A_PAGE * len(_PARTS)
     table.sheet.set_v_pagebreaks(list(range(1 + page, 1 + len(layout.across) * len(_PARTS), page)))
 
