@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from evalcore.inputs.cells import CellError, header_key, whole_number
 from evalcore.protocol import Setting, sample_count
@@ -145,6 +146,7 @@ def settings_from(values: Mapping[str, str]) -> dict[str, Setting]:
     return {field: _setting(field, parts) for field, parts in found.items()}
 
 
+@lru_cache(maxsize=4096)
 def _declaration(name: str) -> Metric:
     key = header_key(name)
     if key in _OWN_BY_KEY:

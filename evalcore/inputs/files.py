@@ -89,8 +89,13 @@ def files_under(folder: Path) -> list[Path]:
         raise EvalcoreError(f"{error.filename}: cannot be read ({error.strerror}).")
 
     found: list[Path] = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not _is_litter(name)]
+    visited: set[Path] = set()  # Links are followed, and may lead in a circle.
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := Path(parent).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not _is_litter(name))
         found += [Path(parent, name) for name in names if not _is_litter(name)]
     return sorted(found)
 

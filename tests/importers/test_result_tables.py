@@ -93,6 +93,21 @@ def test_rows_of_one_model_form_one_run_unless_they_measure_one_thing_twice(tabl
     }
 
 
+@pytest.mark.parametrize(
+    ("column", "cells", "names"),
+    [
+        ("lr", ("0.1", "0.2"), ["m", "m (lr=0.2)"]),
+        ("date", ("2024-01-01", "2024-02-01"), ["m (2024-01-01)", "m (2024-02-01)"]),
+    ],
+)
+def test_a_row_that_measures_again_stays_whole(table, column, cells, names):
+    runs = runs_in(table("model,{},acc,loss\nm,{},0.5,\nm,{},0.6,2\n".format(column, *cells)))
+    assert [(run.name, [r.value for r in run.results]) for run in runs] == [
+        (names[0], [0.5]),
+        (names[1], [0.6, 2]),
+    ]
+
+
 def test_adding_rows_leaves_the_other_runs_as_they_were(table):
     (before,) = runs_in(table("model,acc,loss\na,0.5,2\n"))
     new, again = runs_in(table("model,loss,acc\nb,2,0.5\na,2.0,50%\n"))

@@ -37,6 +37,15 @@ def test_a_folder_has_a_document_for_each_text_file(tmp_path):
     assert table_files(tmp_path) == []
 
 
+def test_linked_folders_are_followed_once(tmp_path):
+    for name in ("subset", "elsewhere"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "elsewhere" / "a.txt").write_text("one")
+    (tmp_path / "subset" / "linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere" / "back").symlink_to(tmp_path / "subset")
+    assert read_documents(tmp_path / "subset") == [("linked/a.txt", "one")]
+
+
 def test_a_folder_of_shards(tmp_path):
     (tmp_path / "README.md").write_text("About")
     (tmp_path / "0.jsonl").write_text('{"text": "one"}\n{"text": ""}\n')

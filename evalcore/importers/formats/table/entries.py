@@ -70,6 +70,9 @@ def table_entries(layout: Layout, *, one_of_several: bool) -> Iterator[Entry]:
     recorded = {name: _names(table, column) for name, column in layout.settings.items()}
     others = {column: _names(table, column) for column in layout.others}
     default = (table.sheet if one_of_several else None) or ""
+    of_rows = [
+        settings_from({name: values[row] for name, values in recorded.items()}) for row in range(len(table))
+    ]
     for column in layout.values:
         for cell in _scaled(table, column, list(_cells(layout, column, names, default))):
             row = cell.row
@@ -77,8 +80,7 @@ def table_entries(layout: Layout, *, one_of_several: bool) -> Iterator[Entry]:
             if {"model", "run"} & roles.keys() and not (model or names["run"][row]):
                 cause = "is empty. Write the name on every row, also where it is the same as above"
                 raise table.error(cause, row=row, column=roles.get("model") or roles["run"])
-            settings = settings_from({name: values[row] for name, values in recorded.items()})
-            settings |= {"model": Setting(model)} if model else {}
+            settings = of_rows[row] | ({"model": Setting(model)} if model else {})
             settings |= {"dataset": _dataset(cell.dataset, names["split"][row])} if cell.dataset else {}
             direction = _DIRECTIONS.get(names["direction"][row].lower(), cell.heading.direction)
             result = replace(

@@ -1,8 +1,7 @@
 """Which of a table's results form one run."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from evalcore.importers.files import ResultsFile
@@ -11,74 +10,94 @@ from evalcore.protocol import Setting, digest
 from evalcore.result import ResultKey
 from evalcore.run import Run
 
-#: More than this many versions of one model's result is a table of examples, not of results.
+#: More than this many versions of one model's result on one date is a table of examples, not of results.
 _MOST_VERSIONS = 1000
 
 
 @dataclass
 class _Draft:
-    """A run in the making: for each series, its entries by step."""
+    """A run in the making. `trait` tells it from the first run of the same name."""
 
+    trait: str
     series: dict[ResultKey, dict[int | None, Entry]] = field(default_factory=dict)
-    #: What tells it from the first run of the same name.
-    trait: str = ""
 
     @property
     def entries(self) -> list[Entry]:
         return [entry for steps in self.series.values() for entry in steps.values()]
 
+    def clash(self, entry: Entry) -> str:
+        """What keeps an entry out of this run, if anything. Checkpoints may differ in their notes."""
+        steps = self.series.get(entry.result.key)
+        if not steps:
+            return ""
+        rival = steps.get(entry.result.step) or next(iter(steps.values()))
+        before, now = _settings(rival), _settings(entry)
+        changes = [
+            str(now.get(name, f"no {name}")) for name in before | now if before.get(name) != now.get(name)
+        ]
+        if changes or entry.result.step not in steps:
+            return ", ".join(changes)
+        names = [
+            name for name in rival.others | entry.others if rival.others.get(name) != entry.others.get(name)
+        ]
+        return ", ".join(f"{name}={entry.others.get(name, '')[:30]}" for name in names)
+
 
 def gather_runs(entries: Iterable[Entry], file: ResultsFile) -> list[Run]:
-    """A run for each model and seed, and another wherever a row measures the same thing in another way."""
-    drafts: dict[tuple[str, str, int | None], list[_Draft]] = defaultdict(list)
+    """A run for each model and seed, and another wherever a row measures the same thing again."""
+    runs = []
+    for own in _grouped(_distinct(entries), lambda entry: (entry.run, entry.model, entry.result.seed)):
+        results = _grouped(own, lambda entry: (entry.result.key, entry.result.step))
+        by_date = any(entry.date != same[0].date for same in results for entry in same)
+        for together in _grouped(own, lambda entry: entry.date) if by_date else [own]:
+            date = together[0].date
+            drafts = _drafts(together, f"{date:%Y-%m-%d}" if by_date and date else "")
+            runs += [_run(draft, file) for draft in drafts]
+    return runs
+
+
+def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:
+    groups: dict[Hashable, list[Entry]] = {}
     for entry in entries:
-        _place(entry, drafts[entry.run, entry.model, entry.result.seed])
-    return [_run(draft, file) for versions in drafts.values() for draft in versions]
+        groups.setdefault(key(entry), []).append(entry)
+    return list(groups.values())
 
 
-def _place(entry: Entry, drafts: list[_Draft]) -> None:
-    result, trait = entry.result, ""
-    for draft in drafts:
-        steps = draft.series.setdefault(result.key, {})
-        rival = steps.get(result.step) or next(iter(steps.values()), None)
-        changes = [] if rival is None else _changes(rival, entry)
-        if not changes and result.step not in steps:
-            steps[result.step] = entry
-            return
-        if not changes and rival:
-            if rival.result.value != result.value:
+def _distinct(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """A result that is listed twice counts once, and must have one value."""
+
+    def identity(entry: Entry) -> Hashable:
+        result = entry.result
+        facts = frozenset(_settings(entry).items()), frozenset(entry.others.items())
+        return entry.run, entry.model, entry.date, result.key, result.step, result.seed, facts
+
+    for first, *repeats in _grouped(entries, identity):
+        for entry in repeats:
+            if entry.result.value != first.result.value:
                 raise entry.table.error(
-                    f"gives a second value of {result.metric} for the model, dataset and settings of row "
-                    f"{rival.table.row_numbers[rival.row]}. "
+                    f"gives a second value of {entry.result.metric} for the model, dataset and settings of row "
+                    f"{first.table.row_numbers[first.row]}. "
                     "Tell them apart with a column such as run, seed, step or date",
                     row=entry.row,
                     column=entry.column,
                 )
-            return
-        trait = trait or ", ".join(changes)
-    if len(drafts) >= _MOST_VERSIONS:
-        raise entry.table.error(
-            f"has more than the limit of {_MOST_VERSIONS:,} versions of one result", row=entry.row
-        )
-    drafts.append(_Draft({result.key: {result.step: entry}}, trait))
+        yield first
 
 
-def _changes(earlier: Entry, entry: Entry) -> list[str]:
-    """How a row differs from an earlier one of its series. Checkpoints may differ in date and notes."""
-    before, now = _settings(earlier), _settings(entry)
-    changes = [
-        str(now.get(name, f"no {name}")) for name in {**before, **now} if before.get(name) != now.get(name)
-    ]
-    if changes or earlier.result.step != entry.result.step:
-        return changes
-    if earlier.date != entry.date:
-        return [f"{entry.date:%Y-%m-%d}" if entry.date else "undated"]
-    names = {**earlier.others, **entry.others}
-    return [
-        f"{name}={entry.others.get(name, '')[:30]}"
-        for name in names
-        if earlier.others.get(name) != entry.others.get(name)
-    ]
+def _drafts(entries: list[Entry], trait: str) -> list[_Draft]:
+    """Each row goes, whole, into the first run that has room for it."""
+    drafts = [_Draft(trait)]
+    for row in _grouped(entries, lambda entry: (entry.table.sheet, entry.row)):
+        draft = next((draft for draft in drafts if not any(map(draft.clash, row))), None)
+        if draft is None:
+            if len(drafts) == _MOST_VERSIONS:
+                cause = f"has more than the limit of {_MOST_VERSIONS:,} versions of one result"
+                raise row[0].table.error(cause, row=row[0].row)
+            draft = _Draft(", ".join(filter(None, [trait, max(map(drafts[0].clash, row))])))
+            drafts.append(draft)
+        for entry in row:
+            draft.series.setdefault(entry.result.key, {})[entry.result.step] = entry
+    return drafts
 
 
 def _settings(entry: Entry) -> dict[str, Setting]:
