@@ -101,7 +101,7 @@ def main() -> None:
     parser.add_argument("--full", action="store_true", help="more documents and more batch sizes")
     full = parser.parse_args().full
     reduce_logits()
-    score_documents(*((128, (1, 2, 4, 8, 16)) if full else (32, (1, 2, 4))))
+    score_documents(*((128, (1, 2, 4, 8, 16)) if full else (48, (1, 2, 4))))
 
 
 if __name__ == "__main__":

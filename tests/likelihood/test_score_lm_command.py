@@ -160,15 +160,10 @@ def test_bad_input_gets_one_message_and_logs_nothing(cli, model, table, monkeypa
 
 
 def test_torchrun_logs_one_run_with_the_values_and_fingerprints_of_one_process(score, model, table, tmp_path):
-    # Two batches for three processes, so that the shards are uneven and one is empty.
-    arguments = [
-        model,
-        write_rows(table, [{"text": text} for text in (TEXTS[0], TEXTS[0][::-1], TEXTS[4])]),
-        "--window",
-        16,
-    ]
+    # Three batches for two processes, so that the shards are uneven.
+    arguments = [model, table, "--window", 100, "--batch-size", 3]
     shared = f"sqlite:///{tmp_path / 'shared.db'}"
-    output = torchrun(3, "-m", "evalcore", "score", "lm", *arguments, "--json", "--tracking-uri", shared)
+    output = torchrun(2, "-m", "evalcore", "score", "lm", *arguments, "--json", "--tracking-uri", shared)
     alone = score(*arguments)
     for result in json.loads(output)["results"]:
         assert result["protocol"] == alone[result["metric"]]["protocol"]

@@ -7,6 +7,7 @@ import pytest
 
 import evalcore as ec
 from evalcore.folders import cache_folder
+from evalcore.models.distributed import World
 from evalcore.models.language.forward import Scorer
 
 from support.bigrams import verdict
@@ -178,6 +179,12 @@ def test_an_interrupted_run_resumes_with_the_same_result(score, tokenizer):
     assert resumed.ranks.nll == pytest.approx(expected.ranks.nll, abs=1e-4)
     assert ec.perplexity(resumed).protocol == ec.perplexity(expected).protocol
     assert not folder.exists()
+
+
+def test_a_process_that_gets_no_batch_has_empty_predictions_that_still_join(score, monkeypatch):
+    monkeypatch.setattr(World, "gather", lambda world, shard: [shard] if world.leads else None)
+    idle, leader = score(world=World(1, 2)), score(world=World(0, 2))
+    assert totals(ec.Predictions.concat([idle, leader])) == totals(score())
 
 
 def test_empty_documents_count_for_nothing(score):

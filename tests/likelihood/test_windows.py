@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalcore import EvalcoreError
-from evalcore.models.language.windows import Window, Windowing, batches_by_length
+from evalcore.models.language.windows import Window, Windowing, batches_by_length, of_like_length
 
 LENGTHS = st.integers(0, 60)
 WINDOWS = st.integers(2, 12).flatmap(lambda window: st.tuples(st.just(window), st.integers(1, window)))
@@ -45,6 +45,10 @@ def test_batches_hold_every_window_once_and_little_padding(lengths, size):
     batches = batches_by_length(windows, tokens=256, size=size)
     assert sorted(window for batch in batches for window in batch) == windows
     for batch in batches:
-        longest = max(window.length for window in batch)
-        assert len(batch) <= (size or max(256 // longest, 1))
-        assert all(longest - window.length <= max(longest / 10, 2) for window in batch)
+        assert len(batch) <= (size or 1) or (not size and sum(window.length for window in batch) <= 256)
+        parts = of_like_length(batch)
+        assert [window for part in parts for window in part] == batch
+        for longest, *others in parts:
+            assert all(
+                0 <= longest.length - window.length <= max(longest.length / 10, 24) for window in others
+            )

@@ -22,7 +22,7 @@ Integers = NDArray[np.integer[Any]]
 
 NO_LABEL = -1
 
-_BLOCK_VALUES = 1 << 18
+_BLOCK_VALUES = 1 << 19
 _DEVICE_BLOCK_VALUES = 1 << 25
 _BLOCKS_A_THREAD = 4
 _MOST_THREADS = 8  # memory bandwidth runs out before cores do

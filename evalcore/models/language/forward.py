@@ -2,20 +2,40 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.likelihood.ranks import Integers, Ranks, rank_targets
-from evalcore.models.language.windows import Window
+from evalcore.models.language.windows import Window, of_like_length
 from evalcore.models.loading import require_torch
 
-_LOGITS_AT_ONCE = 1 << 24
+_LOGITS_AT_ONCE = 1 << 25
 _LOGITS_AT_ONCE_ON_DEVICE = 1 << 27
 # Changing the last token should move the first logits by rounding only: this share of what it moves its own.
 _LOOKS_AHEAD = 0.05
+
+
+class _Padded(NamedTuple):
+    """Windows as one tensor, the places in it whose predictions are scored, and what those should predict."""
+
+    tokens: Any
+    where: tuple[Integers, ...]
+    targets: Integers
+
+    @classmethod
+    def of(cls, windows: Sequence[Window], inputs: Sequence[Integers], device: Any) -> _Padded:
+        # Padding goes on the right, where a causal model cannot see it, so no attention mask is needed.
+        tokens = np.zeros((len(windows), max(window.length for window in windows)), np.int64)
+        scored = np.zeros(tokens.shape, bool)
+        for row, (document, start, first, stop) in enumerate(windows):
+            tokens[row, : stop - 1 - start] = inputs[document][start : stop - 1]
+            scored[row, first - 1 - start : stop - 1 - start] = True
+        targets = np.concatenate([inputs[window.document][window.first : window.stop] for window in windows])
+        return cls(require_torch().from_numpy(tokens).to(device), np.nonzero(scored), targets)
 
 
 class Scorer:
@@ -31,7 +51,11 @@ class Scorer:
         self._head = model.get_output_embeddings()
         self._on_cpu = model.device.type == "cpu"
         self.vocabulary, self.splits_head = self._probe()
-        self._buffer: Any = None
+        self._at_once = max(
+            (_LOGITS_AT_ONCE if self._on_cpu else _LOGITS_AT_ONCE_ON_DEVICE) // self.vocabulary, 1
+        )
+        if self._on_cpu and self.splits_head and _is_plain_float32(self._head):
+            self._head = _ArrayHead(self._head, self._at_once)
 
     @property
     def batch_tokens(self) -> int:
@@ -41,48 +65,31 @@ class Scorer:
 
     def __call__(self, batch: Sequence[Window], inputs: Sequence[Integers]) -> Ranks:
         """The ranks of the batch's scored tokens, window after window. `inputs` holds every document."""
-        # Padding goes on the right, where a causal model cannot see it, so no attention mask is needed.
-        tokens = np.zeros((len(batch), max(window.length for window in batch)), np.int64)
-        scored = np.zeros(tokens.shape, bool)
-        for row, (document, start, first, stop) in enumerate(batch):
-            tokens[row, : stop - 1 - start] = inputs[document][start : stop - 1]
-            scored[row, first - 1 - start : stop - 1 - start] = True
-        targets = np.concatenate([inputs[window.document][window.first : window.stop] for window in batch])
+        parts = [_Padded.of(windows, inputs, self._model.device) for windows in of_like_length(batch)]
         try:
             with self._torch.inference_mode():
-                return self._rank(
-                    self._torch.from_numpy(tokens).to(self._model.device), np.nonzero(scored), targets
-                )
+                return Ranks.concat(self._rank_apart(parts) if self.splits_head else self._rank_whole(parts))
         except self._torch.OutOfMemoryError as error:
             raise EvalcoreError(
-                f"The device ran out of memory on {len(batch)} windows of {tokens.shape[1]:,} tokens. "
+                f"The device ran out of memory on {len(batch)} windows of up to {batch[0].length:,} tokens. "
                 "Try a smaller --batch-size or --window, or --dtype bfloat16."
             ) from error
 
-    def _rank(self, tokens: Any, where: tuple[Integers, ...], targets: Integers) -> Ranks:
-        if not self.splits_head:
-            return rank_targets(self._model(tokens, use_cache=False).logits, where, targets)
-        hidden = self._model.base_model(tokens, use_cache=False)[0][where]
-        step = max((_LOGITS_AT_ONCE if self._on_cpu else _LOGITS_AT_ONCE_ON_DEVICE) // self.vocabulary, 1)
-        parts = []
-        for start in range(0, len(targets), step):
-            logits = self._logits(hidden[start : start + step], step)
-            parts.append(rank_targets(logits, (np.arange(len(logits)),), targets[start : start + step]))
-        return Ranks.concat(parts)
+    def _rank_whole(self, parts: Sequence[_Padded]) -> list[Ranks]:
+        return [
+            rank_targets(self._model(tokens, use_cache=False).logits, where, targets)
+            for tokens, where, targets in parts
+        ]
 
-    def _logits(self, hidden: Any, most: int) -> Any:
-        torch, head = self._torch, self._head
-        if not (
-            self._on_cpu
-            and type(head) is torch.nn.Linear
-            and hidden.dtype == head.weight.dtype == torch.float32
-        ):
-            return head(hidden)
-        # One buffer serves every part: fresh memory of this size costs as much as ranking what is put in it.
-        if self._buffer is None:
-            self._buffer = np.empty((most, self.vocabulary), np.float32)
-        logits = np.matmul(hidden.numpy(), head.weight.detach().numpy().T, out=self._buffer[: len(hidden)])
-        return logits if head.bias is None else np.add(logits, head.bias.detach().numpy(), out=logits)
+    def _rank_apart(self, parts: Sequence[_Padded]) -> list[Ranks]:
+        body = self._model.base_model
+        hidden = self._torch.cat([body(tokens, use_cache=False)[0][where] for tokens, where, _ in parts])
+        targets = np.concatenate([part.targets for part in parts])
+        count = math.ceil(len(targets) / self._at_once)
+        return [
+            rank_targets(self._head(rows), (np.arange(len(rows)),), wanted)
+            for rows, wanted in zip(hidden.tensor_split(count), np.array_split(targets, count), strict=True)
+        ]
 
     def _probe(self) -> tuple[int, bool]:
         """The width of the logits, and whether the head alone makes them from the base model's output."""
@@ -103,3 +110,25 @@ class Scorer:
             except (RuntimeError, TypeError, ValueError):
                 return logits.shape[-1], False
         return logits.shape[-1], apart.shape == logits.shape and torch.equal(apart.float(), logits.float())
+
+
+class _ArrayHead:
+    """A linear layer in NumPy, whose BLAS is half as fast again as torch's on AMD processors.
+
+    One buffer serves every call, as fresh memory of this size costs as much as ranking what is put in it.
+    """
+
+    def __init__(self, layer: Any, rows: int) -> None:
+        # Weights that are mapped from a file may be unaligned, and NumPy would copy them for every product.
+        self._weight = np.require(layer.weight.detach().numpy(), requirements="A")
+        self._bias = None if layer.bias is None else layer.bias.detach().numpy()
+        self._buffer = np.empty((rows, len(self._weight)), np.float32)
+
+    def __call__(self, hidden: Any) -> Any:
+        logits = np.matmul(hidden.float().numpy(), self._weight.T, out=self._buffer[: len(hidden)])
+        return logits if self._bias is None else np.add(logits, self._bias, out=logits)
+
+
+def _is_plain_float32(layer: Any) -> bool:
+    torch = require_torch()
+    return type(layer) is torch.nn.Linear and layer.weight.dtype == torch.float32

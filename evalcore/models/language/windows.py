@@ -10,8 +10,9 @@ from evalcore.errors import EvalcoreError
 from evalcore.metrics.accuracy import positive_count
 
 CONVENTIONS = ("lm-eval", "transformers")
-# A window joins a batch only if padding it to the batch's length wastes less than this share.
+# Windows are run together if that pads them by at most this share, or by about what one more pass would cost.
 _MOST_PADDING = 0.1
+_TOKENS_A_PASS_COSTS = 24
 
 
 class Window(NamedTuple):
@@ -66,16 +67,29 @@ class Windowing:
 
 
 def batches_by_length(windows: Sequence[Window], *, tokens: int, size: int | None) -> list[list[Window]]:
-    """Windows of like length, in batches of `size` windows or else of about `tokens` tokens.
+    """Batches of `size` windows, or else of up to `tokens` tokens.
 
     The longest come first, so that a batch too large for the device fails at once.
     """
     batches: list[list[Window]] = []
+    room = 0
     for window in sorted(windows, key=lambda window: -window.length):
-        longest = batches[-1][0].length if batches else 0
-        fits = longest and len(batches[-1]) < (size or tokens // longest)
-        if fits and longest - window.length <= max(_MOST_PADDING * longest, 2):
-            batches[-1].append(window)
-        else:
-            batches.append([window])
+        cost = 1 if size else window.length
+        if cost > room:
+            batches.append([])
+            room = size or tokens
+        batches[-1].append(window)
+        room -= cost
     return batches
+
+
+def of_like_length(batch: Sequence[Window]) -> list[list[Window]]:
+    """A batch, which starts with its longest window, in parts that each need little padding."""
+    parts: list[list[Window]] = []
+    for window in batch:
+        longest = parts[-1][0].length if parts else 0
+        if parts and longest - window.length <= max(_MOST_PADDING * longest, _TOKENS_A_PASS_COSTS):
+            parts[-1].append(window)
+        else:
+            parts.append([window])
+    return parts
