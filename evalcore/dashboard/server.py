@@ -43,14 +43,15 @@ def serve(hosting: Hosting) -> None:
     site = Site(hosting)
 
     @asynccontextmanager
-    async def announce(_: st.App) -> AsyncIterator[None]:
+    async def lifespan(_: st.App) -> AsyncIterator[None]:
         address = _address(listener)
         print(f"The dashboard on {site.address} is at {address}  (Ctrl+C stops it)", flush=True)
         if hosting.is_personal and not hosting.no_browser and _has_display():
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
         yield
+        site.close()
 
-    app = st.App(functools.partial(main, site), lifespan=announce, middleware=[Middleware(Guard)])
+    app = st.App(functools.partial(main, site), lifespan=lifespan, middleware=[Middleware(Guard)])
     if hosting.allow:
         check_sign_in(st.secrets.get("auth", {}) if st.secrets.load_if_toml_exists() else {})
     config = uvicorn.Config(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -39,6 +38,7 @@ class Site:
         self._catalog: Catalog | None = None
         self._answers: TTLCache[Hashable, Future[Any]] = TTLCache(_KEPT_ANSWERS, _KEPT_SECONDS)
         self._lock = threading.Lock()
+        self._closed = threading.Event()
         threading.Thread(target=self._open, name="evalcore-open", daemon=True).start()
 
     @property
@@ -73,8 +73,14 @@ class Site:
                     self._answers.pop(key, None)
         return answer.result()
 
+    def close(self) -> None:
+        """Stop following the store."""
+        self._closed.set()
+        if self._catalog is not None:
+            self._catalog.close()
+
     def _open(self) -> None:
-        while self._catalog is None:
+        while self._catalog is None and not self._closed.is_set():
             try:
                 self._catalog = Catalog(self.address, allow_stale=True)
                 self._catalog.keep_fresh()
@@ -82,4 +88,4 @@ class Site:
                 self.failure = error
             finally:
                 self.tried.set()
-            time.sleep(_RETRY_SECONDS)
+            self._closed.wait(_RETRY_SECONDS)

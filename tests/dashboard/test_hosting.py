@@ -99,7 +99,8 @@ def test_sign_in_lets_in_the_listed_and_signs_their_notes(browser, tmp_path, tra
     (tmp_path / ".streamlit").mkdir()
     with openid_provider() as metadata:
         (tmp_path / ".streamlit" / "secrets.toml").write_text(
-            f'[auth]\nredirect_uri = "http://localhost:{port}/oauth2callback"\ncookie_secret = "{"test" * 16}"\n'
+            f'[auth]\nredirect_uri = "http://localhost:{port}/oauth2callback"\n'
+            f'cookie_secret = "{"test" * 16}"\n'
             f'client_id = "{CLIENT_ID}"\nclient_secret = "test"\nserver_metadata_url = "{metadata}"\n'
         )
         with (

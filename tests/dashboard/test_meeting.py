@@ -59,6 +59,7 @@ def test_the_weekly_meeting(page, browser, served, lab):
     expect(drawer.locator(".bridge")).to_contain_text("bits per byte over the same text")
     drawer.get_by_role("button", name="Close").click()
     expect(page).not_to_have_url(re.compile("cell="))
+    expect(drawer).to_be_hidden()
 
     # Pin a baseline.
     choose(page, "Experiment", "assistant")
@@ -156,7 +157,7 @@ def test_runs_are_found_ticked_compared_and_downloaded_with_their_verdicts(page,
     assert [row["verdict"] for row in compared.values()].count("comparable") == 3
     grey = compared[lab.ids["other-tokenizer"], "perplexity"]
     assert (grey["verdict"], grey["delta"], len(compared)) == ("incomparable", "", 4)
-    assert "tokenizer" in grey["reasons"]
+    assert "tokenizer" in grey["reason"]
 
     page.go_back()
     expect(page.get_by_role("searchbox")).to_have_value("tokenizer")
