@@ -59,7 +59,9 @@ def delimited_tables(source: Source, *, size: int) -> Iterator[Table]:
     if dialect.separator == "\t" and not _quotes_balance(source, dialect):
         dialect = replace(dialect, quoted=False)
     empty = Table.empty(source.path, decimal_comma=_has_decimal_commas(dialect, lines[skipped:]))
-    rows = islice(_numbered_rows(source, dialect), skipped, None)
+    rows: Iterable[NumberedRow] = islice(_numbered_rows(source, dialect), skipped, None)
+    if dialect.separator == "|":  # A Markdown table has a rule under its header.
+        rows = (row for row in rows if not re.fullmatch(r"[\s:]*---[-\s:]*", "".join(row[1])))
     return grid_tables(rows, empty=empty, size=size, ragged=False)
 
 

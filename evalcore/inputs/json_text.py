@@ -10,7 +10,7 @@ from typing import Any
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
 from evalcore.inputs.decoding import opening, read_lines, read_text
-from evalcore.inputs.files import Source
+from evalcore.inputs.files import Source, plain_suffix
 
 # Also after a comment or a code fence, so that the error is about JSON and not about a strange CSV file.
 _JSON_OPENING = re.compile(r'\s*+(?:(?:```|//|#).*+\s++)*+(\{\s*["}]|\[\s*[\[{"\]])')
@@ -18,7 +18,9 @@ _JSON_OPENING = re.compile(r'\s*+(?:(?:```|//|#).*+\s++)*+(\{\s*["}]|\[\s*[\[{"\
 
 def is_json(source: Source) -> bool:
     """Whether a file opens as JSON or JSON Lines does. A title such as `[draft] results` does not."""
-    return bool(_JSON_OPENING.match(opening(source)))
+    start = opening(source)
+    meant_as_json = "json" in plain_suffix(source.path) and start.lstrip().startswith(("{", "["))
+    return meant_as_json or bool(_JSON_OPENING.match(start))
 
 
 def is_json_lines(source: Source) -> bool:

@@ -36,6 +36,8 @@ def facts(runs):
         "model,quiz/accuracy,quiz/accuracy stderr\nsmall,0.525,0.01\nbig,0.712,0.01\n",
         ",quiz/accuracy\nsmall,0.525\nbig,0.712\n",
         "dataset,metric,small,big\nquiz,accuracy,0.525,0.712\n",
+        "name,model,dataset,value\naccuracy,small,quiz,0.525\naccuracy,big,quiz,0.712\n",
+        "| Model | quiz/accuracy |\n|:---|---:|\n| small | 0.525 |\n| big | 0.712 |\n",
         "model,metric,quiz\nsmall,accuracy,0.525\nbig,accuracy,0.712\n",
     ],
 )

@@ -127,12 +127,14 @@ def _roles_and_settings(table: Table, named: Mapping[str, str]) -> tuple[dict[st
         found = table.find(role, *others)
         if role not in roles and found is not None and found not in chosen.values():
             roles[role] = found
-    first = table.names[0] if table.names else ""
-    if first.startswith("Unnamed: "):  # pandas leaves the header of its index empty.
-        labels = {Heading.of(label).metric for label in table.ids(first, missing="")}
-        role = "metric" if "metric" not in roles and all(map(is_known, labels)) else "model"
-        if not {role, "run", "model"} & roles.keys():
-            roles[role] = first
+    # pandas leaves the header of its index empty, and `name` is as vague.
+    vague = next((name for name in table.names[:1] if name.startswith("Unnamed: ")), table.find("name"))
+    if vague is not None and vague not in chosen.values():
+        labels = set(table.ids(vague, missing=""))
+        if "metric" not in roles and all(is_known(Heading.of(label).metric) for label in labels):
+            roles = {role: column for role, column in roles.items() if column != vague} | {"metric": vague}
+        elif not {"run", "model"} & roles.keys():
+            roles["model"] = vague
     settings = {name: column for name, column in chosen.items() if name not in _ROLES}
     taken = {*roles.values(), *chosen.values()}
     settings |= {

@@ -75,8 +75,8 @@ def _distinct(entries: Iterable[Entry]) -> Iterator[Entry]:
         for entry in repeats:
             if entry.result.value != first.result.value:
                 raise entry.table.error(
-                    f"gives a second value of {entry.result.metric} for the model, dataset and settings of row "
-                    f"{first.table.row_numbers[first.row]}. "
+                    f"gives a second value of {entry.result.metric} for the model, dataset and settings "
+                    f"of row {first.table.row_numbers[first.row]}. "
                     "Tell them apart with a column such as run, seed, step or date",
                     row=entry.row,
                     column=entry.column,
