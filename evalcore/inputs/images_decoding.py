@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import warnings
 from typing import Any
 
 import numpy as np
@@ -35,9 +34,6 @@ MAX_PIXELS = 80_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 _CHANNELS = (1, 3, 4)
 
-# MAX_PIXELS is below Pillow's own limit, and gives a message that names the file.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
 
 def decode(encoded: bytes, *, where: str) -> Image.Image:
     """Decode an image file by its content. An animation gives its first frame."""
@@ -46,7 +42,7 @@ def decode(encoded: bytes, *, where: str) -> Image.Image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             return as_rgb(image, where=where)
-    except Image.DecompressionBombError:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise EvalcoreError(f"{where}: has more than the limit of {MAX_PIXELS:,} pixels.") from None
     except UnidentifiedImageError:
         raise EvalcoreError(f"{where}: is {'not an image' if encoded else 'empty'}.") from None

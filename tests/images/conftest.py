@@ -1,9 +1,9 @@
 import pytest
 
-from evalcore.metrics.images import features
+from evalcore.metrics.images import rows
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Let small sets span several blocks, as large sets do."""
-    monkeypatch.setattr(features, "BLOCK_ROWS", 23)
+    monkeypatch.setattr(rows, "BLOCK_ROWS", 23)

@@ -72,6 +72,7 @@ def test_missing_classes_are_named(scores):
 def test_the_copier_wins_fid_and_it_alone_is_flagged(scores):
     assert min(scores, key=lambda name: scores[name]["fid"].value) == "copier"
     assert outcome(scores, "copier", "fid") == "better"
+    assert scores["copier"]["fid"].caption == "flattered by copying"
     assert [name for name in scores if scores[name]["memorisation_rate"].details["copies"]] == ["copier"]
     assert scores["copier"]["memorisation_rate"].value == 1
 

@@ -8,8 +8,7 @@ from scipy import special
 from evalcore.evidence import Chart
 from evalcore.metrics.clusters import Floats
 from evalcore.metrics.estimates import Estimate
-from evalcore.metrics.images.distances import Mask
-from evalcore.metrics.images.features import Features, Indices
+from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
     CONDITIONS,
@@ -17,6 +16,7 @@ from evalcore.metrics.images.measurement import (
     bounded_estimate,
     require_features,
 )
+from evalcore.metrics.images.rows import Indices, Mask
 from evalcore.metrics.images.voting import Votes, labelling, vote
 from evalcore.result import Direction, Metric, Result
 
@@ -67,7 +67,7 @@ def category_coverage(*, real: Features, generated: Features, dataset: str | Non
         charts=[_chart(votes.names, found, expected)],
         details={"missing": missing_names, "under_represented": thin_names, "vote_accuracy": votes.accuracy},
         caption=", ".join(f"{len(names):,} of {len(expected):,} {title}" for title, names in shortfalls),
-        notes=[*(f"Categories {title}: {_listed(names)}." for title, names in shortfalls), *votes.notes],
+        notes=[*(f"{title.capitalize()}: {_listed(names)}." for title, names in shortfalls), *votes.notes],
     )
 
 

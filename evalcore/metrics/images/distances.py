@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalcore.metrics.clusters import Floats
-from evalcore.metrics.images.features import Features, Indices, Rows
+from evalcore.metrics.images.features import Features
+from evalcore.metrics.images.rows import Indices, Mask, Rows
 
-Mask = NDArray[np.bool_]
 Precision = type[np.floating[Any]]
 
 # One distance from differences costs about as much as this many from a float64 matrix product.

@@ -9,7 +9,7 @@ import numpy as np
 
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.images.distances import Block, Points, inside
-from evalcore.metrics.images.features import Features, Indices, Rows, blocks
+from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.lookup import look_up_held_out
 from evalcore.metrics.images.measurement import (
@@ -20,6 +20,7 @@ from evalcore.metrics.images.measurement import (
     require_features,
     share_ladder,
 )
+from evalcore.metrics.images.rows import Indices, Rows, blocks
 from evalcore.metrics.images.tiles import lower_triangle, visit_tiles
 from evalcore.result import Direction, Metric, Result
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,12 +15,9 @@ from evalcore.inputs.images import Images, Picture, list_pictures
 from evalcore.metrics.clusters import Floats
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.images.extraction import Extraction
-from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint_set
+from evalcore.metrics.images.rows import Indices, Rows, mean_of, probe_vector, row_blocks
+from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint, fingerprint_set
 
-Indices = NDArray[np.intp]
-Rows = NDArray[np.floating[Any]]
-
-BLOCK_ROWS = 1000
 # Squared distances between larger values would overflow float32.
 _LARGEST_VALUE = 1e15
 
@@ -119,7 +116,8 @@ class Features:
 
         Every sum runs in this order, and its first n entries are the subsample of size n.
         """
-        by_content = np.lexsort((self.row_digests, self.contents or self._rounded_digests))
+        keys = (self.labels, self.row_digests, self.contents or self._rounded_digests)
+        by_content = np.lexsort([key for key in keys if key is not None])
         # NumPy promises that RandomState's stream never changes, and does not promise it of Generator's.
         return by_content[np.random.RandomState(0).permutation(len(self))]
 
@@ -136,7 +134,15 @@ class Features:
     @cached_property
     def identity(self) -> Setting:
         """The `reference` setting of a result that is measured against this set."""
-        fingerprints = [fingerprint_set(Scheme.FEATURES, self._rounded_digests)]
+        probe, variance, along_probe = probe_vector(self.dimensions), 0.0, 0.0
+        for block in row_blocks(self.values, self.order):
+            centred = block - self.mean
+            variance += np.vdot(centred, centred) / max(len(self) - 1, 1)
+            along_probe += np.square(centred @ probe).sum() / max(len(self) - 1, 1)
+        fingerprints = [
+            fingerprint_set(Scheme.FEATURES, self._rounded_digests),
+            _moments(self.mean, variance, along_probe),
+        ]
         if self.contents is not None:
             fingerprints.insert(0, fingerprint_set(Scheme.CONTENT, self.contents))
         return Setting(f"{len(self):,} images", tuple(fingerprints))
@@ -175,7 +181,7 @@ class FeatureStatistics:
             )
         if not (np.isfinite(self.mean).all() and np.isfinite(self.covariance).all()):
             raise EvalcoreError("The mean or the covariance holds NaN or infinity.")
-        probe = np.cos(np.arange(self.dimensions))
+        probe = probe_vector(self.dimensions)
         lopsided = np.abs(self.covariance @ probe - probe @ self.covariance).max()
         if lopsided > 1e-4 * self.covariance.trace():
             raise EvalcoreError("The covariance is not symmetric, or has negative variances.")
@@ -189,9 +195,9 @@ class FeatureStatistics:
     @cached_property
     def identity(self) -> Setting:
         """The `reference` setting of a result that is measured against these statistics."""
-        numbers = np.vstack([self.mean, self.covariance], dtype=np.float32)
-        found = fingerprint_set(Scheme.FEATURES, [digest(numbers.data)])
-        return Setting("a mean and covariance", (found,))
+        probe = probe_vector(self.dimensions)
+        moments = _moments(self.mean, self.covariance.trace(), probe @ self.covariance @ probe)
+        return Setting("a mean and covariance", (moments,))
 
 
 def check_dimensions(one: Features | FeatureStatistics, other: Features | FeatureStatistics) -> None:
@@ -202,25 +208,11 @@ def check_dimensions(one: Features | FeatureStatistics, other: Features | Featur
         )
 
 
-def blocks(count: int, cuts: Iterable[int] = ()) -> list[slice]:
-    """Slices of at most BLOCK_ROWS that cover range(count), and that no cut falls inside."""
-    ends = sorted({cut for cut in cuts if cut < count} | {count})
-    return [
-        slice(start, min(start + BLOCK_ROWS, end))
-        for begin, end in zip([0, *ends], ends, strict=False)
-        for start in range(begin, end, BLOCK_ROWS)
-    ]
-
-
-def row_blocks(values: Rows, rows: Indices) -> Iterator[Rows]:
-    """The chosen rows, a block at a time, so that no step needs a second copy of a whole set."""
-    return (values[rows[block]] for block in blocks(len(rows)))
-
-
-def mean_of(values: Rows, rows: Indices) -> Floats:
-    sums = [block.sum(axis=0, dtype=np.float64) for block in row_blocks(values, rows)]
-    mean: Floats = np.sum(sums, axis=0) / len(rows)
-    return mean
+def _moments(mean: Floats, variance: float, along_probe: float) -> str:
+    """A fingerprint that rows and their statistics share. Each sum is positive, so its digits are stable."""
+    step = probe_vector(len(mean)) * np.sqrt(variance / len(mean))
+    sums = (variance, along_probe, np.square(mean - step).sum(), np.square(mean + step).sum())
+    return fingerprint(Scheme.MOMENTS, [f"{value:.4e}" for value in sums])
 
 
 def _digests(rows: Iterable[Rows]) -> list[str]:

@@ -17,7 +17,7 @@ from scipy.linalg import blas, lapack
 
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.clusters import Floats
-from evalcore.metrics.images.features import Indices, Rows, mean_of, row_blocks
+from evalcore.metrics.images.rows import Indices, Rows, mean_of, probe_vector, row_blocks
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # The fast way squares the singular values. The SVD takes over where that may cost more than this share.
@@ -75,7 +75,7 @@ class Gaussian:
             return Factor(triangle, triangular=True)
         triangle, pivots, rank, _ = lapack.dpstrf(self.spread.T)
         rows = np.tril(triangle.T[:, :rank])[np.argsort(pivots)].T
-        probe = np.cos(np.arange(len(self.mean)))
+        probe = probe_vector(len(self.mean))
         if np.abs(self.spread @ probe - rows.T @ (rows @ probe)).max() > 1e-3 * abs(self.variance):
             raise EvalcoreError("The covariance is not positive semi-definite, so no features can have it.")
         return Factor(rows)

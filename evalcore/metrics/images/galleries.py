@@ -10,7 +10,8 @@ from PIL import Image
 
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.clusters import Floats
-from evalcore.metrics.images.features import Features, Indices
+from evalcore.metrics.images.features import Features
+from evalcore.metrics.images.rows import Indices
 
 GALLERY_IMAGES = 24
 THUMBNAIL_PIXELS = 128

@@ -8,8 +8,9 @@ import numpy as np
 
 from evalcore.metrics.clusters import Floats, jackknife_error
 from evalcore.metrics.estimates import normal_estimate
-from evalcore.metrics.images.features import Features, blocks
+from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
+from evalcore.metrics.images.rows import blocks
 from evalcore.result import Direction, Metric, Result
 
 KID = Metric(

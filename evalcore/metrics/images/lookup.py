@@ -9,8 +9,9 @@ import numpy as np
 
 from evalcore.metrics.clusters import Floats
 from evalcore.metrics.images.distances import Points
-from evalcore.metrics.images.features import Features, Indices
+from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.neighbours import nearest
+from evalcore.metrics.images.rows import Indices
 
 NEIGHBOURS = 10
 #: How many of a reference set's own images stand in for real images that it does not hold.

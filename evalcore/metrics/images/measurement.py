@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart, Evidence
 from evalcore.metrics.clusters import Floats
 from evalcore.metrics.estimates import Z_95, Estimate, wilson
 from evalcore.metrics.images.features import Features, FeatureStatistics, check_dimensions
+from evalcore.metrics.images.rows import Mask
 from evalcore.protocol import Setting, SettingLike, sample_count
 from evalcore.result import Metric, Result
 
@@ -134,7 +134,7 @@ class Measurement:
         )
 
 
-def share_ladder(flags: NDArray[np.bool_], sizes: Sequence[int]) -> list[Estimate]:
+def share_ladder(flags: Mask, sizes: Sequence[int]) -> list[Estimate]:
     """The share of flagged images among the first of each size."""
     return [
         share_estimate(float(flags[:size].mean()), size, method="Wilson, by generated image")

@@ -10,7 +10,6 @@ from scipy import special
 from evalcore.evidence import Chart
 from evalcore.metrics.clusters import Floats
 from evalcore.metrics.estimates import Estimate
-from evalcore.metrics.images.distances import Mask
 from evalcore.metrics.images.features import Features, check_dimensions
 from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.lookup import NEIGHBOURS, Lookup, look_up, look_up_held_out
@@ -23,6 +22,7 @@ from evalcore.metrics.images.measurement import (
     require_distinct,
     require_features,
 )
+from evalcore.metrics.images.rows import Mask
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Metric, Result
 
@@ -75,8 +75,8 @@ def memorisation_rate(
     if copies := p_value < _SIGNIFICANCE:
         notes.insert(
             0,
-            f"This generator copies: {flagged.mean():.1%} of its images are as close to a training image as "
-            f"only {by_chance:.1%} of held-out images are. That flatters FID, KID and coverage.",
+            f"This generator copies. {flagged.mean():.1%} of its images lie very close to one training "
+            f"image, against {by_chance:.1%} of held-out real images.",
         )
     tally = f"{flagged.sum():,} of {len(flagged):,} close, {by_chance:.1%} by chance"
     return measurement.result(

@@ -10,15 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evalcore.metrics.clusters import Floats
-from evalcore.metrics.images.distances import (
-    Block,
-    Points,
-    Precision,
-    exact,
-    rounding_slack,
-    true_cells,
-)
-from evalcore.metrics.images.features import Indices, Rows, blocks
+from evalcore.metrics.images.distances import Block, Points, Precision, exact, rounding_slack, true_cells
+from evalcore.metrics.images.rows import Indices, Rows, blocks
 from evalcore.metrics.images.tiles import lower_triangle, visit_tiles
 
 # A shortlist is this much longer than what is asked for, to hold the candidates that rounding cannot order.

@@ -13,8 +13,8 @@ import numpy as np
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.clusters import Floats
 from evalcore.metrics.estimates import Estimate
-from evalcore.metrics.images.distances import Block, Mask, Points, inside, true_cells
-from evalcore.metrics.images.features import Features, Indices, Rows, blocks
+from evalcore.metrics.images.distances import Block, Points, inside, true_cells
+from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
@@ -27,6 +27,7 @@ from evalcore.metrics.images.measurement import (
     share_ladder,
 )
 from evalcore.metrics.images.neighbours import neighbour_radii
+from evalcore.metrics.images.rows import Indices, Mask, Rows, blocks
 from evalcore.metrics.images.tiles import visit_tiles
 from evalcore.result import Direction, Metric, Result
 

@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from evalcore.metrics.images.distances import Block, Points, Precision, approximate
-from evalcore.metrics.images.features import Rows
+from evalcore.metrics.images.rows import Rows
 
 Span = tuple[slice, slice]
 

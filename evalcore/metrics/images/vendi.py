@@ -9,7 +9,7 @@ from scipy import linalg
 
 from evalcore.metrics.clusters import Floats
 from evalcore.metrics.estimates import Estimate
-from evalcore.metrics.images.features import Features, Indices, Rows, row_blocks
+from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.measurement import (
     CONDITIONS,
     EXTRACTION,
@@ -18,6 +18,7 @@ from evalcore.metrics.images.measurement import (
     error_of_mean,
     require_features,
 )
+from evalcore.metrics.images.rows import Indices, Rows, row_blocks
 from evalcore.result import Direction, Metric, Result
 
 VENDI = Metric(

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.metrics.images.features import Features, Indices
+from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.lookup import Lookup, look_up, look_up_held_out
 from evalcore.metrics.images.measurement import NotApplicableError, require_distinct
+from evalcore.metrics.images.rows import Indices
 from evalcore.protocol import Scheme, Setting, fingerprint
 
 VOTERS = 5
