@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -65,7 +66,7 @@ def command(
     """Measure a classifier's accuracy, perplexity, 2CWC and calibration.
 
     FILE is a table with `label` and a probability column for each class, named like `cat` or `p_cat`, or an
-    .npz file with `labels` and either `probs` or `logits`. To compare two files, give both one --dataset.
+    .npz file with `labels` and either `probs` or `logits`. Results pair by `id`, if there is one.
     """
     from evalcore.inputs.class_scores import read_class_scores
     from evalcore.inputs.files import plain_stem
@@ -84,7 +85,7 @@ def command(
         saved.labels,
         labels=saved.classes,
         chosen=choose or None,
-        dataset=scoring.dataset or plain_stem(file),
+        dataset=scoring.dataset,
         example_ids=saved.ids,
         texts=saved.texts,
         groups=saved.groups,
@@ -94,4 +95,4 @@ def command(
         results += selection(predictions, k=choose_top)
     if each_class:
         results += per_class(predictions).values()
-    scoring.finish(results)
+    replace(scoring, name=scoring.name or scoring.model or plain_stem(file)).finish(results)

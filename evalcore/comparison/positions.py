@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,32 @@ def on_shared_positions(baseline: pa.Table, candidate: pa.Table) -> tuple[pa.Tab
     if not any(len(ours) for ours, _ in shared):
         return None
     return _keep(baseline, [ours for ours, _ in shared]), _keep(candidate, [theirs for _, theirs in shared])
+
+
+def pair_by_endings(baseline: pa.Table, candidate: pa.Table) -> tuple[Integers, Integers] | None:
+    """Pair sequences whose openings targets of -100 have hidden on one side, by the tokens that are left.
+
+    An ending could be another document's by chance, so this is None unless each of one side has one partner.
+    """
+    sides = [[row[::-1].tobytes() for row in split_lists(table["tokens"])] for table in (baseline, candidate)]
+    if (rows := _only_extensions(*sides)) is not None:
+        return np.arange(len(rows)), rows
+    if (rows := _only_extensions(*sides[::-1])) is not None:
+        return rows, np.arange(len(rows))
+    return None
+
+
+def _only_extensions(parts: list[bytes], wholes: list[bytes]) -> Integers | None:
+    """For each part, the one whole that starts with it."""
+    order = sorted(range(len(wholes)), key=wholes.__getitem__)
+    found: list[int] = []
+    for part in parts:
+        at = bisect_left(order, part, key=wholes.__getitem__)
+        matches = [row for row in order[at : at + 2] if wholes[row].startswith(part)]
+        if len(matches) != 1:
+            return None
+        found += matches
+    return np.array(found, np.int64) if len(set(found)) == len(found) else None
 
 
 def _sequences(table: pa.Table) -> list[_Sequence]:

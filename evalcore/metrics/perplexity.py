@@ -72,7 +72,7 @@ def perplexity(predictions: Predictions) -> Result:
             "assumed": text.spans is None,
         }
     impossible = int(np.isinf(nll).sum())
-    return result_of(
+    result = result_of(
         predictions,
         PERPLEXITY,
         columns,
@@ -82,6 +82,7 @@ def perplexity(predictions: Predictions) -> Result:
         notes=[f"{impossible:,} of {len(nll):,} targets were given probability 0."] if impossible else [],
         details=details,
     )
+    return _no_lower_than(1.0, result)
 
 
 def bits_per_byte(predictions: Predictions) -> Result:
@@ -118,7 +119,7 @@ def bits_per_byte_from(result: Result) -> Result | None:
         details={name: value for name, value in result.details.items() if name != "scored_bytes"},
     )
     shared = ("conditions", "n", "variant", "step", "seed", "split")
-    return replace(measured, **{name: getattr(result, name) for name in shared})
+    return _no_lower_than(0.0, replace(measured, **{name: getattr(result, name) for name in shared}))
 
 
 def word_perplexity(predictions: Predictions) -> Result:
@@ -129,7 +130,7 @@ def word_perplexity(predictions: Predictions) -> Result:
     if not words.any():
         raise EvalcoreError("Word perplexity cannot be computed: no word ends within the scored tokens.")
     sizes = np.diff(np.concatenate(spans))[:, 0]
-    return result_of(
+    result = result_of(
         predictions,
         WORD_PERPLEXITY,
         {**scored.columns, **_weighted(predictions.ranks.nll, words, sizes, scored.counts)},
@@ -139,6 +140,12 @@ def word_perplexity(predictions: Predictions) -> Result:
         caption=f"{words.sum():,} words",
         notes=[_ASSUMED] if text.spans is None else [],
     )
+    return _no_lower_than(1.0, result)
+
+
+def _no_lower_than(floor: float, result: Result) -> Result:
+    """A loss is never negative, though the t interval of a few examples can reach that far."""
+    return result if result.low is None else replace(result, low=max(result.low, floor))
 
 
 def _text_of(predictions: Predictions, metric: Metric) -> ScoredText:

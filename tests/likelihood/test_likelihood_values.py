@@ -167,6 +167,10 @@ def test_one_long_text_gets_twenty_contiguous_blocks():
     assert "within this text" in result.method
 
 
+def test_an_interval_never_reaches_below_a_perplexity_of_one():
+    assert ec.perplexity(ec.Predictions.from_probs([[0.99, 0.01], [0.3, 0.7]], [0, 0])).low == 1
+
+
 def test_a_few_tokens_have_no_interval():
     assert ec.perplexity(from_logits(*boosted(1, on_target=True), shift=False)).low is None
 

@@ -37,15 +37,15 @@ def score(cli, tracking_uri, tmp_path):
         )
         assert done.exit_code == 0, done.output
         logged = json.loads(done.stdout)
-        return logged["run_id"], {
-            (result["dataset"], result["metric"]): result["value"] for result in logged["results"]
-        }
+        return {(result["dataset"], result["metric"]): result["value"] for result in logged["results"]}
 
     return run
 
 
 def test_the_command_logs_every_metric(score):
-    _, values = score(frame(), "--per-class", "--choose", "cat", "--choose", "dog", "--choose-top", 2)
+    values = score(
+        frame(), "--dataset", "pets", "--per-class", "--choose", "cat", "--choose", "dog", "--choose-top", 2
+    )
     assert [metric for dataset, metric in values if dataset == "pets"] == [
         *("top_1_accuracy", "balanced_accuracy", "perplexity", "two_cwc", "calibration_error"),
         *("selection_precision", "selection_yield"),
@@ -58,11 +58,9 @@ def test_the_command_logs_every_metric(score):
 
 def test_two_files_pair_by_id_in_any_order_of_rows_and_columns(score, cli, tracking_uri):
     first = frame(id=range(30))
-    runs = [
-        score(table, "--dataset", "pets", "--model", name, name=f"{name}.csv")[0]
-        for name, table in (("a", first), ("b", first.iloc[::-1, ::-1]))
-    ]
-    cells = json.loads(cli("compare", *runs, "--format", "json", "--tracking-uri", tracking_uri).stdout)[
+    score(first, name="a.csv")
+    score(first.iloc[::-1, ::-1], name="b.csv")
+    cells = json.loads(cli("compare", "a", "b", "--format", "json", "--tracking-uri", tracking_uri).stdout)[
         "cells"
     ]
     assert {cell["verdict"] for cell in cells} == {"comparable"}
@@ -71,8 +69,8 @@ def test_two_files_pair_by_id_in_any_order_of_rows_and_columns(score, cli, track
 
 
 def test_a_true_label_of_probability_zero_is_logged_as_infinite(score):
-    _, values = score(frame(["cat", "dog"], np.array([[0, 1, 0], [0.2, 0.8, 0]])))
-    assert values["pets", "perplexity"] == "Infinity"
+    values = score(frame(["cat", "dog"], np.array([[0, 1, 0], [0.2, 0.8, 0]])))
+    assert values["unnamed", "perplexity"] == "Infinity"
 
 
 LAYOUTS = {
