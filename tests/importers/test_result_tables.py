@@ -57,6 +57,7 @@ def test_every_format_gives_the_same_runs(tmp_path, table, save):
     "text",
     [
         'model,acc,acc_stderr,n\nm,0.5,0.012,"1,200"\n',
+        "model,acc (%),se,n\nm,50,1.2%,1200\n",
         "model,acc,n\nm,50 ± 1.2%,1200\n",
         "model,acc (%),Acc (SE),N samples\nm,50,1.2,1200\n",
         "model,metric,value,std err,num_examples\nm,acc,0.5,0.012,1200.0\n",
@@ -138,6 +139,7 @@ def test_dates(table, dates):
     [
         ("model,acc\na,0.5\nb,O.6\n", "row 3, column 'acc': 'O.6' is not a number"),
         ("model,acc\na,71.2\nb,0.8\n", "row 3, column 'acc': 0.8 could be a share or a percentage"),
+        ("model,acc,se\na,52%,1.2\n", "row 2, column 'se': 1.2 is the error of a percentage"),
         ("model,acc\na,0.5\na,0.6\n", "row 3, column 'acc': gives a second value of acc"),
         ("model,task,acc\na,x,0.5\n,y,0.6\n", "row 3, column 'model': is empty"),
         (
