@@ -23,7 +23,7 @@ def remedy(ruling: Ruling) -> str:
         )
     if not steps:
         if undeclared := [reason for reason in ruling.unknown if reason.field in PROTOCOL_FIELDS]:
-            steps.append(f"If you know the {field_names(undeclared)}, say so with `evalcore declare`.")
+            steps.append(f"If you know the {field_names(undeclared)}, record it with “evalcore declare”.")
         if one_sided := [reason for reason in ruling.unknown if reason.field not in PROTOCOL_FIELDS]:
             steps.append(f"Log the {field_names(one_sided)} for both runs, even if it is “none”.")
     return " ".join(steps)

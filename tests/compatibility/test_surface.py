@@ -1,0 +1,43 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import evalcore as ec
+from compatibility.surface import SNAPSHOT, surface
+
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+
+
+@pytest.fixture(scope="module")
+def today():
+    return surface()
+
+
+@pytest.fixture(scope="module")
+def promised():
+    return json.loads(SNAPSHOT.read_text())
+
+
+def test_nothing_that_was_promised_has_gone(today, promised):
+    assert sorted(promised.keys() - today.keys()) == []
+    gone = [(name, line) for name, lines in promised.items() for line in lines if line not in today[name]]
+    assert [entry for entry in gone if not entry[1].startswith("requires ")] == []
+
+
+def test_nothing_more_is_required(today, promised):
+    added = [(name, line) for name, lines in promised.items() for line in today[name] if line not in lines]
+    assert [entry for entry in added if entry[1].startswith("requires ")] == []
+
+
+def test_the_snapshot_is_up_to_date(today, promised):
+    new = {name: set(lines) - set(promised.get(name, ())) for name, lines in today.items()}
+    missing = [name for name in today if name not in promised or new[name]]
+    assert missing == [], "run python tests/compatibility/surface.py"
+
+
+def test_the_docs_name_every_function_and_command(today):
+    api, commands = ((DOCS / page).read_text(encoding="utf-8") for page in ("api.md", "commands.md"))
+    assert [name for name in ec.__all__ if not re.search(rf"`{name}\b", api)] == []
+    assert [name for name in today if name.startswith("evalcore ") and f"`{name}" not in commands] == []
