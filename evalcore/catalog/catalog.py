@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Self, Unpack
 
 from evalcore.catalog.filters import RunFilters, run_condition, series_condition
-from evalcore.catalog.references import resolve
+from evalcore.catalog.references import resolve, split_step
 from evalcore.catalog.sync import Sync
 from evalcore.errors import EvalcoreError
 from evalcore.result import ResultKey
@@ -213,9 +213,9 @@ class Catalog:
         """The run that is pinned for this experiment, if there is one and it still exists."""
         statement = "SELECT baseline FROM cache.experiments WHERE name = ? AND baseline NOT NULL"
         for (reference,) in self._index.fetch(statement, [experiment]):
-            run_id, _, step = reference.partition("@")
+            run_id, step = split_step(reference)
             for run in self.load([run_id]):
-                return replace(run, step=int(step) if step else None)
+                return replace(run, step=step)
         return None
 
     def notes(self, experiment: str, *, week: str | None = None) -> list[Note]:

@@ -6,6 +6,8 @@ from collections.abc import Collection
 from datetime import UTC, date, datetime, time
 from typing import TypedDict
 
+from evalcore.tracking.documents import storable
+
 Names = str | Collection[str] | None
 
 _OF_RUNS = ("experiment", "model", "status")
@@ -41,7 +43,7 @@ def run_condition(filters: RunFilters) -> tuple[str, list[object]]:
     conditions, parameters = _matching(filters, _OF_RUNS)
     for word in (filters.get("search") or "").split():
         conditions.append("contains(lower(concat_ws(' ', name, run_id, model, experiment)), lower(?))")
-        parameters.append(word)
+        parameters.append(storable(word))
     for moment, comparison in ((filters.get("since"), ">="), (filters.get("until"), "<")):
         if moment is not None:
             conditions.append(f"epoch_ms(started) {comparison} ?")
@@ -67,7 +69,7 @@ def _matching(filters: RunFilters, columns: tuple[str, ...]) -> tuple[list[str],
         names = [given] if isinstance(given, str) else given
         if isinstance(names, Collection) and len(names):
             conditions.append(f"{column} IN ({', '.join('?' * len(names))})")
-            parameters += names
+            parameters += (storable(str(name)) for name in names)
     return conditions, parameters
 
 

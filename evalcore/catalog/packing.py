@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import msgspec
+import pyarrow as pa
 
 from evalcore.tracking.documents import PREFIX
 from evalcore.tracking.schema import SERIES
 from evalcore.tracking.stored_run import StoredRun
 
 _SHARED_PREFIX = f"{PREFIX}{SERIES}."
+_codec = pa.Codec("snappy")
 _encoder = msgspec.msgpack.Encoder(order="deterministic")
 _decoder = msgspec.msgpack.Decoder(tuple[StoredRun, dict[str, int]])
 
@@ -31,9 +33,10 @@ class Packer:
             number = shared[key] = self._numbers.setdefault(text, len(self.shared))
             if number == len(self.shared):
                 self.shared.append(text)
-        return _encoder.encode((msgspec.structs.replace(run, tags=own), shared))
+        plain = _encoder.encode((msgspec.structs.replace(run, tags=own), shared))
+        return len(plain).to_bytes(4) + bytes(_codec.compress(plain))
 
     def unpack(self, packed: bytes) -> StoredRun:
-        run, shared = _decoder.decode(packed)
+        run, shared = _decoder.decode(_codec.decompress(packed[4:], int.from_bytes(packed[:4])))
         run.tags |= {key: self.shared[number] for key, number in shared.items()}
         return run

@@ -20,14 +20,20 @@ def resolve(index: Index, reference: str) -> tuple[str, int | None]:
     """
     if run_id := _find(index, reference):
         return run_id, None
-    if (split := _WITH_STEP.fullmatch(reference)) and (run_id := _find(index, split[1])):
-        return run_id, int(split[2])
+    name, step = split_step(reference)
+    if step is not None and (run_id := _find(index, name)):
+        return run_id, step
     recent = index.fetch(
         f"SELECT name FROM cache.shown_runs ORDER BY started DESC LIMIT {_NAMES_TO_SUGGEST_FROM}"
     )
     close = difflib.get_close_matches(reference[:250], {name for (name,) in recent}, n=1)
     advice = f"Did you mean {close[0]!r}?" if close else "`evalcore runs` lists them."
     raise EvalcoreError(f"No run has the name or id {reference!r}. {advice}")
+
+
+def split_step(reference: str) -> tuple[str, int | None]:
+    split = _WITH_STEP.fullmatch(reference)
+    return (split[1], int(split[2])) if split else (reference, None)
 
 
 def _find(index: Index, text: str) -> str | None:

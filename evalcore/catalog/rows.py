@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,14 +13,15 @@ import pyarrow as pa
 from evalcore.catalog.tables import SCHEMAS
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Setting
 from evalcore.tracking.plain import PlainReader
-from evalcore.tracking.reading import read_contents, run_name, within_calendar
-from evalcore.tracking.records import Series
+from evalcore.tracking.reading import Contents, read_contents, run_name, within_calendar
+from evalcore.tracking.records import Measurement, Series
 from evalcore.tracking.redaction import redact_values
 from evalcore.tracking.reviews import review_problems
 from evalcore.tracking.schema import ORIGIN_TAG, REVIEWS_TAG
 from evalcore.tracking.stored_run import StoredRun
 
 _Labels = tuple[str | None, ...]
+_params_encoder = msgspec.json.Encoder(order="deterministic")
 
 
 class _Numbering:
@@ -53,40 +55,33 @@ class RowMaker:
 
     def tables(self, runs: Iterable[StoredRun]) -> dict[str, pa.Table]:
         """The rows to add to each table."""
-        heads, entries = [], []
-        results: dict[str, list[Any]] = {"run": [], "series": [], "conditions": []}
+        heads: list[tuple[Any, ...]] = []
+        owners: list[int] = []
+        measurements: list[Measurement] = []
         for run in runs:
             self._last_run += 1
             contents = read_contents(run, self._plain)
-            found, holds_reviews = contents.measurements, REVIEWS_TAG in run.tags
-            heads.append(
-                (
-                    self._last_run,
-                    run.run_id,
-                    run_name(run),
-                    run.experiment_id,
-                    contents.model,
-                    run.status,
-                    run.tags.get(ORIGIN_TAG),
-                    msgspec.json.encode(redact_values(run.params), order="deterministic"),
-                    within_calendar(run.started),
-                    len(found),
-                    review_problems(run) if holds_reviews else contents.problems,
-                    holds_reviews,
-                )
-            )
-            if found:
-                series, conditions, run_entries = zip(*found, strict=True)
-                distinct = {id(each): each for each in conditions}
-                numbers = {
-                    key: self._conditions.number(_labels(each, CONDITION_FIELDS))
-                    for key, each in distinct.items()
-                }
-                results["run"] += [self._last_run] * len(found)
-                results["series"] += map(self._series_number, series)
-                results["conditions"] += map(numbers.__getitem__, map(id, conditions))
-                entries += run_entries
-        results |= {
+            heads.append((self._last_run, *_describe(run, contents)))
+            owners += [self._last_run] * len(contents.measurements)
+            measurements += contents.measurements
+        results = self._results(owners, measurements)
+        return {
+            "runs": as_table("runs", heads),
+            "series": as_table("series", self._series.take_new()),
+            "conditions": as_table("conditions", self._conditions.take_new()),
+            "results": results,
+        }
+
+    def _results(self, owners: list[int], measurements: list[Measurement]) -> pa.Table:
+        """A column at a time, which is several times as fast as a row at a time."""
+        entries = [each.entry for each in measurements]
+        conditions: list[int] = []
+        for shared, repeats in itertools.groupby([each.conditions for each in measurements]):
+            conditions += [self._conditions.number(_labels(shared, CONDITION_FIELDS))] * len(list(repeats))
+        columns = {
+            "run": owners,
+            "series": list(map(self._series_number, [each.series for each in measurements])),
+            "conditions": conditions,
             "step": [entry.step for entry in entries],
             "n": [entry.n for entry in entries],
             "value": [entry.value for entry in entries],
@@ -96,12 +91,7 @@ class RowMaker:
             "seed": [None if entry.seed is None else str(entry.seed) for entry in entries],
             "split": [entry.split for entry in entries],
         }
-        return {
-            "runs": as_table("runs", heads),
-            "series": as_table("series", self._series.take_new()),
-            "conditions": as_table("conditions", self._conditions.take_new()),
-            "results": pa.table(results, SCHEMAS["results"]),
-        }
+        return pa.table(columns, schema=SCHEMAS["results"])
 
     def _number_series(self, series: Series) -> int:
         described = (series.definition.label, series.definition.direction.value)
@@ -111,6 +101,23 @@ class RowMaker:
 def as_table(name: str, rows: Sequence[Sequence[Any]]) -> pa.Table:
     schema = SCHEMAS[name]
     return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
+
+
+def _describe(run: StoredRun, contents: Contents) -> tuple[Any, ...]:
+    holds_reviews = REVIEWS_TAG in run.tags
+    return (
+        run.run_id,
+        run_name(run),
+        run.experiment_id,
+        contents.model,
+        run.status,
+        run.tags.get(ORIGIN_TAG),
+        _params_encoder.encode(redact_values(run.params)),
+        within_calendar(run.started),
+        len(contents.measurements),
+        review_problems(run) if holds_reviews else contents.problems,
+        holds_reviews,
+    )
 
 
 def _labels(settings: Mapping[str, Setting], fields: tuple[str, ...]) -> _Labels:

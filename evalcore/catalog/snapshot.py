@@ -1,19 +1,18 @@
 """The catalog on disk, so that a restart reads nothing that it has read before.
 
-A snapshot is a zip of Parquet files, replaced as a whole. One that cannot be read is simply not used.
+A snapshot is one zip file, with checksums, replaced as a whole. One that cannot be read is simply not used.
 """
 
 from __future__ import annotations
 
 import itertools
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from evalcore import __version__
 from evalcore.catalog.index import Index
@@ -28,8 +27,9 @@ from evalcore.tracking.files import published
 from evalcore.tracking.plain import PlainReader
 from evalcore.tracking.stored_run import StoredExperiment
 
-_ROWS_A_FILE = 250_000
-_RUNS_A_FILE = 2000
+_LAYOUT = 3
+_ROWS_A_FILE = 120_000
+_RUNS_A_FILE = 500
 
 
 class SyncState(msgspec.Struct):
@@ -57,7 +57,7 @@ class _Header(msgspec.Struct):
 class Snapshot:
     def __init__(self, address: Address, config: Config) -> None:
         self._name = f"{address.key}-{digest(repr(config))}.zip"
-        self._made_for = digest(f"{__version__} {SCHEMAS}")
+        self._made_for = digest(f"{__version__} {_LAYOUT} {SCHEMAS}")
 
     @property
     def path(self) -> Path:
@@ -76,23 +76,22 @@ class Snapshot:
         header = _Header(self._made_for, state, list(index.experiments.values()), index.packer.shared)
         with suppress(OSError), published(self.path) as draft, zipfile.ZipFile(draft, "w") as archive:
             archive.writestr("header", msgspec.msgpack.encode(header))
-            for number, (name, table) in enumerate(_parts(index)):
-                content = pa.BufferOutputStream()
-                pq.write_table(
-                    table, content, compression="lz4", use_dictionary=False, write_statistics=False
-                )
-                archive.writestr(f"{name}/{number}.parquet", content.getvalue().to_pybytes())
+            for number, (name, content) in enumerate(_parts(index)):
+                archive.writestr(f"{name}/{number}", content)
 
 
-def _parts(index: Index) -> Iterable[tuple[str, pa.Table]]:
+def _parts(index: Index) -> Iterator[tuple[str, bytes]]:
     """In pieces, so that neither saving nor loading holds the whole catalog twice."""
     for name in SCHEMAS:
         with index.cursor() as cursor:
             for batch in cursor.sql(f"FROM cache.{name}").to_arrow_reader(_ROWS_A_FILE):
-                yield name, pa.table(batch)
-    runs: Iterator[tuple[str, bytes]] = iter(index.packed.items())
+                content = pa.BufferOutputStream()
+                with pa.ipc.new_stream(content, batch.schema) as writer:
+                    writer.write(batch)
+                yield name, content.getvalue().to_pybytes()
+    runs = iter(index.packed.items())
     while part := dict(itertools.islice(runs, _RUNS_A_FILE)):
-        yield "packed", pa.table({"run_id": list(part), "run": pa.array(part.values(), pa.large_binary())})
+        yield "packed", msgspec.msgpack.encode(part)
 
 
 def _restore(archive: zipfile.ZipFile, header: _Header, plain: PlainReader) -> Index:
@@ -101,10 +100,9 @@ def _restore(archive: zipfile.ZipFile, header: _Header, plain: PlainReader) -> I
     index.experiments = {each.experiment_id: each for each in header.experiments}
     with index.cursor() as cursor:
         for member in archive.namelist()[1:]:
-            name = member.partition("/")[0]
-            table = pq.ParquetFile(pa.BufferReader(archive.read(member))).read()
+            name, content = member.partition("/")[0], archive.read(member)
             if name == "packed":
-                index.packed.update(zip(table["run_id"].to_pylist(), table["run"].to_numpy(), strict=True))
+                index.packed |= msgspec.msgpack.decode(content, type=dict[str, bytes])
             else:
-                index.insert(cursor, {name: table})
+                index.insert(cursor, {name: pa.ipc.open_stream(content).read_all()})
     return index

@@ -21,7 +21,7 @@ from evalcore.tracking.config import Config
 from evalcore.tracking.plain import PlainReader
 from evalcore.tracking.stored_run import StoredRun
 
-_RUNS_AT_ONCE = 1000
+_RUNS_AT_ONCE = 500
 # Reconciling waits this many times its own duration, so that it takes a small share of the store's time.
 # While new runs keep coming they go first, for up to the longer wait.
 _REST, _LONGEST_REST = 10, 30

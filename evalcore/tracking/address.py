@@ -45,12 +45,14 @@ class Address:
         if isinstance(tracking_uri, Address):
             return tracking_uri
         uri = os.fspath(tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or _default_store()).strip()
+        if not uri.startswith(("sqlite:", "file:")):
+            uri = _USER.sub(_with_escaped_password, uri, count=1)
         scheme, separator, rest = uri.partition("://")
         match scheme.lower().partition("+")[0] if separator else None:
             case "sqlite":
                 return cls._database(unquote(rest.partition("?")[0].removeprefix("/")))
             case "postgresql" | "postgres":
-                # MLflow 3's SQLAlchemy defaults to another driver than the one that our extra installs.
+                # SQLAlchemy defaults to another driver than the one that our extra installs.
                 return cls(Backend.POSTGRES, f"{scheme if '+' in scheme else 'postgresql+psycopg2'}://{rest}")
             case "http" | "https":
                 return cls(Backend.SERVER, uri.rstrip("/"))
@@ -60,7 +62,7 @@ class Address:
                 return cls._local(url2pathname(urlsplit(uri).path))
         raise EvalcoreError(
             f"{redact(uri)} is not a store that evalcore can open. Give sqlite:///FILE, postgresql://..., "
-            "the http(s):// address of an MLflow server, or an mlruns folder."
+            "an mlruns folder, or the http(s):// address of an MLflow server, which can front any database."
         )
 
     @classmethod
@@ -92,6 +94,14 @@ class Address:
         """A name for this store's files in caches."""
         return digest(self.without_secrets)
 
+    @property
+    def is_default(self) -> bool:
+        """Whether this is the store that MLflow itself would use now."""
+        try:
+            return self.key == Address.of(None).key
+        except EvalcoreError:
+            return False
+
     def explain(self, error: BaseException) -> str:
         """The gist of a library's error about this store, without secrets."""
         while (cause := error.__cause__ or error.__context__) and isinstance(cause, Exception):
@@ -118,6 +128,12 @@ StoreLike = Address | str | os.PathLike[str] | None
 def is_mlruns(folder: Path) -> bool:
     """Whether a folder is a legacy store, and not just a place for artifacts."""
     return any(folder.glob("[0-9]*/meta.yaml"))
+
+
+def _with_escaped_password(user: re.Match[str]) -> str:
+    """Libraries would take what follows an "@" or "/" in a password for the host, and quote it in errors."""
+    password = "" if user["password"] is None else f":{quote(unquote(user['password']), safe='')}"
+    return f"://{user['name']}{password}@"
 
 
 def _default_store() -> str:

@@ -37,23 +37,22 @@ class Artifacts:
 
     def save(self, name: str, content: bytes) -> None:
         """Store a file. Call it within `using_mlflow`."""
+        self._check_uri()
         if (recorded := self._recorded_folder()) is None:
             with tempfile.TemporaryDirectory() as folder:
                 (Path(folder) / name).write_bytes(content)
                 self._repository().log_artifact(str(Path(folder) / name), _FOLDER)
             return
         # In a store that has moved, new runs are still recorded under their experiment's old folder.
-        folders = [recorded, *self._folders_in_moved_store(recorded)]
+        folders = self._folders_in_moved_store(recorded)
         home = next((folder for folder in folders if folder.parent.parent.is_dir()), recorded)
         publish(home / _FOLDER / name, content)
 
     def find(self, name: str) -> Path:
         """The path of a file on this machine, to which it is downloaded once if need be."""
         self._check_uri()
-        recorded = self._recorded_folder()
-        if recorded is None and not (self.address.path and self.uri.startswith("mlflow-artifacts:")):
+        if (recorded := self._recorded_folder()) is None:
             return self._download(name)
-        recorded = recorded or Path(ARTIFACT_FOLDER, urlsplit(self.uri).path.lstrip("/"))
         for folder in (*self._folders_in_moved_store(recorded), recorded):
             path = folder / _FOLDER / name
             if path.is_file():
@@ -76,6 +75,9 @@ class Artifacts:
             raise EvalcoreError("The run's artifact location is not a folder of its own.")
 
     def _recorded_folder(self) -> Path | None:
+        if self.address.path and self.uri.startswith("mlflow-artifacts:"):
+            # A server's database, opened directly. Its files are where `mlflow server` puts them by default.
+            return self.address.path.with_name(ARTIFACT_FOLDER) / urlsplit(self.uri).path.lstrip("/")
         if self.uri.startswith("file:"):
             return Path(url2pathname(urlsplit(self.uri).path))
         return (

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from evalcore.errors import EvalcoreError
 from evalcore.tracking.address import Address, Backend, is_mlruns
-from evalcore.tracking.creation import prepare_database
+from evalcore.tracking.creation import checkpoint, prepare_database
 from evalcore.tracking.errors import StoreNotFoundError, StoreUnavailableError
 
 if TYPE_CHECKING:
@@ -89,6 +89,8 @@ def connected(address: Address, *, create: bool = False) -> Iterator[MlflowClien
         from mlflow import MlflowClient
 
         yield MlflowClient(address.uri)
+        if address.backend is Backend.SQLITE and address.path:
+            checkpoint(address.path)
 
 
 def unavailable(address: Address, error: Exception) -> StoreUnavailableError:

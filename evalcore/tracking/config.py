@@ -12,6 +12,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.inputs.texts import read_text_file
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS
 from evalcore.result import Direction
+from evalcore.tracking.declarations import declared_setting
 
 FIELDS = (*PROTOCOL_FIELDS, *CONDITION_FIELDS)
 
@@ -54,6 +55,8 @@ def read_config(path: str | os.PathLike[str] | None = None) -> Config:
         raise EvalcoreError(f"{file} is not a valid config file: {error}") from None
     for field in (*config.fields, *config.declare):
         check_field(field, FIELDS, where=f"{file}: ")
+    for field, value in config.declare.items():
+        declared_setting(field, value)
     for metric in config.metrics.values():
         for field in metric.protocol or ():
             check_field(field, PROTOCOL_FIELDS, where=f"{file}: ")

@@ -6,7 +6,7 @@ import functools
 import re
 import sqlite3
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,42 @@ from evalcore.tracking.files import published
 
 ARTIFACT_FOLDER = "mlartifacts"  # beside the database
 
+_MOUNTS = Path("/proc/mounts")
 _POSTGRES_LOCK = int.from_bytes(b"evalcore")
 _NETWORK_FILE_SYSTEMS = re.compile(r"nfs.*|cifs|smb.*|lustre|gpfs|beegfs|ceph|afs|9p|virtiofs|wekafs|fuse.*")
+
+_prepared: dict[str, int] = {}
 
 
 def prepare_database(address: Address, *, create: bool) -> None:
     """After this, MLflow's client can open the database without changing its schema."""
     if create and address.path and _is_empty(address.path):
         _create_sqlite(address.path)
+    inode = address.path.stat().st_ino if address.path and address.path.exists() else 0
+    if _prepared.get(address.uri) != inode:
+        _check(address, create=create)
+        _forget_connections(address)
+        _prepared[address.uri] = inode
+
+
+def checkpoint(path: Path) -> None:
+    """Move what was written from the WAL into the database, as people copy that file alone."""
+    with (
+        suppress(sqlite3.Error),
+        closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as connection,
+    ):
+        connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+def _forget_connections(address: Address) -> None:
+    """MLflow keeps its connections, and would go on writing to a file that was deleted or replaced."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    if engine := SqlAlchemyStore._engine_map.get(address.uri):
+        engine.dispose()
+
+
+def _check(address: Address, *, create: bool) -> None:
     with closing(open_database(address)) as connection:
         if create and not address.path:
             _create_postgres_tables(address, connection)
@@ -96,7 +124,7 @@ def _current_revision() -> str:
 def _is_on_local_disk(path: Path) -> bool:
     """WAL doubles the speed of logging, but needs shared memory, which a network file system lacks."""
     try:
-        mounts = [line.split()[1:3] for line in Path("/proc/mounts").read_text().splitlines()]
+        mounts = [line.split()[1:3] for line in _MOUNTS.read_text().splitlines()]
     except OSError:
         return False
     kinds = {Path(point.replace("\\040", " ")): kind for point, kind in mounts}

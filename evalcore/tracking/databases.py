@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
+from pathlib import Path
 from typing import Any
 
 from evalcore.tracking.address import Address
@@ -19,11 +21,21 @@ def open_database(address: Address) -> Any:
     if not address.path.is_file():
         raise no_store(address)
     # mode=ro would fail on the journal that a killed writer leaves, which only a writable connection undoes.
+    mode = "immutable=1" if is_someone_elses(address.path) else "mode=rw"
     connection = sqlite3.connect(
-        f"{address.path.as_uri()}?mode=rw", uri=True, timeout=_BUSY_SECONDS, check_same_thread=False
+        f"{address.path.as_uri()}?{mode}", uri=True, timeout=_BUSY_SECONDS, check_same_thread=False
     )
     connection.execute("PRAGMA query_only = ON")
     return connection
+
+
+def is_someone_elses(path: Path) -> bool:
+    """Whether a SQLite file is at rest, and not ours to write.
+
+    To read it as usual we would have to make its WAL files, which either fails or locks its owner out.
+    """
+    in_use = any(Path(f"{path}-{suffix}").exists() for suffix in ("wal", "journal"))
+    return not in_use and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK))
 
 
 def query(connection: Any, statement: str, parameters: Any = ()) -> list[Any]:
@@ -44,12 +56,14 @@ def table_names(connection: Any) -> set[str]:
     return {name for (name,) in query(connection, statement)}
 
 
-def check_tables(connection: Any, address: Address) -> None:
+def check_tables(connection: Any, address: Address) -> set[str]:
+    """The names of the tables, which must be those of MLflow."""
     tables = table_names(connection)
     if not tables:
         raise no_store(address)
     if not {"alembic_version", "runs", "latest_metrics"} <= tables:
         raise StoreUnavailableError(f"{address} is a database, but not one of MLflow's.")
+    return tables
 
 
 def no_store(address: Address) -> StoreNotFoundError:

@@ -43,7 +43,7 @@ def is_open(settings: Mapping[str, Setting], field: str) -> bool:
 
 
 def with_declaration(measurement: Measurement, declaration: DeclarationDocument) -> Measurement:
-    series, conditions, entry = measurement
+    series = measurement.series
     if not covers(declaration, series.key):
         return measurement
     declared = {
@@ -52,10 +52,12 @@ def with_declaration(measurement: Measurement, declaration: DeclarationDocument)
     }
     protocol = _filled(series.protocol, declared, series.definition.protocol_fields)
     key = series.key
-    if "dataset" in declared and key.dataset == UNNAMED_DATASET and is_open(series.protocol, "dataset"):
+    # The series takes the dataset's name, unless it has one of its own.
+    named_by_field = key.dataset in (UNNAMED_DATASET, str(series.protocol.get("dataset")))
+    if "dataset" in declared and named_by_field and is_open(series.protocol, "dataset"):
         key = key._replace(dataset=declared["dataset"].label)
-    conditions = _filled(conditions, declared, series.definition.condition_fields)
-    return Measurement(replace(series, key=key, protocol=protocol), conditions, entry)
+    conditions = _filled(measurement.conditions, declared, series.definition.condition_fields)
+    return Measurement(replace(series, key=key, protocol=protocol), conditions, measurement.entry)
 
 
 def _filled(

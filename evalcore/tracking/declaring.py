@@ -47,7 +47,7 @@ def write_declaration(
     with connected(address) as client:
         writer = Writer(client, address)
         for run in runs:
-            writer.add_document(writer.find(run.run_id), DECLARATION, declaration)
+            writer.add_document(writer.existing(run.run_id), DECLARATION, declaration)
 
 
 def _covered(run: Run, declaration: DeclarationDocument) -> list[Result]:

@@ -53,7 +53,7 @@ def tags(run: Run) -> dict[str, str]:
 
 def _escaped(part: str) -> str:
     unsafe = r"[^\w.\- ]|-(?=[0-9A-F]+(?:-|[^\w. ]))|^\.(?=\.?$)"
-    return re.sub(unsafe, lambda found: f"-{ord(found[0]):02X}-", part) or "-00-"
+    return re.sub(unsafe, lambda found: f"-{ord(found[0]):02X}-", part) or "-0-"
 
 
 def _description(results: Sequence[Result]) -> str:

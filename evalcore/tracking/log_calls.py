@@ -20,7 +20,6 @@ from evalcore.tracking.documents import new_id
 from evalcore.tracking.errors import StoreUnavailableError
 from evalcore.tracking.provenance import provenance
 from evalcore.tracking.records import write_record
-from evalcore.tracking.variants import with_variants
 
 _SPLITS = ("train", "selection", "test")
 _STATUSES = ("FINISHED", "RUNNING", "SCHEDULED", "FAILED", "KILLED")
@@ -101,21 +100,23 @@ def log_results(
         for result in results
     )
     model = next((r.conditions["model"].label for r in described if "model" in r.conditions), None)
-    address, record_id = Address.of(tracking_uri), new_id()
+    record_id = new_id()
     run = Run(
         name=str(run_name or model or f"{described[0].metric} on {described[0].dataset}"),
         results=described,
-        run_id=_active_run_id(address),
         model=model,
         experiment=experiment,
         provenance=provenance(),
         origin=record_id,
     )
-    delivery = Delivery(_checked(run), address, record_id)
+    _check(run)
+    address = Address.of("mlflow.db")  # Where the results are kept for, if the URI makes no sense.
     try:
-        return delivery.first_attempt()
+        address = Address.of(tracking_uri)
+        run = replace(run, run_id=_active_run_id(address))
+        return Delivery(run, address, record_id).first_attempt()
     except EvalcoreError as error:
-        fate = outbox.keep(replace(delivery, run=replace(delivery.run, started=datetime.now(UTC))))
+        fate = outbox.keep(Delivery(replace(run, started=datetime.now(UTC)), address, record_id))
         values = "".join(f"\n  {result!r}" for result in described[:_VALUES_IN_A_MESSAGE])
         raise StoreUnavailableError(f"{error}\n{fate}{values}") from None
 
@@ -125,7 +126,8 @@ def log_run(run: Run, *, tracking_uri: StoreLike = None, experiment: str | None 
 
     Returns the run's id, and whether it is new.
     """
-    run = _checked(replace(run, run_id="", experiment=experiment or run.experiment))
+    run = replace(run, run_id="", experiment=experiment or run.experiment)
+    _check(run)
     return Delivery(run, Address.of(tracking_uri), new_id()).unless_stored()
 
 
@@ -146,7 +148,7 @@ def _whole_number(value: object, name: str) -> int | None:
         return None
     if not isinstance(number, numbers.Real) or isinstance(number, bool) or number % 1 != 0:
         raise EvalcoreError(f"{name} must be a whole number, but got {value!r}.")
-    return int(number)  # type: ignore[call-overload,no-any-return]
+    return round(number)
 
 
 def _merged(measured: Mapping[str, Setting], given: Mapping[str, Setting]) -> dict[str, Setting]:
@@ -158,7 +160,7 @@ def _merged(measured: Mapping[str, Setting], given: Mapping[str, Setting]) -> di
     return merged
 
 
-def _checked(run: Run) -> Run:
+def _check(run: Run) -> None:
     """Refuse now what no store would take, so that nothing is written or kept for it."""
     if run.status not in _STATUSES:
         raise EvalcoreError(f"A run's status is one of {', '.join(_STATUSES)}, but got {run.status!r}.")
@@ -167,13 +169,11 @@ def _checked(run: Run) -> Run:
     ):
         raise EvalcoreError(f"An experiment's name is text of 1 to {_EXPERIMENT_NAME_LIMIT} characters.")
     write_record(run, [None] * len(run.results))
-    # In the user's run, variants depend on what that run already holds.
-    return run if run.run_id else replace(run, results=tuple(with_variants(run.results)))
 
 
 def _active_run_id(address: Address) -> str:
     """The user's own run, if they have one going in this store."""
-    if address.key != Address.of(None).key:
+    if not address.is_default:
         return ""
     mlflow = sys.modules.get("mlflow")
     active = mlflow.active_run() if hasattr(mlflow, "active_run") and mlflow else None

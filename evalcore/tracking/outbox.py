@@ -41,9 +41,8 @@ class Kept:
         except UnreadableError as error:
             raise EvalcoreError(f"{self.folder / _LABEL} {error}.") from None
         intended = Address.of(label.store)
-        address = Address.of(tracking_uri)  # The default store's URI may hold the password that we left out.
-        if not tracking_uri and address.key != intended.key:
-            address = intended
+        # The default store's URI may hold the password that was left out of the label.
+        address = Address.of(tracking_uri) if tracking_uri or intended.is_default else intended
         run = replace(load_bundle(self.folder), run_id=label.run_id if address.key == intended.key else "")
         return Delivery(run, address, label.record_id)
 

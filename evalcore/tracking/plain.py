@@ -22,11 +22,12 @@ from evalcore.tracking.schema import ORIGIN_TAG, Entry
 from evalcore.tracking.stored_run import StoredRun
 
 _ERROR_OF = re.compile(r"(.+?)[_/.](?:stderr|std_err|se|sem)")
-_SECTION = re.compile(r"(?:eval|evaluation|config|cfg|args|data|generation)[./]", re.IGNORECASE)
+_SECTION = re.compile(r"^(?:(?:eval|evaluation|config|cfg|args|data|generation)[./])+", re.IGNORECASE)
 _NOT_RECORDED = ("", "none", "null", "nan", "n/a", "unknown")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 
 _Pairs = tuple[tuple[str, str], ...]
+_Inputs = tuple[tuple[str, str, str], ...]
 
 
 class _Column(NamedTuple):
@@ -65,7 +66,7 @@ class PlainReader:
         seed_text = run.params.get("seed") or run.params.get("random_seed") or run.tags.get("seed", "")
         seed = int(seed_text) if _WHOLE_NUMBER.fullmatch(seed_text) else None
         found = []
-        for key, error_key, series, n in self._columns(tuple(sorted(run.metrics)), protocol):
+        for key, error_key, series, n in self._columns(tuple(sorted(run.metrics)), protocol, run.inputs):
             value, step = run.metrics[key]
             entry = Entry(series=0, value=value, step=step or None, seed=seed, n=n)
             # The last error may belong to another step than the last value.
@@ -110,10 +111,12 @@ class PlainReader:
         protocol = metric.protocol if configured.protocol is None else configured.protocol
         return replace(metric, label=configured.label or metric.label, protocol=protocol)
 
-    def _make_columns(self, keys: tuple[str, ...], recorded: tuple[tuple[str, _Pairs], ...]) -> list[_Column]:
+    def _make_columns(
+        self, keys: tuple[str, ...], recorded: tuple[tuple[str, _Pairs], ...], inputs: _Inputs
+    ) -> list[_Column]:
         errors = {found[1]: key for key in keys if (found := _ERROR_OF.fullmatch(key)) and found[1] in keys}
         series = {
-            key: self._series(key, dict(recorded))
+            key: self._series(key, dict(recorded), inputs)
             for key in keys
             if key not in errors.values()
             and not any(fnmatch.fnmatchcase(key, pattern) for pattern in self._config.ignore)
@@ -130,9 +133,13 @@ class PlainReader:
             )
         return columns
 
-    def _series(self, key: str, recorded: Mapping[str, _Pairs]) -> Series:
+    def _series(self, key: str, recorded: Mapping[str, _Pairs], inputs: _Inputs) -> Series:
         definition = self._definition(key)
         protocol = self._settings(recorded, definition.protocol_fields)
+        tested_on = {(name, digest) for name, digest, context in inputs if "train" not in context.lower()}
+        if len(tested_on) == 1 and "dataset" not in recorded:
+            ((name, digest),) = tested_on
+            protocol["dataset"] = Setting.of({"mlflow_digest": digest}, label=name)
         if dataset := self._config.metrics.get(key, MetricConfig()).dataset:
             protocol["dataset"] = declared_setting("dataset", dataset)
         return Series(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
@@ -45,33 +45,40 @@ class Contents:
     model: str | None = None
     provenance: dict[str, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    declarations: Iterable[DeclarationDocument] = ()
 
 
-def read_contents(stored: StoredRun, plain: PlainReader | None) -> Contents:
-    """Read a run, with its plain metrics if a reader is given. A bad record hides no other."""
+def read_records(stored: StoredRun) -> Contents:
+    """What evalcore logged to a run, oldest first. A bad record hides no other."""
     contents = Contents()
     found = documents.from_tags(stored.tags)
-    recorded = []
     for identifier, text in found.get(RESULTS, {}).items():
         try:
             document = documents.decode(text, ResultsDocument)
-            recorded += read_record(document, found.get(SERIES, {}).get(document.series))
+            contents.measurements += read_record(document, found.get(SERIES, {}).get(document.series))
         except UnreadableError as error:
             contents.problems.append(_problem(RESULTS, identifier, error))
         else:
             contents.model = document.model or contents.model
             contents.provenance |= document.provenance
-    measurements = recorded
+    if DECLARATION in found:
+        contents.declarations = read_documents(
+            stored, DECLARATION, DeclarationDocument, contents.problems
+        ).values()
+    return contents
+
+
+def read_contents(stored: StoredRun, plain: PlainReader | None) -> Contents:
+    """A run's results as they now stand, with its plain metrics if a reader is given."""
+    contents = read_records(stored)
+    measurements = contents.measurements
     if plain and stored.metrics:
         # People also log a result's value by hand, which says less than its record.
-        names = {each.series.key.metric for each in recorded}
+        names = {each.series.key.metric for each in measurements}
         measurements += [each for each in plain.measurements(stored) if each.series.key.metric not in names]
-    if DECLARATION in found:
-        for declaration in read_documents(
-            stored, DECLARATION, DeclarationDocument, contents.problems
-        ).values():
-            measurements = [with_declaration(each, declaration) for each in measurements]
-    contents.measurements = list({(each[0].key, each[2].step): each for each in measurements}.values())
+    for declaration in contents.declarations:
+        measurements = [with_declaration(each, declaration) for each in measurements]
+    contents.measurements = list({(each.series.key, each.entry.step): each for each in measurements}.values())
     if contents.model is None:
         models = (each.conditions["model"].label for each in measurements if "model" in each.conditions)
         contents.model = next(models, None) or (plain.model(stored) if plain else None)

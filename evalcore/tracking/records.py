@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+import msgspec
+
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Evidence
 from evalcore.protocol import Setting, digest
@@ -36,7 +38,7 @@ class Series:
     protocol: Mapping[str, Setting]
 
 
-class Measurement(NamedTuple):
+class Measurement(msgspec.Struct, gc=False):
     """A stored result in a form that is cheap to make by the million."""
 
     series: Series
@@ -44,13 +46,13 @@ class Measurement(NamedTuple):
     entry: Entry
 
     def result(self, evidence: Evidence | None = None) -> Result:
-        series, conditions, entry = self
+        series, entry = self.series, self.entry
         return Result(
             definition=series.definition,
             dataset=series.key.dataset,
             variant=series.key.variant,
             protocol=dict(series.protocol),
-            conditions=dict(conditions),
+            conditions=dict(self.conditions),
             step=entry.step,
             seed=entry.seed,
             split=entry.split,

@@ -11,7 +11,7 @@ _SECRET_NAME = (
     r"(?:pass(?:word|wd|phrase)|pwd|secret|token|credentials?|(?:api|access|secret|private)[-_]?key)"
 )
 _SECRET_OPTION = re.compile(rf"--?(?:[\w.-]*[-_.])?{_SECRET_NAME}", re.IGNORECASE)
-_SECRET_VARIABLE = re.compile(rf".*(?:{_SECRET_NAME}|_KEY)", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(rf"(?!(?:OLD)?PWD$).*(?:{_SECRET_NAME}|_KEY)", re.IGNORECASE)
 _ASSIGNMENT = re.compile(rf"""({_SECRET_NAME}|\bsig|signature)(["']?[=:] ?["']?)[^\s&,;"']+""", re.IGNORECASE)
 # Greedy, since people leave "@" and "/" in passwords unescaped.
 _PASSWORD_IN_URI = re.compile(r"(://[^\s:/@]*):\S*@")
@@ -26,8 +26,8 @@ def redact(text: str) -> str:
     >>> redact("postgresql://ana:hunter2@db/mlflow?sslpassword=abc")
     'postgresql://ana:***@db/mlflow?sslpassword=***'
     """
-    for name in os.environ:
-        if _SECRET_VARIABLE.fullmatch(name) and len(value := os.environ[name]) >= _SHORTEST_SECRET:
+    for name in filter(_SECRET_VARIABLE.fullmatch, os.environ):
+        if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
             text = text.replace(value, HIDDEN)
     text = _TOKEN_IN_URI.sub(rf"\1{HIDDEN}@", _PASSWORD_IN_URI.sub(rf"\1:{HIDDEN}@", text))
     return _ASSIGNMENT.sub(rf"\1\2{HIDDEN}", text)

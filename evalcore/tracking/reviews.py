@@ -67,7 +67,9 @@ class FrozenReview:
         """The document, exactly as it was given. Whoever can write to the store may have made it."""
         try:
             content = (
-                self._artifacts.find(f"{self._file}.txt").read_bytes() if is_content_name(self._file) else b""
+                self._artifacts.find(f"{self._file}.json").read_bytes()
+                if is_content_name(self._file)
+                else b""
             )
         except (EvalcoreError, OSError) as error:
             raise EvalcoreError(f"This frozen review cannot be read. {error}") from None
@@ -84,7 +86,7 @@ def pin_baseline(experiment: str, run: str | None, *, tracking_uri: StoreLike = 
         value = ""
         if run:
             run_id, _, step = run.partition("@")
-            writer.find(run_id)
+            writer.existing(run_id)
             value = msgspec.json.encode(_Pin(run_id, int(step))).decode() if step else run_id
         writer.client.set_experiment_tag(experiment_id, BASELINE_TAG, value)
 
@@ -149,7 +151,7 @@ def freeze_review(
     )
     with _in_experiment(experiment, tracking_uri) as (writer, experiment_id):
         stored = _reviews_run(writer, experiment_id)
-        writer.artifacts(stored).save(f"{file}.txt", content)
+        writer.artifacts(stored).save(f"{file}.json", content)
         return writer.add_document(stored, FROZEN, frozen)
 
 
@@ -184,10 +186,11 @@ class _Pin(msgspec.Struct):
 def _in_experiment(name: str, tracking_uri: StoreLike) -> Iterator[tuple[Writer, str]]:
     address = Address.of(tracking_uri)
     with connected(address) as client:
-        experiment = client.get_experiment_by_name(name)
+        writer = Writer(client, address)
+        experiment = writer.experiment_named(name)
         if experiment is None or experiment.lifecycle_stage != "active":
             raise EvalcoreError(f"There is no experiment named {name!r} in {address}.")
-        yield Writer(client, address), experiment.experiment_id
+        yield writer, experiment.experiment_id
 
 
 def _reviews_run(writer: Writer, experiment_id: str) -> StoredRun:

@@ -43,7 +43,8 @@ class StoredSetting(Part, kw_only=True):
         )
 
     def restored(self) -> Setting:
-        return Setting(self.label, self.fingerprints, restored_details(self.details), self.declared)
+        details = self.details and restored_details(self.details)
+        return Setting(self.label, self.fingerprints, details, self.declared)
 
 
 class StoredSeries(Part, kw_only=True):

@@ -21,6 +21,7 @@ IGNORED_TAGS = (
     "mlflow.source.git.diff",
     UPDATED_TAG,
 )
+CONTEXT_TAG = "mlflow.data.context"
 
 
 class StoredRun(msgspec.Struct, array_like=True, gc=False):
@@ -29,6 +30,7 @@ class StoredRun(msgspec.Struct, array_like=True, gc=False):
     Attributes:
         started: Milliseconds since 1970.
         metrics: The last value of each plain metric, and its step.
+        inputs: The name, digest and context of each dataset that `mlflow.log_input` recorded, sorted.
     """
 
     run_id: str

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from evalcore.comparison.identity import same_setting
 from evalcore.comparison.rule import protocol_differences
-from evalcore.protocol import digest
+from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, digest
 from evalcore.result import Result
 
 _LONGEST_LABEL = 40
 
 
-def with_variants(results: Sequence[Result], *, logged: Iterable[Result] = ()) -> list[Result]:
+def with_variants(results: Sequence[Result], *, logged: Iterable[Result] = ()) -> tuple[Result, ...]:
     """Give each result the variant of the series that it continues, or else one that says how it differs.
 
     A series that is already `logged` keeps its name. When several start together, each is named, so that the
@@ -35,18 +36,31 @@ def with_variants(results: Sequence[Result], *, logged: Iterable[Result] = ()) -
             variant = _new_name(result, rivals, existing)
         placed.append(replace(result, variant=variant))
         existing.setdefault(variant, []).append(placed[-1])
-    return placed
+    return tuple(placed)
 
 
 def _continued(result: Result, existing: dict[str, list[Result]]) -> str | None:
-    """A variant that the user chose only continues itself, or a name that was made from it."""
-    for variant in sorted(existing, key=lambda variant: variant != result.variant):
-        if not result.variant or variant == result.variant or variant.startswith(f"{result.variant}, "):
+    """The most specific of the names that fit the result, whose series was measured as it was."""
+    for variant in sorted(existing, key=len, reverse=True):
+        if _fits(variant, result):
             members = existing[variant]
             nearest = next((other for other in reversed(members) if other.step == result.step), members[-1])
             if not _differences(nearest, result):
                 return variant
     return None
+
+
+def _fits(variant: str, result: Result) -> bool:
+    """Whether a name is the result's own or could have been made for it, rather than another's choice."""
+    if variant == result.variant:
+        return True
+    parts = [
+        result.variant,
+        *(_describe(result, field) for field in (*PROTOCOL_FIELDS, *CONDITION_FIELDS, "seed")),
+    ]
+    part = "|".join(map(re.escape, filter(None, parts)))
+    made = re.fullmatch(rf"(?:{part})(?:, (?:{part}))*(?: \(\d+\))?", variant)
+    return made is not None and variant.startswith(result.variant)
 
 
 def _distinct(results: Sequence[Result]) -> list[Result]:
@@ -59,8 +73,12 @@ def _distinct(results: Sequence[Result]) -> list[Result]:
 
 
 def _new_name(result: Result, rivals: Sequence[Result], taken: Iterable[str]) -> str:
-    fields = dict.fromkeys(field for rival in rivals for field in _differences(rival, result))
-    name = ", ".join(filter(None, [result.variant, *(_describe(result, field) for field in fields)]))
+    differing = [(field, rival) for rival in rivals for field in _differences(rival, result)]
+    telling = [
+        (field, rival) for field, rival in differing if _describe(rival, field) != _describe(result, field)
+    ]
+    parts = dict.fromkeys(_describe(result, field) for field, _ in telling or differing)
+    name = ", ".join(filter(None, [result.variant, *parts]))
     candidates = (name if number == 1 else f"{name} ({number})" for number in range(1, 2**31))
     return next(candidate for candidate in candidates if candidate not in taken)
 
@@ -69,6 +87,8 @@ def _differences(earlier: Result, result: Result) -> list[str]:
     """The fields that keep a result out of a series. Its model may change, but only along with its step."""
     fields = [reason.field for reason in protocol_differences(earlier, result, use_evidence=False)]
     same_step = earlier.step == result.step
+    if not same_step:  # Otherwise a series could pass from one protocol to another by way of an unknown one.
+        fields += sorted(earlier.protocol.keys() ^ result.protocol.keys())
     for field in result.definition.condition_fields:
         before, now = earlier.conditions.get(field), result.conditions.get(field)
         if field == "model":

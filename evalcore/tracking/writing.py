@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from evalcore.errors import EvalcoreError
 from evalcore.protocol import digest
@@ -18,11 +20,9 @@ from evalcore.tracking.address import Address, Backend
 from evalcore.tracking.artifacts import Artifacts
 from evalcore.tracking.creation import ARTIFACT_FOLDER
 from evalcore.tracking.evidence_files import save_evidence
-from evalcore.tracking.reading import read_contents, read_run
 from evalcore.tracking.records import write_record
 from evalcore.tracking.schema import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
 from evalcore.tracking.stored_run import StoredRun
-from evalcore.tracking.variants import with_variants
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -43,35 +43,47 @@ class Writer:
         """The named experiment, made if it is new, or else the one that MLflow would log to."""
         from mlflow import MlflowException
 
-        if not name and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")) and self._is_mlflows_store():
+        # An experiment's id means nothing in another store than the one that it was chosen in.
+        if not name and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")) and self.address.is_default:
             name = self.client.get_experiment(chosen).name
         name = documents.storable(name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "")
-        found = self.client.get_experiment_by_name(name) if name else self.client.get_experiment("0")
+        found = self.experiment_named(name) if name else self.client.get_experiment("0")
         if found is None:
             try:
                 self.client.create_experiment(name, self._artifact_location())
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another writer was quicker.
                     raise
-            found = self.client.get_experiment_by_name(name)
+            found = self.experiment_named(name)
         if found.lifecycle_stage != "active":
             raise EvalcoreError(f"The experiment {found.name!r} is deleted. Restore it, or name another.")
         return found
 
-    def find(self, run_id: str) -> StoredRun:
-        run = self.client.get_run(run_id)
-        if run.info.lifecycle_stage != "active":
-            raise EvalcoreError(f"The run {run_id} is deleted. Restore it to write to it.")
-        return StoredRun.of(run)
+    def experiment_named(self, name: str) -> Any:
+        if self.address.backend is not Backend.FOLDER:
+            return self.client.get_experiment_by_name(name)
+        # MLflow's file store looks a name up with a filter, which a quote in the name breaks.
+        return next((each for each in self._experiments() if each.name == name), None)
+
+    def find(self, run_id: str) -> StoredRun | None:
+        from mlflow import MlflowException
+
+        try:
+            run = self.client.get_run(run_id)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+        return StoredRun.of(run) if run.info.lifecycle_stage == "active" else None
+
+    def existing(self, run_id: str) -> StoredRun:
+        if stored := self.find(run_id):
+            return stored
+        raise EvalcoreError(f"The run {run_id} is deleted, or is not in {self.address}.")
 
     def find_origin(self, origin: str) -> StoredRun | None:
         """The run that was made from this origin, in whichever experiment."""
-        experiments, token = [], None
-        while True:
-            page = self.client.search_experiments(page_token=token)
-            experiments += [experiment.experiment_id for experiment in page]
-            if not (token := page.token):
-                break
+        experiments = [experiment.experiment_id for experiment in self._experiments()]
         # Any character that could end the quoted pattern is matched by a wildcard instead.
         pattern = re.sub(r"[^\w:/.@+-]", "_", origin, flags=re.ASCII)
         condition = f"tags.`{ORIGIN_TAG}` {'=' if pattern == origin else 'LIKE'} '{pattern}'"
@@ -94,23 +106,24 @@ class Writer:
         stored.status = run.status
         self.client.set_terminated(stored.run_id, run.status, stored.started if run.started else None)
 
-    def add_results(self, stored: StoredRun, run: Run, record_id: str, *, own_run: bool) -> None:
-        """Evidence first, then what MLflow's UI shows, then the record. Only our own runs get params."""
+    def add_results(self, stored: StoredRun, run: Run, record_id: str, *, own_run: bool) -> StoredRun:
+        """Evidence first, then what MLflow's UI shows, then the record. Returns the run with that alone."""
         from mlflow.entities import Metric, Param
 
-        logged = [measurement.result() for measurement in read_contents(stored, None).measurements]
-        run = replace(run, results=tuple(with_variants(run.results, logged=logged)))
         record = write_record(run, self._save_evidence(stored, run))
+        tags = documents.as_tags(SERIES, digest(record.series), record.series)
+        tags |= documents.as_tags(RESULTS, record_id, record.results)
         now = documents.now_in_milliseconds()
         self._add_tags(
             stored,
-            documents.as_tags(SERIES, digest(record.series), record.series)
-            | documents.as_tags(RESULTS, record_id, record.results),
+            tags,
             metrics=[
                 Metric(display.metric_key(r.key), float(r.value), now, int(r.step or 0)) for r in run.results
             ],
+            # Params cannot be changed, so one of ours could break the user's own logging.
             params=[Param(*item) for item in display.parameters(run).items() if own_run],
         )
+        return msgspec.structs.replace(stored, tags=tags)
 
     def add_document(self, stored: StoredRun, kind: str, document: documents.Document) -> str:
         """Add a document after those of its kind that the run has, and return its id."""
@@ -129,13 +142,16 @@ class Writer:
             self.client.log_batch(stored.run_id, tags=batch, synchronous=True, **({} if start else others))
         updated = RunTag(UPDATED_TAG, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
         self.client.log_batch(stored.run_id, tags=[updated, marker], synchronous=True)
-        stored.tags |= tags
 
     def artifacts(self, stored: StoredRun) -> Artifacts:
         return Artifacts(self.address, stored.run_id, stored.artifact_uri)
 
-    def as_run(self, stored: StoredRun, experiment: str | None) -> Run:
-        return read_run(stored, self.address, experiment=experiment)
+    def _experiments(self) -> Iterator[Any]:
+        page = self.client.search_experiments()
+        yield from page
+        while page.token:
+            page = self.client.search_experiments(page_token=page.token)
+            yield from page
 
     def _save_evidence(self, stored: StoredRun, run: Run) -> list[str | None]:
         save = self.artifacts(stored).save
@@ -155,7 +171,3 @@ class Writer:
         folder = self.address.path.with_name(ARTIFACT_FOLDER)
         folder.mkdir(exist_ok=True)
         return str(folder)
-
-    def _is_mlflows_store(self) -> bool:
-        """An experiment's id means nothing in another store than the one it was chosen in."""
-        return self.address.key == Address.of(None).key

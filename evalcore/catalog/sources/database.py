@@ -1,4 +1,4 @@
-"""SQL stores, read with plain SQL. These tables have had the same columns since MLflow 1.3."""
+"""SQL stores, read with plain SQL. It uses only columns that old versions of MLflow have too."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from typing import Any
 
 from evalcore.catalog.sources.base import Checkpoint, Source
 from evalcore.tracking.address import Address
-from evalcore.tracking.databases import check_tables, no_store, open_database, query
+from evalcore.tracking.databases import check_tables, is_someone_elses, no_store, open_database, query
 from evalcore.tracking.schema import BASELINE_TAG
 from evalcore.tracking.stored_run import (
+    CONTEXT_TAG,
     IGNORED_METRIC_PREFIXES,
     IGNORED_TAGS,
     StoredExperiment,
@@ -38,6 +39,11 @@ _PLAIN_METRIC = " AND ".join(f"substr(key, 1, {len(p)}) <> '{p}'" for p in IGNOR
 _METRICS = f"""
     SELECT run_uuid, key, value, is_nan, step FROM latest_metrics
     WHERE run_uuid {{among}} AND {_PLAIN_METRIC}"""
+_INPUTS = f"""
+    SELECT i.destination_id, d.name, d.digest, coalesce(t.value, '')
+    FROM inputs i JOIN datasets d ON d.dataset_uuid = i.source_id
+    LEFT JOIN input_tags t ON t.input_uuid = i.input_uuid AND t.name = '{CONTEXT_TAG}'
+    WHERE i.destination_type = 'RUN' AND i.source_type = 'DATASET' AND i.destination_id {{among}}"""
 _UNSETTLED = """
     SELECT run_uuid, CASE WHEN lifecycle_stage = 'active' THEN status ELSE 'deleted' END
     FROM runs WHERE lifecycle_stage <> 'active' OR status IN ('RUNNING', 'SCHEDULED')"""
@@ -54,6 +60,7 @@ class _DatabaseSource(Source):
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self._connection: Any = None
+        self._tables: set[str] = set()
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.marks(), self._position(), dict(self._query(_UNSETTLED)))
@@ -96,6 +103,10 @@ class _DatabaseSource(Source):
             runs.get(run_id, deleted).params[key] = value
         for run_id, key, value, is_nan, step in metrics:
             runs.get(run_id, deleted).metrics[key] = (metric_value("NaN" if is_nan else value), step)
+        if metrics and "inputs" in self._tables:  # Older versions of MLflow have none.
+            for run_id, name, digest, context in sorted(self._query(_INPUTS.format(among=among), parameters)):
+                if (run := runs.get(run_id, deleted)).metrics:
+                    run.inputs += ((name, digest, context),)
         return runs.values()
 
     def _run_ids(self, statement: str, parameters: Sequence[object] = ()) -> list[str]:
@@ -104,7 +115,7 @@ class _DatabaseSource(Source):
     def _query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
         if self._connection is None:
             self._connection = open_database(self.address)
-            check_tables(self._connection, self.address)
+            self._tables = check_tables(self._connection, self.address)
         return query(self._connection, statement, parameters)
 
 
@@ -114,20 +125,20 @@ class SqliteSource(_DatabaseSource):
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self._path = Path(address.path or "")
-        self._inode = 0
+        self._identity = (0, 0)
         self._session = ""
 
     def marks(self) -> frozenset[str]:
         """`data_version` is exact, but only within one connection. File times outlive the process."""
         if not self._path.is_file():
             raise no_store(self.address)
-        if (
-            self._connection is None or self._path.stat().st_ino != self._inode
-        ):  # Another file took its place.
+        file = self._path.stat()
+        # A connection notices neither another file in its place, nor changes to one opened as immutable.
+        identity = (file.st_ino, is_someone_elses(self._path) and file.st_mtime_ns)
+        if self._connection is None or identity != self._identity:
             self.close()
-            self._inode, self._session = self._path.stat().st_ino, secrets.token_hex(8)
-        marks = {f"{self._session} {self._query('PRAGMA data_version')}"}
-        files = [self._path.stat()]
+            self._identity, self._session = identity, secrets.token_hex(8)
+        marks, files = {f"{self._session} {self._query('PRAGMA data_version')}"}, [file]
         with suppress(FileNotFoundError):
             if (log := Path(f"{self._path}-wal").stat()).st_size:
                 files.append(log)

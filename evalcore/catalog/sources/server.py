@@ -11,6 +11,7 @@ from evalcore.tracking.client import using_mlflow
 from evalcore.tracking.documents import now_in_milliseconds
 from evalcore.tracking.schema import BASELINE_TAG, UPDATED_TAG
 from evalcore.tracking.stored_run import (
+    CONTEXT_TAG,
     IGNORED_METRIC_PREFIXES,
     IGNORED_TAGS,
     StoredExperiment,
@@ -82,6 +83,7 @@ class ServerSource(Source):
                     for metric in data.get("metrics", ())
                     if not metric["key"].startswith(IGNORED_METRIC_PREFIXES)
                 },
+                tuple(sorted(map(_input, run.get("inputs", {}).get("dataset_inputs", ())))),
             )
 
     def _search(self, kind: str, **request: object) -> Iterator[Any]:
@@ -105,6 +107,11 @@ class ServerSource(Source):
 
 def _by_key(pairs: Any) -> dict[str, str]:
     return {pair["key"]: pair.get("value", "") for pair in pairs}
+
+
+def _input(used: Any) -> tuple[str, str, str]:
+    dataset = used["dataset"]
+    return dataset["name"], dataset["digest"], _by_key(used.get("tags", ())).get(CONTEXT_TAG, "")
 
 
 def _time_prefixes(after: int) -> list[str]:

@@ -1,0 +1,359 @@
+"""One suite for every kind of store. It is one file so that parallel runs start each server once."""
+
+import math
+import random
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from pandas.testing import assert_frame_equal
+
+import evalcore as ec
+from evalcore.catalog.sources import server as server_source
+from evalcore.catalog.sources import source_for
+from evalcore.run import Run
+from evalcore.tracking import log_run, reviews
+from evalcore.tracking.schema import BASELINE_TAG
+
+from support.stores import PASSWORD, USER, client_of, plain_run, postgres_uri, rate
+
+
+def test_a_result_comes_back_whole(store):
+    long_prompt = "Answer in «French» 🙂. " * 1000  # Far past what one tag or param holds.
+    result = rate(dataset="pass@1 / chrF++")
+    run_id = ec.log(
+        result, model="gpt2", step=7, seed=3, prompt=long_prompt, experiment="a'b", tracking_uri=store
+    )
+
+    run = ec.Catalog(store).run(run_id)
+
+    conditions = {"model": ec.Setting("gpt2"), "prompt": ec.Setting(long_prompt)}
+    assert run.results == (replace(result, step=7, seed=3, conditions=conditions),)
+    assert run.results[0].evidence.table().equals(result.evidence.table())
+    assert (run.name, run.model, run.experiment, run.status) == ("gpt2", "gpt2", "a'b", "FINISHED")
+
+
+def test_numbers_that_are_not_finite_stay_so(store):
+    values = {"a": math.nan, "b": math.inf, "c": -math.inf, "d": 0.0}
+    ec.log([replace(rate(dataset=name), value=value) for name, value in values.items()], tracking_uri=store)
+    plain_run(client_of(store), "plain", values)
+
+    assert str(ec.Catalog(store).results()["value"].tolist()) == str([*values.values()] * 2)
+
+
+def test_results_go_into_the_users_own_run(store, monkeypatch):
+    import mlflow
+
+    client = client_of(store)
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    with mlflow.start_run(run_name="training") as active:
+        mlflow.log_param("model", "theirs")
+        mlflow.log_metric("loss", 2.5)
+        ids = {ec.log(rate(events), model="ours", step=step) for step, events in ((1, 1), (2, 3), (2, 2))}
+        assert mlflow.get_run(active.info.run_id).info.status == "RUNNING"
+
+    assert ids == {active.info.run_id}
+    rows = ec.Catalog(store).results()
+    assert rows["metric"].tolist() == ["refusal_rate", "refusal_rate", "loss"]
+    assert rows["value"].tolist() == [0.1, 0.2, 2.5]
+
+
+def test_a_run_is_stored_once_for_its_origin_with_its_date_and_status(store):
+    started = datetime(2023, 5, 1, 12, tzinfo=UTC)
+    run = Run(name="old", results=(rate(),), started=started, status="FAILED", origin="file:it's 100%")
+
+    run_id, is_new = log_run(run, tracking_uri=store, experiment="imports")
+
+    assert is_new
+    assert log_run(run, tracking_uri=store, experiment="elsewhere") == (run_id, False)
+    assert log_run(replace(run, origin="file:it_s 100%"), tracking_uri=store)[1]
+    stored = ec.Catalog(store).run(run_id)
+    assert (stored.started, stored.status, stored.origin) == (started, "FAILED", run.origin)
+
+
+@pytest.mark.parametrize("store", ["sqlite", "server", "postgres"], indirect=True)
+def test_a_plain_runs_dataset_input_names_and_identifies_its_data(store):
+    from mlflow.entities import Dataset, DatasetInput, InputTag
+
+    def used(name, digest, context):
+        return DatasetInput(Dataset(name, digest, "code", "{}"), [InputTag("mlflow.data.context", context)])
+
+    client = client_of(store)
+    for name in ("first", "second"):
+        inputs = [used("val", name, "eval"), used("corpus", "c", "training")]
+        client.log_inputs(plain_run(client, name, {"acc": 0.5}), inputs)
+
+    first, second = (ec.Catalog(store).run(name).results[0] for name in ("first", "second"))
+
+    assert first.dataset == second.dataset == "val"
+    assert [reason.field for reason in ec.compare(first, second).reasons] == ["dataset"]
+
+
+def test_a_declaration_settles_a_comparison(store):
+    for name, value in (("one", 20), ("two", 18)):
+        params = {"model_name": name, "dataset": "val", "n": 100, "max_length": 512, "masking": "all"}
+        plain_run(client_of(store), name, {"ppl": value}, params=params)
+    catalog = ec.Catalog(store)
+    assert ec.compare(*(catalog.run(name).results[0] for name in ("one", "two"))).verdict == "unverified"
+
+    runs = ec.declare("one", "two", tokenizer="gpt2", scorer="mean NLL", tracking_uri=store)
+
+    assert ec.compare(*(run.results[0] for run in runs)).verdict == "comparable"
+    assert runs[0].results[0].protocol["tokenizer"] == ec.Setting("gpt2", declared=True)
+
+
+def test_review_records_are_kept(store):
+    run_id = ec.log(rate(), step=5, experiment="lab", tracking_uri=store)
+    reviews.pin_baseline("lab", f"{run_id}@5", tracking_uri=store)
+    texts = [f"note {number} " + "é" * 9000 * (number == 0) for number in range(4)]
+    with ThreadPoolExecutor(1 if store.startswith("file:") else 4) as people:
+        list(
+            people.map(lambda text: reviews.add_note("lab", text, week="2026-W01", tracking_uri=store), texts)
+        )
+    reviews.freeze_review("lab", '{"as": "it was"}', week="2026-W01", tracking_uri=store)
+
+    catalog = ec.Catalog(store)
+
+    assert catalog.baseline("lab").reference == f"{run_id}@5"
+    assert sorted(note.text for note in catalog.notes("lab", week="2026-W01")) == texts
+    assert [review.read() for review in catalog.frozen_reviews("lab")] == ['{"as": "it was"}']
+    assert catalog.notes("lab", week="2026-W02") == catalog.frozen_reviews("lab", week="2026-W02") == []
+    assert catalog.runs()["run_id"].tolist() == [run_id]
+    reviews.pin_baseline("lab", None, tracking_uri=store)
+    assert catalog.refresh()
+    assert catalog.baseline("lab") is None
+
+
+class Lab:
+    """Does at random what people do to a store, and keeps its own account of what should then be seen."""
+
+    def __init__(self, uri, seed):
+        self.uri, self.client, self.random = uri, client_of(uri), random.Random(seed)
+        self.runs, self.deleted = {}, {}
+
+    def act(self, number):
+        actions = [self.log_new, self.start_plain]
+        if self.runs:
+            actions += [self.late_metric, self.edit_tag, self.rename, self.finish, self.delete, self.pin]
+        if self.deleted:
+            actions += [self.restore]
+        self.random.choice(actions)(self.random.choice(list(self.runs) or [None]), number)
+
+    def log_new(self, _, number):
+        run_id = ec.log(rate(number % 10), run_name=f"run {number}", tracking_uri=self.uri)
+        self.runs[run_id] = {"name": f"run {number}", "status": "FINISHED", "refusal_rate": number % 10 / 10}
+
+    def start_plain(self, _, number):
+        run_id = self.client.create_run("0", start_time=number + 1, run_name=f"run {number}").info.run_id
+        self.runs[run_id] = {"name": f"run {number}", "status": "RUNNING"}
+
+    def late_metric(self, run_id, number):
+        self.client.log_metric(run_id, "perplexity", number, step=number)
+        self.runs[run_id]["perplexity"] = number
+
+    def edit_tag(self, run_id, number):
+        if "model" in self.runs[run_id] and number % 2:
+            self.client.delete_tag(run_id, "model")
+            del self.runs[run_id]["model"]
+        else:
+            self.client.set_tag(run_id, "model", f"model {number}")
+            self.runs[run_id]["model"] = f"model {number}"
+
+    def rename(self, run_id, number):
+        self.client.update_run(run_id, name=f"renamed {number}")
+        self.runs[run_id]["name"] = f"renamed {number}"
+
+    def finish(self, run_id, _):
+        self.client.set_terminated(run_id, "FAILED")
+        self.runs[run_id]["status"] = "FAILED"
+
+    def delete(self, run_id, _):
+        self.client.delete_run(run_id)
+        self.deleted[run_id] = self.runs.pop(run_id)
+
+    def restore(self, *_):
+        run_id, self.runs[run_id] = self.deleted.popitem()
+        self.client.restore_run(run_id)
+
+    def pin(self, run_id, _):
+        self.client.set_experiment_tag("0", BASELINE_TAG, run_id)
+
+
+def account_of(catalog):
+    return {
+        run.run_id: {"name": run.name, "status": run.status}
+        | ({"model": run.model} if run.model else {})
+        | {result.metric: result.value for result in run.results}
+        for run in catalog.load(catalog.runs()["run_id"])
+    }
+
+
+@pytest.fixture
+def as_if_large(store, monkeypatch):
+    """Take the path of a store that is too large to compare run by run at every refresh."""
+    monkeypatch.setattr(type(source_for(ec.Catalog(store).address)), "few_runs", -1)
+    monkeypatch.setattr("evalcore.catalog.sync._LONGEST_REST", math.inf)
+
+
+@pytest.mark.usefixtures("as_if_large")
+def test_the_catalog_settles_to_what_a_fresh_load_gives(store, monkeypatch, tmp_path):
+    monkeypatch.setattr("evalcore.catalog.sync._REST", 0)
+    lab, catalog = Lab(store, seed=1), ec.Catalog(store)
+    for number in range(40):
+        lab.act(number)
+        if number % 5 == 4:
+            catalog.refresh()
+            catalog.refresh()
+            assert account_of(catalog) == lab.runs
+        if number == 22:
+            catalog = ec.Catalog(store)
+
+    monkeypatch.setenv("EVALCORE_HOME", str(tmp_path / "no snapshot"))
+    fresh = ec.Catalog(store)
+    for table in ("results", "runs", "experiments", "series"):
+        assert_frame_equal(getattr(catalog, table)(), getattr(fresh, table)())
+    assert not catalog.refresh()
+
+
+@pytest.mark.usefixtures("as_if_large")
+def test_what_is_new_shows_at_once_without_comparing_every_run(store, monkeypatch):
+    monkeypatch.setattr("evalcore.catalog.sync._REST", math.inf)
+    client = client_of(store)
+    old = log_run(
+        Run(name="old", results=(rate(),), started=datetime(2020, 1, 1, tzinfo=UTC)), tracking_uri=store
+    )[0]
+    running = client.create_run("0", start_time=1, run_name="running").info.run_id
+    catalog = ec.Catalog(store)
+    catalog.refresh(thorough=True)
+    monkeypatch.setattr(type(source_for(catalog.address)), "all_runs", None)
+
+    ec.log(rate(), run_name="new", tracking_uri=store)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
+    monkeypatch.setenv("MLFLOW_RUN_ID", old)
+    ec.log(rate(dataset="later"))
+    client.log_metric(running, "loss", 1)
+    client.set_terminated(running)
+
+    assert catalog.refresh()
+    assert catalog.runs()[["name", "status", "results"]].to_numpy().tolist() == [
+        ["new", "FINISHED", 1],
+        ["old", "FINISHED", 2],
+        ["running", "FINISHED", 1],
+    ]
+
+
+def test_a_deleted_experiment_takes_its_runs_with_it(store):
+    ec.log(rate(), experiment="lab", tracking_uri=store)
+    client, catalog = client_of(store), ec.Catalog(store)
+    experiment_id = client.get_experiment_by_name("lab").experiment_id
+
+    client.delete_experiment(experiment_id)
+    catalog.refresh()
+    assert catalog.count_runs() == 0
+
+    client.restore_experiment(experiment_id)
+    client.rename_experiment(experiment_id, "renamed")
+    catalog.refresh()
+    assert catalog.results()["experiment"].tolist() == ["renamed"]
+
+
+def test_an_outage_loses_nothing_and_shows_no_password(remote, cli, tmp_path):
+    uri, relay = remote
+    uri = uri.replace("http://", f"http://{USER}:{PASSWORD}@")
+    ec.log(rate(), run_name="before", tracking_uri=uri)
+    catalog = ec.Catalog(uri)
+    synced = catalog.status.synced
+
+    with relay.cut():
+        with pytest.raises(ec.StoreUnavailableError, match="evalcore send") as logging:
+            ec.log(rate(4), run_name="during", tracking_uri=uri)
+        with pytest.raises(ec.StoreUnavailableError, match="cannot be used") as opening:
+            ec.Catalog(uri)
+        stale = ec.Catalog(uri, allow_stale=True)
+        assert not catalog.refresh()
+        too_soon = cli("send", "--tracking-uri", uri)
+
+    assert too_soon.exit_code == 2
+    for each in (catalog, stale):
+        assert each.runs()["name"].tolist() == ["before"]
+        assert each.status.synced == synced
+        assert "cannot be used" in each.status.error
+    shown = [*traceback.format_exception(logging.value), *traceback.format_exception(opening.value)]
+    assert PASSWORD not in str([shown, stale.status, catalog.address, too_soon.output])
+    kept = [path for path in (tmp_path / "home").rglob("*") if path.is_file()]
+    assert not any(PASSWORD.encode() in bytes(path) + path.read_bytes() for path in kept)
+
+    assert "is now in" in cli("send", "--tracking-uri", uri).output
+    assert "No results are waiting" in cli("send").output
+    assert catalog.refresh()
+    assert catalog.status.error is None
+    assert catalog.run("during").results[0].evidence.table().equals(rate(4).evidence.table())
+
+
+def test_wrong_credentials_say_which_to_set(server, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "not-the-password")
+    for use in (lambda: ec.Catalog(server), lambda: ec.log(rate(), tracking_uri=server)):
+        with pytest.raises(ec.StoreUnavailableError, match="MLFLOW_TRACKING_PASSWORD"):
+            use()
+
+
+def test_a_run_that_paging_skips_is_not_dropped(server, monkeypatch):
+    client = client_of(server)
+    ids = [client.create_run("0", start_time=number + 1).info.run_id for number in range(4)]
+    catalog = ec.Catalog(server)
+    post = server_source.ServerSource._post
+
+    def delete_between_pages(source, endpoint, request):
+        if request.get("page_token") and not request["filter"]:
+            client.delete_run(ids[0])
+        return post(source, endpoint, request)
+
+    monkeypatch.setattr(server_source, "_PAGE", 2)
+    monkeypatch.setattr(server_source.ServerSource, "_post", delete_between_pages)
+    catalog.refresh()
+
+    assert set(ids[1:]) <= set(catalog.runs()["run_id"])
+
+
+def test_a_servers_evidence_is_downloaded_once_and_again_if_damaged(server, tmp_path):
+    run_id = ec.log(rate(), tracking_uri=server)
+    (result,) = ec.Catalog(server).run(run_id).results
+    assert not list((tmp_path / "home").rglob("*.parquet"))
+
+    table = result.evidence.table()
+    (copy,) = (tmp_path / "home").rglob("*.parquet")
+    copy.write_bytes(b"damaged")
+
+    assert result.evidence.table().equals(table)
+
+
+def test_an_empty_postgres_database_is_only_set_up_by_a_writer(postgres_port):
+    import psycopg2
+
+    administrator = psycopg2.connect(postgres_uri(postgres_port))
+    administrator.autocommit = True
+    administrator.cursor().execute("CREATE DATABASE fresh")
+    administrator.close()
+    uri = postgres_uri(postgres_port, "fresh")
+
+    with pytest.raises(ec.StoreNotFoundError):
+        ec.Catalog(uri)
+    with ThreadPoolExecutor(3) as writers:
+        ids = set(writers.map(lambda events: ec.log(rate(events), tracking_uri=uri), range(3)))
+
+    assert set(ec.Catalog(uri).runs()["run_id"]) == ids
+
+
+def test_a_legacy_folder_is_the_default_store_and_is_left_untouched(mlruns):
+    plain_run(client_of(mlruns), "007", {"eval/acc": 0.5}, params={"model": "1e3"})
+    Path("mlruns/.trash").rmdir()
+    before = {path: path.stat().st_mtime_ns for path in Path("mlruns").rglob("*")}
+
+    rows = ec.Catalog().results()
+
+    assert rows[["run_name", "model", "value"]].to_numpy().tolist() == [["007", "1e3", 0.5]]
+    assert {path: path.stat().st_mtime_ns for path in Path("mlruns").rglob("*")} == before

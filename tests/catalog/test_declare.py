@@ -1,0 +1,69 @@
+import pytest
+
+import evalcore as ec
+
+from support import measured
+from support.stores import client_of, plain_run, rate
+
+
+def test_a_declaration_fills_only_what_is_unknown(cli):
+    known = ec.perplexity(measured.language(dataset="a"))
+    unknown = ec.perplexity(measured.language(dataset="b", context=None))
+    run_id = ec.log(known, unknown, rate(), run_name="mixed")
+
+    done = cli("declare", "mixed", "--context", "window=512, stride=256")
+
+    assert done.output == f"mixed ({run_id[:8]})\n  context: stride=256, window=512, declared for 1 result\n"
+    contexts = [result.protocol.get("context") for result in ec.Catalog().run("mixed").results]
+    assert contexts[0] == known.protocol["context"]
+    assert (contexts[1].details, contexts[1].declared) == ({"window": 512, "stride": 256}, True)
+    assert contexts[2] is None
+
+
+def test_a_declared_value_equals_the_same_value_in_a_param():
+    client = client_of(None)
+    plain_run(
+        client, "recorded", {"acc": 0.5}, params={"n": 1200, "dataset": "val", "scorer": "em", "n_shot": 5}
+    )
+    plain_run(client, "bare", {"acc": 0.6})
+
+    (bare,) = ec.declare("bare", sample_count=1200, dataset="val", scorer="em", prompt="shots=5")
+
+    (recorded,) = ec.Catalog().run("recorded").results
+    assert bare.results[0].key == recorded.key
+    comparison = ec.compare(recorded, bare.results[0])
+    assert comparison.verdict == "comparable"
+    assert any("Declared" in note for note in comparison.notes)
+
+
+def test_a_declaration_can_be_limited_and_corrected():
+    plain_run(client_of(None), "plain", {"acc": 0.5, "f1": 0.4})
+    ec.declare("plain", scorer="first", dataset="vla")
+    (run,) = ec.declare("plain", scorer="second", dataset="val", only_metric="f1")
+    assert [(r.dataset, r.protocol["scorer"].label) for r in run.results] == [
+        ("vla", "first"),
+        ("val", "second"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["bare"], "nothing to declare"),
+        (["bare", "measured", "--sample-count", "5"], "never replaces what was measured"),
+        (["bare", "--extractor", "dino"], "depends on extractor"),
+        (["bare", "--scorer", " "], "is empty"),
+        (["bare", "--scorer", "x", "--only-metric", "f1"], "It has acc on unnamed"),
+        (["bear", "--scorer", "x"], "Did you mean 'bare'"),
+    ],
+)
+def test_a_refused_declaration_stores_nothing(arguments, message, cli):
+    plain_run(client_of(None), "bare", {"acc": 0.5})
+    ec.log(rate(), run_name="measured")
+    catalog = ec.Catalog()
+
+    refused = cli("declare", *arguments)
+
+    assert refused.exit_code == 2
+    assert message in refused.output
+    assert not catalog.refresh()
