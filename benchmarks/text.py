@@ -95,9 +95,10 @@ def command(folder: Path, *arguments: str) -> Measured[str]:
 def scaling(runs: dict[int, Measured[str]]) -> None:
     for count, measured in runs.items():
         show(f"{count:,} rows, start to finish (peak memory)", measured)
-    _, small, large = runs.values()
-    target("time at ten times the size", large.seconds / small.seconds, at_most=NEARLY_TEN)
-    target("memory at ten times the size", large.extra_mb / small.extra_mb, at_most=NEARLY_TEN)
+    start_up, small, large = runs.values()
+    growth = (large.seconds - start_up.seconds) / (small.seconds - start_up.seconds)
+    target("time at ten times the size, less start-up", growth, at_most=NEARLY_TEN)
+    target("peak memory at ten times the size", large.extra_mb / small.extra_mb, at_most=NEARLY_TEN)
 
 
 _WITH_PEAK = """
@@ -110,6 +111,8 @@ print(*(line for line in open("/proc/self/status") if line.startswith("VmHWM")))
 def main() -> None:
     self_bleu()
     with tempfile.TemporaryDirectory() as folder:
+        # Creating the store is no part of any timing.
+        ec.log(ec.self_bleu(["warm", "up"]), tracking_uri=f"sqlite:///{folder}/mlflow.db")
         overlap(Path(folder))
         samples_file(Path(folder))
 

@@ -3,6 +3,8 @@ import re
 from functools import partial
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import evalcore as ec
 from evalcore.metrics.text.callables import callable_setting, judge_setting
@@ -58,6 +60,16 @@ def test_what_each_match_accepts(expected, output, accepted_by):
         "contains": ec.checks.contains,
     }
     assert [name for name, check in checks.items() if check(samples).values[0]] == accepted_by.split()
+
+
+pieces = st.sampled_from(["a ", "the ", "hundred ", "and ", "ten ", "-", ".", ",", "000", "1", "+"])
+
+
+@given(st.lists(pieces | st.text(max_size=3)).map("".join).filter(str.strip))
+def test_every_match_accepts_the_answer_itself(answer):
+    samples = ec.Samples([answer], expected=[answer])
+    for check in (ec.checks.exact_match, ec.checks.normalised_match, ec.checks.contains):
+        assert check(samples).values[0] == 1
 
 
 def test_phrases_are_found_whatever_the_apostrophe():

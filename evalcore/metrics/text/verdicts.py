@@ -23,7 +23,7 @@ OTHER_SIDE = {"A": "B", "B": "A", "tie": "tie", None: None}
 _SIDES = {"A": "a first 1 left", "B": "b second 2 right", "tie": "tie tied draw equal both neither same"}
 _CHOICES = {word: side for side, spellings in _SIDES.items() for word in spellings.split()}
 _ANSWERS = dict.fromkeys(["true", "yes", "1"], "yes") | dict.fromkeys(["false", "no", "0"], "no")
-_DECORATION = re.compile(r"^\W*(?:(?:answer|response|model|assistant|option|output)[\W_]*)?|\W+$")
+_DECORATION = re.compile(r"^\W*(?:(?:answer|response|model|assistant|option|output)[\W_]*)?|(?<!\W)\W+$")
 
 
 def as_label(verdict: object) -> str | None:
