@@ -21,6 +21,7 @@ from evalcore.tracking.reviews import pin_baseline
 
 SAMPLE_DATA = Path(__file__).resolve().parents[1] / "sample_data"
 
+_OPENS_ON = "language-models"
 _RUNS_IN_LAST_WEEK = 7
 _EARLIER_WEEKS = 3
 
@@ -62,10 +63,12 @@ def _fill(database: Path, bundles: list[Path], progress: Progress) -> None:
         experiments.setdefault(run.experiment or bundle.parent.name, []).append(bundle)
     now, done = datetime.now(UTC), 0
     for experiment, members in experiments.items():
+        # The dashboard opens on the experiment that was used last.
+        delay = timedelta(minutes=experiment == _OPENS_ON)
         for bundle, date in zip(members, illustrative_dates(len(members), now), strict=True):
             progress("Building the demo's store", done, len(bundles))
             run_id, _ = log_run(
-                _dated(runs[bundle], bundle, date), experiment=experiment, tracking_uri=database
+                _dated(runs[bundle], bundle, date + delay), experiment=experiment, tracking_uri=database
             )
             if bundle == members[0]:
                 pin_baseline(experiment, run_id, tracking_uri=database)

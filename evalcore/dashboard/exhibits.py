@@ -12,19 +12,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import IDENTITY_COLUMNS, SUM_COLUMNS
 from evalcore.reports.numbers import number
 from evalcore.result import Direction, Metric, Result
+from evalcore.run import Run
 
 EXCERPT_TOKENS = 220
 _MOST_PICTURES = 96
+_READABLE = ("token_hash", "positions", "token_texts")
 _PICTURE_TYPES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg"}
 _SHOWN_ELSEWHERE = {
     *IDENTITY_COLUMNS,
     *SUM_COLUMNS,
-    *("tokens", "positions", "token_values", "token_texts", "context_lengths", "bytes", "scored_bytes"),
+    *("tokens", "positions", "context_lengths"),
     *("input", "expected", "slice", "outputs", "outcomes", "thumbnail", "neighbour_thumbnail"),
 }
 
@@ -66,8 +69,18 @@ class Example:
     row: Mapping[str, Any]
 
     @classmethod
-    def at(cls, table: pa.Table, index: int) -> Example | None:
-        return None if index < 0 else cls(table.slice(index, 1).to_pylist()[0])
+    def at(cls, table: pa.Table, index: int, readable: pa.Table | None) -> Example | None:
+        """`readable` lends the texts of the same tokens, where `table` has none."""
+        if index < 0:
+            return None
+        (row,) = table.slice(index, 1).to_pylist()
+        if readable is not None and isinstance(row.get("token_hash"), str):
+            for other in readable.filter(pc.field("token_hash") == row["token_hash"]).slice(0, 1).to_pylist():
+                texts = dict(zip(other["positions"], other["token_texts"] or (), strict=False))
+                row.setdefault(
+                    "token_texts", [texts.get(position, "") for position in row.get("positions") or ()]
+                )
+        return cls(row)
 
     @property
     def outcomes(self) -> Sequence[bool | None]:
@@ -94,18 +107,31 @@ class Example:
         return {
             name.replace("_", " "): plain(value)
             for name, value in self.row.items()
-            if name not in _SHOWN_ELSEWHERE and value not in (None, "", []) and not isinstance(value, bytes)
+            if name not in _SHOWN_ELSEWHERE
+            and not name.startswith("token_")
+            and any(each not in (None, "") and not isinstance(each, bytes) for each in _listed(value))
         }
 
     @property
     def has_tokens(self) -> bool:
         texts, values = self.row.get("token_texts"), self.row.get("token_values")
-        return bool(texts and values and len(texts) == len(values))
+        return bool(texts and values and any(texts) and len(texts) == len(values))
 
     def losses(self, direction: Direction) -> np.ndarray:
         """Each token's part of the value, signed so that more is worse."""
         values = np.nan_to_num(np.array(self.row["token_values"], dtype=float), posinf=1e6, neginf=-1e6)
         return -values if direction is Direction.HIGHER else values
+
+
+def readable_tokens(run: Run, dataset: str) -> pa.Table | None:
+    """A run stores its tokens' texts once for each dataset, with one of its results."""
+    with suppress(EvidenceUnavailableError):
+        for result in run.shown().values():
+            if result.dataset == dataset and result.evidence:
+                table = result.evidence.table(_READABLE)
+                if len(table.column_names) == len(_READABLE):
+                    return table
+    return None
 
 
 def shaded_tokens(example: Example, direction: Direction) -> Excerpt:

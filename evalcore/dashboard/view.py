@@ -76,23 +76,22 @@ class View:
             resets: The parameters that another choice clears. None is all of them.
         """
         chosen = self.choose(name, options) if chosen is None else chosen
-        bound = self._bound(name, chosen, resets)
+        bound = self._bound(name, chosen, resets, labelled=options[chosen])
         st.selectbox(label, list(options), format_func=options.__getitem__, **bound, **style)
         return chosen
 
     def select_many(
         self, name: str, label: str, options: Mapping[str, str], chosen: Sequence[str], **style: Any
     ) -> None:
-        bound = self._bound(name, list(chosen))
+        bound = self._bound(name, list(chosen), labelled=[options[each] for each in chosen])
         st.multiselect(label, list(options), format_func=options.__getitem__, wrap=False, **bound, **style)
 
     def switch(self, name: str, label: str, options: Mapping[str, str], default: str | None = None) -> str:
         """Choose one of a few. Streamlit reads these labels as Markdown, so they never hold users' text."""
         chosen = self.choose(name, options, default)
         style: dict[str, Any] = {"required": True, "label_visibility": "collapsed", "size": "large"}
-        st.segmented_control(
-            label, list(options), format_func=options.__getitem__, **style, **self._bound(name, chosen)
-        )
+        bound = self._bound(name, chosen, labelled=options[chosen])
+        st.segmented_control(label, list(options), format_func=options.__getitem__, **style, **bound)
         return chosen
 
     def tick(self, name: str, label: str) -> bool:
@@ -115,12 +114,15 @@ class View:
         self._shown["page"] = number if number > 1 else None
         return number, pages
 
-    def _bound(self, name: str, value: Parameter, resets: Collection[str] | None = ()) -> dict[str, Any]:
+    def _bound(
+        self, name: str, value: Parameter, resets: Collection[str] | None = (), *, labelled: object = None
+    ) -> dict[str, Any]:
         key = f"{self._path}/{name}"
         self._shown[name] = value
-        # Setting an equal value would overwrite what has been typed since.
-        if st.session_state.get(key) != value:
-            st.session_state[key] = value
+        # The browser knows a choice by its label, so it is told again when that changes. Telling it every
+        # time would overwrite what has been typed since.
+        if (st.session_state.get(key), st.session_state.get(f"{key}/label")) != (value, labelled):
+            st.session_state[key], st.session_state[f"{key}/label"] = value, labelled
 
         def changed() -> None:
             cleared = dict.fromkeys(self._shown if resets is None else ["page", *resets])

@@ -11,6 +11,7 @@ from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from streamlit.components.v2.component_manager import BidiComponentManager
 from streamlit.testing.v1 import AppTest
 
 import evalcore as ec
@@ -63,6 +64,14 @@ class Page:
 def _nothing_goes_wrong_unseen(caplog):
     yield
     assert not [record for record in caplog.get_records("call") if record.name == app.__name__]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _without_searching_for_components():
+    """The test runner would search every installed package for some, before each page."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BidiComponentManager, "discover_and_register_components", lambda *_, **__: None)
+        yield
 
 
 @pytest.fixture(scope="module")

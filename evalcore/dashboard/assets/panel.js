@@ -15,8 +15,8 @@ export default function ({ data, parentElement }) {
 }
 
 function isDark(element) {
-  const [red, green, blue] = getComputedStyle(element).color.match(/[\d.]+/g).map(Number);
-  return red + green + blue > 384;
+  const background = getComputedStyle(element).getPropertyValue("--st-background-color").trim();
+  return parseInt(background.slice(3, 5), 16) < 128; // the green of #rrggbb
 }
 
 // What a reader has scrolled to, opened or ticked outlasts a change in the content.

@@ -83,7 +83,7 @@ def _choose_runs(site: Site, view: View) -> tuple[str, Run, list[Run]]:
     own = next((run.experiment for run in (*named, *(runs or ()))), None)
     experiment = choose_experiment(site, view, default=own, width=190)
     picker = RunPicker(site, experiment)
-    runs = picker.recent() if runs is None else runs
+    runs = picker.recent()[::-1] if runs is None else runs
     baseline = named[0] if named else picker.baseline_for(runs)
     options = picker.options(baseline, *runs)
     view.select("baseline", "Baseline", options, baseline.reference, width=210)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
+import pyarrow as pa
 import streamlit as st
 
 from evalcore.comparison.changes import Change, ExampleChanges, example_changes, examples_alone
@@ -55,18 +56,15 @@ def show(site: Site, view: View) -> None:
         return
     frame = _filtered(view, changes, paired=baseline is not None)
     page, pages = view.page_of(len(frame), each=_EXAMPLES_A_PAGE)
-    listed = frame.iloc[(page - 1) * _EXAMPLES_A_PAGE : page * _EXAMPLES_A_PAGE].to_dict("records")
+    listed = frame.iloc[(page - 1) * _EXAMPLES_A_PAGE : page * _EXAMPLES_A_PAGE]
+    before = _rows(
+        changes.baseline, listed.baseline_row, baseline or run, (comparison and comparison.baseline) or result
+    )
+    after = _rows(changes.candidate, listed.candidate_row, run, result)
     definition = changes.basis.candidate.definition
     panels.show(
         "examples",
-        examples=[
-            (
-                row,
-                Example.at(changes.baseline, row["baseline_row"]),
-                Example.at(changes.candidate, row["candidate_row"]),
-            )
-            for row in listed
-        ],
+        examples=list(zip(listed.to_dict("records"), before, after, strict=True)),
         example_value=functools.partial(exhibits.example_value, definition),
         definition=definition,
         baseline=baseline,
@@ -75,6 +73,11 @@ def show(site: Site, view: View) -> None:
         page=page,
         pages=pages,
     )
+
+
+def _rows(table: pa.Table, rows: Iterable[int], run: Run, result: Result) -> list[Example | None]:
+    readable = exhibits.readable_tokens(run, result.dataset)
+    return [Example.at(table, row, readable) for row in rows]
 
 
 def _choose(site: Site, view: View) -> tuple[Run | None, Run, Result]:
