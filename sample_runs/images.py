@@ -5,10 +5,8 @@ python -m sample_runs.images
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,12 +16,10 @@ from PIL import Image
 import evalcore as ec
 from evalcore.protocol import condition_settings
 from evalcore.run import Run
-from evalcore.tracking.bundles import save_bundle
 from sample_runs import ddpm_samples
 from sample_runs import digit_generators as digits
+from sample_runs.saving import save_area
 
-FOLDER = Path(ec.__file__).parent / "sample_data" / "images"
-EXPERIMENT = "image-generators"
 COUNT = 1000
 
 
@@ -40,11 +36,7 @@ def edge_histograms(images: list[Image.Image]) -> NDArray[np.float64]:
 def _run(name: str, results: Sequence[ec.Result], *, model: str, sampling: str) -> Run:
     conditions = condition_settings(model=model, sampling=sampling)
     return Run(
-        name=name,
-        model=model,
-        experiment=EXPERIMENT,
-        results=tuple(replace(result, conditions=conditions, split="test") for result in results),
-        provenance={"command": "python -m sample_runs.images"},
+        name=name, model=model, results=tuple(replace(each, conditions=conditions) for each in results)
     )
 
 
@@ -107,12 +99,5 @@ def runs() -> Iterator[Run]:
     yield _digit_run("mixture-40", larger)
 
 
-def main() -> None:
-    made = list(runs())
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    for number, run in enumerate(made, 1):
-        save_bundle(run, FOLDER / f"{number:02}-{run.name}")
-
-
 if __name__ == "__main__":
-    main()
+    save_area("images", runs(), experiment="image-generators")

@@ -33,13 +33,16 @@ def test_kid_error_is_the_jackknife_by_generated_image():
     assert result.stderr == pytest.approx(np.sqrt(24 * np.var(without)))
 
 
+def _entropy(rows):
+    unit = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    shares = np.linalg.eigvalsh(unit @ unit.T / len(rows))
+    return -shares[shares > 0] @ np.log(shares[shares > 0])
+
+
 @given(st.integers(1, 50), st.integers(1, 20), st.integers(0, 99))
 def test_vendi_equals_the_definition(count, dimensions, seed):
     rows = gaussian_rows(count, dimensions, seed=seed, shift=0.5)
-    unit = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    shares = np.linalg.eigvalsh(unit @ unit.T / count)
-    shares = shares[shares > 0]
-    assert ec.vendi(features(rows)).value == pytest.approx(np.exp(-shares @ np.log(shares)))
+    assert ec.vendi(features(rows)).value == pytest.approx(np.exp(_entropy(rows)))
 
 
 def test_vendi_counts_kinds_of_image_and_blank_ones_are_a_kind():
@@ -49,8 +52,8 @@ def test_vendi_counts_kinds_of_image_and_blank_ones_are_a_kind():
 
 
 @pytest.mark.parametrize(("count", "dimensions"), [(100, 6), (30, 40)])
-def test_vendi_error_matches_the_spread_between_samples(count, dimensions):
-    scale = np.geomspace(1, 0.01, dimensions)
-    results = [ec.vendi(features(gaussian_rows(count, dimensions, seed=seed) * scale)) for seed in range(80)]
-    spread = np.std([result.value for result in results], ddof=1)
-    assert np.mean([result.stderr for result in results]) == pytest.approx(spread, rel=0.25)
+def test_vendi_error_is_the_jackknife(count, dimensions):
+    rows = gaussian_rows(count, dimensions, seed=0) * np.geomspace(1, 0.01, dimensions)
+    without = [_entropy(np.delete(rows, row, axis=0)) for row in range(count)]
+    result = ec.vendi(features(rows))
+    assert result.stderr == pytest.approx(result.value * np.sqrt((count - 1) * np.var(without)), rel=1e-4)

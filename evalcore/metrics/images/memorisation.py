@@ -98,7 +98,8 @@ def memorisation_rate(
 
 
 def _ratios(found: Lookup) -> Floats:
-    return found.distances[:, 0] / found.distances[:, -1]
+    nearest, farthest = found.distances[:, 0], found.distances[:, -1]
+    return np.divide(nearest, farthest, out=np.zeros_like(nearest), where=nearest > 0)
 
 
 def _beyond_chance(flagged: Mask, by_chance: float, held_out: int) -> Estimate:

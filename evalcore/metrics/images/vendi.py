@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from evalcore.metrics.clusters import Floats
 from evalcore.metrics.estimates import Estimate
@@ -29,6 +29,9 @@ VENDI = Metric(
     conditions=CONDITIONS,
     about="The effective number of different images. It knows no reference, so noise scores high.",
 )
+
+# Of the trapezoid rule in log t, which converges exponentially.
+_STEP = 0.5
 
 
 def vendi(generated: Features, *, dataset: str | None = None) -> Result:
@@ -55,24 +58,33 @@ def _estimate(values: Rows, rows: Indices) -> Estimate:
         similarity = np.zeros((values.shape[1] + 1,) * 2)
         for block in map(_directions, row_blocks(values, rows)):
             similarity += block.T @ block
-    shares, vectors = linalg.eigh(similarity / count, driver="evd", check_finite=False)
-    surprises = -np.log(shares, out=np.zeros_like(shares), where=shares > 0)
-    value = max(math.exp(shares @ surprises), 1.0)
+    weights, vectors = linalg.eigh(similarity, driver="evd", check_finite=False)
+    weights = np.maximum(weights, 0)
+    value = max(math.exp(special.entr(weights / count).sum()), 1.0)
     if count < 2:
         return Estimate(value)
-    # A unit row x moves the entropy by −xᵀ log(K) x.
     if few:
-        influences = np.square(vectors) @ (count * shares * surprises)
+        pulls = _pulls(np.square(vectors) * weights, weights)
     else:
         parts = map(_directions, row_blocks(values, rows))
-        influences = np.concatenate([np.square(block @ vectors) @ surprises for block in parts])
-    return bounded_estimate(
-        value, value * error_of_mean(influences), "influence function, at this N", lowest=1
-    )
+        pulls = np.concatenate([_pulls(np.square(block @ vectors), weights) for block in parts])
+    return bounded_estimate(value, value * error_of_mean(pulls), "jackknife by image, at this N", lowest=1)
+
+
+def _pulls(parts: Floats, weights: Floats) -> Floats:
+    """How much tr(K log K) falls without each row x, less a constant, from x's squares along K's axes.
+
+    By the determinant lemma that is the integral of log(1 − xᵀ(K + t)⁻¹x) over t > 0, so the jackknife needs
+    no decomposition for each row.
+    """
+    t = np.exp(np.arange(-14, math.log(weights.sum()) + 14, _STEP))
+    pulls: Floats = np.log1p(-(parts @ (1 / np.add.outer(weights, t)))) @ (t * _STEP)
+    return pulls
 
 
 def _directions(rows: Rows) -> Floats:
     """Unit rows, with one more column that only the rows of zeros point along."""
     directions = np.column_stack([rows, ~rows.any(axis=1)]).astype(np.float64)
+    directions /= np.abs(directions).max(axis=1, keepdims=True)  # so that no square underflows
     directions /= np.sqrt(np.vecdot(directions, directions))[:, None]
     return directions
