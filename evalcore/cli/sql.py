@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import csv
-import io
+from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import click
 
 from evalcore.cli._options import tracking_uri_option
+from evalcore.cli._output import emit
 
 
 @click.command("sql")
@@ -29,13 +29,13 @@ def command(query: str, form: str, tracking_uri: str | None) -> None:
         evalcore sql "SELECT run_name, value FROM results WHERE metric = 'perplexity' ORDER BY value"
     """
     from evalcore.catalog import Catalog
+    from evalcore.reports.formats.csv import csv_text
 
     with Catalog(tracking_uri) as catalog:
         table = catalog.arrow(query)
-    rows = [
-        [_plain(value) for value in row] for row in zip(*(c.to_pylist() for c in table.columns), strict=True)
-    ]
-    click.echo({"text": _as_text, "csv": _as_csv, "json": _as_json}[form](table.column_names, rows))
+    columns = (map(_plain, column.to_pylist()) for column in table.columns)
+    render = {"text": _as_text, "csv": csv_text, "json": _as_json}[form]
+    emit(render(table.column_names, list(zip(*columns, strict=True))), None)
 
 
 def _plain(value: object) -> Any:
@@ -50,29 +50,18 @@ def _plain(value: object) -> Any:
     return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
-def _as_text(names: list[str], rows: list[list[Any]]) -> str:
+def _as_text(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     from evalcore.reports.plain import aligned
 
     def cell(value: object) -> str:
-        return "NULL" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+        text = "NULL" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+        return text or " "  # A column of empty texts would be left out.
 
     numeric = [i for i in range(len(names)) if any(isinstance(row[i], int | float) for row in rows)]
-    # A column of empty texts would be left out.
-    return "\n".join(
-        aligned([names, *([cell(value) or " " for value in row] for row in rows)], right=numeric)
-    )
+    return "\n".join(aligned([names, *(list(map(cell, row)) for row in rows)], right=numeric)) + "\n"
 
 
-def _as_csv(names: list[str], rows: list[list[Any]]) -> str:
-    from evalcore.reports.formats.csv import inert
-
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(map(inert, row) for row in (names, *rows))
-    return text.getvalue().removesuffix("\n")
-
-
-def _as_json(names: list[str], rows: list[list[Any]]) -> str:
+def _as_json(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     from evalcore.reports.strict_json import dump_document
 
-    return dump_document({"rows": [dict(zip(names, row, strict=True)) for row in rows]})
+    return dump_document({"rows": [dict(zip(names, row, strict=True)) for row in rows]}) + "\n"

@@ -42,6 +42,7 @@ class StoredRun(msgspec.Struct, array_like=True, gc=False):
     tags: dict[str, str] = {}
     params: dict[str, str] = {}
     metrics: dict[str, tuple[float, int]] = {}
+    inputs: tuple[tuple[str, str, str], ...] = ()
 
     @classmethod
     def of(cls, run: Any) -> StoredRun:
