@@ -196,7 +196,7 @@ class FeatureStatistics:
     def identity(self) -> Setting:
         """The `reference` setting of a result that is measured against these statistics."""
         probe = probe_vector(self.dimensions)
-        moments = _moments(self.mean, self.covariance.trace(), probe @ self.covariance @ probe)
+        moments = _moments(self.mean, self.covariance.trace(), float(probe @ self.covariance @ probe))
         return Setting("a mean and covariance", (moments,))
 
 
