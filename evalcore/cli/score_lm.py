@@ -96,7 +96,7 @@ def command(source: str, text: Path, top_k: tuple[int, ...], scoring: Scoring, *
             slices=corpus.slices,
             dataset=scoring.dataset or plain_stem(text),
             progress=progress if world.leads else silent,
-            world=world,
+            distributed=True,
             **given("window", "stride", "convention", "bos", "chat", "batch_size"),
         )
     if world.leads:

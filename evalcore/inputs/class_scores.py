@@ -64,7 +64,10 @@ def read_class_scores(
     text = _spare(table, ("text", "input"), taken)
     columns, named_logits = _class_columns(table, taken, {label, id_, group, text})
     scores = np.column_stack([table.numbers(column) for column in columns.values()])
-    classes, are_logits = list(columns), logits or named_logits
+    # A class goes by its label's spelling, so that the case of a header does not make another set of labels.
+    spelt = {_spelling(name): name for name in sorted(taken - columns.keys())}
+    classes = [name if name in taken else spelt.pop(_spelling(name), name) for name in columns]
+    are_logits = logits or named_logits
     if len(classes) == 1:
         classes, scores = _both_classes(table, classes[0], labels, scores[:, 0], are_logits=are_logits)
     _check_cells(table, scores, list(columns.values()) * 2, are_logits=are_logits)

@@ -95,6 +95,11 @@ def test_every_usual_layout_gives_the_same_value(tmp_path, layout):
     assert perplexity_of(tmp_path / "pets.csv") == pytest.approx(PERPLEXITY)
 
 
+def test_classes_are_spelt_as_their_labels_are(tmp_path):
+    LAYOUTS["other case"].to_csv(tmp_path / "pets.csv")
+    assert read_class_scores(tmp_path / "pets.csv").classes == ["cat", "dog", "emu"]
+
+
 def test_a_class_without_examples_keeps_its_probability(tmp_path):
     frame(NAMES[TARGETS % 2]).to_csv(tmp_path / "pets.csv")
     expected = math.exp(log_loss(TARGETS % 2, PROBS, labels=range(3)))

@@ -161,7 +161,7 @@ def test_bad_input_gets_one_message_and_logs_nothing(cli, model, table, monkeypa
 
 def test_torchrun_logs_one_run_with_the_values_and_fingerprints_of_one_process(score, model, table, tmp_path):
     # Three batches for two processes, so that the shards are uneven.
-    arguments = [model, table, "--window", 100, "--batch-size", 3]
+    arguments = [model, table, "--window", 100, "--batch-size", 2]
     shared = f"sqlite:///{tmp_path / 'shared.db'}"
     output = torchrun(2, "-m", "evalcore", "score", "lm", *arguments, "--json", "--tracking-uri", shared)
     alone = score(*arguments)

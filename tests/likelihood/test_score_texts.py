@@ -1,6 +1,8 @@
 """Scoring texts with small real models, against one plain torch pass at a time."""
 
 import math
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import evalcore as ec
 from evalcore.folders import cache_folder
 from evalcore.models.distributed import World
+from evalcore.models.language import scoring
 from evalcore.models.language.forward import Scorer
 
 from support.bigrams import verdict
@@ -183,8 +186,11 @@ def test_an_interrupted_run_resumes_with_the_same_result(score, tokenizer):
 
 def test_a_process_that_gets_no_batch_has_empty_predictions_that_still_join(score, monkeypatch):
     monkeypatch.setattr(World, "gather", lambda world, shard: [shard] if world.leads else None)
-    idle, leader = score(world=World(1, 2)), score(world=World(0, 2))
-    assert totals(ec.Predictions.concat([idle, leader])) == totals(score())
+    shards = []
+    for rank in (1, 0):
+        monkeypatch.setattr(scoring, "torchrun_world", partial(nullcontext, World(rank, 2)))
+        shards.append(score(distributed=True))
+    assert totals(ec.Predictions.concat(shards)) == totals(score())
 
 
 def test_empty_documents_count_for_nothing(score):

@@ -183,7 +183,9 @@ def _as_array(values: Any, name: str) -> NDArray[Any]:
         values = values.detach().cpu()
         values = values.double() if values.is_floating_point() else values
     try:
-        return np.asarray(values)
+        array = np.asarray(values)
+        # pandas hands over some columns of numbers as Python objects.
+        return np.asarray(array.tolist()) if array.dtype == object else array
     except (ValueError, TypeError, RuntimeError) as error:
         raise EvalcoreError(
             f"The {name} do not form one array. Pad the rows to one length. ({error})"

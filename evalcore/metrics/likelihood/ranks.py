@@ -70,7 +70,7 @@ class Ranks(NamedTuple):
 
     def within_top(self, k: int) -> Floats:
         """The chance that the target is among the top `k`, if ties are broken at random."""
-        return np.clip((k - self.above) / self.tied, 0.0, 1.0)
+        return np.clip((float(k) - self.above) / self.tied, 0.0, 1.0)
 
 
 class _Sweep(NamedTuple):

@@ -72,7 +72,7 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
         protocol=protocol,
         text=_scored_text(rows, texts, called, whole=whole),
         notes=(f"{suspect:,} of the sequences {_SUSPECT}",) if suspect else (),
-        details={"partial_tokens": True} if partial else {},
+        details={"shifted": setup.shifted, **({"partial_tokens": True} if partial else {})},
     )
 
 

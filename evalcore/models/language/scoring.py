@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from evalcore.metrics.likelihood.scored import Setup
 from evalcore.metrics.likelihood.sequences import uncut_fingerprint
 from evalcore.metrics.likelihood.tokenizers import describe_tokenizer
 from evalcore.metrics.predictions import Predictions
-from evalcore.models.distributed import World
+from evalcore.models.distributed import World, torchrun_world
 from evalcore.models.language.encoding import Tokenized, tokenize, tokenize_chats
 from evalcore.models.language.forward import Scorer
 from evalcore.models.language.journal import Journal
@@ -32,7 +32,6 @@ from evalcore.progress import Progress, silent
 from evalcore.protocol import Setting, digest
 
 _USUAL_WINDOW = 2048
-_ALONE = World()
 
 
 def score_texts(
@@ -51,8 +50,8 @@ def score_texts(
     example_ids: Iterable[object] | None = None,
     groups: Iterable[object] | None = None,
     slices: Iterable[object] | None = None,
+    distributed: bool = False,
     progress: Progress = silent,
-    world: World = _ALONE,
 ) -> Predictions:
     """Score each text with a causal language model. A run that is interrupted resumes when it is repeated.
 
@@ -66,7 +65,8 @@ def score_texts(
             convention has it: lm-eval does, and transformers does not.
         chat: Whether each prompt goes through the model's chat template, which then decides on the BOS.
         batch_size: Windows in a batch. It changes only the speed.
-        world: The processes that share the work. Only the leader's Predictions hold anything.
+        distributed: Share the work between torchrun's processes, which must all call this with the same
+            texts. Rank 0 gets the Predictions, and the others get empty ones.
     """
     texts = as_ids(texts, name="texts")
     asked = None if prompts is None else as_ids(prompts, name="prompts", count=len(texts))
@@ -94,7 +94,7 @@ def score_texts(
     if not any(plan):
         raise EvalcoreError("Nothing is scored: the documents are empty, or have no token after their first.")
 
-    with _evaluating(lm.model):
+    with _evaluating(lm.model), torchrun_world() if distributed else nullcontext(World()) as world:
         scorer = Scorer(lm.model)
         ranks = _run(scorer, lm, documents, [cut for cuts in plan for cut in cuts], size, progress, world)
     setup = Setup(
