@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from evalcore.comparison.pairing import pair
+from evalcore.comparison.pairing import pair, with_column
 from evalcore.comparison.positions import on_shared_positions
 from evalcore.comparison.rule import differing_counts
 from evalcore.evidence import Evidence
@@ -138,6 +138,9 @@ def _rescored(baseline: Result, candidate: Result, tables: tuple[pa.Table, pa.Ta
     if _is_by_token(candidate) and all("tokens" in table.column_names for table in tables):
         # The tokens have been seen to agree, which proves the tokenizer.
         shared["tokenizer"] = Setting("shared")
+    if "token_hash" in tables[0].column_names and "token_hash" in tables[1].column_names:
+        # Each side hashed the tokens that it saw, and the rows must still pair.
+        tables = tables[0], with_column(tables[1], "token_hash", tables[0]["token_hash"])
     rescored = []
     for result, table in zip((baseline, candidate), tables, strict=True):
         found = estimate(Clusters.of(table), result.definition.estimator)._asdict()

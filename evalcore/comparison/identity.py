@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from evalcore.protocol import Scheme, Setting
+from evalcore.result import Result
 
 # Unequal fingerprints of these kinds leave the question open.
 _ONLY_PROVE_SAME = (Scheme.UNCUT, Scheme.WHOLE_SPLIT)
@@ -48,3 +49,18 @@ def ids_identify(first: Setting, second: Setting) -> bool:
     numbered = first.details.get("numbered") or second.details.get("numbered")
     named = not (first.details.get("unnamed") or second.details.get("unnamed"))
     return not (numbered and named) or first.label == second.label
+
+
+def partly_seen(baseline: Result, candidate: Result) -> set[Scheme]:
+    """The kinds of dataset fingerprint that differ, but may only because one side saw less of each example.
+
+    Targets of -100 hide tokens and labels, and targets that come already shifted lack each first token.
+    """
+    partial = [bool(side.details.get("partial_tokens")) for side in (baseline, candidate)]
+    shifts = {side.details.get("shifted") for side in (baseline, candidate)}
+    tokens = fingerprints_agree(
+        baseline.protocol.get("dataset"), candidate.protocol.get("dataset"), Scheme.TOKENS
+    )
+    if tokens is None:
+        return {Scheme.CONTENT, Scheme.IDS} if partial[0] != partial[1] else set()
+    return {Scheme.TOKENS} if not tokens and (any(partial) or shifts == {True, False}) else set()

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from evalcore.comparison.identity import fingerprints_agree, ids_identify, same_setting
+from evalcore.comparison.identity import fingerprints_agree, ids_identify, partly_seen, same_setting
+from evalcore.comparison.positions import pair_by_endings
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import IDENTITY_COLUMNS
 from evalcore.protocol import Scheme
@@ -43,10 +44,14 @@ class Pairing:
 
     def shared(self) -> tuple[pa.Table, pa.Table]:
         """The shared examples, row for row. Groups that either side knows of hold for both."""
-        tables = [self.baseline.take(self.baseline_rows), self.candidate.take(self.candidate_rows)]
+        tables = [self.baseline, self.candidate]
+        if self.baseline_rows is not self.candidate_rows or not self.is_complete:
+            tables = [self.baseline, self.candidate]
+        if self.baseline_rows is not self.candidate_rows:  # the same rows stand for tables already in step
+            tables = [self.baseline.take(self.baseline_rows), self.candidate.take(self.candidate_rows)]
         clusters = next((table["cluster"] for table in tables if "cluster" in table.column_names), None)
         if clusters is not None:
-            tables = [_with_column(table, "cluster", clusters) for table in tables]
+            tables = [with_column(table, "cluster", clusters) for table in tables]
         return tables[0], tables[1]
 
 
@@ -54,7 +59,8 @@ def pair(baseline: Result, candidate: Result, columns: Sequence[str] | None = ()
     """Pair two results' examples, loading `columns` (None for all). None if the evidence cannot say."""
     same_data = baseline.protocol.get("dataset") == candidate.protocol.get("dataset")
     wanted = None if columns is None else [*IDENTITY_COLUMNS, *columns, *([] if same_data else ["expected"])]
-    wanted = wanted and list(dict.fromkeys(wanted))
+    in_part = Scheme.TOKENS in partly_seen(baseline, candidate)
+    wanted = wanted and list(dict.fromkeys([*wanted, *(["tokens"] if in_part else [])]))
     first, second = read_evidence(baseline, wanted), read_evidence(candidate, wanted)
     if first is None or second is None:
         return None
@@ -65,6 +71,10 @@ def pair(baseline: Result, candidate: Result, columns: Sequence[str] | None = ()
     ]
     if not known:
         return None
+    if in_part and known != ["token_hash"]:
+        known = [name for name in known if name != "token_hash"]
+    elif in_part and all("tokens" in table.column_names for table in (first, second)):
+        return Pairing(first, second, *(pair_by_endings(first, second) or _match(first, second, known)))
     pairing = Pairing(first, second, *_match(first, second, known))
     if known == ["id"] and not same_data and _answers_conflict(pairing):
         return Pairing(first, second, pairing.baseline_rows[:0], pairing.candidate_rows[:0])
@@ -142,5 +152,5 @@ def _combine(sides: Sequence[tuple[Rows, Rows]], limit: int) -> tuple[Rows, Rows
     return dense[: len(first)] + first_repeats, dense[len(first) :] + second_repeats
 
 
-def _with_column(table: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table:
+def with_column(table: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table:
     return table.select([other for other in table.column_names if other != name]).append_column(name, values)

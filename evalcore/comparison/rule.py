@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from evalcore.comparison.identity import fingerprints_agree, same_content, same_setting
+from evalcore.comparison.identity import fingerprints_agree, partly_seen, same_content, same_setting
 from evalcore.comparison.pairing import pair
 from evalcore.comparison.verdicts import Reason, Verdict, field_names
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Scheme, Setting
@@ -91,7 +91,7 @@ def protocol_differences(baseline: Result, candidate: Result, *, use_evidence: b
     differing = {"tokenizer"} if "tokenizer" in open_fields and _retokenized(baseline, candidate) else set()
     for name in _CAUSES_FIRST:
         first, second = baseline.protocol.get(name), candidate.protocol.get(name)
-        hidden = _hidden_by_masking(baseline, candidate) if name == "dataset" else set()
+        hidden = partly_seen(baseline, candidate) if name == "dataset" else set()
         excused = {scheme for scheme, causes in _FOLLOWS_FROM.items() if causes & differing} | hidden
         if name in open_fields and first and second and _differs(name, first, second, excused):
             differing.add(name)
@@ -99,6 +99,13 @@ def protocol_differences(baseline: Result, candidate: Result, *, use_evidence: b
         differing.discard("preprocessing")
     if "reference" in differing:
         differing.discard("dataset")
+    if (
+        use_evidence
+        and differing
+        and "tokenizer" not in differing
+        and _other_data_in_part(baseline, candidate)
+    ):
+        differing = (differing | {"dataset"}) - {"masking"}
     if use_evidence and {"dataset", "sample_count"} <= differing:
         differing -= _consequence_of_other_examples(baseline, candidate)
     return [_difference(name, baseline, candidate) for name in PROTOCOL_FIELDS if name in differing]
@@ -163,20 +170,12 @@ def _differs(name: str, first: Setting, second: Setting, excused: set[Scheme]) -
     return first.label != second.label and (named or not follows)
 
 
-def _hidden_by_masking(baseline: Result, candidate: Result) -> set[Scheme]:
-    """Targets of -100 hide tokens and labels, so that a dataset's fingerprints of those can only agree."""
-    partial = [bool(side.details.get("partial_tokens")) for side in (baseline, candidate)]
-    if _agree(baseline, candidate, "dataset", Scheme.TOKENS) is not None:
-        return {Scheme.TOKENS} if any(partial) else set()
-    return {Scheme.CONTENT, Scheme.IDS} if partial[0] != partial[1] else set()
-
-
 def _retokenized(baseline: Result, candidate: Result) -> bool:
     """Whether one text became other tokens, and not because a context added some to one tokenizer's."""
     same_text = _agree(baseline, candidate, "dataset", Scheme.CONTENT)
     if not same_text or _agree(baseline, candidate, "dataset", Scheme.TOKENS) is not False:
         return False
-    if _hidden_by_masking(baseline, candidate):
+    if partly_seen(baseline, candidate):
         return False
     contexts = baseline.protocol.get("context"), candidate.protocol.get("context")
     other_context = contexts[0] and contexts[1] and not same_setting(contexts[0], contexts[1])
@@ -186,6 +185,12 @@ def _retokenized(baseline: Result, candidate: Result) -> bool:
 def _has_own_preprocessing(result: Result) -> bool:
     """Whether the preprocessing is simply the one that comes with the extractor."""
     return "preprocessing" in result.protocol and bool(result.protocol["preprocessing"].details.get("own"))
+
+
+def _other_data_in_part(baseline: Result, candidate: Result) -> bool:
+    """Whether sequences that were seen only in part still have nothing in common."""
+    pairing = pair(baseline, candidate) if Scheme.TOKENS in partly_seen(baseline, candidate) else None
+    return pairing is not None and len(pairing) == 0
 
 
 def _consequence_of_other_examples(baseline: Result, candidate: Result) -> set[str]:

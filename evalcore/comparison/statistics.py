@@ -65,7 +65,7 @@ def _reach(result: Result) -> tuple[float, float] | None:
     """How far a result's interval reaches below and above its value."""
     if result.low is not None and result.high is not None:
         reach = result.value - result.low, result.high - result.value
-    elif result.stderr is not None:
+    elif result.stderr:
         reach = Z_95 * result.stderr, Z_95 * result.stderr
     else:
         return None

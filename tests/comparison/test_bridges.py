@@ -46,7 +46,7 @@ def test_another_tokenizer_on_fewer_documents_is_bridged_twice():
 
 
 @pytest.mark.parametrize("metric", [ec.perplexity, ec.top_k_accuracy])
-@pytest.mark.parametrize("how", [{"skip": 4}, {"hide": 4, "ids": True}])
+@pytest.mark.parametrize("how", [{"skip": 4}, {"hide": 4}, {"hide": 4, "ids": True}])
 def test_other_masking_is_bridged_on_the_positions_that_both_scored(metric, how):
     masked = metric(language(1, **how))
     bridge = ec.compare(metric(language(ids=True)), masked).bridge

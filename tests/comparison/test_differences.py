@@ -206,3 +206,10 @@ def test_token_accuracy_that_did_not_change_is_uncertain_by_tokens_and_not_by_do
     result = ec.top_k_accuracy(language())
     found = ec.compare(result, result)
     assert 0 < found.high == -found.low < 4 / result.evidence.table()["weight"].to_numpy().sum()
+
+
+def test_two_ways_to_shift_the_targets_still_pair():
+    found = ec.compare(
+        ec.perplexity(language()), ec.perplexity(language(shift=False, rows=range(11, -1, -1)))
+    )
+    assert (found.method, found.delta) == ("paired jackknife by example", 0)

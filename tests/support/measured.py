@@ -56,7 +56,9 @@ def language(
         options["texts"] = [f"{TEXTS[row]} ({corpus})" for row in rows]
     if ids:
         options["example_ids"] = [f"doc-{row}" for row in rows]
-    return ec.Predictions.from_logits(logits, targets, shift=True, scored=scored, **options)
+    if not options.setdefault("shift", True):
+        logits, targets, scored = logits[:, :-1], targets[:, 1:], scored[:, 1:]
+    return ec.Predictions.from_logits(logits, targets, scored=scored, **options)
 
 
 def classifier(model=0, *, rows=range(200), labelling=0, classes=5, skill=1.5, ids="img-{}", **options):
