@@ -24,7 +24,7 @@ def same_content(first: Setting, second: Setting, *, excused: Collection[Scheme]
         excused: Schemes whose difference has a known cause elsewhere, and so says nothing about this field.
     """
     found = None
-    for scheme in Scheme:
+    for scheme in Scheme if first.fingerprints and second.fingerprints else ():
         agree = fingerprints_agree(first, second, scheme)
         if agree is False and scheme not in excused and scheme not in _ONLY_PROVE_SAME:
             return False
