@@ -7,7 +7,6 @@ project by a model, and the island station that the handbook describes is made u
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,11 +19,10 @@ from evalcore.inputs.tables import read_table
 from evalcore.inputs.texts import read_documents
 from evalcore.protocol import Setting
 from evalcore.run import Run
-from evalcore.tracking.bundles import save_bundle
 from sample_runs import assistant_parts as parts
+from sample_runs.saving import save_area
 
 DATA = Path(__file__).parent / "data" / "assistant"
-BUNDLES = Path(__file__).parents[1] / "evalcore" / "sample_data" / "assistant"
 
 HELPFUL = "You are a helpful assistant."
 TERSE = "Answer in one short sentence."
@@ -95,7 +93,9 @@ def answers_from_handbook(retriever: Callable[..., Any], top: int) -> list[ec.Re
         outputs,
         **asked,
         dataset="handbook",
-        **drawn.conditions,  # type: ignore[arg-type]
+        model=drawn.conditions["model"],
+        prompt=drawn.conditions["prompt"],
+        sampling=drawn.conditions["sampling"],
         retrieval={"retriever": retriever.__name__, "top": top},
     )
     findings = ec.rag(
@@ -137,19 +137,11 @@ def runs() -> Iterator[tuple[str, list[ec.Result]]]:
 
 
 def main() -> None:
-    made = list(runs())
-    shutil.rmtree(BUNDLES, ignore_errors=True)
-    for number, (name, results) in enumerate(made, start=1):
-        tested = tuple(replace(result, split="test") for result in results)
-        run = Run(
-            name=name,
-            results=tested,
-            model=results[0].conditions["model"].label,
-            experiment="assistant",
-            provenance={"command": "python -m sample_runs.assistant"},
-        )
-        save_bundle(run, BUNDLES / f"{number:02}-{name}")
-        print(name, *results, sep="\n  ")
+    made = (
+        Run(name=name, results=tuple(results), model=results[0].conditions["model"].label)
+        for name, results in runs()
+    )
+    save_area("assistant", made, experiment="assistant")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from evalcore.metrics.samples import Samples
 
 _COUNT = click.IntRange(min=1)
-_LOADING = ("revision", "device", "dtype", "trust_remote_code")
 
 drawing_options = gathered(
     "drawing",
@@ -60,7 +59,6 @@ def drawn_samples(
 ) -> Samples:
     from evalcore.cli._listing import check_destination
     from evalcore.inputs.files import plain_stem
-    from evalcore.models.loading import load_causal_lm
     from evalcore.models.sampling import draw_samples
 
     if scoring.model is None:
@@ -68,13 +66,11 @@ def drawn_samples(
     file.require("prompt")
     save: Path | None = options.pop("save", None)
     check_destination(save, file.table.path)
-    loading = {name: options.pop(name) for name in _LOADING if name in options}
     options["chat_template"] = not options.pop("no_chat_template", False)
     options["stop"] = [stop.replace("\\n", "\n") for stop in options.get("stop", ())]
-    lists = file.prompt_lists()
     samples = draw_samples(
-        load_causal_lm(scoring.model, **loading),
-        **lists,
+        scoring.model,
+        **file.prompt_lists(),
         **options,
         dataset=scoring.dataset or plain_stem(file.table.path),
         system_prompt=system_prompt,

@@ -117,17 +117,21 @@ def _from_verdicts(
     file: ColumnRoles, judge: str | None, rubric: str | None, dataset: str | None
 ) -> JudgeFindings:
     from evalcore.metrics.text.judges import audit_verdicts, item_text
+    from evalcore.metrics.text.verdicts import NotAChoiceError
 
     file.require("verdict")
     texts = [column for role in ("prompt", "answer", "other") if (column := file.texts(role))]
     items = [item_text(prompt, answers) for prompt, *answers in zip(*texts, strict=True)]
-    return audit_verdicts(
-        file.labels("verdict") or [],
-        **{role: file.labels(role) for role in (*_PROBES, "reference")},
-        ids=file.ids("id"),
-        items=items if "answer" in file.columns else None,
-        groups=file.ids("group") or file.texts("prompt"),
-        judge=judge,
-        rubric=rubric,
-        dataset=dataset,
-    )
+    try:
+        return audit_verdicts(
+            file.labels("verdict") or [],
+            **{role: file.labels(role) for role in (*_PROBES, "reference")},
+            ids=file.ids("id"),
+            items=items if "answer" in file.columns else None,
+            groups=file.ids("group") or file.texts("prompt"),
+            judge=judge,
+            rubric=rubric,
+            dataset=dataset,
+        )
+    except NotAChoiceError as error:
+        raise file.table.error(error.cause, row=error.index, column=file.columns[error.column]) from None

@@ -41,6 +41,10 @@ def draw_samples(
     stop: str | Sequence[str] = (),
     seed: int = 0,
     batch_size: int = 32,
+    revision: str | None = None,
+    device: str | None = None,
+    dtype: str = "float32",
+    trust_remote_code: bool = False,
     progress: Progress = silent,
 ) -> Samples:
     """Draw `samples` answers to each prompt. The lists are those of Samples, with one entry a prompt.
@@ -54,6 +58,7 @@ def draw_samples(
             and an empty line go before each prompt.
         temperature: 0 always takes the likeliest token.
         stop: A sample ends before the first of these texts.
+        revision, device, dtype, trust_remote_code: How a named model is loaded.
     """
     decoding = Decoding(
         temperature, top_p, top_k, max_new_tokens, (stop,) if isinstance(stop, str) else tuple(stop)
@@ -69,7 +74,11 @@ def draw_samples(
     }
     Samples(**columns)  # refuses bad lists before the slow part
 
-    lm = model if isinstance(model, CausalLM) else load_causal_lm(model)
+    lm = model
+    if not isinstance(lm, CausalLM):
+        lm = load_causal_lm(
+            lm, revision=revision, device=device, dtype=dtype, trust_remote_code=trust_remote_code
+        )
     tokens = {text: _encode(lm.tokenizer, text, system_prompt, chat_template) for text in texts}
     requests = _requests(columns["prompts"], tokens, seed)
     room = (getattr(lm.model.config, "max_position_embeddings", None) or float("inf")) - max_new_tokens

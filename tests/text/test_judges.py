@@ -132,7 +132,10 @@ def test_kappa_of_one_label_is_undefined_and_says_so():
         (lambda: ec.audit_verdicts(["A"]), "alone tell nothing"),
         (lambda: ec.audit_verdicts(["A", "B"], reference=["A", "A"], ids=[7, 7]), "the id '7' has 2"),
         (lambda: ec.audit_verdicts(["A"], swapped=["A", "B"]), "swapped has 2 entries"),
-        (lambda: ec.audit_verdicts(["A", "B"], swapped=["A", "0"]), "swapped has '0' for item 2"),
+        (
+            lambda: ec.audit_verdicts(["A", "B"], swapped=["A", "0"]),
+            "swapped, item 2: '0' is not A, B or tie",
+        ),
         (lambda: ec.audit_verdicts(["A", None], reference=[None, "A"]), "No item has both"),
         (lambda: ec.audit_judge(lambda prompt: "A", **PAIRS), "must take prompt, first, second"),
         (lambda: ec.audit_judge(lambda *shown: 1 / 0, **PAIRS), "no verdict.*ZeroDivisionError"),

@@ -48,9 +48,10 @@ def test_planted_overlaps_are_told_apart():
 
 
 texts = st.lists(st.sampled_from("abc"), max_size=16).map(" ".join)
+sets = st.lists(texts, min_size=1, max_size=8).filter(any)
 
 
-@given(st.lists(texts, min_size=1, max_size=6), st.lists(texts, min_size=1, max_size=8), st.integers(1, 4))
+@given(sets, sets, st.integers(1, 4))
 def test_it_finds_what_comparing_every_pair_finds(test, train, n):
     def grams(text):
         words = text.split()
@@ -117,6 +118,8 @@ def test_a_cleaned_training_set_compares_and_another_threshold_does_not():
     ("options", "message"),
     [
         ({"test": []}, "test set has no examples"),
+        ({"test": [" "]}, "test set has no examples"),
+        ({"train": [""]}, "training set has no examples"),
         ({"train": []}, "training set has no examples"),
         ({"train": "train.txt"}, "one entry an example"),
         ({"train": pd.DataFrame({"text": ["a"]})}, "got one DataFrame"),

@@ -206,6 +206,11 @@ def test_overlap_of_lines_is_shown_on_screen(cli, write, tracking_uri):
         ("prompt\nHi\n", "samples --draw 2", "--draw needs --model"),
         ("prompt_id,correct,retrieved\n1,1,p1\n", "rag", "has no column 'gold'"),
         ("prompt_id,correct,retrieved,supported\n1,1,yes,partly\n", "rag", "row 2, column 'supported'"),
+        (
+            "Verdict,Swapped\nA,B\nA,maybe\n",
+            "judge",
+            "f.csv, row 3, column 'Swapped': 'maybe' is not A, B or tie",
+        ),
         ("id,said\n1,A\n", "judge", "has no column 'verdict'"),
         ("verdict,reference\nA,B\n", "judge --disagreements f.csv", "would overwrite an input"),
         ("text\nHi\n", "overlap missing.csv", "missing.csv: no such file"),

@@ -21,6 +21,7 @@ from evalcore.metrics.text.callables import judge_setting
 from evalcore.metrics.text.findings import Findings
 from evalcore.metrics.text.verdicts import (
     OTHER_SIDE,
+    NotAChoiceError,
     Verdicts,
     as_choice,
     as_label,
@@ -168,10 +169,7 @@ def _spelled_alike(samples: Samples, columns: Mapping[str, Sequence[object]]) ->
     for name, column in labels.items():
         samples.require_length(len(column), name=name)
         if pairwise and (odd := [label for label in dict.fromkeys(column) if label and not as_choice(label)]):
-            raise EvalcoreError(
-                f"A verdict on two answers is A, B or tie, but {name} has {odd[0]!r:.60} "
-                f"for item {column.index(odd[0]) + 1}."
-            )
+            raise NotAChoiceError(odd[0], name, column.index(odd[0]))
     used = {label for column in labels.values() for label in column if label}
     spelling = {label: as_choice(label) for label in used} if pairwise else one_spelling(used)
     return {name: [label and spelling[label] for label in column] for name, column in labels.items()}

@@ -42,7 +42,7 @@ class Search:
     """The matches so far. Test examples with the same text, or the same source, share one record of them."""
 
     def __init__(self, tests: Sequence[Example], n: int, threshold: float) -> None:
-        self.read, self.sourced = 0, False
+        self.read, self.saw_text, self.sourced = 0, False, False
         self._tests, self._threshold = tests, threshold
         self._spaced = [evenly_spaced(entry.text) for entry in tests]
         self._sources = {entry.source for entry in tests} - {None}
@@ -69,6 +69,7 @@ class Search:
             if entry.source in self._sources:
                 self._record("source", entry.source, 0, entry, row)
         self.sourced = self.sourced or any(entry.source for entry in batch)
+        self.saw_text = self.saw_text or any(wordings)
         self.read += len(batch)
 
     def counts(self, kind: str) -> Any:

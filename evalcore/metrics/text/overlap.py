@@ -79,16 +79,16 @@ def overlap(
     if not 0 < threshold <= 1:
         raise EvalcoreError(f"threshold must be above 0 and at most 1, but got {threshold!r}.")
     tests = list(read_examples(test, "test"))
-    if not tests:
-        raise EvalcoreError("The test set has no examples.")
+    if not any(entry.text.strip() for entry in tests):
+        raise EvalcoreError("The test set has no examples with any text.")
     contents = [digest(evenly_spaced(entry.text)) for entry in tests]
     examples = Examples(ids=[entry.id for entry in tests], contents=contents)
     search = Search(tests, require_count(n, name="n"), threshold)
     for batch in batches(read_examples(train, "train")):
         search.check(batch)
         progress("Reading the training set", search.read, None)
-    if not search.read:
-        raise EvalcoreError("The training set has no examples.")
+    if not search.saw_text:
+        raise EvalcoreError("The training set has no examples with any text.")
 
     exact, near, source = (search.counts(kind) for kind in ("exact", "near", "source"))
     shown = {"exact": exact > 0, "near": (near > 0) & (exact == 0)}

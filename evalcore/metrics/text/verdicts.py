@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from evalcore.errors import EvalcoreError
 from evalcore.metrics.clusters import Floats, jackknife_error
 from evalcore.metrics.entries import is_absent
 from evalcore.metrics.estimates import Estimate, t_95
@@ -24,6 +25,14 @@ _SIDES = {"A": "a first 1 left", "B": "b second 2 right", "tie": "tie tied draw 
 _CHOICES = {word: side for side, spellings in _SIDES.items() for word in spellings.split()}
 _ANSWERS = dict.fromkeys(["true", "yes", "1"], "yes") | dict.fromkeys(["false", "no", "0"], "no")
 _DECORATION = re.compile(r"^\W*(?:(?:answer|response|model|assistant|option|output)[\W_]*)?|(?<!\W)\W+$")
+
+
+class NotAChoiceError(EvalcoreError):
+    """A verdict on two answers that names neither. It keeps its place, so that a file's row can be named."""
+
+    def __init__(self, label: str, column: str, index: int) -> None:
+        self.cause, self.column, self.index = f"{label!r:.60} is not A, B or tie", column, index
+        super().__init__(f"{column}, item {index + 1}: {self.cause}.")
 
 
 def as_label(verdict: object) -> str | None:
