@@ -34,7 +34,8 @@ _FOLLOW = "link => { history.pushState({}, '', link); dispatchEvent(new PopState
 # Playwright's own polling backs off to half a second, so the page watches for itself.
 _PAINTED = """async selector => {
     const frame = () => new Promise(requestAnimationFrame);
-    const roots = () => [document, ...[...document.querySelectorAll('.stMain div')].map(box => box.shadowRoot)];
+    const boxes = () => [...document.querySelectorAll('.stMain div')];
+    const roots = () => [document, ...boxes().map(box => box.shadowRoot)];
     while (!roots().some(root => root?.querySelector(selector))) await frame();
     await frame();
     await frame();

@@ -80,7 +80,11 @@ class Setting:
 
     def fingerprint(self, scheme: Scheme) -> str | None:
         """The fingerprint taken under `scheme`, if there is one."""
-        return next((entry for entry in self.fingerprints if entry.partition(":")[0] == scheme), None)
+        prefix = scheme + ":"
+        for entry in self.fingerprints:
+            if entry.startswith(prefix):
+                return entry
+        return None
 
     def __str__(self) -> str:
         return self.label

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import time
 from collections.abc import Callable, Hashable
 from datetime import timedelta
 
@@ -31,6 +32,8 @@ PAGES: dict[str, tuple[str, str, Page]] = {
 }
 _LOGO = str(panels.ASSETS / "logo.svg")
 _POLL_SECONDS = 3
+_RESTS_PER_DRAWING = 4
+_LONGEST_REST_SECONDS = 20
 _MOST_PROBLEMS = 5
 
 
@@ -61,7 +64,7 @@ def draw(site: Site, path: str) -> None:
     if not site.tried.is_set():
         with st.spinner("Reading the store. A large one takes a while the first time.", show_time=True):
             site.tried.wait()
-    view, stamp = View(path), site.stamp
+    view, stamp, began = View(path), site.stamp, time.monotonic()
     # A place of its own, so that a notice which comes and goes does not rebuild the page below it.
     notices = st.container()
     try:
@@ -76,7 +79,9 @@ def draw(site: Site, path: str) -> None:
     with notices:
         _notices(site, view)
     panels.show("status", view=view, hosting=site.hosting, signed_in=st.user.get("email"))
-    _follow_the_store(site, stamp)
+    # In a store that never rests, a slow page must not take all of the server's time.
+    rest = min(_RESTS_PER_DRAWING * (time.monotonic() - began), _LONGEST_REST_SECONDS)
+    _follow_the_store(site, stamp, time.monotonic() + max(rest, 1))
 
 
 def _notices(site: Site, view: View) -> None:
@@ -98,7 +103,6 @@ def _age(age: timedelta) -> str:
 
 
 @st.fragment(run_every=_POLL_SECONDS)
-def _follow_the_store(site: Site, drawn: Hashable) -> None:
-    if site.stamp != drawn and st.session_state.get("drawn") == drawn:
+def _follow_the_store(site: Site, drawn: Hashable, not_before: float) -> None:
+    if site.stamp != drawn and time.monotonic() > not_before:
         st.rerun()
-    st.session_state["drawn"] = drawn

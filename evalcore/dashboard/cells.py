@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from typing import Any
+from urllib.parse import quote
 
 import streamlit as st
 
@@ -25,8 +26,14 @@ from evalcore.run import Run
 _EXAMPLES_PREVIEWED = 4
 
 
-def cell_link(view: View, reference: str, key: ResultKey) -> str:
-    return view.link(cell=[reference, *key])
+def cell_link(reference: str, key: ResultKey) -> str:
+    """What to add to the view's own link, which a large table would otherwise repeat by the megabyte."""
+    return "".join(f"&cell={_quoted(part)}" for part in (reference, *key))
+
+
+@functools.lru_cache(maxsize=4096)
+def _quoted(text: str) -> str:
+    return quote(text, safe="@")
 
 
 def open_cell(site: Site, view: View, layout: Layout | None) -> None:

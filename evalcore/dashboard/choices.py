@@ -121,8 +121,10 @@ def choose_tracked_series(site: Site, view: View, experiment: str) -> list[Resul
 def runs_with(
     site: Site, experiment: str, series: Sequence[ResultKey], *, most: int
 ) -> tuple[list[Run], int]:
-    """The latest runs that have a metric, with its results alone, and how many runs have it in all."""
+    """The baseline and the latest runs, with one metric's results alone, and how many runs have it in all."""
     dataset, metric, _ = series[0]
     listed = site.catalog.runs(experiment=experiment, dataset=dataset, metric=metric, limit=most)
     count = site.catalog.count_runs(experiment=experiment, dataset=dataset, metric=metric)
-    return site.catalog.load(listed.run_id, series=series), count
+    pinned = site.catalog.baseline(experiment)
+    ids = dict.fromkeys([*listed.run_id, *([pinned.run_id] if pinned else [])])
+    return [run for run in site.catalog.load(ids, series=series) if run.results], count

@@ -34,16 +34,21 @@ _HELPERS = (
 )
 
 
-def show(template: str, *, key: str | None = None, **values: object) -> None:
+def show(template: str, *, key: str | None = None, base: str = "", **values: object) -> None:
     """Fill one of the dashboard's templates, and draw it."""
-    show_html(_templates().get_template(f"{template}.html.jinja").render(values), key=key or template)
+    html = _templates().get_template(f"{template}.html.jinja").render(values)
+    show_html(html, key=key or template, base=base)
 
 
-def show_html(html: str, *, key: str) -> None:
-    """Draw HTML that is already escaped. Its links move within the app, without loading it again."""
+def show_html(html: str, *, key: str, base: str = "") -> None:
+    """Draw HTML that is already escaped. Its links move within the app, without loading it again.
+
+    Args:
+        base: What goes before each link that starts with "&".
+    """
     script, style = _assets()
     panel = st.components.v2.component("panel", html='<div class="panel ec"></div>', js=script, css=style)
-    panel(data={"html": html}, key=f"panel-{key}")
+    panel(data={"html": html, "base": base}, key=f"panel-{key}")
 
 
 def heading(title: str, subtitle: str = "", *, badge: str = "") -> None:

@@ -58,9 +58,13 @@ class Site:
         status = self._catalog.status
         return self._catalog.version, status.error and status.age.total_seconds() // 60
 
-    def remember(self, key: Hashable, work: Callable[[], T]) -> T:
-        """Do `work` once for each state of the store, however many visitors ask at the same moment."""
-        key = self.stamp, key
+    def remember(self, key: Hashable, work: Callable[[], T], *, lasting: bool = False) -> T:
+        """Do `work` once for each state of the store, however many visitors ask at the same moment.
+
+        Args:
+            lasting: Whether `key` holds all that the work reads, so that other runs' changes do not matter.
+        """
+        key = key if lasting else (self.stamp, key)
         mine: Future[T] = Future()
         with self._lock:
             answer: Future[T] = self._answers.setdefault(key, mine)

@@ -21,7 +21,7 @@ CellLink = Callable[[str, ResultKey], str]
 RunLink = Callable[[str], str]
 """The address of a run, from its reference."""
 
-_DEFAULTS: dict[str, object] = {"cell_link": None, "run_link": None, "selected": None, "printable": False}
+_DEFAULTS: dict[str, object] = {"cell_link": None, "run_link": None, "printable": False}
 
 
 def table_html(
@@ -29,10 +29,9 @@ def table_html(
     *,
     cell_link: CellLink | None = None,
     run_link: RunLink | None = None,
-    selected: tuple[str, ResultKey] | None = None,
 ) -> str:
     """A table with its footnotes and signatures, as a fragment that needs `stylesheet()`."""
-    return _render("table", layout=layout, cell_link=cell_link, run_link=run_link, selected=selected)
+    return _render("table", layout=layout, cell_link=cell_link, run_link=run_link)
 
 
 def table_page(layout: Layout) -> str:
@@ -41,15 +40,19 @@ def table_page(layout: Layout) -> str:
 
 
 def review_html(
-    report: ReviewReport, *, cell_link: CellLink | None = None, run_link: RunLink | None = None
+    report: ReviewReport,
+    *,
+    cell_link: CellLink | None = None,
+    run_link: RunLink | None = None,
+    table: bool = True,
 ) -> str:
-    """A review without its title, as a fragment that needs `stylesheet()`."""
-    return _render("review", report=report, cell_link=cell_link, run_link=run_link)
+    """A review without its title, as a fragment that needs `stylesheet()`. It may leave out its table."""
+    return _render("review", report=report, cell_link=cell_link, run_link=run_link, table=table)
 
 
 def review_page(report: ReviewReport) -> str:
     """A review as one offline file that prints well."""
-    return _page(report.title, _render("review", report=report, printable=True))
+    return _page(report.title, _render("review", report=report, printable=True, table=True))
 
 
 def settings_html(differing: DifferingSettings) -> str:

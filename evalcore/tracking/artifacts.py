@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -50,17 +52,15 @@ class Artifacts:
 
     def find(self, name: str) -> Path:
         """The path of a file on this machine, to which it is downloaded once if need be."""
-        self._check_uri()
-        if (recorded := self._recorded_folder()) is None:
+        if not (folders := _local_folders(self)):
             return self._download(name)
-        for folder in (*self._folders_in_moved_store(recorded), recorded):
-            path = folder / _FOLDER / name
-            if path.is_file():
-                if path.resolve() != folder.parent.parent.resolve() / path.relative_to(folder.parent.parent):
+        for folder, *above in folders:
+            if (path := folder / name).is_file():
+                if any(map(os.path.islink, (path, folder, *above))):
                     raise EvalcoreError(f"{path} is a link that leads out of the run's artifacts.")
                 return path
         raise EvalcoreError(
-            f"{name} is not in {recorded / _FOLDER}. If the store was moved or copied, put its artifact "
+            f"{name} is not in {folders[-1][0]}. If the store was moved or copied, put its artifact "
             "folder beside it. If the run was logged on another machine, mount that folder here."
         )
 
@@ -112,3 +112,13 @@ class Artifacts:
                 "store's server nor cloud storage."
             )
         return get_artifact_repository(self.uri, tracking_uri=self.address.uri)
+
+
+@functools.lru_cache(maxsize=1024)  # A table asks for each of its cells.
+def _local_folders(artifacts: Artifacts) -> list[tuple[Path, Path, Path]]:
+    """Where a run's files may be on this machine, each with the two folders above it, which are the run's."""
+    artifacts._check_uri()
+    if (recorded := artifacts._recorded_folder()) is None:
+        return []
+    folders = [*artifacts._folders_in_moved_store(recorded), recorded]
+    return [(folder / _FOLDER, folder, folder.parent) for folder in folders]

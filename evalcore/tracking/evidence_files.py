@@ -79,8 +79,9 @@ class _Loader:
 @cached(LRUCache(_CACHE_BYTES, getsizeof=lambda table: table.nbytes + 4096), lock=threading.Lock())
 def _read(path: Path, modified: int, columns: tuple[str, ...] | None) -> pa.Table:
     """`modified` is only there to keep the cache from outliving a change to the file."""
-    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+    with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
         known = file.schema_arrow.names
         return file.read(
-            None if columns is None else [name for name in dict.fromkeys(columns) if name in known]
+            None if columns is None else [name for name in dict.fromkeys(columns) if name in known],
+            use_threads=False,  # most files are small, and a table reads thousands
         )

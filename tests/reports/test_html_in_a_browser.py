@@ -103,7 +103,6 @@ def test_users_text_makes_no_element_and_cells_lead_where_the_page_says(page):
     fragment = html.table_html(
         lay_out(table),
         cell_link=lambda run, key: f'?run={run}&metric="{key.metric}"',
-        selected=(runs[1].reference, table.columns[0].key),
     )
     page.set_content(
         f"<style>{html.stylesheet()}</style>{fragment}{html.settings_html(differing_settings(table))}"
@@ -112,5 +111,5 @@ def test_users_text_makes_no_element_and_cells_lead_where_the_page_says(page):
     assert page.locator(".ec-settings td.ec-hatched").all_inner_texts() == AWKWARD_NAMES
     assert page.locator("img, r").count() == 0
     assert (
-        page.locator(".ec-selected a").get_attribute("href") == f'?run={runs[1].run_id}&metric="perplexity"'
+        page.locator("a.ec-cell").first.get_attribute("href") == f'?run={runs[1].run_id}&metric="perplexity"'
     )

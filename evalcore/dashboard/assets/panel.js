@@ -6,9 +6,12 @@ const drawn = new WeakMap();
 export default function ({ data, parentElement }) {
   const root = parentElement.querySelector(".panel");
   root.style.colorScheme = isDark(root) ? "dark" : "light";
-  if (drawn.get(root) === data.html) return;
+  if (drawn.get(root) !== data.html) redraw(root, data.html);
   drawn.set(root, data.html);
-  redraw(root, data.html);
+  for (const link of root.querySelectorAll('a[href^="&"], a[data-rest]')) {
+    link.dataset.rest ??= link.getAttribute("href");
+    link.href = data.base + link.dataset.rest;
+  }
   root.onclick = followLink;
   root.onsubmit = submitForm;
   root.onchange = () => countTicks(root);
@@ -47,9 +50,7 @@ function followLink(event) {
   const link = event.target.closest("a[href]");
   if (!link || link.target || event.metaKey || event.ctrlKey || event.shiftKey) return;
   event.preventDefault();
-  const href = link.getAttribute("href");
-  if (href.startsWith("#")) link.getRootNode().getElementById(href.slice(1))?.scrollIntoView({ behavior: "smooth" });
-  else if (link.matches("[data-copy]")) copy(link);
+  if (link.matches("[data-copy]")) copy(link);
   else go(link.href);
   if (link.closest(".pager")) event.currentTarget.scrollIntoView();
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import islice
 
 import streamlit as st
@@ -61,14 +61,13 @@ def show(site: Site, view: View) -> None:
         table = table.adjusted() if holm else table
         return table, lay_out(table, transposed=transposed)
 
-    references = tuple(run.reference for run in (baseline, *runs))
-    table, layout = site.remember(
-        ("compare", references, metrics, datasets, transposed, holm, seeds, subtasks), work
-    )
+    key = baseline, *runs, metrics, datasets, transposed, holm, seeds, subtasks
+    with st.spinner("Testing each result against the baseline's"):
+        table, layout = site.remember(key, work, lasting=True)
     with top:
         _download(layout, formats()["csv"], "CSV")
     if tab == "table":
-        _table(view, layout)
+        _table(site, view, layout, key)
     elif tab == "intervals":
         _intervals(view, table)
     elif tab == "settings":
@@ -102,15 +101,13 @@ def _choose_names(view: View, kind: str, runs: Sequence[Run]) -> tuple[str, ...]
     return chosen
 
 
-def _table(view: View, layout: Layout) -> None:
+def _table(site: Site, view: View, layout: Layout, key: Hashable) -> None:
     parts = list(layout.parts(columns=len(layout.across) + 1, lines=_LINES_A_PAGE))
     page, pages = view.page_of(len(parts), each=1)
-    html = table_html(
-        parts[page - 1] if parts else layout,
-        cell_link=functools.partial(cell_link, view),
-        run_link=run_link,
+    draw = functools.partial(
+        table_html, parts[page - 1] if parts else layout, cell_link=cell_link, run_link=run_link
     )
-    panels.show_html(html, key="table")
+    panels.show_html(site.remember((key, page), draw, lasting=True), key="table", base=view.link())
     if pages > 1:
         panels.show("pager", view=view, page=page, pages=pages)
 
@@ -131,8 +128,16 @@ def _intervals(view: View, table: ComparisonTable) -> None:
                 Scale.spanning([0, *(end for cell in cells for end in (cell.low, cell.delta, cell.high))]),
             )
         )
-    link_to = functools.partial(cell_link, view)
-    panels.show("deltas", plots=plots, rows=table.rows, cell_link=link_to, view=view, page=page, pages=pages)
+    panels.show(
+        "deltas",
+        plots=plots,
+        rows=table.rows,
+        cell_link=cell_link,
+        base=view.link(),
+        view=view,
+        page=page,
+        pages=pages,
+    )
 
 
 def _export(view: View, layout: Layout) -> None:

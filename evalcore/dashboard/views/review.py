@@ -24,6 +24,7 @@ from evalcore.reports.weekly import current_review, freeze, frozen_review, lates
 from evalcore.tracking.reviews import NOTE_LIMIT, add_note
 
 _WEEKS_LISTED = 156
+_MOST_CELLS = 400
 _DECISIONS = ("Ship", "Hold", "Run again", "Reject")
 
 
@@ -51,8 +52,11 @@ def show(site: Site, view: View) -> None:
             on_click="ignore",
             icon=":material/download:",
         )
-    html = review_html(report, cell_link=functools.partial(cell_link, view), run_link=run_link)
-    panels.show_html(html, key="review")
+    has_room = sum(report.tally.values()) <= _MOST_CELLS
+    draw = functools.partial(review_html, report, cell_link=cell_link, run_link=run_link, table=has_room)
+    panels.show_html(site.remember(view.link(), draw), key="review", base=view.link())
+    if not has_room:
+        panels.notice("The table of every result is too large for this page. It is in the download.")
     open_cell(site, view, report.layout)
 
 
@@ -85,10 +89,9 @@ def _live(site: Site, view: View, experiment: str, week: Week) -> ReviewReport:
     asked = next(iter(asked_runs(site, view, "baseline") or ()), None)
     if asked and picker.pinned and asked.reference == picker.pinned.reference:
         asked = None
-    report = site.remember(
-        ("review", experiment, week, asked and asked.reference),
-        lambda: current_review(site.catalog, experiment=experiment, week=week, baseline=asked),
-    )
+    work = functools.partial(current_review, site.catalog, experiment=experiment, week=week, baseline=asked)
+    with st.spinner("Testing this week's results"):
+        report = site.remember(("review", experiment, week, asked and asked.reference), work)
     if report.baseline:
         baseline = site.catalog.run(report.baseline)
         view.select("baseline", "Baseline", picker.options(baseline), baseline.reference, width=230)
