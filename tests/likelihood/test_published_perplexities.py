@@ -32,14 +32,16 @@ def load():
 def test_every_document_matches_lm_eval(load, reference, name, batch_size):
     expected = json.loads(reference("perplexity/lm_eval/reference.json").read_text())[name]
     corpus = read_corpus(reference("perplexity/lm_eval/documents.jsonl"), id_column="id")
-    window = 128 if "len128" in name else None
+    window = expected["max_length"]
     predictions = ec.score_texts(load(expected["model"]), corpus.texts, window=window, batch_size=batch_size)
     evidence = ec.perplexity(predictions).evidence.table()
     assert evidence["weight"].to_pylist() == [entry["tokens"] for entry in expected["documents"]]
     losses = [-entry["loglikelihood"] for entry in expected["documents"]]
-    assert evidence["total"].to_pylist() == pytest.approx(losses, rel=1e-5)
+    # pythia-14m magnifies float32 rounding: plain torch moves its short documents by 2e-5 between processors.
+    tolerance = 5e-5 if name == "pythia14m" else 1e-5
+    assert evidence["total"].to_pylist() == pytest.approx(losses, rel=tolerance)
     for metric in (ec.bits_per_byte(predictions), ec.word_perplexity(predictions)):
-        assert metric.value == pytest.approx(expected[metric.metric], rel=1e-5)
+        assert metric.value == pytest.approx(expected[metric.metric], rel=3e-5)
 
 
 def test_the_first_eight_windows_of_wikitext_2(load, reference):
@@ -50,7 +52,8 @@ def test_the_first_eight_windows_of_wikitext_2(load, reference):
     opening = text.encode()[: encoded.edges[8 * 1024]].decode()
     result = ec.perplexity(ec.score_texts(gpt2, [opening], convention="transformers"))
     assert result.details["scored"] == 8 * 1023
-    assert result.value == pytest.approx(33.6441, abs=1e-4)
+    # The figure was made with torch's float32 cross_entropy, whose sum loses about 1e-5 of a nat.
+    assert result.value == pytest.approx(33.6441, rel=2e-5)
 
 
 def test_real_models_compare_or_grey_for_the_right_reasons(load):

@@ -17,7 +17,7 @@ from evalcore.metrics.examples import Examples, as_ids
 from evalcore.metrics.likelihood.batches import identity_columns
 from evalcore.metrics.likelihood.blocks import join_lists
 from evalcore.metrics.likelihood.byte_spans import spans_at, spans_column
-from evalcore.metrics.likelihood.ranks import Ranks
+from evalcore.metrics.likelihood.ranks import Integers, Ranks
 from evalcore.metrics.likelihood.scored import Setup
 from evalcore.metrics.likelihood.sequences import uncut_fingerprint
 from evalcore.metrics.likelihood.tokenizers import describe_tokenizer
@@ -130,9 +130,9 @@ def _run(
     # Whole batches are shared out, so that each window meets the same neighbours however many processes run.
     batches = world.share(batches_by_length(windows, tokens=scorer.batch_tokens, size=size))
     own = [window for batch in batches for window in batch]
-    parts = [*lm.setting.fingerprints, *(digest(part.tobytes()) for part in (*inputs, np.array(windows)))]
-    journal = Journal(digest(",".join(parts)))
-    total, done = sum(window.length for window in own), sum(w.length for w in own if w in journal.windows)
+    journal = Journal(_run_key(lm, inputs, windows))
+    total = sum(window.length for window in own)
+    done = sum(window.length for window in own if window in journal.windows)
     task = "Resuming tokens" if done else "Scoring tokens"
     with journal.saving():
         progress(task, done, total)
@@ -144,6 +144,12 @@ def _run(
     journal.discard()
     scored = {window: ranks for shard in shards or () for window, ranks in shard.items()}
     return Ranks.concat([scored[window] for window in windows] if shards else [])
+
+
+def _run_key(lm: CausalLM, inputs: Sequence[Integers], windows: Sequence[Window]) -> str:
+    """All that a window's losses depend on."""
+    tokens = (digest(part.tobytes()) for part in (*inputs, np.array(windows)))
+    return digest(",".join([*lm.setting.fingerprints, lm.model.config.to_json_string(), *tokens]))
 
 
 def _token_columns(documents: Sequence[Tokenized], plan: Sequence[Sequence[Window]]) -> dict[str, pa.Array]:
