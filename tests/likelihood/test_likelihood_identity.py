@@ -71,6 +71,17 @@ def test_every_way_of_marking_padding_compares():
         assert ec.perplexity(other).value == ec.perplexity(whole()).value
 
 
+def test_targets_shifted_by_hand_compare_and_pair_with_those_shifted_here():
+    by_hand = predict(TOKENS[:, :-1], TOKENS[:, 1:], scored=MASK[:, 1:], shift=False, model=1)
+    found, expected = (
+        ec.compare(ec.perplexity(whole()), ec.perplexity(other)) for other in (by_hand, whole(model=1))
+    )
+    assert found.verdict == "comparable"
+    assert (found.delta, found.low, found.high) == pytest.approx(
+        (expected.delta, expected.low, expected.high)
+    )
+
+
 def test_rows_of_padding_and_empty_shards_are_not_examples():
     tokens, mask = pad([*DOCUMENTS, []])
     empty = predict(tokens[:0])
@@ -117,7 +128,7 @@ def test_hiding_tokens_with_minus_100_is_the_same_masking(name, ids):
     assert verdict(masked, hidden) == "comparable"
     comparison = ec.compare(ec.perplexity(whole(example_ids=ids)), ec.perplexity(hidden))
     assert [reason.field for reason in comparison.reasons] == ["masking"]
-    if ids:
+    if ids or name == "prompt":
         direct = ec.compare(ec.perplexity(masked), ec.perplexity(hidden))
         assert (comparison.bridge.delta, comparison.bridge.low) == pytest.approx((direct.delta, direct.low))
 
