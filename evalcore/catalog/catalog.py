@@ -136,7 +136,8 @@ class Catalog:
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
         """Answer one SELECT over the tables `results`, `runs` and `experiments`."""
         with self._index.users_query(query, parameters) as answer:
-            return answer.df()
+            frame: pd.DataFrame = answer.df()
+        return frame
 
     def arrow(self, query: str, parameters: Sequence[object] = ()) -> pa.Table:
         """The same as an Arrow table, which unlike a DataFrame tells NULL from NaN."""

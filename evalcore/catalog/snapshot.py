@@ -8,7 +8,9 @@ from __future__ import annotations
 import itertools
 import zipfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -95,14 +97,22 @@ def _parts(index: Index) -> Iterator[tuple[str, bytes]]:
 
 
 def _restore(archive: zipfile.ZipFile, header: _Header, plain: PlainReader) -> Index:
-    index = Index(plain)
+    members = [(member.partition("/")[0], member) for member in archive.namelist()]
+    with ThreadPoolExecutor(1) as meanwhile:
+        parts = meanwhile.map(
+            partial(_read_runs, archive), [member for name, member in members if name == "packed"]
+        )
+        index = Index(plain)
+        with index.cursor() as cursor:
+            for name, member in members:
+                if name in SCHEMAS:
+                    index.insert(cursor, {name: pa.ipc.open_stream(archive.read(member)).read_all()})
+        for part in parts:
+            index.packed |= part
     index.packer = Packer(header.shared)
     index.experiments = {each.experiment_id: each for each in header.experiments}
-    with index.cursor() as cursor:
-        for member in archive.namelist()[1:]:
-            name, content = member.partition("/")[0], archive.read(member)
-            if name == "packed":
-                index.packed |= msgspec.msgpack.decode(content, type=dict[str, bytes])
-            else:
-                index.insert(cursor, {name: pa.ipc.open_stream(content).read_all()})
     return index
+
+
+def _read_runs(archive: zipfile.ZipFile, member: str) -> dict[str, bytes]:
+    return msgspec.msgpack.decode(archive.read(member), type=dict[str, bytes])

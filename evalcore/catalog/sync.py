@@ -6,10 +6,12 @@ runs and results, and now and then it reconciles: it compares every run, which f
 
 from __future__ import annotations
 
+import gc
 import itertools
 import threading
 import time
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from evalcore.catalog.snapshot import Snapshot
 from evalcore.catalog.sources import source_for
@@ -103,7 +105,26 @@ class Sync:
 
     def _take(self, runs: Iterator[StoredRun]) -> set[str]:
         seen: set[str] = set()
-        while batch := list(itertools.islice(runs, _RUNS_AT_ONCE)):
-            self.index.update(batch)
-            seen.update(run.run_id for run in batch)
-        return seen
+        while True:
+            with _without_cycle_collection():
+                batch = self._take_batch(runs)
+            if not batch:
+                return seen
+            seen.update(batch)
+
+    def _take_batch(self, runs: Iterator[StoredRun]) -> list[str]:
+        batch = list(itertools.islice(runs, _RUNS_AT_ONCE))
+        self.index.update(batch)
+        return [run.run_id for run in batch]
+
+
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """A batch makes many objects and no cycles. Searching them for some took a sixth of a cold load."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

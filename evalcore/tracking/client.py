@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,8 +26,9 @@ _SETTINGS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
     "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0.5",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "60",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }
+_REFUSED_CREDENTIALS = re.compile(r"error code 401|401 Client Error|UNAUTHENTICATED")
 # These announce each migration, and print the traceback of errors that they also raise.
 _NOISY_LOGGERS = ("mlflow.store.db.utils", "urllib3.connectionpool")
 
@@ -97,7 +99,7 @@ def unavailable(address: Address, error: Exception) -> StoreUnavailableError:
     """Say why a store cannot be used. Raise it `from None`, as the cause may quote a password."""
     cause = address.explain(error)
     advice = ""
-    if address.backend is Backend.SERVER and any(sign in str(error) for sign in ("401", "UNAUTHENTICATED")):
+    if address.backend is Backend.SERVER and _REFUSED_CREDENTIALS.search(str(error)):
         cause = "it did not accept the credentials"
         advice = " Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
     return StoreUnavailableError(f"The store {address} cannot be used: {cause}.{advice}")

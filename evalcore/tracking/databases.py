@@ -11,7 +11,7 @@ from evalcore.tracking.address import Address
 from evalcore.tracking.errors import StoreNotFoundError, StoreUnavailableError
 
 _BUSY_SECONDS = 30
-_CONNECT_SECONDS = 10
+_POSTGRES_PATIENCE = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
 
 
 def open_database(address: Address) -> Any:
@@ -84,6 +84,6 @@ def _open_postgres(address: Address) -> Any:
 
     url = make_url(address.uri)
     arguments = url.translate_connect_args(username="user", database="dbname")
-    connection = psycopg2.connect(**{"connect_timeout": _CONNECT_SECONDS, **arguments, **url.query})
+    connection = psycopg2.connect(**{**_POSTGRES_PATIENCE, **arguments, **url.query})
     connection.set_session(readonly=True, autocommit=True)
     return connection

@@ -60,8 +60,12 @@ def same_id(first: str, second: str) -> bool:
 
 def encode(document: Document) -> str:
     """Compact JSON, which any database can hold."""
-    plain = _with_finite_numbers(msgspec.to_builtins(document))
-    return storable(json.dumps(plain, ensure_ascii=False, separators=(",", ":")))
+    return _compact(_plain(msgspec.to_builtins(document, builtin_types=[msgspec.Raw])))
+
+
+def embedded(value: object) -> msgspec.Raw:
+    """A value as the JSON that a reader may leave unparsed."""
+    return msgspec.Raw(_compact(value))
 
 
 def storable(text: str) -> str:
@@ -72,7 +76,7 @@ def storable(text: str) -> str:
 def decode(text: str, kind: type[T]) -> T:
     """Read and check a document."""
     try:
-        document = _decoder(kind).decode(text)
+        document: T = _decoder(kind).decode(text)
     except (msgspec.DecodeError, RecursionError) as error:
         if kind is not Document:
             decode(text, Document)  # A newer format explains the error better than its details do.
@@ -107,11 +111,15 @@ def _decoder(kind: type[T]) -> msgspec.json.Decoder[T]:
     return msgspec.json.Decoder(kind, strict=False)
 
 
-def _with_finite_numbers(value: object) -> object:
+def _compact(value: object) -> str:
+    return storable(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def _plain(value: object) -> object:
     if isinstance(value, dict):
-        return {name: _with_finite_numbers(item) for name, item in value.items()}
+        return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_with_finite_numbers(item) for item in value]
+        return [_plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
-    return value
+    return json.loads(bytes(value)) if isinstance(value, msgspec.Raw) else value

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import numbers
+import operator
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 from evalcore.errors import EvalcoreError
 from evalcore.protocol import Setting, SettingLike, condition_settings
@@ -133,7 +135,9 @@ def log_run(run: Run, *, tracking_uri: StoreLike = None, experiment: str | None 
 
 def _as_results(given: object) -> list[Result]:
     items = given.values() if isinstance(given, Mapping) else given
-    results = list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [given]
+    results: list[Any] = (
+        list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [given]
+    )
     for result in results:
         if not isinstance(result, Result):
             raise EvalcoreError(
@@ -142,13 +146,13 @@ def _as_results(given: object) -> list[Result]:
     return results
 
 
-def _whole_number(value: object, name: str) -> int | None:
+def _whole_number(value: Any, name: str) -> int | None:
     number = value.item() if hasattr(value, "item") and not getattr(value, "shape", ()) else value
     if number is None:
         return None
     if not isinstance(number, numbers.Real) or isinstance(number, bool) or number % 1 != 0:
         raise EvalcoreError(f"{name} must be a whole number, but got {value!r}.")
-    return round(number)
+    return operator.index(round(number))
 
 
 def _merged(measured: Mapping[str, Setting], given: Mapping[str, Setting]) -> dict[str, Setting]:

@@ -18,6 +18,7 @@ from evalcore.result import UNNAMED_DATASET, Metric, ResultKey
 from evalcore.tracking.config import Config, MetricConfig
 from evalcore.tracking.declarations import declared_setting
 from evalcore.tracking.records import Measurement, Series
+from evalcore.tracking.redaction import redact_values
 from evalcore.tracking.schema import ORIGIN_TAG, Entry
 from evalcore.tracking.stored_run import StoredRun
 
@@ -100,10 +101,11 @@ class PlainReader:
         if not pairs:
             value = self._config.declare.get(field)
             return None if value is None else declared_setting(field, value)
-        values = {_SECTION.sub("", name): text for name, text in pairs}
+        safe = redact_values(dict(pairs))
+        values = {_SECTION.sub("", name): text for name, text in safe.items()}
         if all(field_named(name) == field for name in values):
             return settings_from(values)[field]
-        return settings_from({field: pairs[0][1]})[field] if len(pairs) == 1 else Setting.of(dict(pairs))
+        return settings_from({field: safe[pairs[0][0]]})[field] if len(pairs) == 1 else Setting.of(safe)
 
     def _make_definition(self, key: str) -> Metric:
         configured = self._config.metrics.get(key, MetricConfig())

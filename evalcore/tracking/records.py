@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -15,8 +16,9 @@ from evalcore.evidence import Evidence
 from evalcore.protocol import Setting, digest
 from evalcore.result import Metric, Result, ResultKey
 from evalcore.run import Run
-from evalcore.tracking.documents import FORMAT, UnreadableError, decode, encode
+from evalcore.tracking.documents import FORMAT, UnreadableError, decode, embedded, encode
 from evalcore.tracking.schema import (
+    NO_DETAILS,
     Entry,
     ResultsDocument,
     SeriesDocument,
@@ -64,7 +66,7 @@ class Measurement(msgspec.Struct, gc=False):
             method=entry.method,
             caption=entry.caption,
             notes=entry.notes,
-            details=restored_details(entry.details or {}),
+            details=_read_details(entry.details),
             evidence=evidence,
         )
 
@@ -140,6 +142,14 @@ def _read_series(text: str) -> list[Series]:
     ]
 
 
+def _read_details(text: msgspec.Raw) -> dict[str, Any]:
+    """Details only add to a result, so one whose details are damaged is still shown."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        if text and isinstance(details := restored_details(msgspec.json.decode(text)), dict):
+            return details
+    return {}
+
+
 def _entry(result: Result, series: int, conditions: int, evidence: str | None) -> Entry:
     stderr, low, high = (None if x is None else float(x) for x in (result.stderr, result.low, result.high))
     step, seed, n = (None if x is None else operator.index(x) for x in (result.step, result.seed, result.n))
@@ -157,7 +167,7 @@ def _entry(result: Result, series: int, conditions: int, evidence: str | None) -
         method=result.method,
         caption=result.caption,
         notes=tuple(result.notes),
-        details=stored_details(result.details) or None,
+        details=embedded(stored_details(result.details)) if result.details else NO_DETAILS,
         evidence=evidence,
     )
 

@@ -10,7 +10,10 @@ HIDDEN = "***"
 _SECRET_NAME = (
     r"(?:pass(?:word|wd|phrase)|pwd|secret|token|credentials?|(?:api|access|secret|private)[-_]?key)"
 )
-_SECRET_OPTION = re.compile(rf"--?(?:[\w.-]*[-_.])?{_SECRET_NAME}", re.IGNORECASE)
+# A tokenizer's special tokens are settings, and no secret.
+_SECRET_OPTION = re.compile(
+    rf"--?(?!.*(?:bos|eos|pad|unk|sep|cls|mask|stop)[-_]token$)(?:[\w.-]*[-_.])?{_SECRET_NAME}", re.IGNORECASE
+)
 _SECRET_VARIABLE = re.compile(rf"(?!(?:OLD)?PWD$).*(?:{_SECRET_NAME}|_KEY)", re.IGNORECASE)
 _ASSIGNMENT = re.compile(rf"""({_SECRET_NAME}|\bsig|signature)(["']?[=:] ?["']?)[^\s&,;"']+""", re.IGNORECASE)
 # Greedy, since people leave "@" and "/" in passwords unescaped.

@@ -186,11 +186,10 @@ class _Pin(msgspec.Struct):
 def _in_experiment(name: str, tracking_uri: StoreLike) -> Iterator[tuple[Writer, str]]:
     address = Address.of(tracking_uri)
     with connected(address) as client:
-        writer = Writer(client, address)
-        experiment = writer.experiment_named(name)
+        experiment = client.get_experiment_by_name(name)
         if experiment is None or experiment.lifecycle_stage != "active":
             raise EvalcoreError(f"There is no experiment named {name!r} in {address}.")
-        yield writer, experiment.experiment_id
+        yield Writer(client, address), experiment.experiment_id
 
 
 def _reviews_run(writer: Writer, experiment_id: str) -> StoredRun:

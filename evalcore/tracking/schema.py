@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, Raw
 
 from evalcore.errors import EvalcoreError
 from evalcore.protocol import Setting
@@ -21,6 +21,8 @@ UPDATED_TAG = "evalcore.updated"
 REVIEWS_TAG = "evalcore.reviews"
 BASELINE_TAG = "mlflow.evaluation.baselineRunId"
 METRIC_PREFIX = "evalcore/"
+
+NO_DETAILS = Raw()
 
 Index = Annotated[int, Meta(ge=0)]
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
@@ -78,7 +80,7 @@ class Entry(Part, kw_only=True):
     method: str = ""
     caption: str = ""
     notes: tuple[str, ...] = ()
-    details: dict[str, Any] | None = None
+    details: Raw = NO_DETAILS  # left unparsed until the result is asked for
     evidence: str | None = None
 
 

@@ -47,23 +47,17 @@ class Writer:
         if not name and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")) and self.address.is_default:
             name = self.client.get_experiment(chosen).name
         name = documents.storable(name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "")
-        found = self.experiment_named(name) if name else self.client.get_experiment("0")
+        found = self.client.get_experiment_by_name(name) if name else self.client.get_experiment("0")
         if found is None:
             try:
                 self.client.create_experiment(name, self._artifact_location())
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another writer was quicker.
                     raise
-            found = self.experiment_named(name)
+            found = self.client.get_experiment_by_name(name)
         if found.lifecycle_stage != "active":
             raise EvalcoreError(f"The experiment {found.name!r} is deleted. Restore it, or name another.")
         return found
-
-    def experiment_named(self, name: str) -> Any:
-        if self.address.backend is not Backend.FOLDER:
-            return self.client.get_experiment_by_name(name)
-        # MLflow's file store looks a name up with a filter, which a quote in the name breaks.
-        return next((each for each in self._experiments() if each.name == name), None)
 
     def find(self, run_id: str) -> StoredRun | None:
         from mlflow import MlflowException

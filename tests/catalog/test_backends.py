@@ -25,7 +25,7 @@ def test_a_result_comes_back_whole(store):
     long_prompt = "Answer in «French» 🙂. " * 1000  # Far past what one tag or param holds.
     result = rate(dataset="pass@1 / chrF++")
     run_id = ec.log(
-        result, model="gpt2", step=7, seed=3, prompt=long_prompt, experiment="a'b", tracking_uri=store
+        result, model="gpt2", step=7, seed=3, prompt=long_prompt, experiment="a/b é", tracking_uri=store
     )
 
     run = ec.Catalog(store).run(run_id)
@@ -33,7 +33,7 @@ def test_a_result_comes_back_whole(store):
     conditions = {"model": ec.Setting("gpt2"), "prompt": ec.Setting(long_prompt)}
     assert run.results == (replace(result, step=7, seed=3, conditions=conditions),)
     assert run.results[0].evidence.table().equals(result.evidence.table())
-    assert (run.name, run.model, run.experiment, run.status) == ("gpt2", "gpt2", "a'b", "FINISHED")
+    assert (run.name, run.model, run.experiment, run.status) == ("gpt2", "gpt2", "a/b é", "FINISHED")
 
 
 def test_numbers_that_are_not_finite_stay_so(store):

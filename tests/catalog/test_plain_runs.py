@@ -120,6 +120,9 @@ def test_reading_leaves_the_store_untouched():
 
 
 def test_a_secret_param_is_not_shown():
-    results_of({"acc": 0.5}, params={"hf_token": "hunter2", "lr": 0.1})
-    shown = ec.Catalog().sql("SELECT params ->> 'hf_token', params ->> 'lr' FROM runs")
-    assert shown.to_numpy().tolist() == [["***", "0.1"]]
+    results_of(
+        {"acc": 0.5}, params={"hf_token": "hunter2", "add_bos_token": True, "data": "ftp://ana:hunter2@x"}
+    )
+    shown = ec.Catalog().sql("SELECT params ->> 'hf_token', params ->> 'add_bos_token' FROM runs")
+    assert shown.to_numpy().tolist() == [["***", "True"]]
+    assert ec.Catalog().results()["dataset"].tolist() == ["ftp://ana:***@x"]

@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 import evalcore as ec
 from evalcore.result import ResultKey
 from evalcore.tracking import log_results
+from evalcore.tracking.address import Address
+from evalcore.tracking.client import using_mlflow
 from evalcore.tracking.display import metric_key
 
 from support import measured
@@ -192,7 +194,13 @@ def test_provenance_has_the_command_and_commit_but_no_secret(monkeypatch):
 
 def test_mlflows_settings_are_left_as_the_user_had_them(monkeypatch, capfd):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "9")
+    monkeypatch.delenv("MLFLOW_HTTP_REQUEST_TIMEOUT", raising=False)
     before = dict(os.environ)
+    with using_mlflow(Address.of(None)):
+        assert (os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"], os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"]) == (
+            "9",
+            "30",
+        )
     ec.log(rate())
     assert dict(os.environ) == before
     assert capfd.readouterr() == ("", "")

@@ -13,7 +13,7 @@ from typing import Any
 from evalcore.catalog.sources.base import Checkpoint, Source
 from evalcore.tracking.address import Address
 from evalcore.tracking.databases import check_tables, is_someone_elses, no_store, open_database, query
-from evalcore.tracking.schema import BASELINE_TAG
+from evalcore.tracking.schema import BASELINE_TAG, METRIC_PREFIX
 from evalcore.tracking.stored_run import (
     CONTEXT_TAG,
     IGNORED_METRIC_PREFIXES,
@@ -89,11 +89,16 @@ class _DatabaseSource(Source):
     def _among(self, run_ids: list[str]) -> tuple[str, Sequence[object]]:
         """The end of a condition that a column is one of these, and its parameters."""
 
+    def _may_have_plain_metrics(self) -> bool:
+        return True
+
     def _read(self, run_ids: list[str]) -> Collection[StoredRun]:
         among, parameters = self._among(run_ids)
-        heads, tags, params, metrics = (
-            self._query(statement.format(among=among), parameters)
-            for statement in (_RUNS, _TAGS, _PARAMS, _METRICS)
+        heads, tags, params = (
+            self._query(each.format(among=among), parameters) for each in (_RUNS, _TAGS, _PARAMS)
+        )
+        metrics = (
+            self._query(_METRICS.format(among=among), parameters) if self._may_have_plain_metrics() else []
         )
         runs = {row[0]: StoredRun(*row) for row in heads}
         deleted = StoredRun("", "", "", "", 0, "")
@@ -152,6 +157,12 @@ class SqliteSource(_DatabaseSource):
             f"SELECT +run_uuid FROM {table} WHERE rowid > ?" for table in self._APPENDED
         )
         return self.runs(self._run_ids(appended, since.position))
+
+    def _may_have_plain_metrics(self) -> bool:
+        """The primary key is in order of name, so this looks only at the two ends of our own names."""
+        statement = """SELECT EXISTS (SELECT 1 FROM latest_metrics WHERE key < ?1)
+                           OR EXISTS (SELECT 1 FROM latest_metrics WHERE key > ?1 || char(1114111))"""
+        return bool(self._query(statement, [METRIC_PREFIX])[0][0])
 
     def _position(self) -> tuple[int, ...]:
         last_rows = ", ".join(f"(SELECT coalesce(max(rowid), 0) FROM {table})" for table in self._APPENDED)
