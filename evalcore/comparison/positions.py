@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -40,29 +39,51 @@ def on_shared_positions(baseline: pa.Table, candidate: pa.Table) -> tuple[pa.Tab
 
 
 def pair_by_endings(baseline: pa.Table, candidate: pa.Table) -> tuple[Integers, Integers] | None:
-    """Pair sequences whose openings targets of -100 have hidden on one side, by the tokens that are left.
+    """Pair sequences that one side saw only in part, by finding what is left of each among the other's.
 
-    An ending could be another document's by chance, so this is None unless each of one side has one partner.
+    A few tokens could lie in another document by chance, so this is None unless all of one side are found.
     """
-    sides = [[row[::-1].tobytes() for row in split_lists(table["tokens"])] for table in (baseline, candidate)]
-    if (rows := _only_extensions(*sides)) is not None:
+    sides = [split_lists(table["tokens"]) for table in (baseline, candidate)]
+    if (rows := _containing(*sides)) is not None:
         return np.arange(len(rows)), rows
-    if (rows := _only_extensions(*sides[::-1])) is not None:
+    if (rows := _containing(*sides[::-1])) is not None:
         return rows, np.arange(len(rows))
     return None
 
 
-def _only_extensions(parts: list[bytes], wholes: list[bytes]) -> Integers | None:
-    """For each part, the one whole that starts with it."""
-    order = sorted(range(len(wholes)), key=wholes.__getitem__)
-    found: list[int] = []
-    for part in parts:
-        at = bisect_left(order, part, key=wholes.__getitem__)
-        matches = [row for row in order[at : at + 2] if wholes[row].startswith(part)]
-        if len(matches) != 1:
+def _containing(parts: list[Integers], wholes: list[Integers]) -> Integers | None:
+    """For each part, a whole of its own that holds it. Long parts choose first, as they have fewest homes."""
+    if len(parts) > len(wholes):
+        return None
+    flat, ends = np.concatenate(wholes), np.cumsum([len(whole) for whole in wholes])
+    order = np.argsort(flat, kind="stable")
+    ordered = flat[order]
+    found, free = np.zeros(len(parts), np.int64), np.ones(len(wholes), bool)
+    for row in np.argsort([-len(part) for part in parts], kind="stable"):
+        visible = np.flatnonzero(parts[row] != IGNORED)
+        if not len(tokens := parts[row][visible]):
+            homes = np.flatnonzero(free)
+        else:
+            first, stop = (np.searchsorted(ordered, tokens, side) for side in ("left", "right"))
+            rarest = (stop - first).argmin()
+            starts = _occurrences(
+                flat, order[first[rarest] : stop[rarest]] - visible[rarest], visible, tokens
+            )
+            homes, last = (np.searchsorted(ends, starts + at, "right") for at in visible[[0, -1]])
+            homes = homes[(homes == last) & free[homes]]
+        if not len(homes):
             return None
-        found += matches
-    return np.array(found, np.int64) if len(set(found)) == len(found) else None
+        found[row], free[homes[0]] = homes[0], False
+    return found
+
+
+def _occurrences(flat: Integers, starts: Integers, offsets: Integers, tokens: Integers) -> Integers:
+    """Those of `starts` from which `flat` has these tokens at these offsets."""
+    starts = starts.compress((starts >= 0) & (starts + offsets[-1] < len(flat)))
+    # The first few tokens rule out nearly every start, which makes checking the rest cheap.
+    for part in (slice(2), slice(2, 8), slice(8, None)):
+        starts = starts.compress((flat[starts[:, None] + offsets[part]] == tokens[part]).all(1))
+    return starts
 
 
 def _sequences(table: pa.Table) -> list[_Sequence]:

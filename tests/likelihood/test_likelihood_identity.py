@@ -128,9 +128,14 @@ def test_hiding_tokens_with_minus_100_is_the_same_masking(name, ids):
     assert verdict(masked, hidden) == "comparable"
     comparison = ec.compare(ec.perplexity(whole(example_ids=ids)), ec.perplexity(hidden))
     assert [reason.field for reason in comparison.reasons] == ["masking"]
-    if ids or name == "prompt":
-        direct = ec.compare(ec.perplexity(masked), ec.perplexity(hidden))
-        assert (comparison.bridge.delta, comparison.bridge.low) == pytest.approx((direct.delta, direct.low))
+    direct = ec.compare(ec.perplexity(masked), ec.perplexity(hidden))
+    assert (comparison.bridge.delta, comparison.bridge.low) == pytest.approx((direct.delta, direct.low))
+
+
+def test_other_documents_with_hidden_prompts_are_another_dataset():
+    tokens, mask = pad(documents(1))
+    hidden = predict(tokens, np.where(mask & (np.arange(tokens.shape[1]) >= 4), tokens, -100))
+    assert verdict(whole(), hidden) == ["dataset"]
 
 
 def test_hidden_prompts_pair_by_their_endings_unless_those_are_other_documents():
