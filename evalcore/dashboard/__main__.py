@@ -7,6 +7,7 @@ import sys
 from evalcore.dashboard.hosting import Hosting
 from evalcore.errors import EvalcoreError
 
+status = 0
 try:
     hosting = Hosting(**json.loads(os.environ.pop("EVALCORE_DASHBOARD", "{}")))
 
@@ -14,7 +15,9 @@ try:
 
     serve(hosting)
 except EvalcoreError as error:
-    print(f"Error: {error}", file=sys.stderr)
-    sys.exit(2)
+    print(f"Error: {error}", file=sys.stderr, flush=True)
+    status = 2
 except KeyboardInterrupt:
-    sys.exit(130)
+    pass
+# An orderly exit aborts if the thread that follows the store is inside DuckDB, and nothing is left to save.
+os._exit(status)

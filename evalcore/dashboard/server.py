@@ -12,7 +12,7 @@ import sys
 import threading
 import webbrowser
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import streamlit as st
@@ -43,22 +43,20 @@ def serve(hosting: Hosting) -> None:
     site = Site(hosting)
 
     @asynccontextmanager
-    async def lifespan(_: st.App) -> AsyncIterator[None]:
+    async def announce(_: st.App) -> AsyncIterator[None]:
         address = _address(listener)
         print(f"The dashboard on {site.address} is at {address}  (Ctrl+C stops it)", flush=True)
         if hosting.is_personal and not hosting.no_browser and _has_display():
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
         yield
-        site.close()
 
-    app = st.App(functools.partial(main, site), lifespan=lifespan, middleware=[Middleware(Guard)])
+    app = st.App(functools.partial(main, site), lifespan=announce, middleware=[Middleware(Guard)])
     if hosting.allow:
         check_sign_in(st.secrets.get("auth", {}) if st.secrets.load_if_toml_exists() else {})
     config = uvicorn.Config(
         app, log_level="warning", ws_per_message_deflate=False, timeout_graceful_shutdown=3
     )
-    with suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run(sockets=[listener])
+    uvicorn.Server(config).run(sockets=[listener])
 
 
 def _listen(host: str, port: int | None) -> socket.socket:

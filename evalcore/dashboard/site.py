@@ -78,7 +78,7 @@ class Site:
         return answer.result()
 
     def close(self) -> None:
-        """Stop following the store."""
+        """Stop following the store, for a process that goes on."""
         self._closed.set()
         if self._catalog is not None:
             self._catalog.close()

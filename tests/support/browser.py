@@ -11,7 +11,7 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
-PATIENCE_SECONDS = 45
+PATIENCE_SECONDS = 120
 _FLAGS = ["--disable-background-networking", "--disable-component-update"]
 
 

@@ -1,0 +1,75 @@
+"""The demo: its dates, its store, and real models' results in Chromium."""
+
+import shutil
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from playwright.sync_api import expect
+
+import evalcore as ec
+from evalcore.comparison.weeks import Week
+from evalcore.dashboard.demo import SAMPLE_DATA, demo_store, illustrative_dates
+from evalcore.tracking.reviews import add_note, pin_baseline
+
+from support.browser import dashboard, visitor
+
+
+@given(st.integers(2, 40), st.datetimes(datetime(2025, 1, 1), datetime(2030, 1, 1), timezones=st.just(UTC)))  # noqa: DTZ001
+def test_dates_are_in_order_and_past_and_the_last_few_share_a_week(count, now):
+    dates = illustrative_dates(count, now)
+    assert len(dates) == count
+    assert dates == sorted(set(dates))
+    assert 0 < (now - dates[-1]).total_seconds() < 7 * 86_400
+    weeks = [Week.of(date) for date in dates]
+    assert weeks.count(weeks[-1]) == min(count - 1, 7)
+
+
+def test_the_store_is_built_once_and_keeps_notes_and_pins(tmp_path):
+    first, second = sorted((SAMPLE_DATA / "classifiers").iterdir())[:2]
+    for bundle in (first, second):
+        shutil.copytree(bundle, tmp_path / "classifiers" / bundle.name)
+    database = demo_store(tmp_path)
+    with ec.Catalog(database) as catalog:
+        assert first.name == f"01-{catalog.baseline('classifiers').name}"
+        newest = catalog.runs().run_id[0]
+    add_note("classifiers", "Mine.", tracking_uri=database)
+    pin_baseline("classifiers", newest, tracking_uri=database)
+    with ec.Catalog(demo_store(tmp_path)) as catalog:
+        assert [note.text for note in catalog.notes("classifiers")] == ["Mine."]
+        assert (catalog.count_runs(), catalog.baseline("classifiers").run_id) == (2, newest)
+
+
+def test_the_demo_refuses_another_store(cli):
+    assert "evalcore ui" in cli("demo", "--tracking-uri", "mlflow.db").stderr
+
+
+@pytest.mark.browser
+def test_real_models_are_grey_for_the_right_reasons(browser, tmp_path):
+    own_store = {"MLFLOW_TRACKING_URI": str(tmp_path / "mlflow.db")}
+    with dashboard("demo", cwd=tmp_path, env=own_store) as address, visitor(browser) as page:
+
+        def cell(run, metric):
+            row = page.locator(".ec-comparison tr").filter(has=page.get_by_role("link", name=run, exact=True))
+            return row.locator(f"td[data-metric={metric}]")
+
+        page.goto(address)
+        expect(page.get_by_text("dates are illustrative")).to_be_visible()
+        expect(page.get_by_text("The baseline is “distilgpt2”, which is pinned.")).to_be_visible()
+        page.get_by_role("link", name="Compare").click()
+        expect(page.get_by_role("heading", name="Compare")).to_be_visible()
+        expect(cell("gpt2", "perplexity")).to_have_attribute("data-outcome", "better")
+        expect(cell("pythia-14m", "perplexity").locator(".ec-cause")).to_have_text("tokenizer differs")
+        expect(cell("pythia-14m", "bits_per_byte")).to_have_attribute("data-verdict", "comparable")
+        expect(cell("distilgpt2-window-32", "perplexity").locator(".ec-cause")).to_have_text(
+            "context differs"
+        )
+
+        cell("distilgpt2-int4", "perplexity").click()
+        page.get_by_role("link", name="Open the examples").click()
+        expect(page.locator("article .tokens span[title*='→']").first).to_be_visible()
+
+        page.goto(f"{address}/examples?run=copier&metric=memorisation_rate")
+        expect(page.get_by_alt_text("Its nearest neighbour").first).not_to_have_js_property("naturalWidth", 0)
+    assert not list(tmp_path.iterdir())
