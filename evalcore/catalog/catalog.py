@@ -232,8 +232,11 @@ class Catalog:
         return sorted((each for each in found if week in (None, each.week)), key=lambda each: each.review_id)
 
     def origins(self) -> dict[str, str]:
-        """The id of the run that was made from each origin."""
-        return dict(self._index.fetch("SELECT origin, run_id FROM runs WHERE origin NOT NULL"))
+        """The id of the run that was made from each origin. One that was cut off while empty is left out."""
+        statement = (
+            "SELECT origin, run_id FROM runs WHERE origin NOT NULL AND (results > 0 OR status <> 'RUNNING')"
+        )
+        return dict(self._index.fetch(statement))
 
     def _review_runs(self, experiment: str) -> Iterable[StoredRun]:
         statement = """SELECT run_id FROM cache.runs JOIN cache.experiments e USING (experiment_id)

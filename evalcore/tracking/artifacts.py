@@ -80,9 +80,8 @@ class Artifacts:
             return self.address.path.with_name(ARTIFACT_FOLDER) / urlsplit(self.uri).path.lstrip("/")
         if self.uri.startswith("file:"):
             return Path(url2pathname(urlsplit(self.uri).path))
-        return (
-            Path(self.uri) if len(urlsplit(self.uri).scheme) < 2 else None
-        )  # One letter is a Windows drive.
+        is_path = len(urlsplit(self.uri).scheme) < 2  # One letter is a Windows drive.
+        return Path(self.uri) if is_path else None
 
     def _folders_in_moved_store(self, recorded: Path) -> Iterator[Path]:
         """Where `ROOT/[EXPERIMENT/]RUN/artifacts` would be if it had travelled with the store."""

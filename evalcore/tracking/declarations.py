@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -12,9 +13,12 @@ from evalcore.result import UNNAMED_DATASET, ResultKey
 from evalcore.tracking.records import Measurement, restored_settings
 from evalcore.tracking.schema import DeclarationDocument
 
+_COUNTED = {"example": "examples", "sample": "samples", "generated": "generated", "reference": "reference"}
+_COUNT = re.compile(rf"([0-9][0-9,]{{0,20}}) ({'|'.join(_COUNTED)})s?")
+
 
 def declared_setting(field: str, value: SettingLike) -> Setting:
-    """A value as a declared setting. Text is read as it is in a param, so that the two agree.
+    """A value as a declared setting. Text is read as a param or a shown label is, so that they agree.
 
     >>> declared_setting("sample_count", 1200).label
     '1,200 examples'
@@ -25,7 +29,7 @@ def declared_setting(field: str, value: SettingLike) -> Setting:
         text = str(value).strip()
         if not text:
             raise EvalcoreError(f"The value declared for {field} is empty.")
-        setting = _named_values(field, text) or settings_from({field: text})[field]
+        setting = _counts(field, text) or _named_values(field, text) or settings_from({field: text})[field]
     elif field == "sample_count" and isinstance(value, Mapping):
         setting = sample_count(**value)
     else:
@@ -64,6 +68,14 @@ def _filled(
     settings: Mapping[str, Setting], declared: Mapping[str, Setting], fields: tuple[str, ...]
 ) -> dict[str, Setting]:
     return {**settings, **{f: declared[f] for f in fields if f in declared and is_open(settings, f)}}
+
+
+def _counts(field: str, text: str) -> Setting | None:
+    """A sample count as it is shown, such as `60 examples × 8 samples`."""
+    parts = [_COUNT.fullmatch(part) for part in re.split(r", | [×x] ", text)]
+    if field != "sample_count" or not all(parts):
+        return None
+    return sample_count(**{_COUNTED[part[2]]: int(part[1].replace(",", "")) for part in parts if part})
 
 
 def _named_values(field: str, text: str) -> Setting | None:

@@ -36,6 +36,22 @@ def test_a_declared_value_equals_the_same_value_in_a_param():
     assert any("Declared" in note for note in comparison.notes)
 
 
+@pytest.mark.parametrize(
+    "result",
+    [
+        rate(),
+        measured.rate(),
+        ec.perplexity(measured.language(context={"window": 8})),
+        ec.fid(**measured.images()),
+    ],
+    ids=lambda result: result.metric,
+)
+def test_declaring_what_a_measured_run_shows_matches_it(result):
+    ec.log(measured.without(result, *result.protocol), run_name="bare")
+    (run,) = ec.declare("bare", **{field: setting.label for field, setting in result.protocol.items()})
+    assert ec.compare(result, run.results[0]).verdict == "comparable"
+
+
 def test_a_declaration_can_be_limited_and_corrected():
     plain_run(client_of(None), "plain", {"acc": 0.5, "f1": 0.4})
     ec.declare("plain", scorer="first", dataset="vla")

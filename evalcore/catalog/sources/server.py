@@ -96,13 +96,14 @@ class ServerSource(Source):
             request["page_token"] = page["next_page_token"]
 
     def _post(self, endpoint: str, request: dict[str, object]) -> Any:
+        # Each sync starts with the experiments, which are quick, so a server that hangs is soon given up on.
+        patience = {"timeout": 10, "retry_read_errors": False} if "experiments" in endpoint else {}
         with using_mlflow(self.address):
             from mlflow.utils.credentials import get_default_host_creds
             from mlflow.utils.rest_utils import http_request_safe
 
-            return http_request_safe(
-                get_default_host_creds(self.address.uri), endpoint, "POST", json=request
-            ).json()
+            credentials = get_default_host_creds(self.address.uri)
+            return http_request_safe(credentials, endpoint, "POST", json=request, **patience).json()
 
 
 def _by_key(pairs: Any) -> dict[str, str]:
