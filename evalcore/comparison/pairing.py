@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from evalcore.comparison.excerpts import Excerpts, find_excerpts
 from evalcore.comparison.identity import fingerprints_agree, ids_identify, partly_seen, same_setting
-from evalcore.comparison.positions import pair_by_endings
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import IDENTITY_COLUMNS
+from evalcore.metrics.likelihood.blocks import split_lists
 from evalcore.protocol import Scheme
 from evalcore.result import Result
 
@@ -45,8 +46,6 @@ class Pairing:
     def shared(self) -> tuple[pa.Table, pa.Table]:
         """The shared examples, row for row. Groups that either side knows of hold for both."""
         tables = [self.baseline, self.candidate]
-        if self.baseline_rows is not self.candidate_rows or not self.is_complete:
-            tables = [self.baseline, self.candidate]
         if self.baseline_rows is not self.candidate_rows:  # the same rows stand for tables already in step
             tables = [self.baseline.take(self.baseline_rows), self.candidate.take(self.candidate_rows)]
         clusters = next((table["cluster"] for table in tables if "cluster" in table.column_names), None)
@@ -58,9 +57,8 @@ class Pairing:
 def pair(baseline: Result, candidate: Result, columns: Sequence[str] | None = ()) -> Pairing | None:
     """Pair two results' examples, loading `columns` (None for all). None if the evidence cannot say."""
     same_data = baseline.protocol.get("dataset") == candidate.protocol.get("dataset")
-    wanted = None if columns is None else [*IDENTITY_COLUMNS, *columns, *([] if same_data else ["expected"])]
-    in_part = Scheme.TOKENS in partly_seen(baseline, candidate)
-    wanted = wanted and list(dict.fromkeys([*wanted, *(["tokens"] if in_part else [])]))
+    identity = [*IDENTITY_COLUMNS, *([] if same_data else ["expected"])]
+    wanted = None if columns is None else list(dict.fromkeys([*identity, *columns]))
     first, second = read_evidence(baseline, wanted), read_evidence(candidate, wanted)
     if first is None or second is None:
         return None
@@ -71,14 +69,24 @@ def pair(baseline: Result, candidate: Result, columns: Sequence[str] | None = ()
     ]
     if not known:
         return None
-    if in_part and known != ["token_hash"]:
+    if Scheme.TOKENS in partly_seen(baseline, candidate) and known != ["token_hash"]:
         known = [name for name in known if name != "token_hash"]
-    elif in_part and all("tokens" in table.column_names for table in (first, second)):
-        return Pairing(first, second, *(pair_by_endings(first, second) or _match(first, second, known)))
     pairing = Pairing(first, second, *_match(first, second, known))
     if known == ["id"] and not same_data and _answers_conflict(pairing):
         return Pairing(first, second, pairing.baseline_rows[:0], pairing.candidate_rows[:0])
+    if known[0] == "token_hash" and not (pairing.is_complete or pairing.is_strict_subset):
+        found = excerpts(baseline, candidate)
+        return Pairing(first, second, *found) if found and len(found.first_rows) else pairing
     return pairing
+
+
+def excerpts(baseline: Result, candidate: Result) -> Excerpts | None:
+    """Where one result's token sequences lie within the other's, if the evidence shows that they all do."""
+    first, second = (read_evidence(side, ["tokens"]) for side in (baseline, candidate))
+    if first is None or second is None or not (first.num_columns and second.num_columns):
+        return None
+    anywhere = Scheme.TOKENS in partly_seen(baseline, candidate)
+    return find_excerpts(split_lists(first["tokens"]), split_lists(second["tokens"]), anywhere=anywhere)
 
 
 def read_evidence(result: Result, columns: Sequence[str] | None) -> pa.Table | None:

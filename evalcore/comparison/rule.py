@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from evalcore.comparison.identity import fingerprints_agree, partly_seen, same_content, same_setting
-from evalcore.comparison.pairing import pair
+from evalcore.comparison.pairing import excerpts, pair, read_evidence
 from evalcore.comparison.verdicts import Reason, Verdict, field_names
+from evalcore.metrics.likelihood.sequences import FULL_CONTEXT
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Scheme, Setting
 from evalcore.result import Result
 
@@ -99,16 +100,15 @@ def protocol_differences(baseline: Result, candidate: Result, *, use_evidence: b
         differing.discard("preprocessing")
     if "reference" in differing:
         differing.discard("dataset")
-    if (
-        use_evidence
-        and differing
-        and "tokenizer" not in differing
-        and _other_data_in_part(baseline, candidate)
-    ):
-        differing = (differing | {"dataset"}) - {"masking"}
-    if use_evidence and {"dataset", "sample_count"} <= differing:
-        differing -= _consequence_of_other_examples(baseline, candidate)
-    return [_difference(name, baseline, candidate) for name in PROTOCOL_FIELDS if name in differing]
+    if not (use_evidence and differing):
+        return [_difference(name, baseline, candidate) for name in PROTOCOL_FIELDS if name in differing]
+    causes = _causes_in_evidence(baseline, candidate, differing)
+    return [
+        (_counted_masking(baseline, candidate) if name == "masking" else None)
+        or _difference(name, baseline, candidate)
+        for name in PROTOCOL_FIELDS
+        if name in causes
+    ]
 
 
 def same_dataset(baseline: Result, candidate: Result) -> bool:
@@ -139,12 +139,18 @@ def caveats(baseline: Result, candidate: Result) -> list[str]:
     ]
     if declared:
         found.append(f"Declared, not measured: {field_names(declared)}.")
-    other_tokens = _agree(baseline, candidate, "dataset", Scheme.TOKENS) is False
-    if "context" in open_fields and other_tokens and not _agree(baseline, candidate, "context", Scheme.UNCUT):
+    if "context" in open_fields and _windows_span_other_text(baseline, candidate):
         found.append("The windows hold equally many tokens, which span other text under another tokenizer.")
     if "reference" in open_fields and not candidate.definition.unbiased_in_n:
         found.append("The difference holds at this sample count, against this reference.")
     return found
+
+
+def _windows_span_other_text(baseline: Result, candidate: Result) -> bool:
+    other_tokens = _agree(baseline, candidate, "dataset", Scheme.TOKENS) is False
+    uncut = _agree(baseline, candidate, "context", Scheme.UNCUT)
+    whole = uncut or candidate.protocol["context"].label == FULL_CONTEXT.label
+    return other_tokens and not whole and not partly_seen(baseline, candidate)
 
 
 def _open_fields(baseline: Result, candidate: Result) -> list[str]:
@@ -187,10 +193,50 @@ def _has_own_preprocessing(result: Result) -> bool:
     return "preprocessing" in result.protocol and bool(result.protocol["preprocessing"].details.get("own"))
 
 
-def _other_data_in_part(baseline: Result, candidate: Result) -> bool:
+def _causes_in_evidence(baseline: Result, candidate: Result, differing: set[str]) -> set[str]:
+    """The fields that differ in their own right, now that the examples themselves can be seen."""
+    if Scheme.TOKENS in partly_seen(baseline, candidate):
+        if "tokenizer" not in differing and _share_nothing(baseline, candidate):
+            differing = (differing | {"dataset"}) - {"masking"}
+    elif differing & {"dataset", "tokenizer"} and _cut_differently(baseline, candidate):
+        differing = (differing | {"masking"}) - {"dataset", "tokenizer"}
+    if {"dataset", "sample_count"} <= differing:
+        return differing - _consequence_of_other_examples(baseline, candidate)
+    return differing
+
+
+def _share_nothing(baseline: Result, candidate: Result) -> bool:
     """Whether sequences that were seen only in part still have nothing in common."""
-    pairing = pair(baseline, candidate) if Scheme.TOKENS in partly_seen(baseline, candidate) else None
-    return pairing is not None and len(pairing) == 0
+    pairing = pair(baseline, candidate)
+    return pairing is not None and len(pairing) == 0 and excerpts(baseline, candidate) is None
+
+
+def _cut_differently(baseline: Result, candidate: Result) -> bool:
+    """Whether the sequences differ only in where they end, as after truncation or scored padding."""
+    tokenizers = baseline.protocol.get("tokenizer"), candidate.protocol.get("tokenizer")
+    return (
+        baseline.n == candidate.n
+        and _agree(baseline, candidate, "dataset", Scheme.TOKENS) is False
+        and _agree(baseline, candidate, "dataset", Scheme.CONTENT) is not False
+        and not (tokenizers[0] and tokenizers[1] and not same_setting(tokenizers[0], tokenizers[1]))
+        and excerpts(baseline, candidate) is not None
+    )
+
+
+def _counted_masking(baseline: Result, candidate: Result) -> Reason | None:
+    """Two maskings that go by one label, told apart by how many tokens each scored."""
+    first, second = baseline.protocol.get("masking"), candidate.protocol.get("masking")
+    if not (
+        first and second and first.label == second.label and "tokenizer" in candidate.definition.protocol
+    ):
+        return None
+    labels = []
+    for side in (baseline, candidate):
+        table = read_evidence(side, ["weight"])
+        if table is None or not table.num_columns:
+            return None
+        labels.append(f"{first.label}, {table['weight'].to_numpy().sum():,.0f} scored")
+    return Reason("masking", *labels) if labels[0] != labels[1] else None
 
 
 def _consequence_of_other_examples(baseline: Result, candidate: Result) -> set[str]:

@@ -54,6 +54,20 @@ def test_other_masking_is_bridged_on_the_positions_that_both_scored(metric, how)
     assert_equals_direct(bridge, metric(language(ids=True, skip=4)), masked)
 
 
+@pytest.mark.parametrize("known", [{}, {"ids": True}, {"texts": True}])
+def test_truncated_documents_are_bridged_on_their_openings(known):
+    short = ec.perplexity(language(1, cut=9, rows=range(11, -1, -1), **known))
+    bridge = ec.compare(ec.perplexity(language(**known)), short).bridge
+    assert bridge.kind == "shared_positions"
+    assert_equals_direct(bridge, ec.perplexity(language(cut=9, **known)), short)
+
+
+def test_padding_that_was_scored_is_left_out_of_the_bridge():
+    baseline = ec.perplexity(language())
+    bridge = ec.compare(baseline, ec.perplexity(language(1, score_padding=True))).bridge
+    assert_equals_direct(bridge, baseline, ec.perplexity(language(1)))
+
+
 def test_fewer_documents_cannot_hide_other_masking():
     few = ec.perplexity(language(1, rows=range(6), skip=4))
     bridge = ec.compare(ec.perplexity(language()), few).bridge

@@ -75,6 +75,14 @@ INCOMPARABLE = {
     "prompts left unscored": (lambda: (ppl(), ppl(1, skip=4)), "masking"),
     "prompts hidden by -100": (lambda: (ppl(), ppl(1, hide=4)), "masking"),
     "prompts hidden by -100, with texts": (lambda: (ppl(texts=True), ppl(1, hide=4, texts=True)), "masking"),
+    "endings left unscored by -100": (lambda: (ppl(), ppl(1, cut=9)), "masking"),
+    "truncated documents, with their texts": (
+        lambda: (ppl(texts=True), ppl(1, cut=9, texts=True)),
+        "masking",
+    ),
+    "truncated documents, with ids": (lambda: (ppl(ids=True), ppl(1, cut=9, ids=True)), "masking"),
+    "padding scored by mistake": (lambda: (ppl(), ppl(1, score_padding=True)), "masking"),
+    "other documents, truncated": (lambda: (ppl(), ppl(1, corpus=1, cut=9)), "dataset"),
     "another window": (
         lambda: (ppl(context=window(1024, cut=True)), ppl(context=window(128, cut=True))),
         "context",
@@ -294,6 +302,21 @@ def test_equal_token_windows_across_tokenizers_carry_a_note():
     cut, uncut = window(8, cut=True), window(64, cut=False)
     assert "another tokenizer" in ec.compare(bpb(context=cut), bpb(1, split=1, context=cut)).notes[0]
     assert ec.compare(bpb(context=uncut), bpb(1, split=1, context=uncut)).notes == []
+
+
+@pytest.mark.parametrize("how", [{"shift": False}, {"hide": 4}])
+def test_tokens_that_one_side_did_not_see_are_not_another_tokenizer(how):
+    skip = how.get("hide", 0)
+    assert ec.compare(ppl(context="512", skip=skip), ppl(1, context="512", **how)).notes == []
+
+
+def test_whole_documents_need_no_note_on_windows():
+    assert ec.compare(bpb(), bpb(1, split=1)).notes == []
+
+
+def test_maskings_of_one_label_are_told_apart_by_their_counts():
+    (reason,) = ec.compare(ppl(), ppl(1, cut=9)).reasons
+    assert (reason.baseline, reason.value) == ("all tokens, 240 scored", "all tokens, 96 scored")
 
 
 def test_the_remedy_names_what_to_run():

@@ -40,7 +40,8 @@ def language(
     """A model's predictions for documents of uneven length.
 
     `split` picks how the text is cut into tokens. `skip` leaves each document's first tokens unscored, and
-    `hide` does so by replacing them with -100.
+    `hide` does so by replacing them with -100, as `cut` does from that token on.
+    `score_padding` scores every position.
     """
     width = 40 + pad
     logits, targets = np.zeros((len(rows), width, VOCABULARY)), np.zeros((len(rows), width), int)
@@ -51,6 +52,9 @@ def language(
         logits[place, :length] = np.random.default_rng([model, row]).normal(size=(length, VOCABULARY))
         scored[place, skip:length] = True
     targets[:, :hide] = -100
+    if cut := options.pop("cut", None):
+        targets[:, cut:] = -100
+    scored |= options.pop("score_padding", False)
     options = {"tokenizer": f"tokenizer-{split}", "context": "full", "dataset": "val", **options}
     if texts:
         options["texts"] = [f"{TEXTS[row]} ({corpus})" for row in rows]
