@@ -1,7 +1,7 @@
 """How long the dashboard's pages take in Chromium, on a large store. `--full` repeats it at 100,000 runs.
 
-A time runs from a click until the new page is painted. Each page is timed on a view that the server has not
-worked out before, once the browser has the app's scripts.
+A time runs from following a link until the new page is painted. Each page is timed on a view that the server
+has not worked out before, once the browser has the app's scripts. The review is of 100 runs of 20 results.
 """
 
 from __future__ import annotations
@@ -23,12 +23,12 @@ from evalcore.tracking.reviews import pin_baseline
 
 _VISITORS = 20
 _PAGES = {
-    "Leaderboard": ".rank",
-    "Compare": ".ec-comparison",
-    "Examples": "article[data-change]",
-    "Trends": ".js-plotly-plot .point",
-    "Runs": "input[type=checkbox]",
-    "Review": ".ec-review",
+    "leaderboard": ".rank",
+    "compare": ".ec-comparison",
+    "examples": "article[data-change]",
+    "trends": ".js-plotly-plot .point",
+    "runs": "input[type=checkbox]",
+    "": ".ec-review",
 }
 _FOLLOW = "link => { history.pushState({}, '', link); dispatchEvent(new PopStateEvent('popstate')); }"
 # Playwright's own polling backs off to half a second, so the page watches for itself.
@@ -49,58 +49,54 @@ def main() -> None:
     sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
     support = importlib.import_module("support.browser")
     with tempfile.TemporaryDirectory() as folder, support.chromium() as browser:
-        database, ids = Path(folder) / "mlflow.db", list[str]()
+        database = Path(folder) / "mlflow.db"
+        # These are spread over the year, so the large comparison is the first to read their evidence.
+        wide = add_synthetic_runs(database, 60, results=30, with_evidence=60)
+        ids = list(wide)
         for size in sizes:
             heading(f"The dashboard in Chromium, at {size:,} runs")
-            ids += add_synthetic_runs(database, size - len(ids) - 60, with_evidence=200)
-            wide = add_synthetic_runs(database, 60, results=30, with_evidence=60)
-            ids += wide
-            pin_baseline(EXPERIMENT, wide[0], tracking_uri=database)
+            ids += add_synthetic_runs(database, size - len(ids), with_evidence=200)
+            pin_baseline(EXPERIMENT, ids[-2], tracking_uri=database)
             with (
                 support.dashboard("ui", "--tracking-uri", database, env={"EVALCORE_HOME": folder}) as address,
                 support.visitor(browser) as page,
             ):
-                _time_pages(page, address, database, wide, limit=1 if size == sizes[0] else 2)
+                limit = 1 if size == sizes[0] else 2
+                page.goto(address)
+                page.locator(".ec-review").wait_for(timeout=300_000)
+                _time_pages(page, database, ids[-3], limit)
+                _time_large_comparison(page, wide[:50], limit)
                 if size == sizes[0]:
                     _crowd(page.context, address, database, wide)
 
 
-def _time_pages(page: Any, address: str, database: Path, wide: list[str], *, limit: float) -> None:
-    def seconds(action: Any, selector: str) -> float:
-        page.locator("[data-test-script-state=notRunning]").wait_for()
-        start = time.perf_counter()
-        action()
-        page.evaluate(_PAINTED, selector)
-        return time.perf_counter() - start
+def _seconds(page: Any, address: str, selector: str) -> float:
+    page.locator("[data-test-script-state=notRunning]").wait_for()
+    start = time.perf_counter()
+    page.evaluate(_FOLLOW, address)
+    page.evaluate(_PAINTED, selector)
+    return time.perf_counter() - start
 
-    def visit_every_page() -> dict[str, float]:
-        tabs = {
-            name: page.get_by_test_id("stTopNavLink").filter(has_text=name).element_handle for name in _PAGES
-        }
-        return {
-            name: seconds(lambda name=name: tabs[name]().evaluate("tab => tab.click()"), shown)
-            for name, shown in _PAGES.items()
-        }
 
-    page.goto(address)
-    page.locator(".ec-review").wait_for(timeout=300_000)
+def _time_pages(page: Any, database: Path, other_baseline: str, limit: float) -> None:
+    def visit_every_page() -> list[float]:
+        return [_seconds(page, link(path), shown) for path, shown in _PAGES.items()]
+
     visit_every_page()
-    # Another baseline leaves the server nothing to reuse.
-    pin_baseline(EXPERIMENT, wide[1], tracking_uri=database)
-    page.locator(f"td[data-verdict=baseline][data-run='{wide[1]}']").first.wait_for(state="attached")
-    page.evaluate(_FOLLOW, link("run", run=wide[0]))
-    page.locator(".results").wait_for()
-    pin_baseline(EXPERIMENT, wide[2], tracking_uri=database)
-    page.get_by_role("button", name="Pin as baseline").wait_for()
-    for name, taken in visit_every_page().items():
-        target(f"seconds to change to {name}", taken, at_most=limit)
-    table = link("compare", baseline=wide[9 + 1], run=wide[11:])
-    last_cell = f".ec-comparison:has(tbody tr:nth-child(50)) td[data-run='{wide[-1]}']"
-    target(
-        "seconds for a 50 × 30 comparison",
-        seconds(lambda: page.evaluate(_FOLLOW, table), last_cell),
-        at_most=limit,
-    )
+    # Another baseline leaves the server no answer to reuse.
+    _seconds(page, link("run", run=other_baseline), ".results")
+    pin_baseline(EXPERIMENT, other_baseline, tracking_uri=database)
+    page.locator(".badge").get_by_text("baseline").wait_for()
+    for path, first, again in zip(_PAGES, visit_every_page(), visit_every_page(), strict=True):
+        target(f"seconds to change to {path or 'review'} ({again:.2f} the next time)", first, at_most=limit)
+
+
+def _time_large_comparison(page: Any, runs: list[str], limit: float) -> None:
+    table, last_row = link("compare", baseline=runs[0], run=runs[1:]), ".ec-comparison tbody tr:nth-child(50)"
+    first = _seconds(page, table, last_row)
+    _seconds(page, link("runs"), _PAGES["runs"])
+    again = _seconds(page, table, last_row)
+    target(f"seconds for a 50 × 30 comparison ({again:.2f} the next time)", first, at_most=limit)
 
 
 def _crowd(context: Any, address: str, database: Path, wide: list[str]) -> None:

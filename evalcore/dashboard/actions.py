@@ -14,7 +14,7 @@ from evalcore.run import Run
 from evalcore.tracking.reviews import pin_baseline
 
 
-def write(site: Site, view: View, change: Callable[[], object], done: str) -> bool:
+def write(site: Site, view: View, change: Callable[[], object]) -> bool:
     """Make a change, and wait until the catalog has it. A refusal is told at the top of the page."""
     if site.hosting.read_only:
         return False
@@ -25,7 +25,6 @@ def write(site: Site, view: View, change: Callable[[], object], done: str) -> bo
     except EvalcoreError as error:
         view.problems.append(f"Nothing was saved. {error}")
         return False
-    st.session_state["done"] = done
     return True
 
 
@@ -38,5 +37,5 @@ def pin_button(site: Site, view: View, experiment: str | None, run: Run) -> None
         return
     about = "Everyone's reviews of this experiment will be against this run."
     pin = functools.partial(pin_baseline, experiment, run.reference, tracking_uri=site.address)
-    if st.button("Pin as baseline", icon=":material/keep:", help=about) and write(site, view, pin, "Pinned"):
+    if st.button("Pin as baseline", icon=":material/keep:", help=about) and write(site, view, pin):
         st.rerun()

@@ -89,8 +89,6 @@ def _notices(site: Site, view: View) -> None:
         snapshot = f"Showing the last snapshot, from {panels.moment(status.synced)} ({_age(status.age)} old)."
         advice = "The page catches up by itself when the store is back."
         panels.notice(f"{snapshot} {status.error} {advice}", key="stale", tone="caution")
-    if done := st.session_state.pop("done", None):
-        st.toast(done, icon=":material/check:")
     if view.problems:
         panels.notice(" ".join(view.problems[:_MOST_PROBLEMS]), key="link", tone="caution")
 

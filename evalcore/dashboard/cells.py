@@ -74,7 +74,7 @@ def _preview(site: Site, baseline_reference: str, cell: Cell) -> dict[str, Any]:
     result = run.shown().get(ResultKey(*(str(cell.record.get(name)) for name in ResultKey._fields)))
     if result is None or (comparison := comparison_of(baseline, run, result)) is None:
         raise EvalcoreError("The store no longer has this result, so its examples cannot be shown.")
-    preview = {
+    preview: dict[str, Any] = {
         "href": examples_link(baseline, run, result.key),
         "seed": result.seed,
         "changes": [],

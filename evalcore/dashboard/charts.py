@@ -13,6 +13,7 @@ import streamlit as st
 
 from evalcore.comparison.trends import Line, Point, Segment
 from evalcore.comparison.verdicts import field_names
+from evalcore.dashboard.labels import short_names
 from evalcore.dashboard.scales import Scale
 from evalcore.evidence import Chart
 from evalcore.reports.numbers import format_interval, format_n, format_value
@@ -157,6 +158,7 @@ def _run_names(points: Sequence[Point]) -> dict[str, Any]:
     finite = [point for point in points if math.isfinite(point.result.value)][: _MOST_NAMED_POINTS + 1]
     across = [point.x.timestamp() if isinstance(point.x, datetime) else point.x for point in finite]
     x_scale, y_scale = Scale.spanning(across), Scale.spanning(end for point in finite for end in _ends(point))
+    short = short_names(point.run.label for point in finite)
     named: list[tuple[Point, float, float]] = []
     for point, place in reversed(list(zip(finite, across, strict=True))):
         x, y = x_scale.percent(place), y_scale.percent(_ends(point)[1])
@@ -167,7 +169,7 @@ def _run_names(points: Sequence[Point]) -> dict[str, Any]:
     return {
         "x": [point.x for point, *_ in named],
         "y": [_ends(point)[1] for point, *_ in named],
-        "text": [_text(point.run.label, _LONGEST_LABEL) for point, *_ in named],
+        "text": [_text(short[point.run.label], _LONGEST_LABEL) for point, *_ in named],
         "mode": "text",
         "textposition": "top center",
         "textfont": {"size": 13},

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from evalcore.comparison.review import default_baseline
+from evalcore.dashboard.labels import short_names
 from evalcore.dashboard.site import Site
 from evalcore.dashboard.view import View
 from evalcore.errors import EvalcoreError
@@ -21,24 +22,24 @@ MOST_RUNS = 200
 _RECENT_RUNS = 10
 
 
-def toolbar() -> Any:
+def toolbar(*, wrap: bool = True) -> DeltaGenerator:
     """A row of controls."""
-    return st.container(horizontal=True, vertical_alignment="bottom")
+    return st.container(horizontal=True, wrap=wrap, vertical_alignment="bottom")
 
 
 def as_options(names: Iterable[str]) -> dict[str, str]:
     return {name: visible(name) for name in names}
 
 
-def experiment_names(site: Site) -> list[str]:
-    """Those that have runs, with the most recently used first."""
+def experiment_names(site: Site, view: View) -> list[str]:
+    """Those that have runs, with the most recently used first. A link may name one whose runs are gone."""
     experiments = site.remember("experiments", site.catalog.experiments)
-    return list(experiments.name[experiments.runs > 0])
+    return list(experiments.name[(experiments.runs > 0) | (experiments.name == view.asked("experiment"))])
 
 
 def choose_experiment(site: Site, view: View, *, default: str | None = None, width: int = 210) -> str:
     """The choice follows the visitor from page to page, and so is always written into the address."""
-    names = experiment_names(site)
+    names = experiment_names(site, view)
     chosen = view.choose("experiment", names, default or st.session_state.get("experiment"))
     st.session_state["experiment"] = chosen
     if not default and view.asked("experiment") is None and chosen != names[0]:
@@ -88,9 +89,10 @@ class RunPicker:
     def options(self, *chosen: Run | None) -> dict[str, str]:
         """Labels by reference. Runs of one name are told apart by their ids."""
         labels = self._labels | {run.reference: run.label for run in (self.pinned, *chosen) if run}
-        uses = Counter(labels.values())
+        short = short_names(labels.values())
+        uses = Counter(map(short.get, labels.values()))
         return {
-            reference: visible(label) + (f" ({reference[:SHORT_ID]})" if uses[label] > 1 else "")
+            reference: short[label] + (f" ({reference[:SHORT_ID]})" if uses[short[label]] > 1 else "")
             for reference, label in labels.items()
         }
 

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import IDENTITY_COLUMNS, SUM_COLUMNS
+from evalcore.metrics.clusters import Floats
 from evalcore.reports.numbers import number
 from evalcore.result import Direction, Metric, Result
 from evalcore.run import Run
@@ -117,9 +118,11 @@ class Example:
         texts, values = self.row.get("token_texts"), self.row.get("token_values")
         return bool(texts and values and any(texts) and len(texts) == len(values))
 
-    def losses(self, direction: Direction) -> np.ndarray:
+    def losses(self, direction: Direction) -> Floats:
         """Each token's part of the value, signed so that more is worse."""
-        values = np.nan_to_num(np.array(self.row["token_values"], dtype=float), posinf=1e6, neginf=-1e6)
+        values: Floats = np.nan_to_num(
+            np.array(self.row["token_values"], dtype=float), posinf=1e6, neginf=-1e6
+        )
         return -values if direction is Direction.HIGHER else values
 
 
@@ -180,7 +183,7 @@ def galleries_of(result: Result) -> dict[str, list[Picture]]:
     return found
 
 
-def _excerpt(example: Example, values: np.ndarray, start: int, hints: Sequence[str]) -> Excerpt:
+def _excerpt(example: Example, values: Floats, start: int, hints: Sequence[str]) -> Excerpt:
     # One freak token must not wash out the rest, nor rounding noise look like a change.
     darkest = max(float(np.quantile(np.abs(values), 0.98)), 0.5)
     shades = np.clip(values[start : start + len(hints)] / darkest, -1, 1).round(2).tolist()

@@ -12,6 +12,7 @@ import streamlit as st
 from evalcore.comparison.replicates import replicate_values
 from evalcore.comparison.verdicts import field_names
 from evalcore.dashboard import exhibits, links
+from evalcore.dashboard.labels import short_names
 from evalcore.reports import numbers, wording
 from evalcore.reports.html import stylesheet
 from evalcore.reports.results import metric_heading
@@ -27,6 +28,7 @@ _HELPERS = (
         links.link,
         links.run_link,
         links.examples_link,
+        short_names,
         exhibits.plain,
         exhibits.shaded_tokens,
         exhibits.shaded_change,

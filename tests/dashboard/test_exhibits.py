@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from evalcore.dashboard import exhibits
 from evalcore.dashboard.exhibits import Example
+from evalcore.dashboard.labels import short_names
 from evalcore.dashboard.scales import Scale
 from evalcore.evidence import Evidence
 from evalcore.result import Direction
@@ -55,3 +56,9 @@ def test_a_scale_ignores_what_is_not_finite_and_puts_it_at_the_edge():
     scale = Scale.spanning([2, None, math.nan, math.inf, 4])
     assert [scale.percent(value) for value in (2, 3, 4, math.inf)] == [4, 50, 96, 100]
     assert Scale.spanning([7]).percent(7) == 50
+
+
+def test_long_names_keep_the_part_that_tells_them_apart():
+    sweep = "sweep-march/llama-8b_lr=3e-5_seed="
+    assert list(short_names([f"{sweep}1", f"{sweep}12", "gpt2"]).values()) == ["…seed=1", "…seed=12", "gpt2"]
+    assert short_names([sweep]) == {sweep: sweep}

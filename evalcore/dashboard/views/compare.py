@@ -41,7 +41,7 @@ _PREVIEW_CHARACTERS = 200_000
 def show(site: Site, view: View) -> None:
     top = toolbar()
     with toolbar():
-        experiment, baseline, runs = _choose_runs(site, view)
+        baseline, runs = _choose_runs(site, view)
         metrics = _choose_names(view, "metric", [baseline, *runs])
     with top:
         panels.heading("Compare")
@@ -52,7 +52,6 @@ def show(site: Site, view: View) -> None:
             holm = view.tick("holm", "Correct for the number of tests (Holm)")
             seeds = view.tick("seeds", "Show each seed apart")
             subtasks = view.tick("subtasks", "Show the subtasks of groups")
-        pin_button(site, view, experiment, baseline)
 
     def work() -> tuple[ComparisonTable, Layout]:
         table = choose_table(
@@ -77,7 +76,7 @@ def show(site: Site, view: View) -> None:
     open_cell(site, view, layout)
 
 
-def _choose_runs(site: Site, view: View) -> tuple[str, Run, list[Run]]:
+def _choose_runs(site: Site, view: View) -> tuple[Run, list[Run]]:
     named, runs = asked_runs(site, view, "baseline") or [], asked_runs(site, view, "run")
     own = next((run.experiment for run in (*named, *(runs or ()))), None)
     experiment = choose_experiment(site, view, default=own, width=190)
@@ -86,11 +85,12 @@ def _choose_runs(site: Site, view: View) -> tuple[str, Run, list[Run]]:
     baseline = named[0] if named else picker.baseline_for(runs)
     options = picker.options(baseline, *runs)
     view.select("baseline", "Baseline", options, baseline.reference, width=210)
+    pin_button(site, view, experiment, baseline)
     references = [run.reference for run in runs if run.reference != baseline.reference]
     view.select_many("run", "Runs", options, references, max_selections=MOST_RUNS, placeholder="Choose runs")
     # A baseline that is replaced becomes a candidate again, if it was one.
     view.show(run=[run.reference for run in runs] or "")
-    return experiment, baseline, runs
+    return baseline, runs
 
 
 def _choose_names(view: View, kind: str, runs: Sequence[Run]) -> tuple[str, ...]:

@@ -81,7 +81,7 @@ def _choose_version(site: Site, view: View, experiment: str, week: Week) -> str:
         each.review_id: f"Frozen {number}: {panels.moment(each.written)}, {visible(each.author)}"
         for number, each in enumerate(stored, 1)
     }
-    return view.select("frozen", "Version", options, width=250) if stored else view.choose("frozen", options)
+    return view.select("frozen", "Version", options, width=300) if stored else view.choose("frozen", options)
 
 
 def _live(site: Site, view: View, experiment: str, week: Week) -> ReviewReport:
@@ -102,6 +102,8 @@ def _live(site: Site, view: View, experiment: str, week: Week) -> ReviewReport:
 def _note_form(site: Site, view: View, report: ReviewReport) -> None:
     # A new key is a new, empty and closed form. A note that could not be saved keeps the old one.
     saved = st.session_state.setdefault("notes saved", 0)
+    if st.session_state.pop("note is new", False):
+        st.toast("Saved under “Notes and decisions”", icon=":material/check:", duration=2)
     runs = {run.heading.reference or "": visible(run.heading.title) for run in report.runs}
     with (
         st.popover("Add a note", icon=":material/edit_note:", key=f"note-{saved}"),
@@ -122,8 +124,9 @@ def _note_form(site: Site, view: View, report: ReviewReport) -> None:
         author=author(site.hosting),
         tracking_uri=site.address,
     )
-    if submitted and write(site, view, save, "Saved under “Notes and decisions”"):
+    if submitted and write(site, view, save):
         st.session_state["notes saved"] += 1
+        st.session_state["note is new"] = True
         st.rerun()
 
 
@@ -132,5 +135,5 @@ def _freeze_button(site: Site, view: View, report: ReviewReport) -> None:
         view.go(frozen=freeze(site.catalog, report, author=author(site.hosting)), baseline=None)
 
     about = "Keep this review as it reads now, whatever happens to its runs later."
-    if st.button("Freeze", icon=":material/ac_unit:", help=about) and write(site, view, keep, "Frozen"):
+    if st.button("Freeze", icon=":material/ac_unit:", help=about) and write(site, view, keep):
         st.rerun()

@@ -25,7 +25,7 @@ def show(site: Site, view: View) -> None:
     run = site.catalog.run(reference)
     view.show(run=run.reference)
     st.session_state["experiment"] = run.experiment
-    with toolbar():
+    with toolbar(wrap=False):
         pinned = site.catalog.baseline(run.experiment or "")
         panels.show("run", run=run, is_baseline=pinned is not None and pinned.reference == run.reference)
         _choose_step(view, run)

@@ -20,7 +20,7 @@ def show(site: Site, view: View) -> None:
     catalog = site.catalog
     with toolbar():
         search = view.search("Name, id, model or experiment")
-        experiments = {"": "All"} | as_options(experiment_names(site))
+        experiments = {"": "All"} | as_options(experiment_names(site, view))
         experiment = view.select("experiment", "Experiment", experiments, resets=["model"], width=200) or None
         models = site.remember(("models", experiment), lambda: catalog.models(experiment=experiment))
         models = [*models[:_MOST_MODELS], *{view.asked("model") or ""}.intersection(models)]
