@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from evalcore.comparison.bridges import BridgeKind, crossings
+from evalcore.comparison.caveats import caveats
 from evalcore.comparison.difference import Difference, claim, holm
 from evalcore.comparison.remedies import remedy
-from evalcore.comparison.rule import apply_rule, caveats
+from evalcore.comparison.replicates import is_folded
+from evalcore.comparison.rule import apply_rule
 from evalcore.comparison.statistics import measure_difference
 from evalcore.comparison.verdicts import Outcome, Reason, Verdict
 from evalcore.errors import EvalcoreError
-from evalcore.result import Direction, Result
+from evalcore.result import Direction, Estimator, Result
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -85,18 +87,23 @@ class Comparison:
 
     @property
     def detectable(self) -> float | None:
-        """When inconclusive, the smallest difference that this n would find four times in five."""
-        return (
+        """When inconclusive, the smallest difference that this n would find four times in five, if any."""
+        size = (
             self.difference.detectable if self.difference and self.outcome is Outcome.INCONCLUSIVE else None
         )
+        return None if size and size > 1 and self.candidate.definition.estimator is Estimator.RATE else size
 
     @property
     def examples_needed(self) -> int | None:
         """When inconclusive, about how many examples would settle a difference of the size seen."""
-        if self.detectable is None or self.difference is None or not self.n or self.n == 1:
+        if self.outcome is not Outcome.INCONCLUSIVE or self.difference is None or not self.n or self.n == 1:
             return None
         factor = self.difference.data_needed
-        if factor is None or factor <= 1 or "replicates" in self.candidate.details:
+        if (
+            factor is None
+            or factor <= 1
+            or any(map(is_folded, filter(None, (self.baseline, self.candidate))))
+        ):
             return None
         needed = math.ceil(self.n * factor)
         return max(round(needed, 2 - len(str(needed))), self.n + 1)
@@ -172,6 +179,8 @@ def _bridge(
         if crossed.bridge:
             return replace(crossed.bridge, kind=kind, label=f"bits per byte, {crossed.bridge.label}")
         if not crossed.verdict.is_grey:
+            if any(map(is_folded, (baseline, candidate))) and not any(map(is_folded, (first, second))):
+                label += ", from the seeds' means and blind to their spread"
             parts = {name: getattr(crossed, name) for name in Comparison.__slots__}
             return Bridge(kind=kind, label=label, **parts)
     return None

@@ -41,7 +41,11 @@ class Difference:
     @property
     def detectable(self) -> float | None:
         """The smallest true difference that this much data would find four times in five."""
-        return _DETECTABLE_MARGINS * self.margin if self.margin else None
+        if self.low is None or self.high is None or self.low == self.high:
+            return None
+        # An interval may be skewed, or cut off at ±1. Its side towards zero is the one that decides.
+        reach = self.delta - self.low if self.delta > 0 else self.high - self.delta
+        return _DETECTABLE_MARGINS * reach
 
     @property
     def data_needed(self) -> float | None:

@@ -44,6 +44,11 @@ def fingerprints_agree(first: Setting | None, second: Setting | None, scheme: Sc
     return None if one is None or other is None else one == other
 
 
+def field_agrees(baseline: Result, candidate: Result, name: str, scheme: Scheme) -> bool | None:
+    """Whether two results' fingerprints of one protocol field are equal, or None unless both have one."""
+    return fingerprints_agree(baseline.protocol.get(name), candidate.protocol.get(name), scheme)
+
+
 def ids_identify(first: Setting, second: Setting) -> bool:
     """Whether an id means one example in both datasets. Every dataset has a row 7, so numbers need a name."""
     numbered = first.details.get("numbered") or second.details.get("numbered")
@@ -58,9 +63,7 @@ def partly_seen(baseline: Result, candidate: Result) -> set[Scheme]:
     """
     partial = [bool(side.details.get("partial_tokens")) for side in (baseline, candidate)]
     shifts = {side.details.get("shifted") for side in (baseline, candidate)}
-    tokens = fingerprints_agree(
-        baseline.protocol.get("dataset"), candidate.protocol.get("dataset"), Scheme.TOKENS
-    )
+    tokens = field_agrees(baseline, candidate, "dataset", Scheme.TOKENS)
     if tokens is None:
         return {Scheme.CONTENT, Scheme.IDS} if partial[0] != partial[1] else set()
     return {Scheme.TOKENS} if not tokens and (any(partial) or shifts == {True, False}) else set()

@@ -18,8 +18,8 @@ from evalcore.result import Estimator
 _PARTS = 720_720
 _FINEST_GRID = 10_000
 _MOST_UNITS_FLIPPED = 200
-# A difference this small, relative to the values, is the rounding of their sums.
-_ROUNDING = 1e-12
+# A difference this small, relative to the values, is float32's rounding, which another batch size changes.
+_ROUNDING = 1e-6
 
 
 def paired_difference(baseline: Clusters, candidate: Clusters, estimator: Estimator) -> Difference | None:
@@ -93,7 +93,8 @@ def _rates(baseline: Clusters, candidate: Clusters) -> Difference | None:
         low, high = min(low, 0.0), max(high, 0.0)
     else:
         low, high = (max(low, 0.0), high) if delta > 0 else (low, min(high, 0.0))
-    method = "exact McNemar test" if binary else f"paired sign flips by {baseline.unit}"
+    one_sample_each = binary and max(baseline.samples.max(), candidate.samples.max()) <= 1
+    method = "exact McNemar test" if one_sample_each else f"paired sign flips by {baseline.unit}"
     return Difference(delta, low, high, p_value, method)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from evalcore.comparison.rule import Ruling
 from evalcore.comparison.verdicts import Reason, field_names
-from evalcore.protocol import PROTOCOL_FIELDS
 
 
 def remedy(ruling: Ruling) -> str:
@@ -21,11 +20,11 @@ def remedy(ruling: Ruling) -> str:
         steps.append(
             f"To test the {tested.field} alone, run this again with the baseline's {_settings(rest)}."
         )
-    if not steps:
-        if undeclared := [reason for reason in ruling.unknown if reason.field in PROTOCOL_FIELDS]:
-            steps.append(f"If you know the {field_names(undeclared)}, record it with “evalcore declare”.")
-        if one_sided := [reason for reason in ruling.unknown if reason.field not in PROTOCOL_FIELDS]:
-            steps.append(f"Log the {field_names(one_sided)} for both runs, even if it is “none”.")
+    if ruling.unknown and not steps:
+        options = " ".join(f"--{reason.field.replace('_', '-')} …" for reason in ruling.unknown)
+        steps.append(
+            f"If you know the {field_names(ruling.unknown)}, say so with “evalcore declare RUN {options}”."
+        )
     return " ".join(steps)
 
 

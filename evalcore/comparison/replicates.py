@@ -14,13 +14,15 @@ import pyarrow as pa
 from evalcore.comparison.pairing import pair
 from evalcore.comparison.rule import protocol_differences
 from evalcore.errors import EvidenceUnavailableError
-from evalcore.evidence import IDENTITY_COLUMNS, Evidence
+from evalcore.evidence import Evidence
 from evalcore.metrics.estimates import t_95
 from evalcore.protocol import Setting
 from evalcore.result import Estimator, Result
 from evalcore.run import Run
 
-_SAME_FOR_EVERY_SEED = (*IDENTITY_COLUMNS, "cluster", "weight", "input", "expected", "slice")
+_COLUMNS_OF_EVERY_SEED = ("cluster", "weight", "input", "expected", "slice")
+# These describe how it was measured. Other details are one seed's own figures.
+_DETAILS_OF_EVERY_SEED = ("partial_tokens", "shifted", "group", "subtasks")
 
 
 def fold_seeds(runs: Iterable[Run]) -> list[Run]:
@@ -38,6 +40,11 @@ def fold_seeds(runs: Iterable[Run]) -> list[Run]:
             groups.append(group)
         group.append(run)
     return [_fold_runs(group) if len(group) > 1 else group[0] for group in groups]
+
+
+def is_folded(result: Result) -> bool:
+    """Whether a result is the mean of several seeds."""
+    return "replicates" in result.details
 
 
 def replicate_values(result: Result) -> Sequence[float]:
@@ -96,6 +103,7 @@ def _fold_results(results: Sequence[Result], runs: Sequence[Run]) -> Result:
         {"run_id": run.run_id, "seed": result.seed, "value": result.value}
         for run, result in zip(runs, results, strict=True)
     ]
+    shared = {name: first.details[name] for name in _DETAILS_OF_EVERY_SEED if name in first.details}
     summable = first.definition.estimator is not Estimator.WHOLE_SET and first.evidence is not None
     folded = replace(
         first,
@@ -103,7 +111,8 @@ def _fold_results(results: Sequence[Result], runs: Sequence[Run]) -> Result:
         conditions=_conditions_by_name(first),
         seed=None,
         caption=f"mean of {count} seeds",
-        details={"replicates": replicates},
+        notes=tuple(note for note in first.notes if all(note in result.notes for result in results)),
+        details={**shared, "replicates": replicates},
         evidence=Evidence(lambda columns: _mean_evidence(results, columns)) if summable else None,
     )
     deviation = spread(folded)
@@ -121,7 +130,7 @@ def _mean_evidence(results: Sequence[Result], columns: Sequence[str] | None) -> 
     """Each example's total, averaged over the seeds."""
     totals = []
     for result in results:
-        pairing = pair(results[0], result, [*_SAME_FOR_EVERY_SEED[len(IDENTITY_COLUMNS) :], "total"])
+        pairing = pair(results[0], result, [*_COLUMNS_OF_EVERY_SEED, "total"])
         if pairing is None or not pairing.is_complete or "total" not in pairing.candidate.column_names:
             raise EvidenceUnavailableError("The examples of these seeds cannot be matched with each other.")
         rows = pairing.candidate_rows[np.argsort(pairing.baseline_rows)]

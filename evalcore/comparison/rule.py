@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from evalcore.comparison.identity import fingerprints_agree, partly_seen, same_content, same_setting
+from evalcore.comparison.identity import (
+    field_agrees,
+    fingerprints_agree,
+    partly_seen,
+    same_content,
+    same_setting,
+)
 from evalcore.comparison.pairing import excerpts, pair, read_evidence
-from evalcore.comparison.verdicts import Reason, Verdict, field_names
-from evalcore.metrics.likelihood.sequences import FULL_CONTEXT
+from evalcore.comparison.verdicts import Reason, Verdict
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Scheme, Setting
 from evalcore.result import Result
 
@@ -65,7 +70,7 @@ def apply_rule(baseline: Result, candidate: Result, *, use_evidence: bool = True
     """Judge two results. Evidence never changes a verdict: it only tells a cause from its consequences."""
     unknown = [
         Reason.between(name, baseline.protocol.get(name), candidate.protocol.get(name))
-        for name in _open_fields(baseline, candidate)
+        for name in open_fields_of(baseline, candidate)
         if name not in baseline.protocol or name not in candidate.protocol
     ]
     conditions = {*baseline.definition.condition_fields, *candidate.definition.condition_fields}
@@ -88,7 +93,7 @@ def protocol_differences(baseline: Result, candidate: Result, *, use_evidence: b
         return [Reason("scorer", baseline.definition.label, candidate.definition.label)]
     if baseline.protocol == candidate.protocol:
         return []
-    open_fields = _open_fields(baseline, candidate)
+    open_fields = open_fields_of(baseline, candidate)
     differing = {"tokenizer"} if "tokenizer" in open_fields and _retokenized(baseline, candidate) else set()
     for name in _CAUSES_FIRST:
         first, second = baseline.protocol.get(name), candidate.protocol.get(name)
@@ -114,7 +119,7 @@ def protocol_differences(baseline: Result, candidate: Result, *, use_evidence: b
 def same_dataset(baseline: Result, candidate: Result) -> bool:
     """Whether two results are known to be about the same data, whatever they call it."""
     first, second = baseline.protocol.get("dataset"), candidate.protocol.get("dataset")
-    return "dataset" not in _open_fields(baseline, candidate) or bool(
+    return "dataset" not in open_fields_of(baseline, candidate) or bool(
         first and second and same_setting(first, second)
     )
 
@@ -128,37 +133,14 @@ def differing_counts(baseline: Result, candidate: Result) -> set[str] | None:
     return {name for name in names if first.details.get(name) != second.details.get(name)}
 
 
-def caveats(baseline: Result, candidate: Result) -> list[str]:
-    """What a reader should know of a comparison that the rule allows."""
-    open_fields = _open_fields(baseline, candidate)
-    found = []
-    declared = [
-        Reason(name, None, None)
-        for name in open_fields
-        if any(name in side.protocol and side.protocol[name].declared for side in (baseline, candidate))
-    ]
-    if declared:
-        found.append(f"Declared, not measured: {field_names(declared)}.")
-    if "context" in open_fields and _windows_span_other_text(baseline, candidate):
-        found.append("The windows hold equally many tokens, which span other text under another tokenizer.")
-    if "reference" in open_fields and not candidate.definition.unbiased_in_n:
-        found.append("The difference holds at this sample count, against this reference.")
-    return found
-
-
-def _windows_span_other_text(baseline: Result, candidate: Result) -> bool:
-    other_tokens = _agree(baseline, candidate, "dataset", Scheme.TOKENS) is False
-    uncut = _agree(baseline, candidate, "context", Scheme.UNCUT)
-    whole = uncut or candidate.protocol["context"].label == FULL_CONTEXT.label
-    return other_tokens and not whole and not partly_seen(baseline, candidate)
-
-
-def _open_fields(baseline: Result, candidate: Result) -> list[str]:
+def open_fields_of(baseline: Result, candidate: Result) -> list[str]:
     """The protocol fields that the metric depends on, less those that other content proves equal."""
     needed = {*baseline.definition.protocol_fields, *candidate.definition.protocol_fields}
-    if "tokenizer" in needed and _agree(baseline, candidate, "dataset", Scheme.TOKENS):
+    if "tokenizer" in needed and field_agrees(baseline, candidate, "dataset", Scheme.TOKENS):
         needed -= {"dataset", "tokenizer"}
-    if any(_agree(baseline, candidate, "reference", scheme) for scheme in (Scheme.CONTENT, Scheme.FEATURES)):
+    if any(
+        field_agrees(baseline, candidate, "reference", scheme) for scheme in (Scheme.CONTENT, Scheme.FEATURES)
+    ):
         needed -= {"dataset"}
     return [name for name in PROTOCOL_FIELDS if name in needed]
 
@@ -178,14 +160,14 @@ def _differs(name: str, first: Setting, second: Setting, excused: set[Scheme]) -
 
 def _retokenized(baseline: Result, candidate: Result) -> bool:
     """Whether one text became other tokens, and not because a context added some to one tokenizer's."""
-    same_text = _agree(baseline, candidate, "dataset", Scheme.CONTENT)
-    if not same_text or _agree(baseline, candidate, "dataset", Scheme.TOKENS) is not False:
+    same_text = field_agrees(baseline, candidate, "dataset", Scheme.CONTENT)
+    if not same_text or field_agrees(baseline, candidate, "dataset", Scheme.TOKENS) is not False:
         return False
     if partly_seen(baseline, candidate):
         return False
     contexts = baseline.protocol.get("context"), candidate.protocol.get("context")
     other_context = contexts[0] and contexts[1] and not same_setting(contexts[0], contexts[1])
-    return not (other_context and _agree(baseline, candidate, "tokenizer", Scheme.CONTENT))
+    return not (other_context and field_agrees(baseline, candidate, "tokenizer", Scheme.CONTENT))
 
 
 def _has_own_preprocessing(result: Result) -> bool:
@@ -216,8 +198,8 @@ def _cut_differently(baseline: Result, candidate: Result) -> bool:
     tokenizers = baseline.protocol.get("tokenizer"), candidate.protocol.get("tokenizer")
     return (
         baseline.n == candidate.n
-        and _agree(baseline, candidate, "dataset", Scheme.TOKENS) is False
-        and _agree(baseline, candidate, "dataset", Scheme.CONTENT) is not False
+        and field_agrees(baseline, candidate, "dataset", Scheme.TOKENS) is False
+        and field_agrees(baseline, candidate, "dataset", Scheme.CONTENT) is not False
         and not (tokenizers[0] and tokenizers[1] and not same_setting(tokenizers[0], tokenizers[1]))
         and excerpts(baseline, candidate) is not None
     )
@@ -271,7 +253,3 @@ def _model_change(baseline: Result, candidate: Result) -> list[Reason]:
         return []
     steps = [f"{first or 'model'} at step {side.step or 0:,}" for side in (baseline, candidate)]
     return [Reason("model", *steps)]
-
-
-def _agree(baseline: Result, candidate: Result, name: str, scheme: Scheme) -> bool | None:
-    return fingerprints_agree(baseline.protocol.get(name), candidate.protocol.get(name), scheme)

@@ -103,7 +103,8 @@ def _row(run: Run, baseline: Mapping[ResultKey, Result], keep: Callable[[ResultK
         place = counterpart.key if counterpart and counterpart.key not in places else key
         if place != key and place.dataset != key.dataset and place in shown:
             place = key
-        while place in places:
+        # A column that the baseline has is only for results that are compared with the one at its head.
+        while place in places or (counterpart and place in baseline and place != counterpart.key):
             place = place._replace(variant=f"{place.variant} (other)".strip())
         places[place] = key
     order = {key: index for index, key in enumerate(shown)}

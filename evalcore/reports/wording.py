@@ -196,10 +196,12 @@ def _power(comparison: Comparison) -> str:
         return ""
     if comparison.delta and comparison.p_value is not None and comparison.p_value < SIGNIFICANCE:
         return "On its own this would be significant, but among this many tests it may be chance."
-    if comparison.detectable is None:
-        return "The two do not differ on these examples." if comparison.delta == 0 else ""
-    size = format_size(comparison.detectable, comparison.candidate)
-    reach = f"This much data would detect a difference of {size}, four times in five."
+    if comparison.low == comparison.high:
+        return "The two do not differ on these examples."
+    reach = "This is too little data to be likely to detect any difference."
+    if comparison.detectable is not None:
+        size = format_size(comparison.detectable, comparison.candidate)
+        reach = f"This much data would detect a difference of {size}, four times in five."
     if comparison.examples_needed is None:
         return reach
     return f"{reach} About {comparison.examples_needed:,} examples would settle one of the size seen."

@@ -230,3 +230,38 @@ def test_examples_are_listed_worst_first_with_those_unmatched():
 def test_examples_that_cannot_be_listed_say_why(make, message):
     with pytest.raises(ec.EvalcoreError, match=message):
         example_changes(ec.compare(*make()))
+
+
+def folded(results):
+    (mean,) = fold_seeds(run(f"a{seed}", one, model="a", seed=seed) for seed, one in enumerate(results))
+    return mean.results[0]
+
+
+def test_folding_seeds_causes_no_grey():
+    mean = folded(ec.perplexity(language(seed, shift=False)) for seed in range(3))
+    assert ec.compare(under(ec.perplexity(language()), model="b"), mean).verdict == "comparable"
+
+
+def test_a_mean_keeps_only_the_notes_that_hold_for_every_seed():
+    mean = folded([replace(rate(), notes=("Mine.", "Ours.")), replace(rate(1), notes=("Ours.",))])
+    assert mean.notes == ("Ours.",)
+
+
+def test_a_bridge_says_when_it_cannot_see_the_spread_of_seeds():
+    baseline = under(rate(), model="b")
+    fewer_prompts = ec.compare(baseline, folded(rate(seed, rows=range(20)) for seed in range(3))).bridge
+    fewer_samples = ec.compare(baseline, folded(rate(seed, samples=3) for seed in range(3))).bridge
+    assert "blind to their spread" in fewer_prompts.label
+    assert "seeds" in fewer_samples.method
+    assert "blind" not in fewer_samples.label
+
+
+def test_a_cell_never_stands_under_a_baseline_that_it_was_not_compared_with():
+    def variants(name, *contexts):
+        results = [ec.perplexity(language(context=context)) for context in contexts]
+        return run(name, results[0], replace(results[1], variant="second"))
+
+    table = compare_runs(variants("a", "1024", "128"), [variants("b", "1024", "1024")])
+    for column in table.columns:
+        cell = table.rows[0].cells.get(column.key)
+        assert cell is None or column.baseline is None or cell.baseline == column.baseline

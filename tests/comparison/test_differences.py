@@ -213,3 +213,22 @@ def test_two_ways_to_shift_the_targets_still_pair():
         ec.perplexity(language()), ec.perplexity(language(shift=False, rows=range(11, -1, -1)))
     )
     assert (found.method, found.delta) == ("paired jackknife by example", 0)
+
+
+def test_the_rounding_of_float32_is_no_regression():
+    losses = np.random.default_rng(0).uniform(1, 4, (30, 10))
+    rounded = ec.compare(perplexity(losses), perplexity(losses * (1 + 2**-23)))
+    assert (rounded.outcome, rounded.p_value, rounded.examples_needed) == ("inconclusive", 1, None)
+    assert ec.compare(perplexity(losses), perplexity(losses * 1.0001)).outcome == "worse"
+
+
+@pytest.mark.parametrize("count", [3, 4, 5])
+def test_a_difference_that_was_missed_is_not_called_detectable(count):
+    found = ec.compare(*from_counts(gained=count))
+    assert (found.outcome, found.delta, found.detectable) == ("inconclusive", 1, None)
+    # Six changes in one direction are the fewest that McNemar's test can call significant.
+    assert found.examples_needed >= 6
+
+
+def test_several_samples_a_prompt_are_not_called_binary():
+    assert ec.compare(rate(), rate()).method == "paired sign flips by example"

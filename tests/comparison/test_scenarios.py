@@ -323,3 +323,19 @@ def test_the_remedy_names_what_to_run():
     comparison = ec.compare(fid(), fid(1, extractor="other"))
     assert comparison.bridge is None
     assert comparison.remedy == "Measure this again with the baseline's extractor (toy)."
+
+
+def test_the_remedy_for_an_unknown_field_is_a_command():
+    remedy = ec.compare(without(rate(), "sample_count"), under(rate(1), prompt="x")).remedy
+    assert "evalcore declare RUN --sample-count … --prompt …" in remedy
+
+
+def test_examples_known_only_by_their_numbers_carry_a_note():
+    (note,) = ec.compare(rate(ids="{}", dataset=None), rate(1, ids="{}", dataset=None)).notes
+    assert note.startswith("Only their numbers")
+    assert ec.compare(rate(ids="{}"), rate(1, ids="{}")).notes == []
+
+
+def test_a_classifier_without_ids_is_told_what_it_loses():
+    assert "not paired" in ec.compare(top(ids=None), top(1, ids=None)).notes[-1]
+    assert ec.compare(top(), top(1)).notes == []
