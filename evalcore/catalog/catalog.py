@@ -74,8 +74,7 @@ class Catalog:
         self._sync = Sync(self.address, read_config(config))
         self._index = self._sync.index
         self._error: str | None = None
-        self._closed = threading.Event()
-        weakref.finalize(self, self._closed.set)
+        weakref.finalize(self, self._sync.close)  # also when Python exits
         try:
             self._sync.run()
         except StoreUnavailableError as error:
@@ -98,7 +97,7 @@ class Catalog:
 
     def keep_fresh(self, seconds: float = 2) -> None:
         """Refresh in the background this often, until the catalog is closed or dropped."""
-        refresh, closed = weakref.WeakMethod(self.refresh), self._closed
+        refresh, closed = weakref.WeakMethod(self.refresh), self._sync.closed
 
         def repeat() -> None:
             while not closed.wait(seconds):
@@ -108,7 +107,6 @@ class Catalog:
 
     def close(self) -> None:
         """Stop refreshing and disconnect from the store. Queries still work."""
-        self._closed.set()
         self._sync.close()
 
     def __enter__(self) -> Self:

@@ -37,6 +37,7 @@ class Sync:
         self._snapshot = Snapshot(address, config)
         self._lock = threading.Lock()
         self._opening = True
+        self.closed = threading.Event()
         self.index, self.state = self._snapshot.load(PlainReader(config))
         self._saved_version = self.index.version
 
@@ -44,6 +45,7 @@ class Sync:
         """Raises EvalcoreError if the store cannot be read, and keeps what the catalog has."""
         with self._lock:
             try:
+                self._check_open()
                 self._run(reconcile)
             except Exception as error:
                 self._source.close()
@@ -52,8 +54,14 @@ class Sync:
                 raise unavailable(self._source.address, error) from None
 
     def close(self) -> None:
+        """Cut short any sync, and wait for it: Python aborts if it exits while a thread is inside DuckDB."""
+        self.closed.set()
         with self._lock:
             self._source.close()
+
+    def _check_open(self) -> None:
+        if self.closed.is_set():
+            raise EvalcoreError("This catalog is closed, and no longer follows its store.")
 
     def _run(self, reconcile: bool) -> None:
         state, started = self.state, time.time()
@@ -113,6 +121,7 @@ class Sync:
             seen.update(batch)
 
     def _take_batch(self, runs: Iterator[StoredRun]) -> list[str]:
+        self._check_open()
         batch = list(itertools.islice(runs, _RUNS_AT_ONCE))
         self.index.update(batch)
         return [run.run_id for run in batch]

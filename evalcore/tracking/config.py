@@ -23,8 +23,17 @@ class MetricConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str | None = None
     label: str | None = None
     dataset: str | None = None
-    direction: Direction | None = None
+    direction: str | None = None
     protocol: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        self.known_direction()
+
+    def known_direction(self) -> Direction | None:
+        try:
+            return None if self.direction is None else Direction(self.direction.strip().lower())
+        except ValueError:
+            raise ValueError(f"a direction is lower, higher or none, but got {self.direction!r}") from None
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -57,20 +57,17 @@ def _escaped(part: str) -> str:
 
 
 def _description(results: Sequence[Result]) -> str:
-    text = "| Dataset | Metric | Value | 95% interval | n |\n|---|---|--:|--:|--:|" if results else ""
+    """A list, since MLflow draws a table's columns with no space between them."""
+    text = ""
     for shown, result in enumerate(results):
-        known = result.low is not None and result.high is not None
-        cells = (
-            _as_text(result.dataset),
-            _as_text(result.definition.label + (f" ({result.variant})" if result.variant else "")),
-            f"{result.value:.5g}",
-            f"{result.low:.5g} to {result.high:.5g}" if known else "",
-            "" if result.n is None else f"{result.n:,}",
-        )
-        row = f"\n| {' | '.join(cells)} |"
-        if len(text) + len(row) > TAG_LIMIT - 50:
-            return f"{text}\n\nAnd {len(results) - shown:,} more."
-        text += row
+        name = result.definition.label + (f" ({result.variant})" if result.variant else "")
+        line = f"- {_as_text(name)} on {_as_text(result.dataset)}: **{result.value:.5g}**"
+        if result.low is not None and result.high is not None:
+            line += f", 95% interval {result.low:.5g} to {result.high:.5g}"
+        line += "\n" if result.n is None else f", n = {result.n:,}\n"
+        if len(text) + len(line) > TAG_LIMIT - 50:
+            return f"{text}- and {len(results) - shown:,} more"
+        text += line
     return text
 
 

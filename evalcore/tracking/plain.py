@@ -109,7 +109,7 @@ class PlainReader:
 
     def _make_definition(self, key: str) -> Metric:
         configured = self._config.metrics.get(key, MetricConfig())
-        metric = metric_named(configured.name or key, configured.direction)
+        metric = metric_named(configured.name or key, configured.known_direction())
         protocol = metric.protocol if configured.protocol is None else configured.protocol
         return replace(metric, label=configured.label or metric.label, protocol=protocol)
 

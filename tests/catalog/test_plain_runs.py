@@ -83,7 +83,7 @@ def test_the_config_maps_fields_and_sets_directions():
         """ignore = ["train/*"]
         fields = { tokenizer = "vocab", sample_count = ["held_out"] }
         declare = { scorer = "ours", tokenizer = "not needed" }
-        metrics.zing = { direction = "lower", protocol = ["tokenizer"] }
+        metrics.zing = { direction = "Lower", protocol = ["tokenizer"] }
         metrics."val/p" = { name = "perplexity", dataset = "val" }""",
         encoding="utf-8-sig",
     )
@@ -101,7 +101,7 @@ def test_the_config_maps_fields_and_sets_directions():
         ("fields = [", "not a valid config"),
         ("feilds = {}", "unknown field `feilds`"),
         ("fields.tokeniser = 'x'", "'tokeniser' is not a field"),
-        ("metrics.zing.direction = 'up'", "'up'.*direction"),
+        ("metrics.zing.direction = 'up'", "lower, higher or none, but got 'up'"),
         ("declare.scorer = ''", "scorer is empty"),
     ],
 )

@@ -65,7 +65,7 @@ def test_a_run_reads_well_in_mlflow():
         "seed": "7",
         "sampling": "top_p=0.9",
     }.items() <= run.data.params.items()
-    assert "| &#60;b&#62;&#124;x | Refusal rate | 0.3 |" in run.data.tags["mlflow.note.content"]
+    assert "- Refusal rate on &#60;b&#62;&#124;x: **0.3**, 95%" in run.data.tags["mlflow.note.content"]
 
 
 @given(st.lists(st.tuples(*[st.text("a-0/.@F4 é", max_size=5) | st.text(min_size=100)] * 3), unique=True))
