@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalcore.metrics.likelihood.padding import IGNORED
 from evalcore.metrics.likelihood.ranks import Integers
@@ -19,8 +20,8 @@ _IN_DOUBT = -1
 class Excerpts(NamedTuple):
     """The rows of two sides that hold the same sequences, in step. Empty if it is in doubt which do."""
 
-    first_rows: Integers
-    second_rows: Integers
+    first_rows: NDArray[np.int64]
+    second_rows: NDArray[np.int64]
 
 
 def find_excerpts(
@@ -39,22 +40,28 @@ def find_excerpts(
     return None
 
 
-def _homes(parts: Sequence[Integers], wholes: Sequence[Integers], anywhere: bool) -> Integers | None:
+def _homes(parts: Sequence[Integers], wholes: Sequence[Integers], anywhere: bool) -> NDArray[np.int64] | None:
     """For each part, a whole of its own. Long parts choose first, as they fit the fewest."""
+    longest = max(parts, key=len)
+    if not anywhere and not any(np.array_equal(whole[: len(longest)], longest) for whole in wholes):
+        return None  # other data is turned away before its tokens are sorted
     corpus, taken = _Corpus(wholes), np.zeros(len(wholes), bool)
     homes = np.full(len(parts), _IN_DOUBT)
     for index in sorted(range(len(parts)), key=lambda index: -len(parts[index])):
-        rows, before, after = corpus.find(parts[index], anywhere)
-        free = ~taken[rows]
+        rows, before, after = corpus.find(parts[index])
+        free = ~taken[rows] & (anywhere | (before == 0))
         if not free.any():
             return None
         endings = free & (after == 0)
         likeliest = np.unique(rows[endings if endings.any() else free])
-        # Sequences that open alike may stand in for each other, as the model read the same in each.
         openings = rows[free & (before == 0)]
-        if len(likeliest) == 1 or len(openings):
-            homes[index] = likeliest[0] if len(likeliest) == 1 else openings[0]
-            taken[homes[index]] = True
+        if all(np.array_equal(wholes[row], wholes[likeliest[0]]) for row in likeliest[1:]):
+            home = likeliest[0]
+        elif len(openings):
+            home = openings[0]  # any will do, as the model read the same opening in each
+        else:
+            continue
+        homes[index], taken[home] = home, True
     return homes
 
 
@@ -67,10 +74,10 @@ class _Corpus:
         self._places = np.argsort(self._tokens)
         self._sorted = self._tokens[self._places]
 
-    def find(self, part: Integers, anywhere: bool) -> tuple[Integers, Integers, Integers]:
+    def find(self, part: Integers) -> tuple[Integers, Integers, Integers]:
         """Each occurrence's row, and how many of the row's tokens lie before and after it."""
         visible = np.flatnonzero(part != IGNORED)
-        if anywhere and len(visible):
+        if len(visible):
             low, high = (self._sorted.searchsorted(part[visible], side) for side in ("left", "right"))
             rarest = np.argmin(high - low)
             starts = self._places[low[rarest] : high[rarest]] - visible[rarest]

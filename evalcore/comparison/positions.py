@@ -38,54 +38,6 @@ def on_shared_positions(baseline: pa.Table, candidate: pa.Table) -> tuple[pa.Tab
     return _keep(baseline, [ours for ours, _ in shared]), _keep(candidate, [theirs for _, theirs in shared])
 
 
-def pair_by_endings(baseline: pa.Table, candidate: pa.Table) -> tuple[Integers, Integers] | None:
-    """Pair sequences that one side saw only in part, by finding what is left of each among the other's.
-
-    A few tokens could lie in another document by chance, so this is None unless all of one side are found.
-    """
-    sides = [split_lists(table["tokens"]) for table in (baseline, candidate)]
-    if (rows := _containing(*sides)) is not None:
-        return np.arange(len(rows)), rows
-    if (rows := _containing(*sides[::-1])) is not None:
-        return rows, np.arange(len(rows))
-    return None
-
-
-def _containing(parts: list[Integers], wholes: list[Integers]) -> Integers | None:
-    """For each part, a whole of its own that holds it. Long parts choose first, as they have fewest homes."""
-    if len(parts) > len(wholes):
-        return None
-    flat, ends = np.concatenate(wholes), np.cumsum([len(whole) for whole in wholes])
-    order = np.argsort(flat, kind="stable")
-    ordered = flat[order]
-    found, free = np.zeros(len(parts), np.int64), np.ones(len(wholes), bool)
-    for row in np.argsort([-len(part) for part in parts], kind="stable"):
-        visible = np.flatnonzero(parts[row] != IGNORED)
-        if not len(tokens := parts[row][visible]):
-            homes = np.flatnonzero(free)
-        else:
-            first, stop = (np.searchsorted(ordered, tokens, side) for side in ("left", "right"))
-            rarest = (stop - first).argmin()
-            starts = _occurrences(
-                flat, order[first[rarest] : stop[rarest]] - visible[rarest], visible, tokens
-            )
-            homes, last = (np.searchsorted(ends, starts + at, "right") for at in visible[[0, -1]])
-            homes = homes[(homes == last) & free[homes]]
-        if not len(homes):
-            return None
-        found[row], free[homes[0]] = homes[0], False
-    return found
-
-
-def _occurrences(flat: Integers, starts: Integers, offsets: Integers, tokens: Integers) -> Integers:
-    """Those of `starts` from which `flat` has these tokens at these offsets."""
-    starts = starts.compress((starts >= 0) & (starts + offsets[-1] < len(flat)))
-    # The first few tokens rule out nearly every start, which makes checking the rest cheap.
-    for part in (slice(2), slice(2, 8), slice(8, None)):
-        starts = starts.compress((flat[starts[:, None] + offsets[part]] == tokens[part]).all(1))
-    return starts
-
-
 def _sequences(table: pa.Table) -> list[_Sequence]:
     known = "context_lengths" in table.column_names
     contexts = split_lists(table["context_lengths"]) if known else [None] * len(table)

@@ -27,3 +27,8 @@ def pairs(first, second, *, anywhere):
 def test_each_part_is_found_in_a_whole_of_its_own(parts, anywhere, expected):
     assert pairs(parts, WHOLES, anywhere=anywhere) == expected
     assert pairs(WHOLES, parts, anywhere=anywhere) == (expected and sorted(pair[::-1] for pair in expected))
+
+
+def test_repeated_sequences_pair_one_to_one():
+    first, second = zip(*pairs([[2, 3], [2, 3]], [[1, 2, 3], [1, 2, 3]], anywhere=True), strict=True)
+    assert sorted(first) == sorted(second) == [0, 1]

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evalcore as ec
-from evalcore.comparison.positions import pair_by_endings
 
 from support.bigrams import VOCABULARY, documents, pad, predict, verdict
 
@@ -136,16 +135,6 @@ def test_other_documents_with_hidden_prompts_are_another_dataset():
     tokens, mask = pad(documents(1))
     hidden = predict(tokens, np.where(mask & (np.arange(tokens.shape[1]) >= 4), tokens, -100))
     assert verdict(whole(), hidden) == ["dataset"]
-
-
-def test_hidden_prompts_pair_by_their_endings_unless_those_are_other_documents():
-    def evidence(predictions):
-        return ec.perplexity(predictions).evidence.table()
-
-    hidden = evidence(predict(TOKENS[::-1], np.where(MASK & MASKS["prompt"], TOKENS, -100)[::-1]))
-    assert np.sum(pair_by_endings(evidence(whole()), hidden), axis=0).tolist() == [7] * 8
-    assert np.sum(pair_by_endings(hidden, evidence(whole())), axis=0).tolist() == [7] * 8
-    assert pair_by_endings(evidence(whole(documents(1))), hidden) is None
 
 
 def test_maskings_that_share_no_position_have_no_bridge():
