@@ -78,8 +78,12 @@ def default_baseline(new: Sequence[Run], earlier: Sequence[Run]) -> Run | None:
     usable = [run for run in reversed(earlier) if run.results and run.status == "FINISHED"]
     if (best := max(usable, key=likeness, default=None)) and any(likeness(best)):
         return best
-    measured = sorted((run for run in new if run.results), key=lambda run: run.status != "FINISHED")
-    return measured[0] if measured else best
+
+    def is_alone(run: Run) -> bool:
+        return all(wanted[_measurement(result)] == 1 for result in run.shown().values())
+
+    measured = (run for run in new if run.results)
+    return min(measured, key=lambda run: (run.status != "FINISHED", is_alone(run)), default=best)
 
 
 def review_runs(baseline: Run | None, new: Sequence[Run], earlier: Sequence[Run]) -> Review:

@@ -121,7 +121,7 @@ def _baseline(
         return pinned, "which is pinned"
     run = default_baseline(new, earlier)
     if any(run is each for each in new):
-        return run, "this week's first run, as none is pinned"
+        return run, "the earliest suitable run of this week, as none is pinned"
     return run, "the latest earlier run measured most like this week's, as none is pinned"
 
 

@@ -55,6 +55,12 @@ def test_a_run_that_is_still_running_is_not_blamed_for_missing_evals():
     ]
 
 
+def test_a_first_run_that_shares_nothing_with_the_rest_is_not_the_default_baseline():
+    runs = [make_run("alone", language(2)), make_run("a", [quiz(100)]), make_run("b", [quiz(120)])]
+    assert default_baseline(runs, []).name == "a"
+    assert default_baseline(runs[:2], []).name == "alone"
+
+
 def test_one_odd_run_last_week_does_not_become_the_default_baseline():
     usual = [make_run(name, language(2), day=day) for name, day in (("older", -6), ("usual", -5))]
     odd, failed = make_run("odd", language(2, context="128")), make_run("f", language(2), status="FAILED")
