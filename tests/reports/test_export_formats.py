@@ -181,3 +181,8 @@ def test_latex_compiles_within_the_page_and_shows_users_text(tmp_path):
 def test_a_large_table_compiles_with_booktabs_alone(tmp_path):
     runs = [make_run(f"r{i}", [reported(i, metric=f"m{j}") for j in range(60)]) for i in range(40)]
     assert "Float too large" not in compiled(tmp_path, export("latex", runs), packages="booktabs")
+
+
+def test_latex_headings_break_between_their_parts():
+    runs = [make_run(name, [reported(1, dataset="lambada_openai_long")]) for name in "ab"]
+    assert r"{\scriptsize n = 100}" in export("latex", runs)

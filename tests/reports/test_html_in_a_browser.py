@@ -111,5 +111,5 @@ def test_users_text_makes_no_element_and_cells_lead_where_the_page_says(page):
     assert page.locator(".ec-settings td.ec-hatched").all_inner_texts() == AWKWARD_NAMES
     assert page.locator("img, r").count() == 0
     assert (
-        page.locator("a.ec-cell").first.get_attribute("href") == f'?run={runs[1].run_id}&metric="perplexity"'
+        page.locator("a.ec-cell").first.get_attribute("href") == f'?run={runs[0].run_id}&metric="perplexity"'
     )

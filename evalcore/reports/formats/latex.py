@@ -82,7 +82,9 @@ def _row(cells: list[list[str]]) -> str:
 
 
 def _heading(item: Heading) -> list[str]:
-    title, detail = _wrapped(item.title), _wrapped(item.detail)
+    # A detail too long for one line breaks between its parts, and not within "n = 40" or a model's name.
+    parts = item.detail.split(" · ") if len(item.detail) > _HEADING_WIDTH else [item.detail]
+    title, detail = _wrapped(item.title), [line for part in parts for line in _wrapped(part)]
     # Braced, or else the command before a line would take a name such as "(a)" for its option.
     return [*(f"{{{escape(line)}}}" for line in title), *(_small(escape(line)) for line in detail)]
 
