@@ -1,6 +1,7 @@
 """Pairs that must be grey, with their causes, and pairs that must not."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -235,6 +236,10 @@ COMPARABLE = {
     "one model's weights under two names": lambda: (
         under(rate(), model=named("a", 1), prompt="x"),
         under(rate(1), model=named("copy of a", 1), prompt="y"),
+    ),
+    "a model named by its path": lambda: (
+        under(rate(), model=Path("runs/a"), prompt="x"),
+        under(rate(1), model="runs/a", prompt="y"),
     ),
     "prompts shuffled": lambda: (rate(), rate(1, rows=range(39, -1, -1))),
     "row numbers under one name": lambda: (rate(ids="{}"), rate(1, ids="{}")),
