@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS ?= statistics likelihood text images catalog dashboard
+BENCHMARKS ?= statistics likelihood text images catalog faults dashboard
 
 .PHONY: demo install test test-models test-wheel lint bench
 
