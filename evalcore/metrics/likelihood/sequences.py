@@ -72,8 +72,25 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
         protocol=protocol,
         text=_scored_text(rows, texts, called, whole=whole),
         notes=(f"{suspect:,} of the sequences {_SUSPECT}",) if suspect else (),
-        details={"shifted": setup.shifted, **({"partial_tokens": True} if partial else {})},
+        details=_how_much_was_seen(tokens, positions, markers, shifted=setup.shifted, partial=partial),
     )
+
+
+def _how_much_was_seen(
+    tokens: list[Integers],
+    positions: list[Integers],
+    markers: frozenset[int],
+    *,
+    shifted: bool,
+    partial: bool,
+) -> dict[str, object]:
+    """What lets the rule tell tokens that were hidden from tokens that differ."""
+    # What follows the last scored token cannot move the value, and -100 there looks just like padding.
+    read = (
+        _token_hash(row[: at[-1] + 1], markers) for row, at in zip(tokens, positions, strict=True) if len(at)
+    )
+    details = {"shifted": shifted, "tokens_read": fingerprint_set(Scheme.TOKENS, read)}
+    return {**details, "partial_tokens": True} if partial else details
 
 
 def _scored_text(rows: pa.Table, texts: list[str] | None, called: str, *, whole: bool) -> ScoredText | str:
