@@ -86,6 +86,7 @@ def _preview(site: Site, baseline_reference: str, cell: Cell) -> dict[str, Any]:
     counts = changes.frame.change.value_counts()
     return preview | {
         "changes": changes.frame.head(_EXAMPLES_PREVIEWED).to_dict("records"),
+        "label": changes.basis.candidate.definition.label,
         "counts": {change.value: counts[change] for change in Change if change in counts},
         "example_value": functools.partial(exhibits.example_value, changes.basis.candidate.definition),
     }

@@ -61,15 +61,18 @@ def trend_figure(lines: Sequence[Line], metric: Metric, x_title: str) -> go.Figu
     """Lines with their interval bands. Nothing joins two segments, and those that stand apart are grey."""
     way = "" if metric.direction is Direction.NONE else f" ({metric.direction} is better)"
     figure = _figure(x_title, metric.label + way, height=400)
-    kinds: dict[str, int] = {}
+    # Segments of one kind share a trace, with gaps between them, as each trace costs the browser time.
+    kinds: dict[tuple[int, str, bool], list[Segment]] = {}
     for index, line in enumerate(lines):
         for segment in line.segments:
-            name = " · ".join(filter(None, [line.name, standing(segment)])) or "measured alike"
-            is_first = name not in kinds
-            kind = kinds.setdefault(name, len(kinds))
-            colour = _GREY if segment.apart else _COLOURS[index % len(_COLOURS)]
-            legend = {"name": _text(name, 2 * _LONGEST_LABEL), "legendgroup": kind, "showlegend": is_first}
-            figure.add_traces(_traces(segment, colour, _MARKERS[kind % len(_MARKERS)], legend))
+            kinds.setdefault((index, standing(segment), segment.verified), []).append(segment)
+    for kind, ((index, apart, _), segments) in enumerate(kinds.items()):
+        name = " · ".join(filter(None, [lines[index].name, apart])) or "measured alike"
+        colour = _GREY if apart else _COLOURS[index % len(_COLOURS)]
+        legend = {"name": _text(name, 2 * _LONGEST_LABEL), "legendgroup": kind}
+        figure.add_traces(
+            [legend | trace for trace in _traces(segments, colour, _MARKERS[kind % len(_MARKERS)])]
+        )
     if not lines[0].name:
         figure.add_trace(
             _run_names([point for line in lines for each in line.segments for point in each.points])
@@ -86,24 +89,39 @@ def standing(segment: Segment) -> str:
     return f"{'other' if known else 'unknown'} {field_names(segment.apart)}"
 
 
-def _traces(segment: Segment, colour: str, marker: str, legend: dict[str, Any]) -> list[dict[str, Any]]:
-    points = [point for point in segment.points if math.isfinite(point.result.value)]
-    joined = segment.verified and len(points) > 1
-    trace = legend | {
-        "x": [point.x for point in points],
-        "y": [point.result.value for point in points],
-        "mode": "lines+markers" if segment.verified else "markers",
-        "line": {"color": colour, "width": 2.5, "dash": "dot" if segment.apart else "solid"},
-        "marker": {
-            "symbol": marker + ("-open" if segment.apart else ""),
-            "size": 10 if len(points) < 60 else 5,
-            "line": {"width": 2 if segment.apart else 0},
-        },
-        "error_y": None if joined else _error_bars(points, colour),
-        "hovertext": [_described(point) for point in points],
+def _traces(segments: Sequence[Segment], colour: str, marker: str) -> list[dict[str, Any]]:
+    """A band for each stretch that is joined, an error bar for each point that is not, and the points."""
+    apart, verified = bool(segments[0].apart), segments[0].verified
+    finite = [[point for point in each.points if math.isfinite(point.result.value)] for each in segments]
+    stretches = finite if verified else [[point] for points in finite for point in points]
+    spaced = [point for points in stretches for point in (*points, None)]
+    size = 10 if len(spaced) < 100 else 5
+    line = {
+        "x": [point and point.x for point in spaced],
+        "y": [point and point.result.value for point in spaced],
+        "mode": "lines+markers" if verified else "markers",
+        "line": {"color": colour, "width": size / 4, "dash": "dot" if apart else "solid"},
+        "marker": {"symbol": marker + "-open" * apart, "size": size, "line": {"width": size / 5 * apart}},
+        "hovertext": [point and _described(point) for point in spaced],
         "hoverinfo": "text",
     }
-    return [legend | _band(points, colour), trace] if joined else [trace]
+    band = {"mode": "none", "fill": "toself", "fillcolor": colour, "opacity": 0.16}
+    bars = {"mode": "lines", "line": {"color": colour, "width": size / 5}, "opacity": 0.6}
+    return [
+        band | _outlines([points for points in stretches if len(points) > 1]),
+        bars | _outlines([points for points in stretches if len(points) == 1]),
+        line,
+    ]
+
+
+def _outlines(stretches: Sequence[Sequence[Point]]) -> dict[str, Any]:
+    """Along the lower ends of each stretch's intervals, and back along the upper ones."""
+    x: list[datetime | int | None] = []
+    y: list[float | None] = []
+    for points in stretches:
+        x += [*(point.x for point in (*points, *reversed(points))), None]
+        y += [*(_ends(point)[0] for point in points), *(_ends(point)[1] for point in reversed(points)), None]
+    return {"x": x, "y": y, "hoverinfo": "skip", "showlegend": False}
 
 
 def _figure(x_title: str, y_title: str, *, height: int) -> go.Figure:
@@ -132,45 +150,29 @@ def _ends(point: Point) -> tuple[float, float]:
     return result.low, result.high
 
 
-def _band(points: Sequence[Point], colour: str) -> dict[str, Any]:
-    return {
-        "x": [point.x for point in (*points, *reversed(points))],
-        "y": [_ends(point)[0] for point in points] + [_ends(point)[1] for point in reversed(points)],
-        "mode": "none",
-        "fill": "toself",
-        "fillcolor": colour,
-        "opacity": 0.16,
-        "hoverinfo": "skip",
-        "showlegend": False,
-    }
-
-
-def _error_bars(points: Sequence[Point], colour: str) -> dict[str, Any]:
-    return {
-        "array": [_ends(point)[1] - point.result.value for point in points],
-        "arrayminus": [point.result.value - _ends(point)[0] for point in points],
-        "color": colour,
-    }
-
-
 def _run_names(points: Sequence[Point]) -> dict[str, Any]:
-    """Names for as many points as have room, newest first. The rest are named on hover."""
-    finite = [point for point in points if math.isfinite(point.result.value)][: _MOST_NAMED_POINTS + 1]
+    """Names for the points that have room above them, newest first. The rest are named on hover."""
+    finite = [point for point in reversed(points) if math.isfinite(point.result.value)]
+    finite = finite if len(finite) <= _MOST_NAMED_POINTS else []
     across = [point.x.timestamp() if isinstance(point.x, datetime) else point.x for point in finite]
     x_scale, y_scale = Scale.spanning(across), Scale.spanning(end for point in finite for end in _ends(point))
+    places = [
+        (x_scale.percent(x), y_scale.percent(_ends(point)[1]))
+        for x, point in zip(across, finite, strict=True)
+    ]
+    named: dict[tuple[float, float], Point] = {}
+    for (x, y), point in zip(places, finite, strict=True):
+        covers_a_point = any(abs(x - other_x) < 5 and 0 < other_y - y < 9 for other_x, other_y in places)
+        covers_a_name = any(abs(x - other_x) < 12 and abs(y - other_y) < 6 for other_x, other_y in named)
+        if not (covers_a_point or covers_a_name):
+            named[x, y] = point
     short = short_names(point.run.label for point in finite)
-    named: list[tuple[Point, float, float]] = []
-    for point, place in reversed(list(zip(finite, across, strict=True))):
-        x, y = x_scale.percent(place), y_scale.percent(_ends(point)[1])
-        if len(finite) <= _MOST_NAMED_POINTS and all(
-            abs(x - other_x) > 13 or abs(y - other_y) > 6 for _, other_x, other_y in named
-        ):
-            named.append((point, x, y))
     return {
-        "x": [point.x for point, *_ in named],
-        "y": [_ends(point)[1] for point, *_ in named],
-        "text": [_text(short[point.run.label], _LONGEST_LABEL) for point, *_ in named],
-        "mode": "text",
+        "x": [point.x for point in named.values()],
+        "y": [_ends(point)[1] for point in named.values()],
+        "text": [_text(short[point.run.label], _LONGEST_LABEL) for point in named.values()],
+        "mode": "markers+text",
+        "marker": {"size": 12, "opacity": 0},  # only lifts the name clear of its point
         "textposition": "top center",
         "textfont": {"size": 13},
         "cliponaxis": False,

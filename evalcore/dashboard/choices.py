@@ -116,7 +116,12 @@ def choose_tracked_series(site: Site, view: View, experiment: str) -> list[Resul
     counts = dict(zip(keys, series.runs * (series.direction != "none"), strict=True))
     leading = RunPicker(site, experiment).baseline_for([]).shown()
     default = max([*(key for key in leading if key in counts), *keys], key=counts.__getitem__)
-    chosen = choose_series(view, dict(zip(keys, series.label, strict=True)), default)
+    # One metric can have several labels, as FID does. The baseline's is the one that is ranked and coloured.
+    labels = {
+        key: leading[key].definition.label if key in leading else label
+        for key, label in zip(keys, series.label, strict=True)
+    }
+    chosen = choose_series(view, labels, default)
     return [key for key in keys if key[:2] == chosen]
 
 

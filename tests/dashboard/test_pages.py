@@ -57,7 +57,7 @@ class Page:
 
     def traces(self):
         (chart,) = self.app.get("plotly_chart")
-        return [trace for trace in json.loads(chart.proto.spec)["data"] if "markers" in trace["mode"]]
+        return [trace for trace in json.loads(chart.proto.spec)["data"] if trace.get("hoverinfo") != "skip"]
 
 
 @pytest.fixture(autouse=True)
@@ -165,7 +165,7 @@ def test_the_leaderboard_ranks_only_within_a_protocol(site):
 
 def test_a_trend_joins_nothing_across_a_protocol_change_and_greys_what_stands_apart(site):
     traces = Page(site, "trends?experiment=language&metric=perplexity").traces()
-    assert [(trace["name"], len(trace["x"])) for trace in traces] == [
+    assert [(trace["name"], len(list(filter(None, trace["x"])))) for trace in traces] == [
         ("measured alike", 2),
         ("other tokenizer", 1),
         ("other context", 1),
@@ -174,6 +174,8 @@ def test_a_trend_joins_nothing_across_a_protocol_change_and_greys_what_stands_ap
     first, *others = (trace["line"]["color"] for trace in traces)
     assert len(set(others)) == 1
     assert first not in others
+    (resumed, *_) = Page(site, "trends?dataset=sums").traces()
+    assert [value is None for value in resumed["y"]] == [False] * 4 + [True, False, True]
     assert "has a step" in Page(site, "trends?experiment=language&by=step").text
 
 
@@ -271,7 +273,7 @@ def test_a_missing_artifact_costs_only_the_examples(odd_site):
 
 def test_checkpoints_are_a_line_by_step_and_each_can_be_opened(odd_site):
     (line,) = Page(odd_site, "trends?experiment=steps").traces()
-    assert (line["x"], line["y"]) == ([100, 200, 300], pytest.approx([0.1, 0.2, 0.3]))
+    assert (line["x"], line["y"]) == ([100, 200, 300, None], pytest.approx([0.1, 0.2, 0.3, None]))
     assert in_order(Page(odd_site, "run?run=steps-0@200").text, "step 200", "2 of 10")
 
 

@@ -35,7 +35,8 @@ def show(site: Site, view: View) -> None:
         )
         return
     segments = [(line, segment) for line in lines for segment in line.segments]
-    definition = segments[0][1].points[0].result.definition
+    main = min((segment for _, segment in segments), key=lambda segment: bool(segment.apart))
+    definition = main.points[0].result.definition
     figure = charts.trend_figure(lines, definition, "Step" if by == "step" else "")
     charts.draw(figure, key="trend", alt=f"{definition.label} on {dataset}, by {by}")
     left_out = f"These are the latest {_MOST_RUNS} of {count:,} runs." if count > _MOST_RUNS else ""
