@@ -78,7 +78,9 @@ def read_contents(stored: StoredRun, plain: PlainReader | None) -> Contents:
         measurements += [each for each in plain.measurements(stored) if each.series.key.metric not in names]
     for declaration in contents.declarations:
         measurements = [with_declaration(each, declaration) for each in measurements]
-    contents.measurements = list({(each.series.key, each.entry.step): each for each in measurements}.values())
+    if len({each.series.key for each in measurements}) < len(measurements):  # Most runs have one of each.
+        measurements = list({(each.series.key, each.entry.step): each for each in measurements}.values())
+    contents.measurements = measurements
     if contents.model is None:
         models = (each.conditions["model"].label for each in measurements if "model" in each.conditions)
         contents.model = next(models, None) or (plain.model(stored) if plain else None)
