@@ -66,4 +66,9 @@ def partly_seen(baseline: Result, candidate: Result) -> set[Scheme]:
     tokens = field_agrees(baseline, candidate, "dataset", Scheme.TOKENS)
     if tokens is None:
         return {Scheme.CONTENT, Scheme.IDS} if partial[0] != partial[1] else set()
-    return {Scheme.TOKENS} if not tokens and (any(partial) or shifts == {True, False}) else set()
+    # A hidden ending looks like padding, but both sides then agree up to each last scored token.
+    read = baseline.details.get("tokens_read")
+    read_alike = read is not None and read == candidate.details.get("tokens_read")
+    return (
+        {Scheme.TOKENS} if not tokens and (any(partial) or shifts == {True, False} or read_alike) else set()
+    )

@@ -22,7 +22,7 @@ from evalcore.run import Run
 
 _COLUMNS_OF_EVERY_SEED = ("cluster", "weight", "input", "expected", "slice")
 # These describe how it was measured. Other details are one seed's own figures.
-_DETAILS_OF_EVERY_SEED = ("partial_tokens", "shifted", "group", "subtasks")
+_DETAILS_OF_EVERY_SEED = ("partial_tokens", "shifted", "tokens_read", "group", "subtasks")
 
 
 def fold_seeds(runs: Iterable[Run]) -> list[Run]:

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import evalcore as ec
 from evalcore.protocol import Scheme, Setting, fingerprint
 
-from support.measured import classifier, images, language, rate, under, without
+from support.measured import TEXTS, classifier, images, language, rate, under, without
 
 BACKWARDS = range(11, -1, -1)
 
@@ -45,6 +46,14 @@ def stored_bare(result):
 def in_batches(model):
     parts = [language(model, rows=range(start, start + 4), pad=start) for start in (8, 0, 4)]
     return ec.perplexity(ec.Predictions.concat(parts))
+
+
+def ending_unscored(**options):
+    """The documents of `language`, of which `scored` leaves out the tenth token."""
+    tokens = np.array([row[:10] for row in ppl().evidence.table()["tokens"].to_pylist()])
+    scored = np.tile(np.arange(10) < 9, (12, 1))
+    options |= {"shift": True, "tokenizer": "tokenizer-0", "context": "full", "dataset": "val"}
+    return ec.perplexity(ec.Predictions.from_logits(np.zeros((12, 10, 40)), tokens, scored=scored, **options))
 
 
 INCOMPARABLE = {
@@ -197,6 +206,11 @@ COMPARABLE = {
     "the same masking": lambda: (ppl(skip=4), ppl(1, skip=4)),
     "the same masking by -100": lambda: (ppl(hide=4), ppl(1, hide=4)),
     "one masking, written in two ways": lambda: (ppl(skip=4), ppl(1, hide=4)),
+    "one masked ending, written in two ways": lambda: (ending_unscored(), ppl(1, cut=9)),
+    "one masked ending, written in two ways, with texts": lambda: (
+        ending_unscored(texts=[f"{text} (0)" for text in TEXTS]),
+        ppl(1, cut=9, texts=True),
+    ),
     "windows that cut nothing": lambda: (
         ppl(context=window(1024, cut=False)),
         ppl(1, context=window(64, cut=False)),
