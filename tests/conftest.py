@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from evalcore.cli import main
 
+from support.browser import chromium, find_chromium
+
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
 
 settings.register_profile(
@@ -41,6 +43,16 @@ def reference():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """One Chromium for every test, as Playwright allows only one driver in a process."""
+    pytest.importorskip("playwright")
+    if not find_chromium():
+        pytest.skip("Chromium is not installed")
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.browser import chromium, dashboard, find_chromium, visitor
+from support.browser import dashboard, visitor
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -43,9 +43,8 @@ def test_the_wheel_holds_one_package_with_all_of_its_files(wheel):
     assert packed == set(call("git", "ls-files", "evalcore", cwd=ROOT).splitlines())
 
 
-@pytest.mark.skipif(not find_chromium(), reason="Chromium is not installed")
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_serves_the_themed_app(python, source, tmp_path):
+def test_the_demo_serves_the_themed_app(python, source, browser, tmp_path):
     from playwright.sync_api import expect
 
     if source == "git":
@@ -67,7 +66,6 @@ def test_the_demo_serves_the_themed_app(python, source, tmp_path):
     home = {"EVALCORE_HOME": str(tmp_path / "home")}
     with (
         dashboard("demo", python=python, env=home) as address,
-        chromium() as browser,
         visitor(browser, color_scheme="dark") as page,
     ):
         page.goto(f"{address}/compare")

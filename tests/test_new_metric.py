@@ -11,7 +11,7 @@ from scipy import stats
 import evalcore as ec
 from evalcore.reports.formats import format_names
 
-from support.browser import chromium, dashboard, find_chromium, visitor
+from support.browser import dashboard, visitor
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "metrics.md"
 ERRORS = np.random.default_rng(0).gamma(2, [[3], [1]], (2, 40))
@@ -50,11 +50,10 @@ def test_it_is_exported_with_its_grey(store, cli, tmp_path, name):
 
 
 @pytest.mark.browser
-@pytest.mark.skipif(not find_chromium(), reason="Chromium is not installed")
-def test_it_is_ranked_in_the_dashboard(store):
+def test_it_is_ranked_in_the_dashboard(store, browser):
     from playwright.sync_api import expect
 
-    with dashboard("ui", "--tracking-uri", store) as address, chromium() as browser, visitor(browser) as page:
+    with dashboard("ui", "--tracking-uri", store) as address, visitor(browser) as page:
         page.goto(f"{address}/leaderboard")
         expect(page.get_by_text("It does not tell in which direction.")).to_be_visible()
         expect(page.get_by_text("other sample count").first).to_be_visible()

@@ -1,4 +1,4 @@
-"""Describe the public surface. Run as a script, this adds what is new to the snapshot, and removes nothing."""
+"""Describe the public surface. As a script, this adds what is new to the snapshot, and removes nothing."""
 
 import dataclasses
 import enum
@@ -18,14 +18,15 @@ SNAPSHOT = Path(__file__).with_name("surface.json")
 RECEIVED = {"Bridge", "Comparison", "Predictions", "Reason", "Result"}
 MEMBERS = {
     "Bridge": "kind label",
-    "Catalog": "close refresh results run runs sql",
+    "Catalog": "arrow baseline close count_runs experiments frozen_reviews keep_fresh load models "
+    "notes problems refresh results run runs series sql status version",
     "Comparison": "baseline bridge candidate changed delta detectable examples_needed high low method n notes "
     "outcome p_value reasons remedy verdict",
     "Features": "concat",
     "Predictions": "concat from_logits from_logprobs from_probs",
     "Reason": "baseline field value",
-    "Result": "caption conditions dataset details evidence high low method metric n notes protocol seed split "
-    "stderr step value variant",
+    "Result": "caption conditions dataset details evidence high low method metric n notes protocol seed "
+    "split stderr step value variant",
     "Setting": "declared details fingerprints label",
     "checks": "contains exact_match function labels normalised_match regex valid_json",
 }

@@ -3,9 +3,9 @@ import re
 from pathlib import Path
 
 import pytest
+from compatibility.surface import SNAPSHOT, surface
 
 import evalcore as ec
-from compatibility.surface import SNAPSHOT, surface
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from support import lab as planted
-from support.browser import chromium, dashboard, find_chromium, visitor
+from support.browser import dashboard, visitor
 
 
 @pytest.fixture(scope="session")
@@ -12,15 +12,6 @@ def lab(tmp_path_factory):
     """The planted store, which tests only read, and its runs' ids by name."""
     database = tmp_path_factory.mktemp("lab") / "mlflow.db"
     return SimpleNamespace(database=database, ids=planted.build(database))
-
-
-@pytest.fixture(scope="package")
-def browser():
-    pytest.importorskip("playwright")
-    if not find_chromium():
-        pytest.skip("Chromium is not installed")
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="package")

@@ -1,4 +1,3 @@
-import shutil
 
 import pytest
 
@@ -22,20 +21,9 @@ IS_ON_TOP = """tip => {
 }"""
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    playwright = pytest.importorskip("playwright.sync_api")
-    with playwright.sync_playwright() as driver:
-        try:
-            browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-        except playwright.Error:
-            pytest.skip("Chromium is not installed")
-        yield browser
-
-
 @pytest.fixture
-def page(chromium):
-    with chromium.new_context(viewport={"width": 1280, "height": 720}) as context:
+def page(browser):
+    with browser.new_context(viewport={"width": 1280, "height": 720}) as context:
         yield context.new_page()
 
 
