@@ -14,14 +14,14 @@ from evalcore.dashboard.app import PAGES
 
 SNAPSHOT = Path(__file__).with_name("surface.json")
 
-# Classes that users only receive, so that how they are made is not promised.
+# Users only receive these, so how they are made is not promised.
 RECEIVED = {"Bridge", "Comparison", "Predictions", "Reason", "Result"}
 MEMBERS = {
     "Bridge": "kind label",
     "Catalog": "arrow baseline close count_runs experiments frozen_reviews keep_fresh load models "
     "notes problems refresh results run runs series sql status version",
-    "Comparison": "baseline bridge candidate changed delta detectable examples_needed high low method n notes "
-    "outcome p_value reasons remedy verdict",
+    "Comparison": "baseline bridge candidate changed delta detectable examples_needed high low method n "
+    "notes outcome p_value reasons remedy verdict",
     "Features": "concat",
     "Predictions": "concat from_logits from_logprobs from_probs",
     "Reason": "baseline field value",
@@ -82,7 +82,7 @@ def commands(command, name):
 def named(name, default, *, required):
     if required:
         return [name, f"requires {name}"]
-    is_plain = default is None or isinstance(default, str | int | float)
+    is_plain = default and isinstance(default, str | int | float)
     return [name, f"{name}={default}" if is_plain else f"{name}="]
 
 
