@@ -69,7 +69,7 @@ def draw(site: Site, path: str) -> None:
     notices = st.container()
     try:
         has_runs = site.is_open and site.remember("count", site.catalog.count_runs)
-        (PAGES[path][2] if has_runs else welcome.show)(site, view)
+        (PAGES[path][2] if has_runs else welcome.show)(site.for_one_drawing(), view)
     except EvalcoreError as error:
         panels.notice(error, key="error", tone="caution")
     except Exception:

@@ -44,7 +44,7 @@ def serve(hosting: Hosting) -> None:
 
     @asynccontextmanager
     async def announce(_: st.App) -> AsyncIterator[None]:
-        address = _address(listener)
+        address = f"{_address(listener)}/{st.get_option('server.baseUrlPath').strip('/')}".rstrip("/")
         print(f"The dashboard on {site.address} is at {address}  (Ctrl+C stops it)", flush=True)
         if hosting.is_personal and not hosting.no_browser and _has_display():
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()

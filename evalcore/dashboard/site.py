@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
@@ -37,6 +38,7 @@ class Site:
         self.tried = threading.Event()
         self._catalog: Catalog | None = None
         self._answers: TTLCache[Hashable, Future[Any]] = TTLCache(_KEPT_ANSWERS, _KEPT_SECONDS)
+        self._held_stamp: Hashable = None
         self._lock = threading.Lock()
         self._closed = threading.Event()
         threading.Thread(target=self._open, name="evalcore-open", daemon=True).start()
@@ -58,13 +60,22 @@ class Site:
         status = self._catalog.status
         return self._catalog.version, status.error and status.age.total_seconds() // 60
 
+    def for_one_drawing(self) -> Site:
+        """The same site, which files its answers under the store's present state even if that moves on.
+
+        Otherwise what is made from an earlier answer would be kept as if it were of the later state.
+        """
+        held = copy.copy(self)
+        held._held_stamp = self.stamp
+        return held
+
     def remember(self, key: Hashable, work: Callable[[], T], *, lasting: bool = False) -> T:
         """Do `work` once for each state of the store, however many visitors ask at the same moment.
 
         Args:
             lasting: Whether `key` holds all that the work reads, so that other runs' changes do not matter.
         """
-        key = key if lasting else (self.stamp, key)
+        key = key if lasting else (self._held_stamp or self.stamp, key)
         mine: Future[T] = Future()
         with self._lock:
             answer: Future[T] = self._answers.setdefault(key, mine)

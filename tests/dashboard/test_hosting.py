@@ -141,9 +141,10 @@ def test_with_the_server_down_it_shows_the_last_snapshot_and_keeps_the_note(brow
         uri = f"http://{stores.USER}:{stores.PASSWORD}@127.0.0.1:{relay.port}"
         for name, events in (("before", 3), ("after", 4)):
             ec.log(stores.rate(events), model=name, experiment="team", tracking_uri=uri)
+        settings = {"MLFLOW_TRACKING_URI": uri, "STREAMLIT_SERVER_BASE_URL_PATH": "evals"}
         proxied = {"extra_http_headers": {"X-Forwarded-User": "proxied-user"}}
         with (
-            dashboard("ui", "--behind-proxy", env={"MLFLOW_TRACKING_URI": uri}) as address,
+            dashboard("ui", "--behind-proxy", env=settings) as address,
             visitor(browser, **proxied) as page,
         ):
             page.goto(address)
@@ -163,4 +164,8 @@ def test_with_the_server_down_it_shows_the_last_snapshot_and_keeps_the_note(brow
             expect(page.locator(".ec-remark")).to_contain_text(
                 re.compile("during an outage.*proxied-user", re.S)
             )
+            page.locator(".ec-run").get_by_role("link", name="after", exact=True).click()
+            expect(page.get_by_role("heading", name="Provenance")).to_be_visible()
+            assert page.url.startswith(f"{address}/run?")
+            assert address.endswith("/evals")
         relay.close()

@@ -305,3 +305,12 @@ def test_visitors_who_ask_at_once_share_one_answer_and_a_failure_is_not_kept(sit
     with pytest.raises(ec.EvalcoreError):
         site.remember("flaky", lambda: site.catalog.run("absent"))
     assert site.remember("flaky", lambda: "mended") == "mended"
+
+
+def test_an_answer_begun_before_a_change_is_not_kept_for_after_it(odd_site):
+    odd_site.tried.wait()
+    drawing = odd_site.for_one_drawing()
+    ec.log(stores.rate(), experiment="later", tracking_uri=odd_site.address)
+    odd_site.catalog.refresh()
+    assert drawing.remember("made", lambda: "before") == "before"
+    assert odd_site.for_one_drawing().remember("made", lambda: "after") == "after"

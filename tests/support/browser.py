@@ -8,10 +8,11 @@ import sys
 import tempfile
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PATIENCE_SECONDS = 120
+_ATTEMPT_SECONDS = 5
 _FLAGS = ["--disable-background-networking", "--disable-component-update"]
 
 
@@ -77,9 +78,19 @@ def _announced(process, log):
 
 def choose(page, label, option):
     """Pick an option of the select box with this label."""
+    from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
+
     settled(page)
-    page.get_by_role("combobox", name=label).click()
-    page.get_by_role("option", name=option, exact=True).click()
+    box, entry = page.get_by_role("combobox", name=label), page.get_by_role("option", name=option, exact=True)
+    # The list closes when the page scrolls, as it may still be doing to bring the box into view.
+    for _ in range(PATIENCE_SECONDS // _ATTEMPT_SECONDS):
+        if box.get_attribute("aria-expanded") != "true":
+            box.click()
+            box.press("ArrowDown")
+        with suppress(PlaywrightTimeoutError):
+            entry.click(timeout=_ATTEMPT_SECONDS * 1000)
+            return
+    raise AssertionError(f"{label} does not offer {option!r}")
 
 
 def settled(page):

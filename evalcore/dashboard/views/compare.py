@@ -96,7 +96,11 @@ def _choose_runs(site: Site, view: View) -> tuple[Run, list[Run]]:
 def _choose_names(view: View, kind: str, runs: Sequence[Run]) -> tuple[str, ...]:
     """Some of the metrics, or of the datasets, that these runs have."""
     names = as_options(getattr(result, kind) for run in runs for result in run.results)
-    chosen = tuple(name for name in view.asked_all(kind) or () if name in names)
+    asked = view.asked_all(kind) or ()
+    view.problems += [
+        f"None of these runs has the {kind} “{name[:100]}”." for name in asked if name not in names
+    ]
+    chosen = tuple(name for name in asked if name in names)
     view.select_many(kind, f"{kind.capitalize()}s", names, chosen, placeholder="All", width=230)
     return chosen
 
