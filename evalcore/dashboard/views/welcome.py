@@ -12,8 +12,8 @@ from evalcore.tracking import StoreNotFoundError
 _FROM_PYTHON = """\
 import evalcore as ec
 
-probabilities = [[0.9, 0.1], [0.3, 0.7], [0.6, 0.4]]
-p = ec.Predictions.from_probs(probabilities, [0, 1, 1], dataset="val")
+probs = [[0.9, 0.1], [0.3, 0.7], [0.6, 0.4]]
+p = ec.Predictions.from_probs(probs, [0, 1, 1], dataset="val")
 ec.log(
     ec.perplexity(p),
     ec.top_k_accuracy(p, k=1),
