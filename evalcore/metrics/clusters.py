@@ -66,7 +66,7 @@ class Clusters:
         return float(self.weights.sum() ** 2 / np.square(self.weights).sum())
 
     def degrees_of_freedom(self) -> float:
-        """One less than the effective count: a few long documents decide the error, however many are short."""
+        """One less than the effective count, as a few long documents can decide the error."""
         return max(self.effective_count() - 1, 1.0)
 
 

@@ -1,4 +1,3 @@
-
 import pytest
 
 from evalcore.reports import html
