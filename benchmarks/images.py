@@ -2,7 +2,7 @@
 
 python -m benchmarks.images [--full]
 
---full runs every feature metric on 50,000 images a side instead, which takes several minutes.
+--full runs every feature metric on 50,000 images a side instead, which takes about 20 minutes of CPU time.
 """
 
 from __future__ import annotations
