@@ -154,7 +154,8 @@ def compare_within_runs(
         return replace(judged, difference=Difference(candidate.value - baseline.value))
     if ruling.verdict is Verdict.INCOMPARABLE and len(ruling.changed) < 2:
         differing = {reason.field for reason in ruling.differing}
-        return replace(judged, bridge=_bridge(baseline, candidate, differing, related))
+        bridge = _bridge(baseline, candidate, differing, related)
+        return replace(judged, bridge=bridge, remedy=remedy(ruling, bridged=bridge is not None))
     return judged
 
 

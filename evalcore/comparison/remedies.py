@@ -6,13 +6,12 @@ from evalcore.comparison.rule import Ruling
 from evalcore.comparison.verdicts import Reason, field_names
 
 
-def remedy(ruling: Ruling) -> str:
+def remedy(ruling: Ruling, *, bridged: bool = False) -> str:
     """What to run again, or to record. Empty when the comparison stands."""
     steps = []
     if any(reason.field == "tokenizer" for reason in ruling.differing):
-        steps.append(
-            "Token metrics never compare across tokenizers. Measure bits per byte for both, on the same text."
-        )
+        steps.append("Token metrics never compare across tokenizers.")
+        steps += [] if bridged else ["Measure bits per byte for both, on the same text."]
     if others := [reason for reason in ruling.differing if reason.field != "tokenizer"]:
         steps.append(f"Measure this again with the baseline's {_settings(others)}.")
     if len(ruling.changed) > 1:

@@ -26,6 +26,7 @@ def test_another_tokenizer_is_bridged_by_bits_per_byte():
     grey = ec.compare(*map(ec.perplexity, sides))
     assert (grey.verdict, grey.delta, grey.bridge.kind) == ("incomparable", None, "bits_per_byte")
     assert_equals_direct(grey.bridge, *map(ec.bits_per_byte, sides))
+    assert "Measure" not in grey.remedy
 
 
 def test_token_accuracy_is_bridged_by_its_runs_bits_per_byte():
