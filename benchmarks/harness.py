@@ -35,6 +35,15 @@ def measure(call: Callable[[], T], *, repeats: int = 3) -> Measured[T]:
     return Measured(value, min(times), max(_memory_mb("VmHWM") - before, 0))
 
 
+def measure_in_turn(*calls: Callable[[], T], rounds: int) -> list[Measured[T]]:
+    """Take turns, so that a shared machine's slow spells fall on every call alike."""
+    tries = [[measure(call, repeats=1) for call in calls] for _ in range(rounds)]
+    return [
+        Measured(own[0].value, min(each.seconds for each in own), max(each.extra_mb for each in own))
+        for own in zip(*tries, strict=True)
+    ]
+
+
 def heading(title: str) -> None:
     print(f"\n{title}  ({os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()})")
 

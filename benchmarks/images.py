@@ -115,7 +115,7 @@ def neighbourhoods(real: Rows, generated: Rows) -> None:
 
     heading(f"Precision, recall, density and coverage of {len(real):,} images")
     ec.prdc(real=ec.Features(real[:20]), generated=ec.Features(generated[:20]))  # imports are not measured
-    ours = measure(lambda: ec.prdc(real=ec.Features(real), generated=ec.Features(generated)), repeats=2)
+    ours = measure(lambda: ec.prdc(real=ec.Features(real), generated=ec.Features(generated)), repeats=1)
     show("evalcore, with intervals, ladders and fingerprints", ours)
     with contextlib.redirect_stdout(io.StringIO()):
         theirs = measure(lambda: compute_prdc(real, generated, nearest_k=5), repeats=1)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import io
 import json
 import logging
 import math
@@ -15,7 +17,7 @@ import torch
 from scipy import special
 
 import evalcore as ec
-from benchmarks.harness import heading, measure, show, target
+from benchmarks.harness import heading, measure, measure_in_turn, show, target
 from evalcore.metrics.suites import language_metrics
 from evalcore.models.loading import CausalLM, load_causal_lm
 
@@ -42,7 +44,7 @@ def reduce_logits() -> None:
         return loss.exp().item(), (logits.topk(5).indices == targets[:, None]).any(1).double().mean().item()
 
     ec.perplexity(ec.Predictions.from_logits(logits[:1], targets[:1]))  # imports are not the work
-    ours, theirs = measure(with_evalcore, repeats=5), measure(with_torch, repeats=5)
+    ours, theirs = measure_in_turn(with_evalcore, with_torch, rounds=10)
     np.testing.assert_allclose(ours.value, theirs.value, rtol=1e-5)
     show("evalcore, with intervals, fingerprints and evidence", ours)
     show("torch cross_entropy + topk", theirs)
@@ -68,7 +70,8 @@ def with_lm_eval(lm: CausalLM, texts: list[str], batch_size: int) -> list[float]
 
     harness = HFLM(lm.model, tokenizer=lm.tokenizer, batch_size=batch_size)
     requests = [Instance("loglikelihood_rolling", {}, (text,), index) for index, text in enumerate(texts)]
-    return [-value for value in harness.loglikelihood_rolling(requests, disable_tqdm=True)]
+    with contextlib.redirect_stderr(io.StringIO()):  # it draws a bar for every batch
+        return [-value for value in harness.loglikelihood_rolling(requests, disable_tqdm=True)]
 
 
 def with_score_texts(lm: CausalLM, texts: list[str]) -> Any:

@@ -10,7 +10,6 @@ import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -97,22 +96,23 @@ def _parts(index: Index) -> Iterator[tuple[str, bytes]]:
 
 
 def _restore(archive: zipfile.ZipFile, header: _Header, plain: PlainReader) -> Index:
-    members = [(member.partition("/")[0], member) for member in archive.namelist()]
-    with ThreadPoolExecutor(1) as meanwhile:
-        parts = meanwhile.map(
-            partial(_read_runs, archive), [member for name, member in members if name == "packed"]
-        )
-        index = Index(plain)
+    def pieces(name: str) -> Iterator[bytes]:
+        return (archive.read(member) for member in archive.namelist() if member.startswith(f"{name}/"))
+
+    def read_runs() -> dict[str, bytes]:
+        parts = (msgspec.msgpack.decode(piece, type=dict[str, bytes]) for piece in pieces("packed"))
+        return {run_id: packed for part in parts for run_id, packed in part.items()}
+
+    def fill(name: str) -> None:
         with index.cursor() as cursor:
-            for name, member in members:
-                if name in SCHEMAS:
-                    index.insert(cursor, {name: pa.ipc.open_stream(archive.read(member)).read_all()})
-        for part in parts:
-            index.packed |= part
+            for piece in pieces(name):
+                index.insert(cursor, {name: pa.ipc.open_stream(piece).read_all()})
+
+    with ThreadPoolExecutor(2) as pool:
+        runs = pool.submit(read_runs)
+        index = Index(plain)
+        list(pool.map(fill, reversed(SCHEMAS)))  # the largest first
+        index.packed = runs.result()
     index.packer = Packer(header.shared)
     index.experiments = {each.experiment_id: each for each in header.experiments}
     return index
-
-
-def _read_runs(archive: zipfile.ZipFile, member: str) -> dict[str, bytes]:
-    return msgspec.msgpack.decode(archive.read(member), type=dict[str, bytes])
