@@ -1,10 +1,17 @@
 import shutil
+import sys
 from types import SimpleNamespace
 
 import pytest
 
 from support import lab as planted
 from support.browser import dashboard, visitor
+
+
+@pytest.fixture(autouse=True)
+def _own_main_module(monkeypatch):
+    """Streamlit's AppTest leaves its script as `__main__`, which later tests' child processes would run."""
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
 
 
 @pytest.fixture(scope="session")
