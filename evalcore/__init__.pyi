@@ -7,6 +7,8 @@ from .comparison.verdicts import Outcome as Outcome
 from .comparison.verdicts import Reason as Reason
 from .comparison.verdicts import Verdict as Verdict
 from .errors import EvalcoreError as EvalcoreError
+from .errors import StoreNotFoundError as StoreNotFoundError
+from .errors import StoreUnavailableError as StoreUnavailableError
 from .metrics.accuracy import top_k_accuracy as top_k_accuracy
 from .metrics.calibration import calibration_error as calibration_error
 from .metrics.images.categories import category_coverage as category_coverage
@@ -47,8 +49,6 @@ from .models.language.scoring import score_texts as score_texts
 from .models.sampling import draw_samples as draw_samples
 from .protocol import Setting as Setting
 from .result import Result as Result
-from .tracking import StoreNotFoundError as StoreNotFoundError
-from .tracking import StoreUnavailableError as StoreUnavailableError
 from .tracking import log as log
 
 __version__: str

@@ -6,6 +6,7 @@ import hashlib
 import json
 import numbers
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -25,6 +26,7 @@ PROTOCOL_FIELDS = (
     "scorer",
 )
 CONDITION_FIELDS = ("model", "prompt", "sampling", "retrieval")
+FIELDS = (*CONDITION_FIELDS, *PROTOCOL_FIELDS)
 
 
 class Scheme(StrEnum):
@@ -118,11 +120,23 @@ def sample_count(**counts: int | str) -> Setting:
     return Setting.of(counts, label=(" × " if "samples" in counts else ", ").join(parts))
 
 
+def stated_n(protocol: Mapping[str, Setting]) -> int | None:
+    """How many examples, or generated images, a protocol's `sample_count` speaks of."""
+    counts = protocol["sample_count"].details if "sample_count" in protocol else {}
+    n = counts.get("examples", counts.get("generated"))
+    return n if isinstance(n, int) and n < 2**63 else None
+
+
 def digest(content: str | bytes | memoryview) -> str:
     """A short, stable hash of one piece of content."""
     if isinstance(content, str):
         content = content.encode("utf-8", "surrogatepass")
     return hashlib.sha256(content).hexdigest()[:16]
+
+
+def is_digest(name: str) -> bool:
+    """Whether a name that was read from a store is a digest, and so cannot lead out of a folder."""
+    return re.fullmatch("[0-9a-f]{16}", name) is not None
 
 
 def fingerprint(scheme: Scheme, value: object) -> str:

@@ -11,6 +11,7 @@ from evalcore.evidence import Evidence
 from evalcore.protocol import PROTOCOL_FIELDS, Setting
 
 UNNAMED_DATASET = "unnamed"
+SPLITS = ("train", "selection", "test")
 
 
 class Direction(StrEnum):
@@ -88,7 +89,7 @@ class Result:
         caption: A few words to show beside the value, such as "12 of 500 samples".
         notes: Sentences that a reader of the value should see.
         details: Further JSON values. `ladder`, a list of {n, value, stderr}, holds the value at smaller
-            numbers of generated samples.
+            numbers of generated images.
     """
 
     definition: Metric
@@ -125,3 +126,8 @@ class Result:
     def __repr__(self) -> str:
         interval = "" if self.low is None or self.high is None else f" [{self.low:.6g}, {self.high:.6g}]"
         return f"<Result {self.metric} on {self.dataset!r}: {self.value:.6g}{interval}, n={self.n}>"
+
+
+def settings_of(result: Result) -> dict[str, Setting]:
+    """A result's protocol and conditions together, by field."""
+    return {**result.protocol, **result.conditions}

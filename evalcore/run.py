@@ -56,3 +56,8 @@ class Run:
         results = [result for result in self.results if self.step in (None, result.step)]
         results.sort(key=lambda result: (result.step is not None, result.step or 0))
         return {result.key: result for result in results}
+
+
+def short_id(run_id: str) -> str:
+    """The start of a run's id, which is enough to name it by."""
+    return run_id[:8]

@@ -3,6 +3,5 @@
 from evalcore.catalog.catalog import Catalog, Status
 from evalcore.catalog.declaring import declare
 from evalcore.catalog.filters import RunFilters
-from evalcore.tracking.errors import StoreNotFoundError, StoreUnavailableError
 
-__all__ = ["Catalog", "RunFilters", "Status", "StoreNotFoundError", "StoreUnavailableError", "declare"]
+__all__ = ["Catalog", "RunFilters", "Status", "declare"]

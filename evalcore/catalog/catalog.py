@@ -13,13 +13,12 @@ from typing import TYPE_CHECKING, Self, Unpack
 from evalcore.catalog.filters import RunFilters, run_condition, series_condition
 from evalcore.catalog.references import resolve, split_step
 from evalcore.catalog.sync import Sync
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, StoreUnavailableError
 from evalcore.result import ResultKey
-from evalcore.run import Run
+from evalcore.run import Run, short_id
 from evalcore.tracking.address import Address, StoreLike
 from evalcore.tracking.config import read_config
 from evalcore.tracking.documents import storable
-from evalcore.tracking.errors import StoreUnavailableError
 from evalcore.tracking.reading import read_run
 from evalcore.tracking.reviews import FrozenReview, Note, read_frozen, read_notes
 from evalcore.tracking.stored_run import StoredRun
@@ -129,7 +128,10 @@ class Catalog:
     def problems(self) -> list[str]:
         """A sentence for each record that is damaged or of a newer format."""
         statement = f"SELECT name, run_id, unnest(problems) FROM cache.runs ORDER BY {_NEWEST_FIRST}"
-        return [f"{name} ({run_id[:8]}): {problem}" for name, run_id, problem in self._index.fetch(statement)]
+        return [
+            f"{name} ({short_id(run_id)}): {problem}"
+            for name, run_id, problem in self._index.fetch(statement)
+        ]
 
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
         """Answer one SELECT over the tables `results`, `runs` and `experiments`."""

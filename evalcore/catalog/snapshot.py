@@ -20,11 +20,10 @@ from evalcore.catalog.index import Index
 from evalcore.catalog.packing import Packer
 from evalcore.catalog.sources.base import Checkpoint
 from evalcore.catalog.tables import SCHEMAS
-from evalcore.folders import cache_folder
+from evalcore.folders import cache_folder, published
 from evalcore.protocol import digest
 from evalcore.tracking.address import Address
 from evalcore.tracking.config import Config
-from evalcore.tracking.files import published
 from evalcore.tracking.plain import PlainReader
 from evalcore.tracking.stored_run import StoredExperiment
 

@@ -10,6 +10,7 @@ import click
 
 from evalcore.cli._output import emit
 from evalcore.errors import EvalcoreError
+from evalcore.phrases import shortened
 from evalcore.reports.formats.csv import csv_text
 from evalcore.reports.plain import aligned
 
@@ -46,4 +47,4 @@ def check_destination(path: Path | None, *inputs: Path) -> None:
 
 def _short(value: object) -> str:
     text = f"{value:.2f}" if isinstance(value, float) else " ".join(str(value or "").split())
-    return text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 1] + "…"
+    return shortened(text, _CELL_WIDTH)

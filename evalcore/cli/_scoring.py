@@ -10,13 +10,13 @@ from typing import Any
 import click
 
 from evalcore.cli._options import experiment_option, tracking_uri_option
-from evalcore.result import Result
+from evalcore.result import SPLITS, Result
 
 _OPTIONS = (
     click.option("--name", help="The run's name.  [default: the model's]"),
     click.option("--model", help="The name of the model that was tested."),
     click.option("--dataset", help="The dataset's name.  [default: its file's, unless that holds outputs]"),
-    click.option("--split", type=click.Choice(["train", "selection", "test"]), help="What the data is for."),
+    click.option("--split", type=click.Choice(SPLITS), help="What the data is for."),
     click.option("--step", type=click.IntRange(min=0), help="The checkpoint's training step."),
     click.option("--seed", type=click.IntRange(min=0), help="The seed of this replicate."),
     experiment_option,
@@ -41,7 +41,7 @@ class Scoring:
 
     def finish(self, results: Sequence[Result]) -> None:
         """Log the results as one run, and print them."""
-        from evalcore.reports.results import logged_as_json, logged_as_text
+        from evalcore.reports.logged import logged_as_json, logged_as_text
         from evalcore.tracking import log_results
 
         run = log_results(

@@ -7,7 +7,9 @@ from collections.abc import Callable
 import click
 
 from evalcore.cli._options import tracking_uri_option
-from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS
+from evalcore.protocol import FIELDS
+from evalcore.result import settings_of
+from evalcore.run import short_id
 
 _EXAMPLES = {
     "dataset": "wikitext-2",
@@ -27,7 +29,7 @@ _EXAMPLES = {
 
 
 def _field_options(command: Callable[..., None]) -> Callable[..., None]:
-    for field in reversed((*PROTOCOL_FIELDS, *CONDITION_FIELDS)):
+    for field in reversed(FIELDS):
         option = click.option(f"--{field.replace('_', '-')}", help=f"For example {_EXAMPLES[field]}.")
         command = option(command)
     return command
@@ -51,18 +53,18 @@ def command(
     They are shown as declared, and never replace what was measured. To correct one, declare it again.
     """
     from evalcore.catalog import declare
-    from evalcore.reports.numbers import count_of
+    from evalcore.phrases import counted
     from evalcore.reports.plain import visible
 
     settings = {field: value for field, value in fields.items() if value is not None}
     for run in declare(
         *runs, only_dataset=only_dataset, only_metric=only_metric, tracking_uri=tracking_uri, **settings
     ):
-        click.echo(visible(f"{run.name} ({run.run_id[:8]})"))
-        known = [{**result.protocol, **result.conditions} for result in run.results]
+        click.echo(visible(f"{run.name} ({short_id(run.run_id)})"))
+        known = [settings_of(result) for result in run.results]
         for field in settings:
             labels = [each[field].label for each in known if field in each and each[field].declared]
             for label in dict.fromkeys(labels):
                 click.echo(
-                    visible(f"  {field}: {label}, declared for {count_of(labels.count(label), 'result')}")
+                    visible(f"  {field}: {label}, declared for {counted(labels.count(label), 'result')}")
                 )

@@ -14,6 +14,7 @@ import click
 from evalcore.cli._options import experiment_option, tracking_uri_option
 from evalcore.cli._terminal import progress_bars
 from evalcore.errors import EvalcoreError
+from evalcore.run import short_id
 
 if TYPE_CHECKING:
     from evalcore.run import Run
@@ -71,9 +72,10 @@ def command(
     Each PATH is a file, or a folder to search. Formats are told by content, runs keep their dates, and
     importing twice adds nothing. The exit status is 1 if some files were skipped, and 2 if all were.
     """
+    from evalcore.errors import StoreUnavailableError
     from evalcore.importers.formats.table.layout import check_roles
     from evalcore.importers.reading import read_all
-    from evalcore.tracking import StoreUnavailableError, log_run
+    from evalcore.tracking import log_run
 
     check_roles(columns)
     store = (
@@ -102,7 +104,8 @@ def command(
 
 def _pretend(tracking_uri: str | None) -> Callable[[Run], tuple[str, bool]]:
     """What `log_run` would answer, without writing to the store or making one."""
-    from evalcore.catalog import Catalog, StoreNotFoundError
+    from evalcore.catalog import Catalog
+    from evalcore.errors import StoreNotFoundError
 
     stored: dict[str, str] = {}
     with suppress(StoreNotFoundError), Catalog(tracking_uri) as catalog:
@@ -137,7 +140,7 @@ def _as_json(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) 
 
 
 def _as_text(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) -> str:
-    from evalcore.reports.numbers import count_of
+    from evalcore.phrases import counted
     from evalcore.reports.plain import visible
 
     lines = []
@@ -145,20 +148,20 @@ def _as_text(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) 
         if index == 0 or run.file != imported[index - 1].file:
             lines.append(run.file)
         facts = [
-            count_of(run.results, "result"),
+            counted(run.results, "result"),
             (run.date or "")[:10],
-            run.run_id and f"run {run.run_id[:8]}",
+            run.run_id and f"run {short_id(run.run_id)}",
         ]
         lines.append(f"  {'+' if run.is_new else '='} {run.name}  ({', '.join(filter(None, facts))})")
         lines += [f"    {note}" for note in run.notes[:_MOST_NOTES] if run.is_new]
     lines += [f"Skipped {file}: {reason}" for file, reason in skipped.items()]
     new = [run for run in imported if run.is_new]
-    summary = f"{'Would import' if dry_run else 'Imported'} {count_of(len(new), 'run')}"
-    summary += f" with {count_of(sum(run.results for run in new), 'result')}." if new else "."
+    summary = f"{'Would import' if dry_run else 'Imported'} {counted(len(new), 'run')}"
+    summary += f" with {counted(sum(run.results for run in new), 'result')}." if new else "."
     summary += (
-        f" {count_of(len(imported) - len(new), 'run')} already imported (=)."
+        f" {counted(len(imported) - len(new), 'run')} already imported (=)."
         if len(new) < len(imported)
         else ""
     )
-    summary += f" Skipped {count_of(len(skipped), 'file')}." if skipped else ""
+    summary += f" Skipped {counted(len(skipped), 'file')}." if skipped else ""
     return "\n".join([*map(visible, lines), "", summary])

@@ -100,7 +100,7 @@ def command(
             chosen = chosen or [column_check(table, name, scorer=scorer) for name in table.behaviours()]
         if not chosen and samples.outputs is None:
             raise table.table.error(
-                f"has no true/false column and no output. Its columns are {', '.join(table.table.names[:20])}"
+                f"has no true/false column and no output. Its columns are {table.table.listed_names}"
             )
         checked = [check(samples) for check in chosen]
         results = rate_results(checked, **rating)

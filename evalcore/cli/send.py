@@ -18,7 +18,7 @@ def command(folders: tuple[Path, ...], tracking_uri: str | None, dry_run: bool) 
 
     Each arrives exactly once, however often this is run or interrupted. With no FOLDER, all are sent.
     """
-    from evalcore.reports.numbers import count_of
+    from evalcore.phrases import counted
     from evalcore.reports.plain import visible
     from evalcore.tracking import outbox
 
@@ -29,7 +29,7 @@ def command(folders: tuple[Path, ...], tracking_uri: str | None, dry_run: bool) 
     for kept in waiting:
         try:
             delivery = kept.delivery(tracking_uri)
-            what = f"{delivery.run.name} ({count_of(len(delivery.run.results), 'result')})"
+            what = f"{delivery.run.name} ({counted(len(delivery.run.results), 'result')})"
             if dry_run:
                 click.echo(visible(f"{what} waits for {delivery.address}, in {kept.folder}"))
                 continue

@@ -16,6 +16,7 @@ from evalcore.evidence import Evidence
 from evalcore.metrics.clusters import Clusters
 from evalcore.metrics.estimates import estimate, normal_estimate
 from evalcore.metrics.perplexity import bits_per_byte_from
+from evalcore.phrases import counted
 from evalcore.protocol import Setting, sample_count
 from evalcore.result import Estimator, Result
 
@@ -84,7 +85,7 @@ def _across_sizes(baseline: Result, candidate: Result, counts: set[str]) -> Iter
         )
         if size := max(first.keys() & second.keys(), default=0):
             rungs = _at_rung(baseline, first[size]), _at_rung(candidate, second[size])
-            yield Crossing(BridgeKind.SHARED_SIZE, f"both at {size:,} generated samples", *rungs)
+            yield Crossing(BridgeKind.SHARED_SIZE, f"both at {size:,} generated images", *rungs)
 
 
 def _at_rung(result: Result, rung: Mapping[str, Any]) -> Result:
@@ -114,7 +115,7 @@ def _on_shared_part(baseline: Result, candidate: Result, differing: set[str]) ->
             yield Crossing(BridgeKind.SHARED_POSITIONS, label, *_rescored(baseline, candidate, shared))
         return
     if len(first):
-        label = f"both on the {len(first):,} example{'s' * (len(first) > 1)} that they share"
+        label = f"both on the {counted(len(first), 'example')} that they share"
         yield Crossing(BridgeKind.SHARED_EXAMPLES, label, *_rescored(baseline, candidate, (first, second)))
 
 

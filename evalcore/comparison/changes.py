@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from evalcore.arrays import Flags, Floats, Integers
 from evalcore.comparison.bridges import BridgeKind
 from evalcore.comparison.compare import Comparison, compare
-from evalcore.comparison.pairing import Rows, pair
+from evalcore.comparison.pairing import pair
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import IDENTITY_COLUMNS
-from evalcore.metrics.clusters import Floats
 from evalcore.result import Direction, Estimator, Result
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ class ExampleChanges:
     candidate: pa.Table
     basis: Comparison
 
-    def mentions(self, text: str) -> NDArray[np.bool_]:
+    def mentions(self, text: str) -> Flags:
         """Which rows of `frame` have this text, in any case, in their id, input, answer or outputs."""
         return (
             _mentions(self.baseline, text)[self.frame["baseline_row"]]
@@ -126,7 +125,7 @@ def examples_alone(result: Result) -> ExampleChanges:
     return ExampleChanges(frame, table.slice(0, 0), table, compare(None, result))
 
 
-def _mentions(table: pa.Table, text: str) -> NDArray[np.bool_]:
+def _mentions(table: pa.Table, text: str) -> Flags:
     """It ends with a False, for the row -1."""
     found = np.zeros(len(table) + 1, bool)
     for name in {"id", "input", "expected", "predicted", "outputs"} & set(table.column_names):
@@ -162,7 +161,7 @@ def _with_evidence(comparison: Comparison) -> tuple[Result, Result]:
     return baseline, candidate
 
 
-def _kinds(moved: Floats, direction: Direction) -> Rows:
+def _kinds(moved: Floats, direction: Direction) -> Integers:
     up, down = {
         Direction.HIGHER: (Change.BETTER, Change.WORSE),
         Direction.LOWER: (Change.WORSE, Change.BETTER),
@@ -172,11 +171,13 @@ def _kinds(moved: Floats, direction: Direction) -> Rows:
     return np.select([moved > 0, moved < 0, moved == 0], places[:3], places[3])
 
 
-def _numbers(table: pa.Table, column: str, rows: Rows) -> Floats:
+def _numbers(table: pa.Table, column: str, rows: Integers) -> Floats:
     return np.append(np.asarray(table[column].to_numpy(), dtype=np.float64), np.nan)[rows]
 
 
-def _texts(tables: tuple[pa.Table, pa.Table], column: str, first: Rows, second: Rows) -> list[str | None]:
+def _texts(
+    tables: tuple[pa.Table, pa.Table], column: str, first: Integers, second: Integers
+) -> list[str | None]:
     """The candidate's text for each example, or else the baseline's."""
     sides = [
         table[column].take(pa.array(rows, mask=rows < 0)).to_pylist()

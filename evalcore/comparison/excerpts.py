@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from evalcore.arrays import Integers
 from evalcore.metrics.likelihood.padding import IGNORED
-from evalcore.metrics.likelihood.ranks import Integers
 
 _IN_DOUBT = -1
 
@@ -20,8 +19,8 @@ _IN_DOUBT = -1
 class Excerpts(NamedTuple):
     """The rows of two sides that hold the same sequences, in step. Empty if it is in doubt which do."""
 
-    first_rows: NDArray[np.int64]
-    second_rows: NDArray[np.int64]
+    first_rows: Integers
+    second_rows: Integers
 
 
 def find_excerpts(
@@ -40,7 +39,7 @@ def find_excerpts(
     return None
 
 
-def _homes(parts: Sequence[Integers], wholes: Sequence[Integers], anywhere: bool) -> NDArray[np.int64] | None:
+def _homes(parts: Sequence[Integers], wholes: Sequence[Integers], anywhere: bool) -> Integers | None:
     """For each part, a whole of its own. Long parts choose first, as they fit the fewest."""
     longest = max(parts, key=len)
     if not anywhere and not any(np.array_equal(whole[: len(longest)], longest) for whole in wholes):

@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from evalcore.arrays import Floats
 from evalcore.comparison.difference import SIGNIFICANCE, Difference, t_difference
-from evalcore.metrics.clusters import Clusters, Floats, jackknife_error
+from evalcore.metrics.clusters import Clusters, jackknife_error
 from evalcore.metrics.estimates import FEW_EVENTS, Z_95, exp_or_infinity, has_few_events, t_95
 from evalcore.result import Estimator
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from evalcore.arrays import Integers
 from evalcore.comparison.excerpts import Excerpts, find_excerpts
 from evalcore.comparison.identity import fingerprints_agree, ids_identify, partly_seen, same_setting
 from evalcore.errors import EvidenceUnavailableError
@@ -18,8 +18,6 @@ from evalcore.metrics.likelihood.blocks import split_lists
 from evalcore.protocol import Scheme
 from evalcore.result import Result
 
-Rows = NDArray[np.int64]
-
 
 @dataclass(frozen=True, slots=True)
 class Pairing:
@@ -27,8 +25,8 @@ class Pairing:
 
     baseline: pa.Table
     candidate: pa.Table
-    baseline_rows: Rows
-    candidate_rows: Rows
+    baseline_rows: Integers
+    candidate_rows: Integers
 
     def __len__(self) -> int:
         return len(self.baseline_rows)
@@ -121,13 +119,13 @@ def _answers_conflict(pairing: Pairing) -> bool:
     )
 
 
-def _match(first: pa.Table, second: pa.Table, columns: Sequence[str]) -> tuple[Rows, Rows]:
+def _match(first: pa.Table, second: pa.Table, columns: Sequence[str]) -> tuple[Integers, Integers]:
     """Match on the first column. Repeats of one content are told apart by their ids, or else are alike."""
     if all(first[name].equals(second[name]) for name in columns):
         rows = np.arange(len(first))
         return rows, rows
     keys, ties = _codes(first, second, columns[0]), _codes(first, second, columns[-1])
-    matched: list[tuple[Rows, Rows]] = []
+    matched: list[tuple[Integers, Integers]] = []
     left = [np.arange(len(first)), np.arange(len(first), len(keys))]
     for codes in (keys * len(keys) + ties, keys):
         numbered = [_number_repeats(codes[rows]) for rows in left]
@@ -137,14 +135,14 @@ def _match(first: pa.Table, second: pa.Table, columns: Sequence[str]) -> tuple[R
     return np.concatenate([rows for rows, _ in matched]), np.concatenate([rows for _, rows in matched])
 
 
-def _codes(first: pa.Table, second: pa.Table, column: str) -> Rows:
+def _codes(first: pa.Table, second: pa.Table, column: str) -> Integers:
     both = pa.concat_arrays(
         [table[column].cast(pa.large_string()).combine_chunks() for table in (first, second)]
     )
     return np.asarray(pc.dictionary_encode(both).indices, dtype=np.int64)
 
 
-def _number_repeats(codes: Rows) -> tuple[Rows, Rows]:
+def _number_repeats(codes: Integers) -> tuple[Integers, Integers]:
     """Each code, and how many times it has appeared before."""
     order = np.argsort(codes, kind="stable")
     ordered = codes[order]
@@ -153,7 +151,7 @@ def _number_repeats(codes: Rows) -> tuple[Rows, Rows]:
     return codes, repeats
 
 
-def _combine(sides: Sequence[tuple[Rows, Rows]], limit: int) -> tuple[Rows, Rows]:
+def _combine(sides: Sequence[tuple[Integers, Integers]], limit: int) -> tuple[Integers, Integers]:
     """One unique number for each code and repeat, the same on both sides."""
     (first, first_repeats), (second, second_repeats) = sides
     dense = np.unique(np.concatenate([first, second]), return_inverse=True)[1] * limit

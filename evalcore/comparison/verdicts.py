@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from evalcore.protocol import Setting
+from evalcore.phrases import listed
+from evalcore.protocol import FIELDS, Setting
 
 _LONGEST_DETAILS = 60
 
@@ -68,8 +69,7 @@ def field_names(reasons: Sequence[Reason]) -> str:
     >>> field_names([Reason("masking", "a", "b"), Reason("sample_count", "1", "2")])
     'masking and sample count'
     """
-    *others, last = [reason.field.replace("_", " ") for reason in reasons]
-    return f"{', '.join(others)} and {last}" if others else last
+    return listed((reason.field.replace("_", " ") for reason in reasons), most=len(FIELDS))
 
 
 def _label(setting: Setting | None) -> str | None:

@@ -16,7 +16,7 @@ from evalcore.dashboard.view import View
 from evalcore.dashboard.views import compare, examples, leaderboard, review, run, runs, trends, welcome
 from evalcore.dashboard.visitors import let_in
 from evalcore.errors import EvalcoreError
-from evalcore.reports.numbers import count_of
+from evalcore.phrases import counted, moment
 
 Page = Callable[[Site, View], None]
 
@@ -86,7 +86,7 @@ def draw(site: Site, path: str) -> None:
 
 def _notices(site: Site, view: View) -> None:
     if site.is_open and (status := site.catalog.status).error:
-        snapshot = f"Showing the last snapshot, from {panels.moment(status.synced)} ({_age(status.age)} old)."
+        snapshot = f"Showing the last snapshot, from {moment(status.synced)} ({_age(status.age)} old)."
         advice = "The page catches up by itself when the store is back."
         panels.notice(f"{snapshot} {status.error} {advice}", key="stale", tone="caution")
     if view.problems:
@@ -96,7 +96,7 @@ def _notices(site: Site, view: View) -> None:
 def _age(age: timedelta) -> str:
     for unit in ("day", "hour", "minute"):
         if count := age // timedelta(**{f"{unit}s": 1}):
-            return count_of(count, unit)
+            return counted(count, unit)
     return "under a minute"
 
 

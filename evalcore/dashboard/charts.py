@@ -16,6 +16,7 @@ from evalcore.comparison.verdicts import field_names
 from evalcore.dashboard.labels import short_names
 from evalcore.dashboard.scales import Scale
 from evalcore.evidence import Chart
+from evalcore.phrases import shortened
 from evalcore.reports.numbers import format_interval, format_n, format_value
 from evalcore.reports.plain import visible
 from evalcore.result import Direction, Metric
@@ -189,5 +190,4 @@ def _described(point: Point) -> str:
 
 
 def _text(text: str, longest: int = 120) -> str:
-    shown = visible(text)
-    return html.escape(shown if len(shown) <= longest else shown[: longest - 1] + "…", quote=False)
+    return html.escape(shortened(visible(text), longest), quote=False)

@@ -14,9 +14,8 @@ from evalcore.dashboard.site import Site
 from evalcore.dashboard.view import View
 from evalcore.errors import EvalcoreError
 from evalcore.reports.plain import visible
-from evalcore.reports.results import SHORT_ID
 from evalcore.result import ResultKey
-from evalcore.run import Run
+from evalcore.run import Run, short_id
 
 MOST_RUNS = 200
 _RECENT_RUNS = 10
@@ -92,7 +91,7 @@ class RunPicker:
         short = short_names(labels.values())
         uses = Counter(map(short.get, labels.values()))
         return {
-            reference: short[label] + (f" ({reference[:SHORT_ID]})" if uses[short[label]] > 1 else "")
+            reference: short[label] + (f" ({short_id(reference)})" if uses[short[label]] > 1 else "")
             for reference, label in labels.items()
         }
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -14,6 +13,7 @@ from evalcore.comparison.weeks import Week
 from evalcore.errors import EvalcoreError
 from evalcore.folders import data_folder
 from evalcore.progress import Progress, silent
+from evalcore.protocol import digest
 from evalcore.run import Run
 from evalcore.tracking import log_run
 from evalcore.tracking.bundles import load_bundle
@@ -31,7 +31,7 @@ def demo_store(samples: Path = SAMPLE_DATA, progress: Progress = silent) -> Path
     bundles = sorted(samples.glob("*/*/run.json"))
     if not bundles:
         raise EvalcoreError(f"The sample runs are missing from {samples}. Install evalcore-dashboard again.")
-    edition = hashlib.sha256(b"".join(bundle.read_bytes() for bundle in bundles)).hexdigest()[:8]
+    edition = digest(b"".join(bundle.read_bytes() for bundle in bundles))
     folder = data_folder(f"demo/{edition}")
     database, built = folder / "mlflow.db", folder / "built"
     with FileLock(folder / "lock"):

@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evalcore.arrays import Floats
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import IDENTITY_COLUMNS, SUM_COLUMNS
-from evalcore.metrics.clusters import Floats
 from evalcore.reports.numbers import number
 from evalcore.result import Direction, Metric, Result
 from evalcore.run import Run

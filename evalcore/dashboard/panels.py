@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
@@ -13,26 +12,20 @@ from evalcore.comparison.replicates import replicate_values
 from evalcore.comparison.verdicts import field_names
 from evalcore.dashboard import exhibits, links
 from evalcore.dashboard.labels import short_names
+from evalcore.phrases import counted, moment
 from evalcore.reports import numbers, wording
-from evalcore.reports.html import stylesheet
-from evalcore.reports.results import metric_heading
+from evalcore.reports.html import escaping_templates, stylesheet
 from evalcore.reports.signatures import signature
+from evalcore.reports.wording import metric_heading
 
 ASSETS = Path(__file__).with_name("assets")
 
 _HELPERS = (
-    *(numbers.format_value, numbers.format_interval, numbers.format_n, numbers.count_of),
+    *(counted, moment, field_names, metric_heading, signature, replicate_values, short_names),
+    *(numbers.format_value, numbers.format_interval, numbers.format_n),
     *(numbers.format_delta, numbers.format_delta_interval, wording.status, wording.cause, wording.explain),
-    *(metric_heading, signature, field_names, replicate_values),
-    *(
-        links.link,
-        links.run_link,
-        links.examples_link,
-        short_names,
-        exhibits.plain,
-        exhibits.shaded_tokens,
-        exhibits.shaded_change,
-    ),
+    *(links.link, links.run_link, links.examples_link),
+    *(exhibits.plain, exhibits.shaded_tokens, exhibits.shaded_change),
 )
 
 
@@ -62,14 +55,6 @@ def notice(text: object, *, key: str = "notice", tone: str = "accent") -> None:
     show("notice", key=key, text=text, tone=tone)
 
 
-def moment(time: datetime | None) -> str:
-    """A date and time in UTC, so that a link reads the same for every colleague."""
-    if time is None:
-        return "no date"
-    time = time.astimezone(UTC)
-    return f"{time.day} {time:%b %Y, %H:%M} UTC"
-
-
 @cache
 def _assets() -> tuple[str, str]:
     own = [(ASSETS / name).read_text("utf-8") for name in ("base.css", "figures.css")]
@@ -78,13 +63,6 @@ def _assets() -> tuple[str, str]:
 
 @cache
 def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    templates.globals |= {helper.__name__: helper for helper in (*_HELPERS, moment)}
+    templates = escaping_templates(__package__)
+    templates.globals |= {helper.__name__: helper for helper in _HELPERS}
     return templates

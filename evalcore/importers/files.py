@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evalcore.importers import loose
-from evalcore.inputs.files import Source, explained
+from evalcore.inputs.files import Source, explained, plain_stem
 from evalcore.inputs.json_text import is_json, is_json_lines, read_json, read_json_lines
 from evalcore.run import Run
 
@@ -44,7 +44,7 @@ class ResultsFile:
     @property
     def name(self) -> str:
         """What a run is called when the file names no model."""
-        return loose.text(Path(self.path.name.removesuffix(".gz")).stem)
+        return plain_stem(self.path)
 
     @cached_property
     def json(self) -> Any:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from evalcore.inputs.cells import as_text
-from evalcore.inputs.columns import encodable
+from evalcore.phrases import encodable
 
 Json = dict[str, Any]
 

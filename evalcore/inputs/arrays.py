@@ -24,7 +24,10 @@ def is_array_file(path: StrPath) -> bool:
 
 
 def read_arrays(path: StrPath) -> dict[str, NDArray[Any]]:
-    """The arrays of an .npz file by name. An .npy file's one array is `arr_0`, as in `np.savez`."""
+    """The arrays of an .npz file by name. An .npy file's one array is `arr_0`, as in `np.savez`.
+
+    Arrays of bytes become text.
+    """
     source = Source.at(path)
     if source.head(6) == np.lib.format.MAGIC_PREFIX:
         with source.open_seekable() as file:
@@ -52,9 +55,10 @@ def _read_array(file: IO[bytes], *, where: str) -> NDArray[Any]:
         with warnings.catch_warnings(action="ignore"):
             _check_header(file, where=where)
             file.seek(0)
-            return np.lib.format.read_array(file, allow_pickle=False)
+            array = np.lib.format.read_array(file, allow_pickle=False)
     except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
         raise EvalcoreError(f"{where}: is damaged ({error}).") from error
+    return np.strings.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
 
 
 def _check_header(file: IO[bytes], *, where: str) -> None:

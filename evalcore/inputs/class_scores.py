@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.arrays import is_array_file, read_arrays
 from evalcore.inputs.tables import Table, read_table
+from evalcore.phrases import listed
 
 _LABEL = ("label", "labels", "target", "targets", "y_true", "y")
 _ID = ("id", "ids", "example_id", "example_ids")
@@ -96,22 +97,18 @@ def _from_arrays(
             )
         return found
 
-    def listed(name: str | None) -> list[Any] | None:
-        return None if name is None else _decoded(arrays[name]).ravel().tolist()
+    def entries(name: str | None) -> list[Any] | None:
+        return None if name is None else arrays[name].ravel().tolist()
 
     scores, labels = find(*_SCORES, needed=True), find(*([label] if label else _LABEL), needed=True)
     return ClassScores(
         scores=arrays[str(scores)],
-        labels=_decoded(arrays[str(labels)]),
+        labels=arrays[str(labels)],
         are_logits=logits or str(scores).startswith("log"),
-        classes=listed(find(*_CLASS_NAMES, needed=False)),
-        ids=listed(find(*([id_] if id_ else _ID), needed=bool(id_))),
-        groups=listed(find(group, needed=True) if group else None),
+        classes=entries(find(*_CLASS_NAMES, needed=False)),
+        ids=entries(find(*([id_] if id_ else _ID), needed=bool(id_))),
+        groups=entries(find(group, needed=True) if group else None),
     )
-
-
-def _decoded(array: NDArray[Any]) -> NDArray[Any]:
-    return np.strings.decode(array, errors="replace") if array.dtype.kind == "S" else array
 
 
 def _spare(table: Table, names: tuple[str, ...], labels: set[str]) -> str | None:
@@ -179,7 +176,7 @@ def _class_of_each(table: Table, column: str, labels: list[str], classes: list[s
         found = {label: numbered.get(label) for label in distinct}
     for label, name in found.items():
         if name is None:
-            shown = ", ".join(map(repr, classes[:10])) + (", …" if len(classes) > 10 else "")
+            shown = listed(map(repr, classes), most=10)
             cause = f"{label!r} is not one of the {len(classes):,} classes that have a column ({shown})"
             raise table.error(cause, row=labels.index(label), column=column)
     return [str(found[label]) for label in labels]

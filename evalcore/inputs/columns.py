@@ -1,11 +1,12 @@
 """Python values to Arrow columns and back, without coercing one type into another."""
 
 import json
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
+
+from evalcore.phrases import encodable
 
 #: Holds lists, objects and columns of mixed types, each cell as JSON.
 MIXED = pa.json_(pa.large_string())
@@ -18,12 +19,6 @@ _TYPES = {
     frozenset([float]): pa.float64(),
     frozenset([int, float]): pa.float64(),
 }
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def encodable(text: str) -> str:
-    """JSON can hold half of an emoji, which no encoding can. Such a half becomes U+FFFD."""
-    return text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)
 
 
 def to_column(values: Sequence[Any]) -> pa.Array:

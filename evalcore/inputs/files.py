@@ -12,6 +12,7 @@ from typing import IO, cast
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
+from evalcore.phrases import encodable
 
 StrPath = str | os.PathLike[str]
 
@@ -95,12 +96,13 @@ def files_under(folder: Path) -> list[Path]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not _is_litter(name))
-        found += [Path(parent, name) for name in names if not _is_litter(name)]
+        folders[:] = sorted(name for name in folders if not is_litter(name))
+        found += [Path(parent, name) for name in names if not is_litter(name)]
     return sorted(found)
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
+    """Whether a file or folder is hidden, or was left by another program."""
     return name.startswith((".", "~$")) or name in {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"}
 
 
@@ -113,5 +115,4 @@ def plain_stem(path: Path) -> str:
     """What to call a file's or a folder's data: its name, without the extension and `.gz` of a file."""
     name = path.absolute().name or "data"
     name = path.resolve().name if name == ".." else name
-    stem = name if path.is_dir() else Path(name.removesuffix(".gz")).stem
-    return stem.encode(errors="replace").decode()
+    return encodable(name if path.is_dir() else Path(name.removesuffix(".gz")).stem)

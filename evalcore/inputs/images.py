@@ -16,8 +16,9 @@ from PIL import Image
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
-from evalcore.inputs.files import StrPath, explained, files_under
+from evalcore.inputs.files import StrPath, explained, files_under, is_litter
 from evalcore.inputs.images_decoding import SUFFIXES, PixelRange, as_rgb, decode, image_arrays, image_of_array
+from evalcore.phrases import encodable
 
 #: A folder, a zip archive, an array or tensor of images, or a list of files, PIL images or arrays.
 Images: TypeAlias = StrPath | NDArray[Any] | Iterable[Any]
@@ -103,7 +104,7 @@ def _listed_picture(entry: object, index: int) -> Picture:
     if isinstance(entry, Image.Image):
         return _LoadedPicture(f"image {index}", None, entry)
     if isinstance(entry, str | os.PathLike):
-        return EncodedPicture(_printable(str(entry)), None, Path(entry))
+        return EncodedPicture(encodable(str(entry)), None, Path(entry))
     raise EvalcoreError(
         f"Image {index} must be a file, a PIL image or an array, but is {type(entry).__name__}."
     )
@@ -124,22 +125,17 @@ def _pictures_at(path: Path) -> list[Picture]:
     if not names:
         raise EvalcoreError(f"{path}: holds no images ({', '.join(SUFFIXES)}).")
     return [
-        EncodedPicture(name if archive else _printable(name), label, path / name.lstrip("/"), archive)
+        EncodedPicture(name if archive else encodable(name), label, path / name.lstrip("/"), archive)
         for name, label in zip(names, _class_folders(names), strict=True)
     ]
 
 
 def _class_folders(names: Sequence[str]) -> Sequence[str | None]:
     """The first level of folders that tells the images apart, if every image lies that deep."""
-    folders = [PurePosixPath(_printable(name)).parent.parts for name in names]
+    folders = [PurePosixPath(encodable(name)).parent.parts for name in names]
     levels = list(zip(*folders, strict=False))
     telling = next((level for level in levels if len(set(level)) > 1), None)
     return telling or (levels[-1] if levels and len(set(folders)) == 1 else [None] * len(names))
-
-
-def _printable(name: str) -> str:
-    """A file's name need not be valid UTF-8, but stored text must."""
-    return os.fsencode(name).decode(errors="replace")
 
 
 def _check_file_size(path: Path, size: int) -> None:
@@ -168,10 +164,7 @@ class _Zip:
 
     def names(self) -> list[str]:
         names = {member.filename for member in self._file.infolist() if not member.is_dir()}
-        hidden = (".", "__MACOSX")
-        return sorted(
-            name for name in names if not any(p.startswith(hidden) for p in PurePosixPath(name).parts)
-        )
+        return sorted(name for name in names if not any(map(is_litter, PurePosixPath(name).parts)))
 
     def read(self, name: str) -> bytes:
         try:

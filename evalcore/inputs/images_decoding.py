@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from evalcore.arrays import as_numpy
 from evalcore.errors import EvalcoreError
 
 #: The values that stand for black and for white.
@@ -116,10 +117,7 @@ def _evident_range(dtypes: set[np.dtype[Any]], low: float, high: float) -> Pixel
 
 
 def _as_array(given: Any) -> NDArray[Any]:
-    if hasattr(given, "detach"):
-        given = given.detach().cpu()
-        given = given.float() if given.is_floating_point() else given
-    array = np.asarray(given).copy()  # the images are opened later, when a buffer may have been reused
+    array = as_numpy(given).copy()  # the images are opened later, when a buffer may have been reused
     if array.dtype.kind not in "biuf":
         raise EvalcoreError(f"Images in an array must be numbers, but got {array.dtype}.")
     return array

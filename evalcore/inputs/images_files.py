@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from evalcore.errors import EvalcoreError
@@ -45,7 +44,7 @@ def read_image_set(path: Path, *, pixel_range: PixelRange | None) -> SavedImages
     """
     if not path.is_file() or is_image_archive(path) or not is_array_file(path):
         return SavedImages(path, list_pictures(path), None)
-    arrays = {name: _decoded(array) for name, array in read_arrays(path).items()}
+    arrays = read_arrays(path)
     name = _main_array(path, arrays)
     values = arrays[name]
     # np.savez(images, labels) is how diffusion code saves class-conditional samples.
@@ -73,10 +72,6 @@ def _main_array(path: Path, arrays: dict[str, NDArray[Any]]) -> str:
             "`features` or `images`, or both `mu` and `sigma`."
         )
     return candidates[0]
-
-
-def _decoded(array: NDArray[Any]) -> NDArray[Any]:
-    return np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
 
 
 def _text(path: Path, arrays: dict[str, NDArray[Any]], name: str) -> str | None:

@@ -11,10 +11,11 @@ import pyarrow as pa
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
 from evalcore.inputs.cells import as_text
-from evalcore.inputs.columns import encodable, to_column
+from evalcore.inputs.columns import to_column
 from evalcore.inputs.files import Source, plain_suffix
 from evalcore.inputs.json_text import is_json_lines, read_json, read_json_lines
 from evalcore.inputs.table import Table
+from evalcore.phrases import encodable
 
 
 def json_tables(source: Source, *, size: int) -> Iterator[Table]:

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from evalcore.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import cells
 from evalcore.inputs.columns import MIXED, join_columns, to_values
+from evalcore.phrases import listed, shortened
 
-Floats = NDArray[np.float64]
-
+_LONGEST_QUOTE = 40
 _THOUSANDS_OR_DECIMAL = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 
@@ -30,7 +30,7 @@ class Table:
     path: Path
     columns: dict[str, pa.ChunkedArray]
     #: Where each row lies in the file, counted from 1 as a spreadsheet or an editor shows it.
-    row_numbers: NDArray[np.int64]
+    row_numbers: Integers
     sheet: str | None = None
     #: Whether the file as a whole writes 0,5 for a half.
     decimal_comma: bool = False
@@ -58,7 +58,7 @@ class Table:
     @property
     def listed_names(self) -> str:
         """The first few names, for a message."""
-        return _listed(self.names)
+        return _quoted(self.names)
 
     @property
     def is_nested(self) -> bool:
@@ -76,7 +76,7 @@ class Table:
                 return name
             matches = self._names_by_key.get(cells.header_key(name), [])
             if len(matches) > 1:
-                raise self.error(f"the columns {_listed(matches)} could each be {name!r}. Rename all but one")
+                raise self.error(f"the columns {_quoted(matches)} could each be {name!r}. Rename all but one")
             if matches:
                 return matches[0]
         return None
@@ -202,7 +202,7 @@ class Table:
             return np.array(data.cast(pa.float64(), safe=False), dtype=np.float64)
         return None
 
-    def _distinct(self, column: str) -> tuple[list[str], NDArray[np.int32]]:
+    def _distinct(self, column: str) -> tuple[list[str], Integers]:
         """The column's distinct cells as text, in order of appearance, and which of them each row holds."""
         data = self.columns[column]
         if data.type != pa.large_string() and not pa.types.is_integer(data.type):
@@ -213,14 +213,14 @@ class Table:
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
     def _read(
-        self, column: str, distinct: list[str], positions: NDArray[np.int32], read: Callable[[str], float]
+        self, column: str, distinct: list[str], positions: Integers, read: Callable[[str], float]
     ) -> Floats:
         values = np.empty(len(distinct))
         for index, text in enumerate(distinct):
             try:
                 values[index] = read(text)
             except cells.CellError as error:
-                shown = f"{_shortened(text)!r} " if text.strip() else ""
+                shown = f"{shortened(text, _LONGEST_QUOTE)!r} " if text.strip() else ""
                 row = int(np.argmax(positions == index))
                 raise self.error(f"{shown}{error}", row=row, column=column) from None
         return values[positions]
@@ -245,10 +245,5 @@ def _or_missing(read: Callable[[str], float], *, allowed: bool) -> Callable[[str
     return read_cell
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= 40 else text[:39] + "…"
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
-    return ", ".join(repr(_shortened(name)) for name in names[:20]) + more
+def _quoted(names: Sequence[str]) -> str:
+    return listed((repr(shortened(name, _LONGEST_QUOTE)) for name in names), most=20)

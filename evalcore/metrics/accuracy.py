@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import numbers
-
-from evalcore.errors import EvalcoreError
+from evalcore.errors import require_count
 from evalcore.metrics.perplexity import BY_TOKEN
 from evalcore.metrics.predictions import Predictions, checked, evidence_of, result_of
 from evalcore.result import Direction, Estimator, Metric, Result
@@ -19,7 +17,7 @@ def top_k_accuracy(predictions: Predictions, *, k: int = 1) -> Result:
     >>> top_k_accuracy(Predictions.from_logits([[0, 0, 0, 0], [9, 1, 2, 3]], [2, 0]), k=1).value
     0.625
     """
-    k = positive_count(k, "k")
+    k = require_count(k, name="k")
     hits = checked(predictions).ranks.within_top(k)
     place = "first" if k == 1 else f"in the top {k}"
     metric = Metric(
@@ -41,10 +39,3 @@ def top_k_accuracy(predictions: Predictions, *, k: int = 1) -> Result:
         caption=f"{round(hits.sum(), 1):,.10g} of {len(hits):,}",
         notes=[f"With {labels:,} labels, every target is in the top {k}."] if k >= labels else [],
     )
-
-
-def positive_count(value: object, name: str) -> int:
-    """An option that counts something, or an error that names it."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise EvalcoreError(f"{name} must be a whole number, 1 or more, but got {value!r}.")
-    return int(value)

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from evalcore.arrays import Floats
+from evalcore.errors import require_count
 from evalcore.evidence import Chart
-from evalcore.metrics.accuracy import positive_count
-from evalcore.metrics.likelihood.ranks import Floats
 from evalcore.metrics.perplexity import BY_TOKEN
 from evalcore.metrics.predictions import Predictions, checked, evidence_of, result_of
 from evalcore.result import Direction, Metric, Result
@@ -37,7 +37,7 @@ def calibration_error(predictions: Predictions, *, bins: int = 15) -> Result:
     >>> round(calibration_error(sure).value, 12)
     0.15
     """
-    bins = positive_count(bins, "bins")
+    bins = require_count(bins, name="bins")
     ranks = checked(predictions).ranks
     correct, confidence = ranks.within_top(1), ranks.confidence
     edges, bin_of = np.unique(np.ceil(confidence * bins - _ROUNDING).clip(1, bins), return_inverse=True)

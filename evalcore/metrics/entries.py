@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import numbers
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from evalcore.arrays import Floats
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.examples import as_ids
+from evalcore.phrases import encodable
 
 Answers = tuple[str, ...]
 
 SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
 
-def as_flags(values: Iterable[object], *, name: str) -> NDArray[np.float64]:
+def as_flags(values: Iterable[object], *, name: str) -> Floats:
     """Yes-or-no values as 1 and 0, with NaN for those that are absent."""
     numeric = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"
     if numeric and (np.isin(flags := np.array(values, dtype=np.float64), (0, 1)) | np.isnan(flags)).all():
@@ -71,12 +71,6 @@ def trimmed(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def require_count(value: int, *, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1:
-        raise EvalcoreError(f"{name} must be a whole number of at least 1, but got {value!r}.")
-    return int(value)
-
-
 def is_absent(value: object) -> bool:
     """Whether a value is None, NaN or pandas' NA."""
     return value is None or type(value).__name__ == "NAType" or (isinstance(value, float) and value != value)
@@ -87,12 +81,7 @@ def text_array(texts: Sequence[str | None]) -> pa.Array:
     try:
         return pa.array(texts, pa.large_string())
     except UnicodeEncodeError:
-        return text_array([text and text.encode("utf-8", "replace").decode() for text in texts])
-
-
-def counted(count: float | np.number, noun: str) -> str:
-    """A count with its noun: "1 sample", "1,200 samples"."""
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+        return text_array([text and encodable(text) for text in texts])
 
 
 def _as_text(value: object, name: str) -> str | None:

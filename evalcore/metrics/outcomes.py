@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from evalcore.arrays import Flags, Floats
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.entries import as_flags, as_list, counted
+from evalcore.metrics.entries import as_flags, as_list
 from evalcore.metrics.examples import Examples, as_ids
 from evalcore.metrics.samples import Samples
+from evalcore.phrases import counted
 from evalcore.protocol import Setting, SettingLike
 
 GIVEN_LABELS = Setting("given labels")
@@ -32,7 +33,7 @@ class Outcomes:
     """
 
     samples: Samples
-    values: NDArray[np.float64]
+    values: Floats
     behaviour: str | None = None
     scorer: Setting | None = GIVEN_LABELS
     examples: Examples | None = None
@@ -82,7 +83,7 @@ class Outcomes:
         return f"<Outcomes of {self.scorer}: {shown}>"
 
     @property
-    def failed(self) -> NDArray[np.bool_]:
+    def failed(self) -> Flags:
         return np.isnan(self.values)
 
     def column(self) -> pa.Array:

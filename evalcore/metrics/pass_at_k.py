@@ -8,11 +8,11 @@ from functools import cache, partial
 
 import numpy as np
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, require_count
 from evalcore.evidence import Chart
-from evalcore.metrics.entries import counted, require_count
 from evalcore.metrics.outcomes import Outcomes, refined
 from evalcore.metrics.samples import SAMPLED_CONDITIONS
+from evalcore.phrases import counted
 from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result
 

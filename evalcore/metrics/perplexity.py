@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evalcore.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError, EvidenceUnavailableError
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.likelihood.blocks import join_lists, lists, sum_columns
 from evalcore.metrics.likelihood.byte_spans import Spans, spans_at, words_in
-from evalcore.metrics.likelihood.ranks import Floats, Integers
 from evalcore.metrics.likelihood.scored import ScoredText
 from evalcore.metrics.predictions import Predictions, checked, evidence_of, result_of
 from evalcore.protocol import Setting

@@ -10,13 +10,14 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
+from evalcore.arrays import Floats
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.likelihood.batches import BatchOptions, reduce_batch
 from evalcore.metrics.likelihood.blocks import lists, sum_columns
 from evalcore.metrics.likelihood.byte_spans import texts_of
 from evalcore.metrics.likelihood.labelled import scored_examples
-from evalcore.metrics.likelihood.ranks import NO_LABEL, Floats, Ranks, Scale
+from evalcore.metrics.likelihood.ranks import NO_LABEL, Ranks, Scale
 from evalcore.metrics.likelihood.scored import Scored, ScoredText, Setup
 from evalcore.metrics.likelihood.sequences import scored_sequences
 from evalcore.protocol import Setting, digest

@@ -9,9 +9,9 @@ import numpy as np
 
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
-from evalcore.metrics.entries import counted
 from evalcore.metrics.outcomes import Outcomes, refined
 from evalcore.metrics.samples import SAMPLED_CONDITIONS
+from evalcore.phrases import counted
 from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result
 

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from evalcore.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
-from evalcore.metrics.entries import Answers, as_answers, as_texts, counted, text_array
+from evalcore.metrics.entries import Answers, as_answers, as_texts, text_array
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.examples import Examples, as_ids
+from evalcore.phrases import counted
 from evalcore.protocol import Setting, SettingLike, condition_settings, digest, sample_count
 from evalcore.result import Metric, Result
 
@@ -124,7 +126,7 @@ class Samples:
         if length != len(self):
             raise EvalcoreError(f"{name} has {length:,} entries, but there are {len(self):,} samples.")
 
-    def sums(self, values: ArrayLike) -> NDArray[np.float64]:
+    def sums(self, values: ArrayLike) -> Floats:
         """Add up one value a sample into one a prompt."""
         return np.bincount(self.codes, np.asarray(values, dtype=np.float64)).astype(np.float64)
 
@@ -213,7 +215,7 @@ class Samples:
         return replace(self.examples, contents=contents)
 
 
-def first_seen_codes(keys: Iterable[object]) -> NDArray[np.int64]:
+def first_seen_codes(keys: Iterable[object]) -> Integers:
     """Number the keys in the order that they first appear."""
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.errors import EvalcoreError
-from evalcore.metrics.accuracy import positive_count
+from evalcore.errors import EvalcoreError, require_count
 from evalcore.metrics.likelihood.blocks import sum_columns
 from evalcore.metrics.predictions import Predictions, classifier, evidence_of, result_of
+from evalcore.phrases import listed
 from evalcore.protocol import digest
 from evalcore.result import Direction, Estimator, Metric, Result
 
@@ -32,7 +32,6 @@ SELECTION_YIELD = Metric(
     share=True,
     about="The share of all examples that are selected. More is better only while the precision holds.",
 )
-_NAMED_LABELS = 4
 
 
 class Selection(NamedTuple):
@@ -52,7 +51,7 @@ def selection(predictions: Predictions, *, k: int) -> Selection:
     >>> [result.value for result in selection(pets, k=2)]
     [1.0, 0.5]
     """
-    k, chosen = positive_count(k, "k"), classifier(predictions, "selection").setup.chosen
+    k, chosen = require_count(k, name="k"), classifier(predictions, "selection").setup.chosen
     if not chosen:
         raise EvalcoreError("selection needs the chosen labels: pass chosen= when you make the predictions.")
     if k > len(chosen):
@@ -61,8 +60,7 @@ def selection(predictions: Predictions, *, k: int) -> Selection:
     selected = (predictions.ranks.chosen_lead >= k).astype(float)
     belongs = np.isin(predictions.setup.label_names(), chosen)[scored.targets]
     right, count = selected * belongs, int(selected.sum())
-    more = f" and {len(chosen) - _NAMED_LABELS:,} more" if len(chosen) > _NAMED_LABELS else ""
-    scorer = f"top {k} among {', '.join(chosen[:_NAMED_LABELS])}{more}"
+    scorer = f"top {k} among {listed(chosen)}"
     settings = {"k": k, "chosen": digest("\0".join(chosen))}
     columns = evidence_of(predictions, selected)
     precision = result_of(

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evalcore.arrays import Floats
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.metrics.estimates import exp_or_infinity
-from evalcore.metrics.likelihood.ranks import Floats, Ranks
+from evalcore.metrics.likelihood.ranks import Ranks
 from evalcore.metrics.perplexity import BY_TOKEN
 from evalcore.metrics.predictions import Predictions, checked, evidence_of, result_of
 from evalcore.result import Direction, Estimator, Metric, Result

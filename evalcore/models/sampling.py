@@ -11,13 +11,14 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, require_count
 from evalcore.folders import cache_folder
-from evalcore.metrics.entries import as_list, counted
+from evalcore.metrics.entries import as_list
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.samples import Samples
 from evalcore.models.decoding import Decoding, Reply, Request, decode
 from evalcore.models.loading import CausalLM, load_causal_lm
+from evalcore.phrases import counted
 from evalcore.progress import Progress, silent
 from evalcore.protocol import Setting, SettingLike, digest
 
@@ -63,8 +64,7 @@ def draw_samples(
     decoding = Decoding(
         temperature, top_p, top_k, max_new_tokens, (stop,) if isinstance(stop, str) else tuple(stop)
     )
-    if min(samples, batch_size) < 1:
-        raise EvalcoreError(f"samples and batch_size must be at least 1, but got {samples} and {batch_size}.")
+    samples, batch_size = require_count(samples, name="samples"), require_count(batch_size, name="batch_size")
     texts = as_ids(prompts, name="prompts")
     given = {"prompt_ids": prompt_ids, "expected": expected, "groups": groups, "slices": slices}
     columns: dict[str, Any] = {

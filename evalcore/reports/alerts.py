@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from evalcore.comparison.review import Gap, ProtocolChange, Reuse, Review
 from evalcore.comparison.verdicts import field_names
-from evalcore.reports.numbers import count_of
+from evalcore.phrases import counted, listed
 from evalcore.reports.review import Alert, AlertKind
-from evalcore.reports.wording import abridged, listed, subject
+from evalcore.reports.wording import abridged, subject
 from evalcore.run import Run
 
 
@@ -31,7 +31,7 @@ def _protocol_change(change: ProtocolChange) -> str:
     reason = abridged(change.reason)
     return (
         f"In {_names(change.runs)} the {field_names([reason])} is “{reason.value}”, and the baseline's is "
-        f"“{reason.baseline}”. So {count_of(len(change.results), 'result')} on "
+        f"“{reason.baseline}”. So {counted(len(change.results), 'result')} on "
         f"{listed(result.dataset for result in change.results)} cannot be compared."
     )
 
@@ -49,7 +49,7 @@ def _failure(run: Run) -> str:
     ending = "was killed" if run.status == "KILLED" else "failed"
     if not run.results:
         return f"{_names([run])} {ending} before it logged a result."
-    return f"{_names([run])} {ending} after it logged {count_of(len(run.shown()), 'result')}, shown below."
+    return f"{_names([run])} {ending} after it logged {counted(len(run.shown()), 'result')}, shown below."
 
 
 def _reuse(reuse: Sequence[Reuse]) -> Iterator[str]:

@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from evalcore.comparison.verdicts import Outcome, Verdict
+from evalcore.phrases import counted, listed
 from evalcore.reports.layout import Cell, Layout
-from evalcore.reports.numbers import count_of
 from evalcore.reports.review import Finding, FindingGroup, RunFindings
-from evalcore.reports.wording import listed
 
 _NOT_COMPARABLE = "not comparable"
 _ALWAYS_COUNTED = (Outcome.WORSE, Outcome.BETTER, Outcome.INCONCLUSIVE, _NOT_COMPARABLE)
@@ -40,7 +39,7 @@ def in_words(counts: dict[str, int]) -> str:
 
 def summary(counts: dict[str, int], runs: int) -> str:
     """The week in one sentence."""
-    return f"{count_of(sum(counts.values()), 'new result')} from {count_of(runs, 'run')}: {in_words(counts)}."
+    return f"{counted(sum(counts.values()), 'new result')} from {counted(runs, 'run')}: {in_words(counts)}."
 
 
 def _kind(cell: Cell) -> str:

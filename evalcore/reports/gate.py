@@ -6,11 +6,12 @@ from collections import Counter
 
 from evalcore.comparison.gate import Check, Decision, Gate
 from evalcore.comparison.verdicts import Outcome
+from evalcore.phrases import counted, listed
 from evalcore.reports.markdown import escape, pipe_table
-from evalcore.reports.numbers import count_of, format_n, format_p_value, format_value
+from evalcore.reports.numbers import format_n, format_p_value, format_value
 from evalcore.reports.records import comparison_record
 from evalcore.reports.strict_json import dump_document
-from evalcore.reports.wording import cause, change, explain, listed, status, subject
+from evalcore.reports.wording import cause, change, explain, status, subject
 from evalcore.result import Direction
 
 EXIT_CODES = {Decision.PASSED: 0, Decision.REGRESSED: 1, Decision.UNDECIDED: 3}
@@ -49,7 +50,7 @@ def gate_as_markdown(gate: Gate) -> str:
         f"The last {len(checks) - len(shown):,} are not shown; `--format json` has all." * (checks != shown),
         "\n".join(_remarks(shown, several)),
         f"<sub>A result regresses when it is worse at the 5% level, after Holm's correction over "
-        f"{count_of(gate.family_size, 'test')}, and by more than its tolerance. The p-values are "
+        f"{counted(gate.family_size, 'test')}, and by more than its tolerance. The p-values are "
         "adjusted, and the intervals are not.</sub>",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -87,7 +88,7 @@ def _tally(gate: Gate) -> str:
         Decision.PASSED: "passed",
     }
     parts = [f"{counts[decision]:,} {verb}" for decision, verb in verbs.items() if counts[decision]]
-    return f"Of {count_of(len(gate.checks), 'required result')}, {listed(parts)}." if parts else ""
+    return f"Of {counted(len(gate.checks), 'required result')}, {listed(parts)}." if parts else ""
 
 
 def _cells(check: Check) -> list[str]:

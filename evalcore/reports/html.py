@@ -67,6 +67,18 @@ def stylesheet() -> str:
     return "\n".join((folder / f"{name}.css").read_text("utf-8") for name in ("theme", "table", "review"))
 
 
+def escaping_templates(package: str) -> jinja2.Environment:
+    """A package's templates, which escape every value and refuse an unknown name."""
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(package),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+
+
 def _page(title: str, body: str) -> str:
     """One file that needs no network and runs no script, around fragments from this renderer."""
     return _render("page", title=title, body=Markup(body), stylesheet=Markup(stylesheet()))
@@ -79,16 +91,7 @@ def _render(template: str, **values: object) -> str:
 
 @cache
 def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        finalize=_shown,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        auto_reload=False,
-    )
+    return escaping_templates(__package__).overlay(finalize=_shown, keep_trailing_newline=True)
 
 
 def _shown(value: object) -> object:

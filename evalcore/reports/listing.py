@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from datetime import UTC
 
 from evalcore.comparison.columns import column_filter
-from evalcore.reports.numbers import count_of
+from evalcore.phrases import counted
 from evalcore.reports.plain import aligned, visible
-from evalcore.reports.results import SHORT_ID, run_record
+from evalcore.reports.records import run_record
 from evalcore.reports.strict_json import dump_document
-from evalcore.run import Run
+from evalcore.run import Run, short_id
 
 _RESULTS_SHOWN = 2
 
@@ -26,7 +26,7 @@ def runs_as_text(runs: Sequence[Run], total: int) -> str:
     several = len({run.experiment for run in runs}) > 1
     rows = [
         (
-            run.run_id[:SHORT_ID],
+            short_id(run.run_id),
             run.name,
             run.model if run.model and run.model != run.name else "",
             (run.experiment or "") if several else "",
@@ -39,7 +39,7 @@ def runs_as_text(runs: Sequence[Run], total: int) -> str:
     lines = aligned([("Id", "Name", "Model", "Experiment", "Started (UTC)", "Status", "Results"), *rows])
     remarks = [visible(f"{run.name}: {problem}") for run in runs for problem in run.problems]
     if total > len(runs):
-        remarks.append(f"These are the latest {len(runs):,} of {count_of(total, 'run')}. --limit shows more.")
+        remarks.append(f"These are the latest {len(runs):,} of {counted(total, 'run')}. --limit shows more.")
     return "\n".join([*lines, *([""] if remarks else []), *remarks]) + "\n"
 
 
@@ -49,5 +49,5 @@ def _results(run: Run) -> str:
     metrics = list(dict.fromkeys(key.metric for key in run.shown() if keep(key)))
     more = f" +{len(metrics) - _RESULTS_SHOWN}" if len(metrics) > _RESULTS_SHOWN else ""
     datasets = list(dict.fromkeys(key.dataset for key in run.shown() if keep(key)))
-    where = datasets[0] if len(datasets) == 1 else count_of(len(datasets), "dataset")
+    where = datasets[0] if len(datasets) == 1 else counted(len(datasets), "dataset")
     return f"{', '.join(metrics[:_RESULTS_SHOWN])}{more} on {where}" if metrics else "none"

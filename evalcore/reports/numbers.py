@@ -134,15 +134,6 @@ def format_n(result: Result) -> str:
     return "n unknown" if result.n is None else f"n = {result.n:,}"
 
 
-def count_of(count: int, noun: str) -> str:
-    """A count with its noun.
-
-    >>> count_of(1, "run"), count_of(1200, "test")
-    ('1 run', '1,200 tests')
-    """
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _fewest_decimals(result: Result) -> int:
     """Two digits of a value always show, and a share that is not quite none or all never reads as such."""
     if not result.definition.share:

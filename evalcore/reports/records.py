@@ -1,15 +1,56 @@
-"""Comparisons as JSON values with every digit, for the formats that programs read."""
+"""Runs, results and comparisons as JSON values with every digit, for the formats that programs read."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evalcore.comparison.compare import Bridge, Comparison
+from evalcore.comparison.replicates import spread
 from evalcore.comparison.verdicts import Reason
-from evalcore.reports.results import result_record
+from evalcore.protocol import Setting
+from evalcore.result import Result
+from evalcore.run import Run
 
 Record = dict[str, Any]
+
+
+def run_record(run: Run) -> Record:
+    """A run as JSON values, with its results at every step."""
+    return {
+        "run_id": run.run_id,
+        "name": run.name,
+        "model": run.model,
+        "experiment": run.experiment,
+        "started": run.started.isoformat() if run.started else None,
+        "status": run.status,
+        "problems": run.problems,
+        "results": [result_record(result) for result in run.results],
+    }
+
+
+def result_record(result: Result) -> Record:
+    """A result as JSON values, with every digit."""
+    return {
+        "dataset": result.dataset,
+        "metric": result.metric,
+        "variant": result.variant,
+        "step": result.step,
+        "value": result.value,
+        "stderr": result.stderr,
+        "low": result.low,
+        "high": result.high,
+        "n": result.n,
+        "direction": result.definition.direction,
+        "method": result.method,
+        "protocol": _labels(result.protocol),
+        "conditions": _labels(result.conditions),
+        "seed": result.seed,
+        "seed_spread": spread(result),
+        "split": result.split,
+        "caption": result.caption,
+        "notes": result.notes,
+    }
 
 
 def comparison_record(comparison: Comparison) -> Record:
@@ -47,3 +88,7 @@ def _bridge(bridge: Bridge) -> Record:
     record = comparison_record(bridge)
     kept = "metric value baseline_value n verdict reasons outcome delta low high p_value method"
     return {"kind": bridge.kind, "label": bridge.label} | {name: record[name] for name in kept.split()}
+
+
+def _labels(settings: Mapping[str, Setting]) -> dict[str, str]:
+    return {name: setting.label for name, setting in settings.items()}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from evalcore.comparison.columns import column_filter, matches, unmatched
 from evalcore.comparison.table import ComparisonTable, compare_runs
 from evalcore.errors import EvalcoreError
-from evalcore.reports.wording import listed
+from evalcore.phrases import listed
 from evalcore.result import ResultKey
 from evalcore.run import Run
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from evalcore.comparison.rule import apply_rule
 from evalcore.comparison.table import ComparisonTable
 from evalcore.comparison.verdicts import Reason
-from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS
+from evalcore.protocol import FIELDS, PROTOCOL_FIELDS
 from evalcore.reports.layout import Heading
 from evalcore.reports.tabulation import run_headings
 from evalcore.reports.wording import abridged
@@ -44,7 +44,6 @@ def differing_settings(table: ComparisonTable) -> DifferingSettings:
     for index, dataset, reason in _differences(table):
         values, datasets = found.setdefault((reason.field, reason.baseline), ([{} for _ in table.rows], {}))
         values[index][abridged(reason).value or NOT_RECORDED] = datasets[dataset] = None
-    order = (*CONDITION_FIELDS, *PROTOCOL_FIELDS)
     fields = [field for field, _ in found]
     settings = [
         DifferingSetting(
@@ -57,7 +56,7 @@ def differing_settings(table: ComparisonTable) -> DifferingSettings:
             list(datasets) if fields.count(field) > 1 else [],
         )
         for (field, baseline), (values, datasets) in sorted(
-            found.items(), key=lambda at: order.index(at[0][0])
+            found.items(), key=lambda at: FIELDS.index(at[0][0])
         )
     ]
     return DifferingSettings(run_headings([table.baseline, *(row.run for row in table.rows)]), settings)

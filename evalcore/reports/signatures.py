@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from evalcore.phrases import shortened
 from evalcore.protocol import Scheme, Setting, digest
 from evalcore.result import Result
 
@@ -23,7 +24,7 @@ def _short(name: str, setting: Setting | None) -> str:
         return "?"
     label, mark = setting.label, ""
     if len(label) > _LONGEST_LABEL:
-        label, mark = f"{label[: _LONGEST_LABEL - 1]}…", digest(label)
+        label, mark = shortened(label, _LONGEST_LABEL), digest(label)
     if name in _KNOWN_BY_CONTENT and setting.fingerprints:
         mark = next(filter(None, map(setting.fingerprint, Scheme)), mark)
     return label + (f" #{mark[-6:]}" if mark else "") + (" (declared)" if setting.declared else "")

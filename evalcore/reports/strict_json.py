@@ -16,9 +16,7 @@ def dump_document(document: Mapping[str, object]) -> str:
 
 def spelled(value: float) -> float | str:
     """A number, or its name if it is not finite."""
-    if math.isfinite(value):
-        return float(value)
-    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return float(value) if math.isfinite(value) else json.dumps(value)
 
 
 def _strict(value: object) -> object:

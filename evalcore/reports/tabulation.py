@@ -12,14 +12,14 @@ from evalcore.comparison.replicates import spread
 from evalcore.comparison.rule import protocol_differences
 from evalcore.comparison.table import Column, ComparisonTable
 from evalcore.comparison.verdicts import field_names
+from evalcore.phrases import counted
 from evalcore.reports import numbers
 from evalcore.reports.layout import BridgeSummary, Cell, Heading, Layout
-from evalcore.reports.records import Record, comparison_record
-from evalcore.reports.results import SHORT_ID, metric_heading, result_record
+from evalcore.reports.records import Record, comparison_record, result_record
 from evalcore.reports.signatures import signature
-from evalcore.reports.wording import Explanation, cause, explain, explain_baseline, status
+from evalcore.reports.wording import Explanation, cause, explain, explain_baseline, metric_heading, status
 from evalcore.result import Result
-from evalcore.run import Run
+from evalcore.run import Run, short_id
 
 
 def lay_out(table: ComparisonTable, *, transposed: bool = False) -> Layout:
@@ -57,7 +57,7 @@ def run_headings(runs: Sequence[Run]) -> list[Heading]:
         ]
         headings.append(
             Heading(
-                title=f"{run.label} ({run.run_id[:SHORT_ID]})" if uses[run.label] > 1 else run.label,
+                title=f"{run.label} ({short_id(run.run_id)})" if uses[run.label] > 1 else run.label,
                 detail=" · ".join(filter(None, details)),
                 reference=run.reference,
                 is_baseline=index == 0,
@@ -162,12 +162,12 @@ def _legend(table: ComparisonTable) -> list[str]:
     if table.family_size:
         legend.append(
             f"Outcomes are at the 5% level after Holm's correction over "
-            f"{numbers.count_of(table.family_size, 'test')}; intervals are not widened."
+            f"{counted(table.family_size, 'test')}; intervals are not widened."
         )
     elif any(cell.outcome for cell in cells):
         legend.append("Each outcome is a test of its own, at the 5% level.")
     if folded := _folded_subtasks(table):
-        legend.append(f"Not shown: {numbers.count_of(folded, 'subtask')} of the groups here.")
+        legend.append(f"Not shown: {counted(folded, 'subtask')} of the groups here.")
     return legend
 
 

@@ -10,12 +10,11 @@ from evalcore.catalog import Catalog
 from evalcore.comparison.review import Review, default_baseline, review_runs
 from evalcore.comparison.weeks import Week
 from evalcore.errors import EvalcoreError
+from evalcore.phrases import counted, listed, moment
 from evalcore.reports import findings
 from evalcore.reports.alerts import alerts
-from evalcore.reports.numbers import count_of
 from evalcore.reports.review import Alert, AlertKind, Remark, ReviewReport
 from evalcore.reports.tabulation import lay_out
-from evalcore.reports.wording import listed
 from evalcore.run import Run
 from evalcore.tracking.reviews import Note, freeze_review
 
@@ -70,7 +69,7 @@ def freeze(catalog: Catalog, report: ReviewReport, *, author: str | None = None)
     """Store a review as it reads now, and return the id that reads it back."""
     review_id = freeze_review(
         report.experiment,
-        replace(report, frozen=_moment(datetime.now(UTC))).to_json(),
+        replace(report, frozen=moment(datetime.now(UTC))).to_json(),
         week=report.week,
         title=report.summary,
         author=author,
@@ -132,7 +131,7 @@ def _basis(review: Review, why: str) -> list[str]:
     if review.table.family_size:
         basis.append(
             f"Claims are made at the 5% level after Holm's correction over this review's "
-            f"{count_of(review.table.family_size, 'test')}."
+            f"{counted(review.table.family_size, 'test')}."
         )
     if any(cell.bridge for row in review.table.rows for cell in row.cells.values()):
         basis.append("A bridge is a test of its own.")
@@ -145,10 +144,5 @@ def _nothing_new(runs: int) -> str:
 
 def _remark(catalog: Catalog, note: Note) -> Remark:
     about = [run.name for run in catalog.load([note.run_id], series=[])] if note.run_id else []
-    byline = f"{note.author}, {_moment(note.written)}"
+    byline = f"{note.author}, {moment(note.written)}"
     return Remark(note.text, byline, decision=note.decision or "", about=about[0] if about else "")
-
-
-def _moment(moment: datetime) -> str:
-    moment = moment.astimezone(UTC)
-    return f"{moment.day} {moment:%B %Y at %H:%M} UTC"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os.path
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evalcore.comparison.compare import Bridge, Comparison
@@ -21,9 +21,10 @@ from evalcore.reports.numbers import (
     format_size,
     format_value,
 )
-from evalcore.result import Result
+from evalcore.result import Direction, Metric, Result
 
 _LONGEST_VALUE = 120
+_ARROWS = {Direction.LOWER: " ↓", Direction.HIGHER: " ↑", Direction.NONE: ""}
 _STATUS = {
     Verdict.NO_BASELINE: "no baseline",
     Verdict.INCOMPARABLE: "not comparable",
@@ -125,22 +126,15 @@ def abridged(reason: Reason) -> Reason:
     return Reason(reason.field, cut(reason.baseline), cut(reason.value))
 
 
+def metric_heading(metric: Metric) -> str:
+    """A metric's label, with an arrow that points the better way."""
+    return metric.label + _ARROWS[metric.direction]
+
+
 def subject(result: Result) -> str:
     """Which result of a run this is, such as "Perplexity on stories"."""
     variant = f" ({result.variant})" if result.variant else ""
     return f"{result.definition.label}{variant} on {result.dataset}"
-
-
-def listed(names: Iterable[str], *, most: int = 5) -> str:
-    """Names as in a sentence, each once.
-
-    >>> listed("abc"), listed("abcdef", most=3)
-    ('a, b and c', 'a, b and 4 more')
-    """
-    shown = list(dict.fromkeys(names))
-    if len(shown) > most:
-        shown[most - 1 :] = [f"{len(shown) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def _measured(result: Result) -> str:

@@ -1,6 +1,5 @@
 """Results to MLflow and back. The stored format, which docs/storage.md specifies, lives here alone."""
 
-from evalcore.tracking.errors import StoreNotFoundError, StoreUnavailableError
 from evalcore.tracking.log_calls import log, log_results, log_run
 
-__all__ = ["StoreNotFoundError", "StoreUnavailableError", "log", "log_results", "log_run"]
+__all__ = ["log", "log_results", "log_run"]

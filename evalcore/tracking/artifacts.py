@@ -14,12 +14,11 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
 from evalcore.errors import EvalcoreError
-from evalcore.folders import cache_folder
+from evalcore.folders import cache_folder, publish
+from evalcore.protocol import digest
 from evalcore.tracking.address import Address, Backend
 from evalcore.tracking.client import using_mlflow
 from evalcore.tracking.creation import ARTIFACT_FOLDER
-from evalcore.tracking.evidence_files import content_name
-from evalcore.tracking.files import publish
 
 _FOLDER = "evalcore"
 _CLOUD_SCHEMES = ("s3", "gs", "wasbs", "abfss", "r2", "b2", "hdfs", "viewfs")
@@ -92,7 +91,7 @@ class Artifacts:
 
     def _download(self, name: str) -> Path:
         path = cache_folder("artifacts") / self.address.key / self.run_id / name
-        if not (path.is_file() and content_name(path.read_bytes()) == path.stem):
+        if not (path.is_file() and digest(path.read_bytes()) == path.stem):
             with using_mlflow(self.address), tempfile.TemporaryDirectory() as folder:
                 copy = self._repository().download_artifacts(f"{_FOLDER}/{name}", folder)
                 publish(path, Path(copy).read_bytes())

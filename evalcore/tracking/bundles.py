@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 
 from evalcore.errors import EvalcoreError
+from evalcore.folders import publish
 from evalcore.run import Run
 from evalcore.tracking.documents import FORMAT, Document, UnreadableError, decode, encode
 from evalcore.tracking.evidence_files import save_evidence, stored_evidence
-from evalcore.tracking.files import publish
 from evalcore.tracking.records import read_record, write_record
 from evalcore.tracking.schema import ResultsDocument
 

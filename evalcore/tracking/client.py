@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, StoreNotFoundError, StoreUnavailableError
 from evalcore.tracking.address import Address, Backend, is_mlruns
 from evalcore.tracking.creation import checkpoint, prepare_database
-from evalcore.tracking.errors import StoreNotFoundError, StoreUnavailableError
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

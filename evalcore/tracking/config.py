@@ -10,11 +10,9 @@ import msgspec
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.texts import read_text_file
-from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS
+from evalcore.protocol import FIELDS, PROTOCOL_FIELDS
 from evalcore.result import Direction
 from evalcore.tracking.declarations import declared_setting
-
-FIELDS = (*PROTOCOL_FIELDS, *CONDITION_FIELDS)
 
 
 class MetricConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

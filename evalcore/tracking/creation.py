@@ -12,10 +12,10 @@ from typing import Any
 
 from filelock import FileLock
 
+from evalcore.errors import StoreUnavailableError
+from evalcore.folders import published
 from evalcore.tracking.address import Address
 from evalcore.tracking.databases import check_tables, open_database, query, table_names
-from evalcore.tracking.errors import StoreUnavailableError
-from evalcore.tracking.files import published
 
 ARTIFACT_FOLDER = "mlartifacts"  # beside the database
 

@@ -7,8 +7,8 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
+from evalcore.errors import StoreNotFoundError, StoreUnavailableError
 from evalcore.tracking.address import Address
-from evalcore.tracking.errors import StoreNotFoundError, StoreUnavailableError
 
 _BUSY_SECONDS = 30
 _POSTGRES_PATIENCE = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 30_000}

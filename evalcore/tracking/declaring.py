@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from evalcore.errors import EvalcoreError
+from evalcore.phrases import listed
 from evalcore.protocol import SettingLike
-from evalcore.result import Result
+from evalcore.result import Result, settings_of
 from evalcore.run import Run
 from evalcore.tracking.address import Address
 from evalcore.tracking.client import connected
@@ -55,14 +56,14 @@ def _covered(run: Run, declaration: DeclarationDocument) -> list[Result]:
         raise EvalcoreError("A declaration holds at every step, so name the run without @STEP.")
     covered = [result for result in run.results if covers(declaration, result.key)]
     if not covered:
-        known = ", ".join(sorted({f"{result.metric} on {result.dataset}" for result in run.results})[:10])
+        known = listed(sorted(f"{result.metric} on {result.dataset}" for result in run.results), most=10)
         raise EvalcoreError(f"The run {run.name!r} has no such result. It has {known or 'none at all'}.")
     return covered
 
 
 def _check_open(field: str, results: Sequence[Result], run_name: str) -> None:
     concerned = [
-        {**result.protocol, **result.conditions}
+        settings_of(result)
         for result in results
         if field in (*result.definition.protocol_fields, *result.definition.condition_fields)
     ]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, digest
-from evalcore.result import Result, ResultKey
+from evalcore.result import Result, ResultKey, settings_of
 from evalcore.run import Run
 from evalcore.tracking.documents import TAG_LIMIT, storable
 from evalcore.tracking.schema import METRIC_PREFIX
@@ -32,7 +32,7 @@ def parameters(run: Run) -> dict[str, str]:
     """The settings on which all of a run's results agree, for MLflow's columns and filters."""
     labels: dict[str, set[str]] = {}
     for result in run.results:
-        settings = {**result.conditions, **result.protocol, "step": result.step, "seed": result.seed}
+        settings = {**settings_of(result), "step": result.step, "seed": result.seed}
         for name in (*CONDITION_FIELDS, "step", "seed", *PROTOCOL_FIELDS):
             if settings.get(name) is not None:
                 labels.setdefault(name, set()).add(str(settings[name]))

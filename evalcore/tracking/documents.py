@@ -17,12 +17,13 @@ from typing import TypeVar
 
 import msgspec
 
+from evalcore.phrases import encodable
+
 FORMAT = 1
 PREFIX = "evalcore."
 TAG_LIMIT = 8000
 
 _NAME = re.compile(r"evalcore\.([a-z]+)\.([0-9a-f-]+)")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 T = TypeVar("T", bound="Document")
 
@@ -70,7 +71,7 @@ def embedded(value: object) -> msgspec.Raw:
 
 def storable(text: str) -> str:
     """Text without what databases refuse: NUL, and the surrogates left by undecodable file names."""
-    return _SURROGATE.sub("\ufffd", text).replace("\0", "\ufffd")
+    return encodable(text).replace("\0", "\ufffd")
 
 
 def decode(text: str, kind: type[T]) -> T:

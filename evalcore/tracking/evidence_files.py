@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,19 +13,10 @@ from cachetools import LRUCache, cached
 
 from evalcore.errors import EvalcoreError, EvidenceUnavailableError
 from evalcore.evidence import Evidence
+from evalcore.protocol import digest, is_digest
 from evalcore.result import Result
 
-_NAME = re.compile(r"[0-9a-f]{16}")
 _CACHE_BYTES = 256 * 2**20
-
-
-def content_name(content: bytes | pa.Buffer) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
-def is_content_name(name: str) -> bool:
-    """Whether a name read from a store is one of ours, and so cannot lead out of a folder."""
-    return _NAME.fullmatch(name) is not None
 
 
 def save_evidence(results: Sequence[Result], save: Callable[[str, pa.Buffer], None]) -> list[str | None]:
@@ -45,7 +34,7 @@ def save_evidence(results: Sequence[Result], save: Callable[[str, pa.Buffer], No
                 write_page_checksum=True,
             )
             content = sink.getvalue()
-            if (name := content_name(content)) not in names:
+            if (name := digest(content)) not in names:
                 save(f"{name}.parquet", content)
         names.append(name)
     return names
@@ -63,7 +52,7 @@ class _Loader:
 
     def __call__(self, columns: Sequence[str] | None) -> pa.Table:
         try:
-            if not is_content_name(self.name):
+            if not is_digest(self.name):
                 raise EvalcoreError("Its record does not name a file of this run.")
             path = self.find(f"{self.name}.parquet")
             return _read(path, path.stat().st_mtime_ns, None if columns is None else tuple(columns))

@@ -11,19 +11,17 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, StoreUnavailableError
 from evalcore.protocol import Setting, SettingLike, condition_settings
-from evalcore.result import Result
+from evalcore.result import SPLITS, Result
 from evalcore.run import Run
 from evalcore.tracking import outbox
 from evalcore.tracking.address import Address, StoreLike
 from evalcore.tracking.delivery import Delivery
 from evalcore.tracking.documents import new_id
-from evalcore.tracking.errors import StoreUnavailableError
 from evalcore.tracking.provenance import provenance
 from evalcore.tracking.records import write_record
 
-_SPLITS = ("train", "selection", "test")
 _STATUSES = ("FINISHED", "RUNNING", "SCHEDULED", "FAILED", "KILLED")
 _EXPERIMENT_NAME_LIMIT = 256
 _VALUES_IN_A_MESSAGE = 20
@@ -85,8 +83,8 @@ def log_results(
     """Do what `log` does, and return the run as it is stored."""
     if not results:
         raise EvalcoreError("There is nothing to log: give at least one result.")
-    if split is not None and split not in _SPLITS:
-        raise EvalcoreError(f"split is one of {', '.join(_SPLITS)}, but got {split!r}.")
+    if split is not None and split not in SPLITS:
+        raise EvalcoreError(f"split is one of {', '.join(SPLITS)}, but got {split!r}.")
     if seed is None and isinstance(sampling := conditions.get("sampling"), Mapping):
         seed = sampling.get("seed")
     step, seed = _whole_number(step, "step"), _whole_number(seed, "seed")

@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalcore.errors import EvalcoreError
-from evalcore.folders import data_folder
+from evalcore.folders import data_folder, publish
 from evalcore.tracking.address import Address, StoreLike
 from evalcore.tracking.bundles import load_bundle, save_bundle
 from evalcore.tracking.delivery import Delivery
 from evalcore.tracking.documents import FORMAT, Document, UnreadableError, decode, encode
-from evalcore.tracking.files import publish
 
 _LABEL = "destination.json"
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from evalcore.importers.vocabulary import field_named, metric_named, settings_from
 from evalcore.metrics.estimates import normal_estimate
-from evalcore.protocol import Setting
+from evalcore.protocol import CONDITION_FIELDS, Setting, stated_n
 from evalcore.result import UNNAMED_DATASET, Metric, ResultKey
 from evalcore.tracking.config import Config, MetricConfig
 from evalcore.tracking.declarations import declared_setting
@@ -62,7 +62,7 @@ class PlainReader:
 
     def measurements(self, run: StoredRun) -> list[Measurement]:
         recorded = self._recorded(run)
-        conditions = self._settings(recorded, ("model", "prompt", "sampling", "retrieval"))
+        conditions = self._settings(recorded, CONDITION_FIELDS)
         protocol = tuple(item for item in recorded.items() if item[0] not in conditions)
         seed_text = run.params.get("seed") or run.params.get("random_seed") or run.tags.get("seed", "")
         seed = int(seed_text) if _WHOLE_NUMBER.fullmatch(seed_text) else None
@@ -128,11 +128,7 @@ class PlainReader:
         for key, each in series.items():
             if uses[each.key] > 1 and key != each.key.metric:  # such as BLEU beside bleu
                 each = replace(each, key=each.key._replace(variant=key))
-            counts = each.protocol["sample_count"].details if "sample_count" in each.protocol else {}
-            n = counts.get("examples", counts.get("generated"))
-            columns.append(
-                _Column(key, errors.get(key), each, n if isinstance(n, int) and n < 2**63 else None)
-            )
+            columns.append(_Column(key, errors.get(key), each, stated_n(each.protocol)))
         return columns
 
     def _series(self, key: str, recorded: Mapping[str, _Pairs], inputs: _Inputs) -> Series:

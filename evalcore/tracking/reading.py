@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from evalcore.result import ResultKey
-from evalcore.run import Run
+from evalcore.run import Run, short_id
 from evalcore.tracking import documents
 from evalcore.tracking.address import Address
 from evalcore.tracking.artifacts import Artifacts
@@ -133,7 +133,7 @@ def read_run(
 
 
 def run_name(stored: StoredRun) -> str:
-    return stored.name or stored.run_id[:8]
+    return stored.name or short_id(stored.run_id)
 
 
 def as_datetime(milliseconds: int) -> datetime:

@@ -14,11 +14,11 @@ from datetime import datetime
 import msgspec
 
 from evalcore.errors import EvalcoreError
+from evalcore.protocol import digest, is_digest
 from evalcore.tracking.address import Address, StoreLike
 from evalcore.tracking.artifacts import Artifacts
 from evalcore.tracking.client import connected
 from evalcore.tracking.documents import FORMAT, now_in_milliseconds
-from evalcore.tracking.evidence_files import content_name, is_content_name
 from evalcore.tracking.provenance import current_user
 from evalcore.tracking.reading import as_datetime, read_documents
 from evalcore.tracking.schema import BASELINE_TAG, FROZEN, NOTE, REVIEWS_TAG, FrozenDocument, NoteDocument
@@ -67,13 +67,11 @@ class FrozenReview:
         """The document, exactly as it was given. Whoever can write to the store may have made it."""
         try:
             content = (
-                self._artifacts.find(f"{self._file}.json").read_bytes()
-                if is_content_name(self._file)
-                else b""
+                self._artifacts.find(f"{self._file}.json").read_bytes() if is_digest(self._file) else b""
             )
         except (EvalcoreError, OSError) as error:
             raise EvalcoreError(f"This frozen review cannot be read. {error}") from None
-        if content_name(content) != self._file:
+        if digest(content) != self._file:
             raise EvalcoreError(
                 "This review's file was changed after it was frozen. Restore it from a backup."
             )
@@ -140,7 +138,7 @@ def freeze_review(
 ) -> str:
     """Store a review's document for good, and return its id. A week may be frozen more than once."""
     content = document.encode(errors="replace")
-    file = content_name(content)
+    file = digest(content)
     frozen = FrozenDocument(
         format=FORMAT,
         title=title,

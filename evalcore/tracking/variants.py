@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from evalcore.comparison.identity import same_setting
 from evalcore.comparison.rule import protocol_differences
-from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, digest
-from evalcore.result import Result
+from evalcore.protocol import FIELDS, digest
+from evalcore.result import Result, settings_of
 
 _LONGEST_LABEL = 40
 
@@ -56,7 +56,7 @@ def _fits(variant: str, result: Result) -> bool:
         return True
     parts = [
         result.variant,
-        *(_describe(result, field) for field in (*PROTOCOL_FIELDS, *CONDITION_FIELDS, "seed")),
+        *(_describe(result, field) for field in (*FIELDS, "seed")),
     ]
     part = "|".join(map(re.escape, filter(None, parts)))
     made = re.fullmatch(rf"(?:{part})(?:, (?:{part}))*(?: \(\d+\))?", variant)
@@ -102,7 +102,7 @@ def _differences(earlier: Result, result: Result) -> list[str]:
 
 
 def _describe(result: Result, field: str) -> str:
-    label = str({**result.protocol, **result.conditions, "seed": result.seed}.get(field, "none"))
+    label = str({**settings_of(result), "seed": result.seed}.get(field, "none"))
     if len(label) > _LONGEST_LABEL:
         label = f"{label[: _LONGEST_LABEL - 6]}… {digest(label)[:4]}"
     return label if "=" in label or field == "sample_count" else f"{field}={label}"

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from evalcore.errors import EvalcoreError
+from evalcore.phrases import shortened
 from evalcore.protocol import digest
 from evalcore.run import Run
 from evalcore.tracking import display, documents
@@ -85,13 +86,12 @@ class Writer:
         return next((StoredRun.of(run) for run in runs if run.data.tags[ORIGIN_TAG] == origin), None)
 
     def start(self, run: Run, experiment_id: str) -> StoredRun:
-        name = documents.storable(run.name)
         started = None if run.started is None else max(round(run.started.timestamp() * 1000), 1)
         created = self.client.create_run(
             experiment_id,
             start_time=started,
             tags={ORIGIN_TAG: run.origin, **display.tags(run)},
-            run_name=name if len(name) <= _NAME_LIMIT else f"{name[: _NAME_LIMIT - 1]}…",
+            run_name=shortened(documents.storable(run.name), _NAME_LIMIT),
         )
         return StoredRun.of(created)
 

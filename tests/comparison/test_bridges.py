@@ -114,7 +114,7 @@ def test_estimates_that_are_unbiased_in_n_stand_in_full(make):
 def test_other_numbers_of_images_are_bridged_at_the_largest_shared_size():
     sides = images(count=250), images(1, count=130)
     bridge = ec.compare(*(ec.fid(**side) for side in sides)).bridge
-    assert bridge.label == "both at 100 generated samples"
+    assert bridge.label == "both at 100 generated images"
     subsamples = [side["generated"].values[side["generated"].order[:100]] for side in sides]
     direct = [
         ec.fid(real=sides[0]["real"], generated=ec.Features(rows, extractor="toy")) for rows in subsamples

@@ -8,7 +8,7 @@ import pytest
 from evalcore.catalog import Catalog
 from evalcore.reports import weekly
 from evalcore.reports.html import review_page
-from evalcore.reports.results import logged_as_json, logged_as_text
+from evalcore.reports.logged import logged_as_json, logged_as_text
 from evalcore.tracking import log_run
 from evalcore.tracking.reviews import add_note, pin_baseline
 

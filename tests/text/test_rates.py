@@ -175,4 +175,4 @@ def test_one_id_cannot_stand_for_two_prompts():
 
 def test_half_an_emoji_is_still_an_output():
     rate = ec.behaviour_rate(ec.checks.regex(ec.Samples(["ok \ud83d"]), "ok"))
-    assert rate.evidence.table()["outputs"].to_pylist() == [["ok ?"]]
+    assert rate.evidence.table()["outputs"].to_pylist() == [["ok \ufffd"]]

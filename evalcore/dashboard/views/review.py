@@ -17,6 +17,7 @@ from evalcore.dashboard.site import Site
 from evalcore.dashboard.view import View
 from evalcore.dashboard.visitors import author
 from evalcore.errors import EvalcoreError
+from evalcore.phrases import moment
 from evalcore.reports.html import review_html, review_page
 from evalcore.reports.plain import visible
 from evalcore.reports.review import ReviewReport
@@ -78,7 +79,7 @@ def _choose_version(site: Site, view: View, experiment: str, week: Week) -> str:
     """The id of a frozen review, or nothing for the live one."""
     stored = site.catalog.frozen_reviews(experiment, week=str(week))
     options = {"": "Live"} | {
-        each.review_id: f"Frozen {number}: {panels.moment(each.written)}, {visible(each.author)}"
+        each.review_id: f"Frozen {number}: {moment(each.written)}, {visible(each.author)}"
         for number, each in enumerate(stored, 1)
     }
     return view.select("frozen", "Version", options, width=300) if stored else view.choose("frozen", options)

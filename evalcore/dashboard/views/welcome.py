@@ -7,7 +7,7 @@ import streamlit as st
 from evalcore.dashboard import panels
 from evalcore.dashboard.site import Site
 from evalcore.dashboard.view import View
-from evalcore.tracking import StoreNotFoundError
+from evalcore.errors import StoreNotFoundError
 
 _FROM_PYTHON = """\
 import evalcore as ec

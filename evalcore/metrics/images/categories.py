@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
+from evalcore.arrays import Flags, Floats, Integers
 from evalcore.evidence import Chart
-from evalcore.metrics.clusters import Floats
 from evalcore.metrics.estimates import Estimate
 from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.measurement import (
@@ -16,8 +16,8 @@ from evalcore.metrics.images.measurement import (
     bounded_estimate,
     require_features,
 )
-from evalcore.metrics.images.rows import Indices, Mask
 from evalcore.metrics.images.voting import Votes, labelling, vote
+from evalcore.phrases import listed
 from evalcore.result import Direction, Metric, Result
 
 CATEGORY_COVERAGE = Metric(
@@ -67,11 +67,17 @@ def category_coverage(*, real: Features, generated: Features, dataset: str | Non
         charts=[_chart(votes.names, found, expected)],
         details={"missing": missing_names, "under_represented": thin_names, "vote_accuracy": votes.accuracy},
         caption=", ".join(f"{len(names):,} of {len(expected):,} {title}" for title, names in shortfalls),
-        notes=[*(f"{title.capitalize()}: {_listed(names)}." for title, names in shortfalls), *votes.notes],
+        notes=[
+            *(
+                f"{title.capitalize()}: {listed(names, most=_NAMED_CATEGORIES)}."
+                for title, names in shortfalls
+            ),
+            *votes.notes,
+        ],
     )
 
 
-def _shares(categories: Indices, count: int) -> Floats:
+def _shares(categories: Integers, count: int) -> Floats:
     return np.bincount(categories, minlength=count) / len(categories)
 
 
@@ -83,7 +89,7 @@ def _strays(votes: Votes, found: Floats) -> Floats:
     return np.bincount(votes.real[wrong], weights, len(found)).astype(np.float64)
 
 
-def _short_beyond_chance(votes: Votes) -> Mask:
+def _short_beyond_chance(votes: Votes) -> Flags:
     """Of the images in each category, a binomial share should be generated ones. Bonferroni, at 5%."""
     generated, real = (
         np.bincount(side, minlength=len(votes.names)) for side in (votes.generated, votes.real)
@@ -98,11 +104,6 @@ def _overlap(found: Floats, expected: Floats, size: int) -> Estimate:
     error = max(float(np.minimum(redrawn, expected).sum(axis=1).std(ddof=1)), 1 / size)
     value = min(float(np.minimum(found, expected).sum()), 1.0)
     return bounded_estimate(value, error, "seeded bootstrap by generated image, at this N", highest=1)
-
-
-def _listed(names: list[str]) -> str:
-    rest = len(names) - _NAMED_CATEGORIES
-    return ", ".join(names[:_NAMED_CATEGORIES]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def _chart(names: list[str], found: Floats, expected: Floats) -> Chart:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.evidence import Chart
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.images.calls import explaining
@@ -19,7 +19,6 @@ from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
     CONDITIONS,
     Measurement,
-    NotApplicableError,
     require_features,
     share_ladder,
 )

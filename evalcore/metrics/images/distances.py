@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evalcore.metrics.clusters import Floats
+from evalcore.arrays import Flags, Floats, Integers
 from evalcore.metrics.images.features import Features
-from evalcore.metrics.images.rows import Indices, Mask, Rows
+from evalcore.metrics.images.rows import Rows
 
 Precision = type[np.floating[Any]]
 
@@ -49,8 +49,8 @@ class Points:
     """
 
     values: Rows
-    rows: Indices
-    members: Indices
+    rows: Integers
+    members: Integers
     centre: NDArray[np.float32]
 
     @classmethod
@@ -64,11 +64,11 @@ class Points:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def copies(self, size: int | None = None) -> Indices:
+    def copies(self, size: int | None = None) -> Integers:
         """How often each point occurs in the first `size` images. They hold the first len(result) points."""
         return np.bincount(self.members[:size])
 
-    def subset(self, chosen: Indices | slice) -> Points:
+    def subset(self, chosen: Integers | slice) -> Points:
         """Some of the points, once each."""
         rows = self.rows[chosen]
         return Points(self.values, rows, np.arange(len(rows)), self.centre)
@@ -102,7 +102,7 @@ def approximate(left: Block, right: Block) -> Rows:
     return tile
 
 
-def exact(left: Points, left_points: Indices, right: Points, right_points: Indices) -> Floats:
+def exact(left: Points, left_points: Integers, right: Points, right_points: Integers) -> Floats:
     """The squared distance of each pair of points. A pair gives the same bits in either order."""
     left_rows, right_rows = left.rows[left_points], right.rows[right_points]
     distances = np.empty(len(left_rows))
@@ -114,7 +114,7 @@ def exact(left: Points, left_points: Indices, right: Points, right_points: Indic
     return distances
 
 
-def true_cells(mask: Mask) -> tuple[Indices, Indices]:
+def true_cells(mask: Flags) -> tuple[Integers, Integers]:
     """np.nonzero in any order, several times faster, for a matrix or its transpose."""
     if mask.flags.f_contiguous and not mask.flags.c_contiguous:
         columns, rows = true_cells(mask.T)
@@ -122,7 +122,7 @@ def true_cells(mask: Mask) -> tuple[Indices, Indices]:
     return np.divmod(np.flatnonzero(mask), mask.shape[1])
 
 
-def inside(balls: Block, radii: Floats, others: Block, tile: Rows) -> Mask:
+def inside(balls: Block, radii: Floats, others: Block, tile: Rows) -> Flags:
     """Which of `others` lie strictly inside each ball, exactly. `radii` are squared, as `tile` is."""
     slack = balls.slack(radii)
     surely, possibly = (

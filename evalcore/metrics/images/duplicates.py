@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 
+from evalcore.arrays import Integers
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.images.distances import Block, Points, inside
 from evalcore.metrics.images.features import Features
@@ -20,7 +21,7 @@ from evalcore.metrics.images.measurement import (
     require_features,
     share_ladder,
 )
-from evalcore.metrics.images.rows import Indices, Rows, blocks
+from evalcore.metrics.images.rows import Rows, blocks
 from evalcore.metrics.images.tiles import lower_triangle, visit_tiles
 from evalcore.result import Direction, Metric, Result
 
@@ -74,7 +75,7 @@ def duplicate_share(
     )
 
 
-def _earliest_within(points: Points, radius: float) -> Indices:
+def _earliest_within(points: Points, radius: float) -> Integers:
     """For each point, the first point within the squared radius, which is itself if none is earlier."""
     earliest, lock = np.arange(len(points)), threading.Lock()
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from evalcore.arrays import Floats, Integers, as_numpy
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.images import Images, Picture, list_pictures
-from evalcore.metrics.clusters import Floats
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.images.extraction import Extraction
-from evalcore.metrics.images.rows import Indices, Rows, mean_of, probe_vector, row_blocks
+from evalcore.metrics.images.rows import Rows, mean_of, probe_vector, row_blocks
 from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint, fingerprint_set
 
 # Squared distances between larger values would overflow float32.
@@ -111,7 +111,7 @@ class Features:
         return mean_of(self.values, self.order)
 
     @cached_property
-    def order(self) -> Indices:
+    def order(self) -> Integers:
         """A seeded shuffle that depends on the rows alone, and not on the order in which they came.
 
         Every sum runs in this order, and its first n entries are the subsample of size n.
@@ -220,11 +220,8 @@ def _digests(rows: Iterable[Rows]) -> list[str]:
 
 
 def _as_numbers(given: Any) -> NDArray[Any]:
-    if hasattr(given, "detach"):
-        given = given.detach().cpu()
-        given = given.float() if given.element_size() < 4 else given  # NumPy has no bfloat16
     try:
-        array = np.asarray(given)
+        array = as_numpy(given)
     except (ValueError, TypeError, RuntimeError) as error:
         raise EvalcoreError(f"Features must be one array of numbers, with rows alike ({error}).") from error
     if array.dtype.kind not in "biuf":

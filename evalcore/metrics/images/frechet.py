@@ -15,9 +15,9 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import blas, lapack
 
+from evalcore.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.clusters import Floats
-from evalcore.metrics.images.rows import Indices, Rows, mean_of, probe_vector, row_blocks
+from evalcore.metrics.images.rows import Rows, mean_of, probe_vector, row_blocks
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # The fast way squares the singular values. The SVD takes over where that may cost more than this share.
@@ -51,7 +51,7 @@ class Gaussian:
             self.variance = float(spread.trace())
 
     @classmethod
-    def fit(cls, values: Rows, rows: Indices) -> Gaussian:
+    def fit(cls, values: Rows, rows: Integers) -> Gaussian:
         """The mean and the covariance, with N − 1 as its divisor, of the chosen rows."""
         count, mean = len(rows), mean_of(values, rows)
         if count <= len(mean):
@@ -94,7 +94,7 @@ def frechet_distance(real: Gaussian, generated: Gaussian) -> float:
 
 
 def frechet_ladder(
-    real: Gaussian, values: Rows, rows: Indices, sizes: Sequence[int]
+    real: Gaussian, values: Rows, rows: Integers, sizes: Sequence[int]
 ) -> Iterator[tuple[float, Floats]]:
     """For the first generated rows of each size, the distance, and how far each row pulls it.
 
@@ -125,7 +125,7 @@ def _of_few(real: Gaussian, centre: Floats, offsets: Floats, projected: Floats) 
     return distance, lengths - (count - 1) * carried - 2 * (centred @ (real.mean - centre - middle))
 
 
-def _of_many(real: Gaussian, values: Rows, rows: Indices) -> tuple[float, Floats]:
+def _of_many(real: Gaussian, values: Rows, rows: Integers) -> tuple[float, Floats]:
     generated = Gaussian.fit(values, rows)
     assert not isinstance(generated.spread, Factor)
     product = _sandwich(real.factor, generated.spread)

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 from PIL import Image
 
+from evalcore.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.clusters import Floats
 from evalcore.metrics.images.features import Features
-from evalcore.metrics.images.rows import Indices
 
 GALLERY_IMAGES = 24
 THUMBNAIL_PIXELS = 128
@@ -22,9 +21,9 @@ _LOSSLESS_PIXELS = 64
 def gallery(
     title: str,
     features: Features,
-    rows: Indices,
+    rows: Integers,
     *,
-    neighbours: tuple[Features, Indices] | None = None,
+    neighbours: tuple[Features, Integers] | None = None,
     **columns: Floats | Sequence[str],
 ) -> pa.Table:
     """The first of `rows` as evidence. `neighbours` and `columns` have an entry for each of `rows`."""

@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from evalcore.metrics.clusters import Floats, jackknife_error
+from evalcore.arrays import Floats
+from evalcore.metrics.clusters import jackknife_error
 from evalcore.metrics.estimates import normal_estimate
 from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features

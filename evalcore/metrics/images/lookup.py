@@ -7,11 +7,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from evalcore.metrics.clusters import Floats
+from evalcore.arrays import Floats, Integers
 from evalcore.metrics.images.distances import Points
 from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.neighbours import nearest
-from evalcore.metrics.images.rows import Indices
 
 NEIGHBOURS = 10
 #: How many of a reference set's own images stand in for real images that it does not hold.
@@ -27,8 +26,8 @@ class Lookup(NamedTuple):
         distances: Euclidean, and not squared.
     """
 
-    rows: Indices
-    neighbours: Indices
+    rows: Integers
+    neighbours: Integers
     distances: Floats
 
 

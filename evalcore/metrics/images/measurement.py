@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evalcore.errors import EvalcoreError
+from evalcore.arrays import Flags, Floats
+from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.evidence import Chart, Evidence
-from evalcore.metrics.clusters import Floats
 from evalcore.metrics.estimates import Z_95, Estimate, wilson
 from evalcore.metrics.images.features import Features, FeatureStatistics, check_dimensions
-from evalcore.metrics.images.rows import Mask
 from evalcore.protocol import Setting, SettingLike, sample_count
 from evalcore.result import Metric, Result
 
@@ -26,10 +25,6 @@ CONDITIONS = ("prompt", "sampling")
 
 #: The subsample sizes that results record. Stored results are bridged on them, so they never change.
 LADDER = tuple(step * 10**power for power in range(1, 7) for step in (1, 2, 5))
-
-
-class NotApplicableError(EvalcoreError):
-    """The sets are sound, but lack what one metric needs."""
 
 
 def require_features(metric: str, *, at_least: int, **sets: object) -> None:
@@ -134,7 +129,7 @@ class Measurement:
         )
 
 
-def share_ladder(flags: Mask, sizes: Sequence[int]) -> list[Estimate]:
+def share_ladder(flags: Flags, sizes: Sequence[int]) -> list[Estimate]:
     """The share of flagged images among the first of each size."""
     return [
         share_estimate(float(flags[:size].mean()), size, method="Wilson, by generated image")

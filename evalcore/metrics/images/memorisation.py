@@ -7,8 +7,9 @@ import math
 import numpy as np
 from scipy import special
 
+from evalcore.arrays import Flags, Floats
+from evalcore.errors import NotApplicableError
 from evalcore.evidence import Chart
-from evalcore.metrics.clusters import Floats
 from evalcore.metrics.estimates import Estimate
 from evalcore.metrics.images.features import Features, check_dimensions
 from evalcore.metrics.images.galleries import gallery
@@ -17,12 +18,10 @@ from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
     CONDITIONS,
     Measurement,
-    NotApplicableError,
     bounded_estimate,
     require_distinct,
     require_features,
 )
-from evalcore.metrics.images.rows import Mask
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Metric, Result
 
@@ -102,7 +101,7 @@ def _ratios(found: Lookup) -> Floats:
     return np.divide(nearest, farthest, out=np.zeros_like(nearest), where=nearest > 0)
 
 
-def _beyond_chance(flagged: Mask, by_chance: float, held_out: int) -> Estimate:
+def _beyond_chance(flagged: Flags, by_chance: float, held_out: int) -> Estimate:
     """Copies are flagged always and other images by chance. The threshold's own error counts too."""
     count = len(flagged)
     value = max(float(flagged.mean() - by_chance) / (1 - by_chance), 0.0)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.metrics.clusters import Floats
+from evalcore.arrays import Floats, Integers
 from evalcore.metrics.images.distances import Block, Points, Precision, exact, rounding_slack, true_cells
-from evalcore.metrics.images.rows import Indices, Rows, blocks
+from evalcore.metrics.images.rows import Rows, blocks
 from evalcore.metrics.images.tiles import lower_triangle, visit_tiles
 
 # A shortlist is this much longer than what is asked for, to hold the candidates that rounding cannot order.
@@ -21,7 +21,7 @@ _SPARE = 7
 class Neighbours(NamedTuple):
     """For each query, its nearest points in order and their squared distances."""
 
-    points: Indices
+    points: Integers
     distances: Floats
 
 
@@ -66,7 +66,7 @@ def neighbour_radii(points: Points, k: int, sizes: Sequence[int]) -> Iterator[Fl
         yield _radii(points.subset(slice(done)), counts, shortlist, k)
 
 
-def _radii(points: Points, copies: Indices, shortlist: _Shortlist, k: int) -> Floats:
+def _radii(points: Points, copies: Integers, shortlist: _Shortlist, k: int) -> Floats:
     """Only the candidates that rounding could put in k-th place are measured exactly."""
     candidates = shortlist.points[: len(points)]
     distances = shortlist.distances[: len(points)].astype(np.float64)
@@ -82,7 +82,7 @@ def _radii(points: Points, copies: Indices, shortlist: _Shortlist, k: int) -> Fl
     return radii
 
 
-def _kth(distances: Floats, copies: Indices, k: int) -> Floats:
+def _kth(distances: Floats, copies: Integers, k: int) -> Floats:
     """The distance within which each row has k images beside itself."""
     order = np.argsort(distances, axis=1)
     place = np.argmax(np.take_along_axis(copies, order, 1).cumsum(axis=1) > k, axis=1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import threading
 from dataclasses import replace
 from itertools import product
@@ -10,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.errors import EvalcoreError
-from evalcore.metrics.clusters import Floats
+from evalcore.arrays import Flags, Floats, Integers
+from evalcore.errors import require_count
 from evalcore.metrics.estimates import Estimate
 from evalcore.metrics.images.distances import Block, Points, inside, true_cells
 from evalcore.metrics.images.features import Features
@@ -27,7 +26,7 @@ from evalcore.metrics.images.measurement import (
     share_ladder,
 )
 from evalcore.metrics.images.neighbours import neighbour_radii
-from evalcore.metrics.images.rows import Indices, Mask, Rows, blocks
+from evalcore.metrics.images.rows import Rows, blocks
 from evalcore.metrics.images.tiles import visit_tiles
 from evalcore.result import Direction, Metric, Result
 
@@ -85,8 +84,7 @@ def prdc(*, real: Features, generated: Features, k: int = 5, dataset: str | None
     >>> [result.value for result in prdc(real=real, generated=generated, k=1)]
     [0.5, 0.0, 1.0, 0.5]
     """
-    if isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1:
-        raise EvalcoreError(f"k is a number of neighbours, at least 1, but got {k!r}.")
+    k = require_count(k, name="k")
     require_features(f"prdc with k={k}", at_least=k + 1, real=real, generated=generated)
     measurement = Measurement(generated, real, dataset=dataset, smallest=k + 1)
     sizes, scorer = measurement.sizes, {"k": k}
@@ -137,11 +135,11 @@ class _Reach:
         self.reached_by = np.zeros(count, np.intp)
         self.witness = np.zeros(count, np.intp)
 
-    def add(self, real_points: Indices, generated_points: Indices) -> None:
+    def add(self, real_points: Integers, generated_points: Integers) -> None:
         self.reached_by += np.bincount(real_points, minlength=len(self.reached_by))
         self.witness[real_points] = generated_points
 
-    def estimate(self, real: Points, generated_copies: Indices) -> Estimate:
+    def estimate(self, real: Points, generated_copies: Integers) -> Estimate:
         """The share of real images reached.
 
         Real images that one generated image alone reaches come and go together, which adds to the variance.
@@ -190,7 +188,7 @@ class _Overlap:
                     recalled.add(*recalls)
 
 
-def _pairs(mask: Mask, left: Block, right: Block) -> tuple[Indices, Indices]:
+def _pairs(mask: Flags, left: Block, right: Block) -> tuple[Integers, Integers]:
     real_points, generated_points = true_cells(mask)
     return real_points + left.span.start, generated_points + right.span.start
 

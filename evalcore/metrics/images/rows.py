@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evalcore.metrics.clusters import Floats
+from evalcore.arrays import Floats, Integers
 
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 Rows = NDArray[np.floating[Any]]
 
 BLOCK_ROWS = 1000
@@ -27,12 +25,12 @@ def blocks(count: int, cuts: Iterable[int] = ()) -> list[slice]:
     ]
 
 
-def row_blocks(values: Rows, rows: Indices) -> Iterator[Rows]:
+def row_blocks(values: Rows, rows: Integers) -> Iterator[Rows]:
     """The chosen rows, a block at a time, so that no step needs a second copy of a whole set."""
     return (values[rows[block]] for block in blocks(len(rows)))
 
 
-def mean_of(values: Rows, rows: Indices) -> Floats:
+def mean_of(values: Rows, rows: Integers) -> Floats:
     sums = [block.sum(axis=0, dtype=np.float64) for block in row_blocks(values, rows)]
     mean: Floats = np.sum(sums, axis=0) / len(rows)
     return mean

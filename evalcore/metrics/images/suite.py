@@ -6,14 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import cast
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.metrics.images.categories import category_coverage
 from evalcore.metrics.images.condition_match import Classifier, condition_match_rate
 from evalcore.metrics.images.duplicates import duplicate_share
 from evalcore.metrics.images.features import Features, FeatureStatistics
 from evalcore.metrics.images.fid import fid
 from evalcore.metrics.images.kid import kid
-from evalcore.metrics.images.measurement import NotApplicableError
 from evalcore.metrics.images.memorisation import memorisation_rate
 from evalcore.metrics.images.prdc import prdc
 from evalcore.metrics.images.vendi import vendi

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from scipy import linalg, special
 
-from evalcore.metrics.clusters import Floats
+from evalcore.arrays import Floats, Integers
 from evalcore.metrics.estimates import Estimate
 from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.measurement import (
@@ -18,7 +18,7 @@ from evalcore.metrics.images.measurement import (
     error_of_mean,
     require_features,
 )
-from evalcore.metrics.images.rows import Indices, Rows, row_blocks
+from evalcore.metrics.images.rows import Rows, row_blocks
 from evalcore.result import Direction, Metric, Result
 
 VENDI = Metric(
@@ -48,7 +48,7 @@ def vendi(generated: Features, *, dataset: str | None = None) -> Result:
     return measurement.result(VENDI, estimates, scorer="cosine kernel, order 1")
 
 
-def _estimate(values: Rows, rows: Indices) -> Estimate:
+def _estimate(values: Rows, rows: Integers) -> Estimate:
     count = len(rows)
     few = count <= values.shape[1]
     if few:

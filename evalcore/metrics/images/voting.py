@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evalcore.arrays import Integers
+from evalcore.errors import NotApplicableError
 from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.lookup import Lookup, look_up, look_up_held_out
-from evalcore.metrics.images.measurement import NotApplicableError, require_distinct
-from evalcore.metrics.images.rows import Indices
+from evalcore.metrics.images.measurement import require_distinct
 from evalcore.protocol import Scheme, Setting, fingerprint
 
 VOTERS = 5
@@ -28,9 +29,9 @@ class Votes(NamedTuple):
     """
 
     names: list[str]
-    generated: Indices
-    real: Indices
-    truth: Indices
+    generated: Integers
+    real: Integers
+    truth: Integers
 
     @property
     def accuracy(self) -> float:
@@ -67,10 +68,10 @@ def labelling(real: Features) -> Setting:
     return Setting(label, (fingerprint(Scheme.SETTINGS, [VOTERS, sorted(counts.values())]),))
 
 
-def _winners(found: Lookup, truth: Indices) -> Indices:
+def _winners(found: Lookup, truth: Integers) -> Integers:
     ballots = truth[found.neighbours[:, :VOTERS]]
     support = (ballots[:, :, None] == ballots[:, None, :]).sum(axis=2)
-    winners: Indices = ballots[np.arange(len(ballots)), support.argmax(axis=1)]
+    winners: Integers = ballots[np.arange(len(ballots)), support.argmax(axis=1)]
     return winners
 
 

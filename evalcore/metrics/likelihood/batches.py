@@ -10,17 +10,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from evalcore.arrays import Flags, Integers, as_numpy
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.likelihood.blocks import join_lists, lists, split_lists
 from evalcore.metrics.likelihood.byte_spans import place_in_text, spans_column
 from evalcore.metrics.likelihood.padding import IGNORED
-from evalcore.metrics.likelihood.ranks import Integers, Ranks, Scale, rank_targets
+from evalcore.metrics.likelihood.ranks import Ranks, Scale, rank_targets
 from evalcore.metrics.likelihood.scored import Setup
 from evalcore.metrics.likelihood.tokenizers import can_encode, describe_tokenizer, encode_texts
 from evalcore.protocol import Setting, SettingLike
-
-Flags = NDArray[np.bool_]
 
 
 class BatchOptions(TypedDict, total=False):
@@ -179,11 +178,8 @@ def _as_scores(scores: Any, scale: Scale) -> Any:
 
 
 def _as_array(values: Any, name: str) -> NDArray[Any]:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        values = values.double() if values.is_floating_point() else values
     try:
-        array = np.asarray(values)
+        array = as_numpy(values)
         # pandas hands over some columns of numbers as Python objects.
         return np.asarray(array.tolist()) if array.dtype == object else array
     except (ValueError, TypeError, RuntimeError) as error:

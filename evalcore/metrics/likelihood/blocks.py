@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from evalcore.metrics.likelihood.ranks import Floats, Integers
+from evalcore.arrays import Floats, Integers
 
 BLOCKS = 20
 # Shorter blocks would be too alike to count as independent.

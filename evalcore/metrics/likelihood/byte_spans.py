@@ -9,8 +9,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from evalcore.arrays import Integers
 from evalcore.metrics.likelihood.padding import IGNORED, run_length
-from evalcore.metrics.likelihood.ranks import Integers
 from evalcore.metrics.likelihood.tokenizers import Encoded, character_edges
 
 Spans = Integers

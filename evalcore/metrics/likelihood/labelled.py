@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from evalcore.arrays import Integers
 from evalcore.metrics.examples import Examples
 from evalcore.metrics.likelihood.padding import IGNORED
-from evalcore.metrics.likelihood.ranks import Integers
 from evalcore.metrics.likelihood.scored import Scored, Setup, texts_in
 from evalcore.protocol import Scheme, Setting, digest, fingerprint, fingerprint_set
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.metrics.likelihood.ranks import Integers
+from evalcore.arrays import Integers
 
 IGNORED = -100
 

@@ -13,12 +13,9 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from evalcore.arrays import Flags, Floats, Integers
 from evalcore.errors import EvalcoreError
-
-Floats = NDArray[np.float64]
-Integers = NDArray[np.integer[Any]]
 
 NO_LABEL = -1
 
@@ -92,7 +89,7 @@ def rank_targets(
     targets: Integers,
     *,
     scale: Scale = Scale.LOGITS,
-    chosen: NDArray[np.bool_] | None = None,
+    chosen: Flags | None = None,
 ) -> Ranks:
     """Rank each target within its row of scores.
 
@@ -202,7 +199,7 @@ def _sweep_block(rows: Any, targets: Integers, scale: Scale, chosen: Any, work: 
     return _Sweep(target, top, work.sum(1).astype(np.float64) / peak, top, above, tied, predicted, lead)
 
 
-def _count(flags: NDArray[np.bool_]) -> Integers:
+def _count(flags: Flags) -> Integers:
     """NumPy counts a whole array many times faster than it counts along an axis."""
     if flags.shape[1] < _WIDE:
         return flags.view(np.uint8).sum(1, dtype=np.int32)  # type: ignore[no-any-return]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from evalcore.arrays import Integers
 from evalcore.metrics.likelihood.byte_spans import Spans
-from evalcore.metrics.likelihood.ranks import Integers
 from evalcore.metrics.likelihood.tokenizers import TokenizerFacts
 from evalcore.protocol import Setting, sample_count
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from evalcore.arrays import Integers
 from evalcore.metrics.examples import Examples
 from evalcore.metrics.likelihood.blocks import join_lists, split_lists
 from evalcore.metrics.likelihood.byte_spans import merged
 from evalcore.metrics.likelihood.padding import IGNORED, find_padding, run_length, touches_padding
-from evalcore.metrics.likelihood.ranks import Integers
 from evalcore.metrics.likelihood.scored import Scored, ScoredText, Setup, texts_in
 from evalcore.protocol import Scheme, Setting, digest, fingerprint, fingerprint_set
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evalcore.arrays import Integers
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.likelihood.ranks import Integers
 from evalcore.protocol import Scheme, Setting, digest
 
 # Case, accents, spacing and digits: what normalisers and pre-tokenizers treat differently. Their effect is

@@ -7,10 +7,9 @@ for the text that holds it most, and no limit for the rest, so one sort does the
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evalcore.metrics.clusters import Floats
-from evalcore.metrics.text.ngrams import Corpus, Counts, Ints, run_starts, stable_sort
+from evalcore.arrays import Flags, Floats, Integers
+from evalcore.metrics.text.ngrams import Corpus, Counts, run_starts, stable_sort
 
 # What an order of n-grams with no match counts as: smoothing method 1 of Chen and Cherry (2014).
 _NO_MATCH = 0.1
@@ -23,7 +22,7 @@ class SelfBleu:
         self._corpus = corpus
         self._orders = [_shared_and_ranked(counts) for counts in corpus.counts_up_to(n)]
 
-    def scores(self, present: NDArray[np.bool_]) -> Floats:
+    def scores(self, present: Flags) -> Floats:
         """The BLEU of each present text against the others present. NaN for the rest, and for one alone."""
         corpus = self._corpus
         matches = [_matches(counts.where(present[counts.texts]), len(present)) for counts in self._orders]
@@ -52,7 +51,7 @@ def _matches(ranked: Counts, texts: int) -> Floats:
     return np.bincount(ranked.texts, clipped, texts).astype(np.float64)
 
 
-def _nearest_lengths(lengths: Ints, pools: Ints) -> Floats:
+def _nearest_lengths(lengths: Integers, pools: Integers) -> Floats:
     """The closest length of another text in the pool, the shorter of two as close; NaN if there is none."""
     order = stable_sort(pools * (lengths.max(initial=0) + 1) + lengths)[1]
     gaps = np.where(np.diff(pools[order]) == 0, np.diff(lengths[order]), np.inf)

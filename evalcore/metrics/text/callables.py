@@ -12,7 +12,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.entries import counted
+from evalcore.phrases import counted
 from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint
 
 

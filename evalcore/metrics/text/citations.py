@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evalcore.arrays import Floats
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.clusters import Floats
 from evalcore.metrics.entries import SEVERAL, Answers, as_flag, as_list
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.samples import Samples

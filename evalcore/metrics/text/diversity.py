@@ -7,13 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from evalcore.metrics.clusters import Floats
-from evalcore.metrics.entries import counted, require_count
+from evalcore.arrays import Flags, Floats
+from evalcore.errors import require_count
 from evalcore.metrics.samples import SAMPLED_CONDITIONS, Samples, first_seen_codes
 from evalcore.metrics.text.bleu import SelfBleu
 from evalcore.metrics.text.ngrams import Counts, run_starts
-from evalcore.metrics.text.pooling import Pooled, Present, Within
+from evalcore.metrics.text.pooling import Pooled, Within
 from evalcore.metrics.text.words import folded
+from evalcore.phrases import counted
 from evalcore.result import Direction, Estimator, Metric, Result
 
 _metric = partial(Metric, estimator=Estimator.RATIO, conditions=SAMPLED_CONDITIONS)
@@ -61,7 +62,7 @@ def self_bleu(
     pooled = Pooled(samples, within, dataset)
     bleu = SelfBleu(pooled.corpus(), require_count(n, name="n"))
 
-    def shares(present: Present) -> tuple[Floats, Present]:
+    def shares(present: Flags) -> tuple[Floats, Flags]:
         scores = bleu.scores(present)
         return np.nan_to_num(scores), ~np.isnan(scores)
 
@@ -125,7 +126,7 @@ def repetition(samples: Samples | Iterable[str], *, n: int = 4, dataset: str | N
     return pooled.result(metric, lambda present: (repeated * present, present), needs="an output", n=n)
 
 
-def _firsts(counts: Counts, present: Present) -> Floats:
+def _firsts(counts: Counts, present: Flags) -> Floats:
     """For each sample, how many of its n-grams no present sample before it has."""
     kept = counts.where(present[counts.texts])
     return np.bincount(kept.texts[run_starts(kept.grams)], minlength=len(present)).astype(np.float64)

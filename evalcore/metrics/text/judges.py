@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
+from evalcore.arrays import Floats
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
-from evalcore.metrics.clusters import Floats
-from evalcore.metrics.entries import as_list, counted, text_array
+from evalcore.metrics.entries import as_list, text_array
 from evalcore.metrics.outcomes import Outcomes, refined
 from evalcore.metrics.rates import rate_result
 from evalcore.metrics.samples import Samples
@@ -28,6 +28,7 @@ from evalcore.metrics.text.verdicts import (
     changed,
     one_spelling,
 )
+from evalcore.phrases import counted
 from evalcore.protocol import Setting, SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result
 

@@ -13,6 +13,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.metrics.entries import as_texts, trimmed
 from evalcore.metrics.text.shingles import ShingleIndex
 from evalcore.metrics.text.words import words
+from evalcore.phrases import shortened
 
 #: The pairs that are listed for each test example and kind. All are counted.
 PAIRS_KEPT = 10
@@ -79,7 +80,7 @@ class Search:
         """A test example's closest pairs, the strongest kind first."""
         test = self._tests[index]
         return [
-            Pair(test.id, train_id, kind, similarity or None, _excerpt(test.text), text)
+            Pair(test.id, train_id, kind, similarity or None, shortened(test.text, _EXCERPT), text)
             for kind in ("exact", "near", "source")
             for similarity, _, train_id, text in sorted(
                 self._best.get(self._key(kind, index), ()), reverse=True
@@ -93,7 +94,7 @@ class Search:
         self._counts[kind, key] += 1
         best = self._best[kind, key]
         keep = heapq.heappush if len(best) < PAIRS_KEPT else heapq.heappushpop
-        keep(best, (similarity, -self.read - row, train.id, _excerpt(train.text)))
+        keep(best, (similarity, -self.read - row, train.id, shortened(train.text, _EXCERPT)))
 
 
 def evenly_spaced(text: str) -> str:
@@ -103,10 +104,6 @@ def evenly_spaced(text: str) -> str:
 def _words_of(text: str) -> tuple[str, ...]:
     """A text of nothing but punctuation can still be duplicated."""
     return tuple(words(text) or text.split())
-
-
-def _excerpt(text: str) -> str:
-    return text if len(text) <= _EXCERPT else text[: _EXCERPT - 1] + "…"
 
 
 def read_examples(entries: Iterable[object], name: str) -> Iterator[Example]:

@@ -8,37 +8,35 @@ from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from evalcore.arrays import Flags, Integers
 from evalcore.metrics.text.words import words
-
-Ints = NDArray[np.signedinteger]
 
 
 class Counts(NamedTuple):
     """How often each text holds each of its n-grams, in order of n-gram. Pools share no n-gram numbers."""
 
-    grams: Ints
-    texts: Ints
-    times: Ints
+    grams: Integers
+    texts: Integers
+    times: Integers
 
-    def where(self, keep: NDArray[np.bool_] | Ints) -> Counts:
+    def where(self, keep: Flags | Integers) -> Counts:
         return Counts(self.grams[keep], self.texts[keep], self.times[keep])
 
 
 class Corpus:
     """Texts as word numbers. Each text belongs to a pool, and is only ever compared within it."""
 
-    def __init__(self, texts: Iterable[str], pools: Ints) -> None:
+    def __init__(self, texts: Iterable[str], pools: Integers) -> None:
         # No word is empty, so the empty word, number 0, marks where each text ends.
         numbers: defaultdict[str, int] = defaultdict(count(1).__next__, {"": 0})
         ended = chain.from_iterable([*words(text), ""] for text in texts)
         self._words = np.fromiter(map(numbers.__getitem__, ended), dtype=np.int32)
         self._vocabulary = len(numbers)
-        self.lengths: Ints = np.diff(np.flatnonzero(self._words == 0), prepend=-1) - 1
+        self.lengths: Integers = np.diff(np.flatnonzero(self._words == 0), prepend=-1) - 1
         self.pools = pools
 
-    def sizes(self, n: int) -> Ints:
+    def sizes(self, n: int) -> Integers:
         """How many n-grams each text has."""
         return np.maximum(self.lengths - n + 1, 0)
 
@@ -61,7 +59,7 @@ class Corpus:
             yield Counts(grams[firsts].astype(np.int32), texts[firsts], times.astype(np.int32))
 
 
-def stable_sort(keys: Ints) -> tuple[Ints, Ints]:
+def stable_sort(keys: Integers) -> tuple[Integers, Integers]:
     """Keys of at least 0 in order, and the place that each came from.
 
     Where a key and its place fit in one number, sorting those is several times as fast as argsort.
@@ -74,7 +72,7 @@ def stable_sort(keys: Ints) -> tuple[Ints, Ints]:
     return packed >> bits, packed & (1 << bits) - 1
 
 
-def run_starts(ordered: Ints) -> NDArray[np.bool_]:
+def run_starts(ordered: Integers) -> Flags:
     """Where each run of equal values begins."""
     starts = np.ones(len(ordered), dtype=np.bool_)
     starts[1:] = ordered[1:] != ordered[:-1]

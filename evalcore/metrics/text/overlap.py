@@ -9,13 +9,14 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, require_count
 from evalcore.evidence import Chart
-from evalcore.metrics.entries import counted, require_count, text_array
+from evalcore.metrics.entries import text_array
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.examples import Examples
 from evalcore.metrics.text.findings import Findings
 from evalcore.metrics.text.matching import Pair, Search, batches, evenly_spaced, read_examples
+from evalcore.phrases import counted
 from evalcore.progress import Progress, silent
 from evalcore.protocol import Setting, SettingLike, digest, sample_count
 from evalcore.result import Direction, Estimator, Metric, Result

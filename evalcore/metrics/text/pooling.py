@@ -10,27 +10,22 @@ from itertools import count
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evalcore.errors import EvalcoreError
-from evalcore.metrics.clusters import Floats, jackknife_error
-from evalcore.metrics.entries import counted
+from evalcore.arrays import Flags, Floats, Integers
+from evalcore.errors import EvalcoreError, NotApplicableError
+from evalcore.metrics.clusters import jackknife_error
 from evalcore.metrics.estimates import t_95
 from evalcore.metrics.samples import Samples
-from evalcore.metrics.text.ngrams import Corpus, Ints
+from evalcore.metrics.text.ngrams import Corpus
+from evalcore.phrases import counted
 from evalcore.protocol import Setting, digest
 from evalcore.result import Estimator, Metric, Result
 
 Within = Literal["prompt", "all"]
-Present = NDArray[np.bool_]
 # Given which samples are present, each one's part of a numerator and of a denominator.
-_Shares = Callable[[Present], tuple[Floats, Floats | Ints | Present]]
+_Shares = Callable[[Flags], tuple[Floats, Floats | Integers | Flags]]
 
 _JACKKNIFE_GROUPS = 20
-
-
-class NotMeasurableError(EvalcoreError):
-    """The outputs are too few or too short for this measure."""
 
 
 class Pooled:
@@ -54,7 +49,7 @@ class Pooled:
         samples = self._samples
         totals, weights = (samples.sums(part) for part in shares(self._present))
         if not weights.any():
-            raise NotMeasurableError(
+            raise NotApplicableError(
                 f"{metric.label} needs {needs}{' in a prompt' * (self._within == 'prompt')}."
             )
         if self._within == "prompt":
@@ -93,7 +88,7 @@ class Pooled:
             method=f"jackknife over {parts} groups of prompts, at this number of samples",
         )
 
-    def _jackknife_groups(self) -> Ints:
+    def _jackknife_groups(self) -> Integers:
         """Prompts dealt into groups in an order that their content decides, and their place does not."""
         samples = self._samples
         names = samples.groups or samples.prompts or samples.ids
@@ -102,5 +97,5 @@ class Pooled:
             copies: defaultdict[str, Iterator[int]] = defaultdict(count)
             names = [f"{next(copies[text])} {text}" for text in self.texts]
         shuffled = np.unique([digest(name) for name in names], return_inverse=True)[1]
-        groups: Ints = shuffled[samples.codes] % _JACKKNIFE_GROUPS
+        groups: Integers = shuffled[samples.codes] % _JACKKNIFE_GROUPS
         return groups

@@ -10,16 +10,17 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from evalcore.arrays import Floats
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
-from evalcore.metrics.clusters import Floats
-from evalcore.metrics.entries import Answers, as_answers, as_flags, as_list, counted, text_array
+from evalcore.metrics.entries import Answers, as_answers, as_flags, as_list, text_array
 from evalcore.metrics.examples import Examples
 from evalcore.metrics.outcomes import GIVEN_LABELS, Outcomes
 from evalcore.metrics.rates import rate_result
 from evalcore.metrics.samples import SAMPLED_CONDITIONS, Samples
 from evalcore.metrics.text.citations import Support, SupportJudge, citation_support
 from evalcore.metrics.text.findings import Findings
+from evalcore.phrases import counted
 from evalcore.progress import Progress, silent
 from evalcore.protocol import Setting, SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result

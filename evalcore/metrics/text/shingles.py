@@ -11,7 +11,8 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from evalcore.metrics.text.ngrams import Ints, run_starts
+from evalcore.arrays import Integers
+from evalcore.metrics.text.ngrams import run_starts
 
 Hashes = NDArray[np.uint64]
 
@@ -66,7 +67,7 @@ class ShingleIndex:
         close = similarity >= threshold
         return zip(train[close].tolist(), test[close].tolist(), similarity[close].tolist(), strict=True)
 
-    def _known(self, hashes: Hashes, sources: Ints) -> tuple[Ints, Ints]:
+    def _known(self, hashes: Hashes, sources: Integers) -> tuple[Integers, Integers]:
         """The text and number of each n-gram that some test text holds."""
         possible = self._possible[hashes >> self._shift]
         hashes, sources = hashes[possible], sources[possible]
@@ -75,7 +76,7 @@ class ShingleIndex:
         return sources[known], grams[known]
 
 
-def _shingles(texts: Sequence[Sequence[str]], n: int) -> tuple[Hashes, Ints]:
+def _shingles(texts: Sequence[Sequence[str]], n: int) -> tuple[Hashes, Integers]:
     """A 64-bit hash of every n-gram, and the text that it is in. The hashes hold within one process."""
     owners = np.repeat(np.arange(len(texts)), [len(words) for words in texts])
     words = np.fromiter(map(hash, chain.from_iterable(texts)), np.int64, len(owners)).view(np.uint64)
@@ -87,6 +88,6 @@ def _shingles(texts: Sequence[Sequence[str]], n: int) -> tuple[Hashes, Ints]:
     return hashes[whole], owners[:count][whole]
 
 
-def _distinct(values: Ints) -> Ints:
+def _distinct(values: Integers) -> Integers:
     ordered = np.sort(values)
     return ordered[run_starts(ordered)]

@@ -9,13 +9,12 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.metrics.outcomes import Outcomes
 from evalcore.metrics.pass_at_k import pass_all_k, pass_at_k
 from evalcore.metrics.rates import rate_metric, rate_result
 from evalcore.metrics.samples import Samples
 from evalcore.metrics.text.diversity import distinct_n, duplicate_outputs, repetition, self_bleu
-from evalcore.metrics.text.pooling import NotMeasurableError
 from evalcore.progress import Progress, silent
 from evalcore.result import Direction, Result
 
@@ -96,7 +95,7 @@ def diversity_results(samples: Samples, *, progress: Progress = silent) -> list[
     results = []
     for done, measure in enumerate(_DIVERSITY):
         progress("Measuring diversity", done, len(_DIVERSITY))
-        with suppress(NotMeasurableError):
+        with suppress(NotApplicableError):
             results.append(measure(samples))
     if not results:
         raise EvalcoreError("Every sample failed, so there is no output to measure.")

@@ -7,11 +7,11 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
+from evalcore.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.clusters import Floats, jackknife_error
+from evalcore.metrics.clusters import jackknife_error
 from evalcore.metrics.entries import is_absent
 from evalcore.metrics.estimates import Estimate, t_95
 from evalcore.metrics.samples import first_seen_codes
@@ -72,7 +72,7 @@ def changed(first: Verdicts, others: Sequence[Verdicts]) -> Floats:
     )
 
 
-def cohens_kappa(first: Sequence[str], second: Sequence[str], clusters: NDArray[np.int64]) -> Estimate:
+def cohens_kappa(first: Sequence[str], second: Sequence[str], clusters: Integers) -> Estimate:
     """Agreement beyond chance (Cohen, 1960), with a jackknife interval over the clusters."""
     codes = first_seen_codes([*first, *second]).reshape(2, -1)
     clusters = np.unique(clusters, return_inverse=True)[1]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, require_count
 from evalcore.inputs.files import StrPath
 from evalcore.inputs.images import EncodedPicture, Images, Picture, list_pictures
 from evalcore.inputs.images_decoding import PixelRange
@@ -123,8 +123,7 @@ def extract(
     progress: Progress = silent,
 ) -> Features | None:
     """The pictures' features, in their order. In a world of several processes only the leader gets them."""
-    if batch_size < 1:
-        raise EvalcoreError(f"The batch size is at least 1, but got {batch_size}.")
+    require_count(batch_size, name="batch_size")
     world = world or World()
     # Whole batches are shared out. A network's last digits depend on the batch, and so stay the same.
     starts = world.share(range(0, len(pictures), batch_size))

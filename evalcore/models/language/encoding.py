@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evalcore.arrays import Integers
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.likelihood.ranks import Integers
 from evalcore.metrics.likelihood.tokenizers import Encoded, encode_texts
 
 

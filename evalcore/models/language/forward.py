@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evalcore.arrays import Integers
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.likelihood.ranks import Integers, Ranks, rank_targets
+from evalcore.metrics.likelihood.ranks import Ranks, rank_targets
 from evalcore.models.language.windows import Window, of_like_length
 from evalcore.models.loading import require_torch
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evalcore.folders import cache_folder
+from evalcore.folders import cache_folder, published
 from evalcore.metrics.likelihood.ranks import Ranks
 from evalcore.models.language.windows import Window
 
@@ -71,9 +71,6 @@ class Journal:
         if not (windows and self._folder):
             return
         ranks = Ranks.concat([self.windows[window] for window in windows])
-        draft = self._folder / f"{uuid.uuid4().hex}.part"
-        with suppress(OSError):
-            self._folder.mkdir(exist_ok=True)
-            with draft.open("wb") as file:
-                np.savez(file, windows=windows, **ranks._asdict())
-            draft.replace(draft.with_suffix(".npz"))
+        path = self._folder / f"{uuid.uuid4().hex}.npz"
+        with suppress(OSError), published(path) as draft, draft.open("wb") as file:
+            np.savez(file, windows=windows, **ranks._asdict())

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evalcore.errors import EvalcoreError
-from evalcore.metrics.accuracy import positive_count
+from evalcore.arrays import Integers
+from evalcore.errors import EvalcoreError, require_count
 from evalcore.metrics.examples import Examples, as_ids
 from evalcore.metrics.likelihood.batches import identity_columns
 from evalcore.metrics.likelihood.blocks import join_lists
 from evalcore.metrics.likelihood.byte_spans import spans_at, spans_column
-from evalcore.metrics.likelihood.ranks import Integers, Ranks
+from evalcore.metrics.likelihood.ranks import Ranks
 from evalcore.metrics.likelihood.scored import Setup
 from evalcore.metrics.likelihood.sequences import uncut_fingerprint
 from evalcore.metrics.likelihood.tokenizers import describe_tokenizer
@@ -78,7 +78,7 @@ def score_texts(
     if chat and (asked is None or bos is not None):
         raise EvalcoreError("A chat needs prompts and completions, and its template decides on the BOS.")
     bos = not chat and (convention == "lm-eval" if bos is None else bos)
-    size = None if batch_size is None else positive_count(batch_size, "batch_size")
+    size = None if batch_size is None else require_count(batch_size, name="batch_size")
 
     lm = _as_causal_lm(model, tokenizer)
     window = _window(lm, window)
@@ -213,7 +213,7 @@ def _window(lm: CausalLM, wanted: int | None) -> int:
         # A tokenizer that knows of no limit says 1e30.
         stated = lm.tokenizer.model_max_length
         return longest or (int(stated) if stated < 1e9 else _USUAL_WINDOW)
-    if longest and positive_count(wanted, "window") > longest:
+    if longest and require_count(wanted, name="window") > longest:
         raise EvalcoreError(f"The window is {wanted:,} tokens, but {lm.setting} reads at most {longest:,}.")
     return wanted
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evalcore.errors import EvalcoreError
-from evalcore.metrics.accuracy import positive_count
+from evalcore.errors import EvalcoreError, require_count
 
 CONVENTIONS = ("lm-eval", "transformers")
 # Windows are run together if that pads them by at most this share, or by about what one more pass would cost.
@@ -46,7 +45,7 @@ class Windowing:
     def __post_init__(self) -> None:
         if self.convention not in CONVENTIONS:
             raise EvalcoreError(f"convention is {' or '.join(CONVENTIONS)}, but got {self.convention!r}.")
-        if positive_count(self.window, "window") < positive_count(self.stride, "stride"):
+        if require_count(self.window, name="window") < require_count(self.stride, name="stride"):
             raise EvalcoreError(
                 f"A stride of {self.stride:,} would skip tokens, as the window is {self.window:,}."
             )

@@ -12,8 +12,8 @@ from evalcore.importers.formats.lm_eval.report import Report, Task, Value
 from evalcore.importers.formats.lm_eval.tasks import variant
 from evalcore.importers.reported import reported_result
 from evalcore.importers.settings import count_setting
-from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Scheme, Setting, fingerprint_set
-from evalcore.result import Result, ResultKey
+from evalcore.protocol import FIELDS, Scheme, Setting, fingerprint_set
+from evalcore.result import Result, ResultKey, settings_of
 
 
 def with_groups(report: Report, results: list[Result]) -> list[Result]:
@@ -69,7 +69,7 @@ def _group_result(group: Task, value: Value, leaves: list[Task], by_key: dict[Re
     parts = [by_key[key] for key in keys if key in by_key]
     counts = [part.n for part in parts if part.n]
     n = sum(counts) if parts and len(counts) == len(parts) else None
-    settings = {field: _folded(group.name, field, parts) for field in PROTOCOL_FIELDS + CONDITION_FIELDS}
+    settings = {field: _folded(group.name, field, parts) for field in FIELDS}
     settings["model"] = group.report.model.setting
     if n and (counted := settings["sample_count"]):
         total = count_setting(group.name, examples=n, whole=False)
@@ -100,7 +100,7 @@ def _is_mean_of_tasks(value: float, parts: list[Result], counts: list[int]) -> b
 
 def _folded(group: str, field: str, parts: Sequence[Result]) -> Setting | None:
     """One setting for a group, equal to another group's exactly when their tasks' settings are."""
-    found = {part.dataset: {**part.protocol, **part.conditions}.get(field) for part in parts}
+    found = {part.dataset: settings_of(part).get(field) for part in parts}
     known = {name: setting for name, setting in found.items() if setting}
     if not known or (len(known) < len(found) and field != "sampling"):  # Only generating tasks sample.
         return None

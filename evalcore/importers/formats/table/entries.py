@@ -12,7 +12,7 @@ from evalcore.importers.formats.table.layout import Layout
 from evalcore.importers.reported import reported_result
 from evalcore.importers.vocabulary import metric_named, settings_from
 from evalcore.inputs.tables import Table
-from evalcore.protocol import Setting
+from evalcore.protocol import Setting, stated_n
 from evalcore.result import UNNAMED_DATASET, Direction, Result
 
 _DIRECTIONS = {
@@ -81,13 +81,11 @@ def _dataset(name: str, split: str) -> Setting:
 
 def _result(cell: Cell, direction: Direction | None, settings: dict[str, Setting]) -> Result:
     stderr, low, high = cell.spread
-    counts = settings["sample_count"].details if "sample_count" in settings else {}
-    n = counts.get("examples", counts.get("generated"))
     result = reported_result(
         metric_named(cell.heading.metric, direction),
         cell.value,
         stderr=stderr,
-        n=n if isinstance(n, int) else None,
+        n=stated_n(settings),
         settings=settings,
         dataset=cell.dataset or UNNAMED_DATASET,
         notes=cell.notes,

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from evalcore.importers.files import ResultsFile
 from evalcore.importers.formats.table.entries import Entry
-from evalcore.protocol import Setting, digest
-from evalcore.result import ResultKey
+from evalcore.protocol import digest
+from evalcore.result import ResultKey, settings_of
 from evalcore.run import Run
 
 #: More than this many versions of one model's result on one date is a table of examples, not of results.
@@ -31,7 +31,7 @@ class _Draft:
         if not steps:
             return ""
         rival = steps.get(entry.result.step) or next(iter(steps.values()))
-        before, now = _settings(rival), _settings(entry)
+        before, now = settings_of(rival.result), settings_of(entry.result)
         changes = [
             str(now.get(name, f"no {name}")) for name in before | now if before.get(name) != now.get(name)
         ]
@@ -68,7 +68,7 @@ def _distinct(entries: Iterable[Entry]) -> Iterator[Entry]:
 
     def identity(entry: Entry) -> Hashable:
         result = entry.result
-        facts = frozenset(_settings(entry).items()), frozenset(entry.others.items())
+        facts = frozenset(settings_of(entry.result).items()), frozenset(entry.others.items())
         return entry.run, entry.model, entry.date, result.key, result.step, result.seed, facts
 
     for first, *repeats in _grouped(entries, identity):
@@ -100,10 +100,6 @@ def _drafts(entries: list[Entry], trait: str) -> list[_Draft]:
     return drafts
 
 
-def _settings(entry: Entry) -> dict[str, Setting]:
-    return {**entry.result.protocol, **entry.result.conditions}
-
-
 def _run(draft: _Draft, file: ResultsFile) -> Run:
     entries = draft.entries
     first = entries[0]
@@ -122,7 +118,7 @@ def _run(draft: _Draft, file: ResultsFile) -> Run:
                 e.result.step,
                 e.result.value,
                 e.result.stderr,
-                sorted(map(str, _settings(e).values())),
+                sorted(map(str, settings_of(e.result).values())),
             ]
         )
         for e in entries
