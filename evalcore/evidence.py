@@ -89,6 +89,11 @@ class Evidence:
         return [Chart(**chart) for chart in json.loads(metadata.get(_CHARTS_KEY, b"[]"))]
 
 
+def has_sums(*tables: pa.Table) -> bool:
+    """Whether each table holds its examples' parts of the value."""
+    return all({"total", "weight"} <= set(table.column_names) for table in tables)
+
+
 @dataclass(frozen=True)
 class _InMemory:
     """A loader that, unlike a closure, can be sent between processes."""

@@ -71,7 +71,7 @@ def command(
     from evalcore.cli._sample_files import SampleFile
     from evalcore.cli._terminal import progress_bars
     from evalcore.inputs.texts import read_documents
-    from evalcore.metrics.text.callables import judge_setting
+    from evalcore.metrics.text.judges import judge_setting
     from evalcore.metrics.text.rag import rag
     from evalcore.models.callables import import_callable
 

@@ -12,13 +12,16 @@ import pyarrow as pa
 from evalcore.comparison.pairing import pair, with_column
 from evalcore.comparison.positions import on_shared_positions
 from evalcore.comparison.rule import differing_counts
-from evalcore.evidence import Evidence
+from evalcore.evidence import Evidence, has_sums
 from evalcore.metrics.clusters import Clusters
 from evalcore.metrics.estimates import estimate, normal_estimate
 from evalcore.metrics.perplexity import bits_per_byte_from
 from evalcore.phrases import counted
 from evalcore.protocol import Setting, sample_count
 from evalcore.result import Estimator, Result
+
+#: The other results of the baseline's run, and of the candidate's.
+Related = tuple[Sequence[Result], Sequence[Result]]
 
 _TOKEN_COLUMNS = {"tokens", "positions", "token_values"}
 
@@ -46,13 +49,9 @@ def crossings(
     baseline: Result,
     candidate: Result,
     differing: set[str],
-    related: tuple[Sequence[Result], Sequence[Result]],
+    related: Related,
 ) -> Iterator[Crossing]:
-    """The ways round the protocol fields that differ, nearest first.
-
-    Args:
-        related: The other results of the baseline's run, and of the candidate's.
-    """
+    """The ways round the protocol fields that differ, nearest first."""
     if "tokenizer" in differing:
         first, second = _bits_per_byte(baseline, related[0]), _bits_per_byte(candidate, related[1])
         if first and second:
@@ -103,7 +102,7 @@ def _on_shared_part(baseline: Result, candidate: Result, differing: set[str]) ->
         return
     first, second = pairing.shared()
     in_both = set(first.column_names) & set(second.column_names)
-    if not {"total", "weight"} <= in_both:
+    if not has_sums(first, second):
         return
     if "positions" not in in_both and "masking" in candidate.definition.protocol:
         # An example that is scored as a whole is masked as a whole.

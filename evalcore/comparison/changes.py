@@ -15,7 +15,7 @@ from evalcore.comparison.bridges import BridgeKind
 from evalcore.comparison.compare import Comparison, compare
 from evalcore.comparison.pairing import pair
 from evalcore.errors import EvalcoreError
-from evalcore.evidence import IDENTITY_COLUMNS
+from evalcore.evidence import IDENTITY_COLUMNS, has_sums
 from evalcore.result import Direction, Estimator, Result
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def example_changes(comparison: Comparison) -> ExampleChanges:
     if pairing is None:
         raise EvalcoreError("These examples have neither ids nor content, so they cannot be matched.")
     tables = pairing.baseline, pairing.candidate
-    if not all({"total", "weight"} <= set(table.column_names) for table in tables):
+    if not has_sums(*tables):
         raise EvalcoreError("These examples were logged without a score for each.")
     alone = [
         np.setdiff1d(np.arange(len(table)), rows)
@@ -113,7 +113,7 @@ def examples_alone(result: Result) -> ExampleChanges:
         raise EvalcoreError("This result was logged without examples.")
     rows, absent = np.arange(len(table)), np.full(len(table), -1)
     values = np.full(len(table), np.nan)
-    if {"total", "weight"} <= set(table.column_names):
+    if has_sums(table):
         with np.errstate(all="ignore"):
             values = _numbers(table, "total", rows) / _numbers(table, "weight", rows)
             values = np.exp(values) if result.definition.estimator is Estimator.EXP_RATIO else values

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from evalcore.comparison.bridges import BridgeKind, crossings
+from evalcore.comparison.bridges import BridgeKind, Related, crossings
 from evalcore.comparison.caveats import caveats
 from evalcore.comparison.difference import Difference, claim, holm
 from evalcore.comparison.remedies import remedy
 from evalcore.comparison.replicates import is_folded
-from evalcore.comparison.rule import apply_rule
+from evalcore.comparison.rule import Ruling, apply_rule
 from evalcore.comparison.statistics import measure_difference
 from evalcore.comparison.verdicts import Outcome, Reason, Verdict
 from evalcore.errors import EvalcoreError
@@ -132,31 +133,13 @@ def compare(baseline: Result | None, candidate: Result) -> Comparison:
     return compare_within_runs(baseline, candidate, ((), ()))
 
 
-def compare_within_runs(
-    baseline: Result | None, candidate: Result, related: tuple[Sequence[Result], Sequence[Result]]
-) -> Comparison:
+def compare_within_runs(baseline: Result | None, candidate: Result, related: Related) -> Comparison:
     """Compare two results, with the other results of their runs at hand for a bridge."""
     if baseline is None:
         return Comparison(baseline=None, candidate=candidate, verdict=Verdict.NO_BASELINE)
     ruling = apply_rule(baseline, candidate)
-    judged = Comparison(
-        baseline=baseline,
-        candidate=candidate,
-        verdict=ruling.verdict,
-        reasons=list(ruling.reasons),
-        changed=list(ruling.changed),
-        remedy=remedy(ruling),
-    )
-    if ruling.verdict is Verdict.COMPARABLE:
-        difference = measure_difference(baseline, candidate)
-        return replace(judged, difference=difference, notes=caveats(baseline, candidate))
-    if ruling.verdict is Verdict.UNVERIFIED:
-        return replace(judged, difference=Difference(candidate.value - baseline.value))
-    if ruling.verdict is Verdict.INCOMPARABLE and len(ruling.changed) < 2:
-        differing = {reason.field for reason in ruling.differing}
-        bridge = _bridge(baseline, candidate, differing, related)
-        return replace(judged, bridge=bridge, remedy=remedy(ruling, bridged=bridge is not None))
-    return judged
+    bridge = _bridge(baseline, candidate, ruling, related)
+    return Comparison(**_findings(baseline, candidate, ruling, bridge))
 
 
 def adjust_family(comparisons: Sequence[Comparison]) -> tuple[list[Comparison], int]:
@@ -167,21 +150,39 @@ def adjust_family(comparisons: Sequence[Comparison]) -> tuple[list[Comparison], 
     return family, len(tests)
 
 
-def _bridge(
-    baseline: Result,
-    candidate: Result,
-    differing: set[str],
-    related: tuple[Sequence[Result], Sequence[Result]],
-) -> Bridge | None:
+def _findings(baseline: Result, candidate: Result, ruling: Ruling, bridge: Bridge | None) -> dict[str, Any]:
+    """The attributes of a Comparison, with as much of a difference as the verdict allows."""
+    found: dict[str, Any] = {
+        "baseline": baseline,
+        "candidate": candidate,
+        "verdict": ruling.verdict,
+        "reasons": list(ruling.reasons),
+        "changed": list(ruling.changed),
+        "bridge": bridge,
+        "remedy": remedy(ruling, bridged=bridge is not None),
+    }
+    if ruling.verdict is Verdict.COMPARABLE:
+        found |= {
+            "difference": measure_difference(baseline, candidate),
+            "notes": caveats(baseline, candidate),
+        }
+    elif ruling.verdict is Verdict.UNVERIFIED:
+        found["difference"] = Difference(candidate.value - baseline.value)
+    return found
+
+
+def _bridge(baseline: Result, candidate: Result, ruling: Ruling, related: Related) -> Bridge | None:
+    """No bridge gets round two changed conditions."""
+    if not ruling.differing or len(ruling.changed) > 1:
+        return None
+    differing = {reason.field for reason in ruling.differing}
     for kind, label, first, second in crossings(baseline, candidate, differing, related):
-        if kind is not BridgeKind.BITS_PER_BYTE and apply_rule(first, second).verdict.is_grey:
-            continue
-        crossed = compare(first, second)
-        if crossed.bridge:
-            return replace(crossed.bridge, kind=kind, label=f"bits per byte, {crossed.bridge.label}")
+        crossed = apply_rule(first, second)
         if not crossed.verdict.is_grey:
             if any(map(is_folded, (baseline, candidate))) and not any(map(is_folded, (first, second))):
                 label += ", from the seeds' means and blind to their spread"
-            parts = {name: getattr(crossed, name) for name in Comparison.__slots__}
-            return Bridge(kind=kind, label=label, **parts)
+            return Bridge(kind=kind, label=label, **_findings(first, second, crossed, None))
+        # Bytes get round the tokenizer, and another bridge may get round what still differs.
+        if kind is BridgeKind.BITS_PER_BYTE and (further := _bridge(first, second, crossed, ((), ()))):
+            return replace(further, kind=kind, label=f"bits per byte, {further.label}")
     return None

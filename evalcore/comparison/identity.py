@@ -17,6 +17,16 @@ def same_setting(first: Setting, second: Setting) -> bool:
     return first.label == second.label if found is None else found
 
 
+def known_to_differ(first: Setting | None, second: Setting | None) -> bool:
+    """Whether both settings are known, and are not the same."""
+    return first is not None and second is not None and not same_setting(first, second)
+
+
+def field_differs(baseline: Result, candidate: Result, name: str) -> bool:
+    """Whether both results know a protocol field, and it is not the same."""
+    return known_to_differ(baseline.protocol.get(name), candidate.protocol.get(name))
+
+
 def same_content(first: Setting, second: Setting, *, excused: Collection[Scheme] = ()) -> bool | None:
     """Whether the fingerprints show two settings to be the same or to differ. None if they cannot say.
 

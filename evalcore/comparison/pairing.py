@@ -11,7 +11,12 @@ import pyarrow.compute as pc
 
 from evalcore.arrays import Integers
 from evalcore.comparison.excerpts import Excerpts, find_excerpts
-from evalcore.comparison.identity import fingerprints_agree, ids_identify, partly_seen, same_setting
+from evalcore.comparison.identity import (
+    field_differs,
+    fingerprints_agree,
+    ids_identify,
+    partly_seen,
+)
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import IDENTITY_COLUMNS
 from evalcore.metrics.likelihood.blocks import split_lists
@@ -21,12 +26,17 @@ from evalcore.result import Result
 
 @dataclass(frozen=True, slots=True)
 class Pairing:
-    """Two tables of evidence, and the rows of each that are the same examples, in step."""
+    """Two tables of evidence, and the rows of each that are the same examples.
+
+    Attributes:
+        in_step: Whether the tables hold the same examples row for row already, as they mostly do.
+    """
 
     baseline: pa.Table
     candidate: pa.Table
     baseline_rows: Integers
     candidate_rows: Integers
+    in_step: bool = False
 
     def __len__(self) -> int:
         return len(self.baseline_rows)
@@ -44,7 +54,7 @@ class Pairing:
     def shared(self) -> tuple[pa.Table, pa.Table]:
         """The shared examples, row for row. Groups that either side knows of hold for both."""
         tables = [self.baseline, self.candidate]
-        if self.baseline_rows is not self.candidate_rows:  # the same rows stand for tables already in step
+        if not self.in_step:
             tables = [self.baseline.take(self.baseline_rows), self.candidate.take(self.candidate_rows)]
         clusters = next((table["cluster"] for table in tables if "cluster" in table.column_names), None)
         if clusters is not None:
@@ -69,7 +79,7 @@ def pair(baseline: Result, candidate: Result, columns: Sequence[str] | None = ()
         return None
     if Scheme.TOKENS in partly_seen(baseline, candidate) and known != ["token_hash"]:
         known = [name for name in known if name != "token_hash"]
-    pairing = Pairing(first, second, *_match(first, second, known))
+    pairing = _paired_on(first, second, known)
     if known == ["id"] and not same_data and _answers_conflict(pairing):
         return Pairing(first, second, pairing.baseline_rows[:0], pairing.candidate_rows[:0])
     if known[0] == "token_hash" and not (pairing.is_complete or pairing.is_strict_subset):
@@ -97,11 +107,10 @@ def read_evidence(result: Result, columns: Sequence[str] | None) -> pa.Table | N
 
 def _identifying_columns(baseline: Result, candidate: Result) -> list[str]:
     datasets = baseline.protocol.get("dataset"), candidate.protocol.get("dataset")
-    tokenizers = baseline.protocol.get("tokenizer"), candidate.protocol.get("tokenizer")
     if fingerprints_agree(*datasets, Scheme.TOKENS) and not fingerprints_agree(*datasets, Scheme.CONTENT):
         return ["token_hash", "id"]
     usable = list(IDENTITY_COLUMNS)
-    if tokenizers[0] and tokenizers[1] and not same_setting(tokenizers[0], tokenizers[1]):
+    if field_differs(baseline, candidate, "tokenizer"):
         usable.remove("token_hash")
     if datasets[0] and datasets[1] and not ids_identify(datasets[0], datasets[1]):
         usable.remove("id")
@@ -119,11 +128,11 @@ def _answers_conflict(pairing: Pairing) -> bool:
     )
 
 
-def _match(first: pa.Table, second: pa.Table, columns: Sequence[str]) -> tuple[Integers, Integers]:
+def _paired_on(first: pa.Table, second: pa.Table, columns: Sequence[str]) -> Pairing:
     """Match on the first column. Repeats of one content are told apart by their ids, or else are alike."""
     if all(first[name].equals(second[name]) for name in columns):
         rows = np.arange(len(first))
-        return rows, rows
+        return Pairing(first, second, rows, rows, in_step=True)
     keys, ties = _codes(first, second, columns[0]), _codes(first, second, columns[-1])
     matched: list[tuple[Integers, Integers]] = []
     left = [np.arange(len(first)), np.arange(len(first), len(keys))]
@@ -132,7 +141,8 @@ def _match(first: pa.Table, second: pa.Table, columns: Sequence[str]) -> tuple[I
         _, *found = np.intersect1d(*_combine(numbered, len(keys)), assume_unique=True, return_indices=True)
         matched.append((left[0][found[0]], left[1][found[1]] - len(first)))
         left = [np.delete(rows, taken) for rows, taken in zip(left, found, strict=True)]
-    return np.concatenate([rows for rows, _ in matched]), np.concatenate([rows for _, rows in matched])
+    ours, theirs = map(np.concatenate, zip(*matched, strict=True))
+    return Pairing(first, second, ours, theirs)
 
 
 def _codes(first: pa.Table, second: pa.Table, column: str) -> Integers:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from evalcore.comparison.identity import (
     field_agrees,
+    field_differs,
     fingerprints_agree,
+    known_to_differ,
     partly_seen,
     same_content,
     same_setting,
@@ -81,7 +83,7 @@ def apply_rule(baseline: Result, candidate: Result, *, use_evidence: bool = True
             unknown.append(Reason.between(name, first, second))
         elif name == "model":
             changed += _model_change(baseline, candidate)
-        elif first and second and not same_setting(first, second):
+        elif known_to_differ(first, second):
             changed.append(Reason.between(name, first, second))
     differing = protocol_differences(baseline, candidate, use_evidence=use_evidence)
     return Ruling(tuple(differing), tuple(changed), tuple(unknown))
@@ -165,8 +167,7 @@ def _retokenized(baseline: Result, candidate: Result) -> bool:
         return False
     if partly_seen(baseline, candidate):
         return False
-    contexts = baseline.protocol.get("context"), candidate.protocol.get("context")
-    other_context = contexts[0] and contexts[1] and not same_setting(contexts[0], contexts[1])
+    other_context = field_differs(baseline, candidate, "context")
     return not (other_context and field_agrees(baseline, candidate, "tokenizer", Scheme.CONTENT))
 
 
@@ -195,12 +196,11 @@ def _share_nothing(baseline: Result, candidate: Result) -> bool:
 
 def _cut_differently(baseline: Result, candidate: Result) -> bool:
     """Whether the sequences differ only in where they end, as after truncation or scored padding."""
-    tokenizers = baseline.protocol.get("tokenizer"), candidate.protocol.get("tokenizer")
     return (
         baseline.n == candidate.n
         and field_agrees(baseline, candidate, "dataset", Scheme.TOKENS) is False
         and field_agrees(baseline, candidate, "dataset", Scheme.CONTENT) is not False
-        and not (tokenizers[0] and tokenizers[1] and not same_setting(tokenizers[0], tokenizers[1]))
+        and not field_differs(baseline, candidate, "tokenizer")
         and excerpts(baseline, candidate) is not None
     )
 
@@ -233,7 +233,7 @@ def _consequence_of_other_examples(baseline: Result, candidate: Result) -> set[s
 
 def _difference(name: str, baseline: Result, candidate: Result) -> Reason:
     first, second = baseline.protocol.get(name), candidate.protocol.get(name)
-    if name == "tokenizer" and (first is None or second is None or same_setting(first, second)):
+    if name == "tokenizer" and not known_to_differ(first, second):
         # The tokens showed what the names do not.
         first, second = (_as_seen_in_tokens(side) for side in (baseline, candidate))
     return Reason.between(name, first, second)
@@ -247,7 +247,7 @@ def _as_seen_in_tokens(result: Result) -> Setting:
 def _model_change(baseline: Result, candidate: Result) -> list[Reason]:
     """Another checkpoint is another model, unless the weights are known to be the same."""
     first, second = baseline.conditions.get("model"), candidate.conditions.get("model")
-    if first and second and not same_setting(first, second):
+    if known_to_differ(first, second):
         return [Reason.between("model", first, second)]
     if (baseline.step or 0) == (candidate.step or 0) or fingerprints_agree(first, second, Scheme.CONTENT):
         return []

@@ -11,7 +11,7 @@ from evalcore.comparison.difference import Difference, t_difference
 from evalcore.comparison.paired import paired_difference
 from evalcore.comparison.pairing import pair
 from evalcore.comparison.replicates import replicate_values, spread
-from evalcore.evidence import SUM_COLUMNS
+from evalcore.evidence import SUM_COLUMNS, has_sums
 from evalcore.metrics.clusters import Clusters
 from evalcore.metrics.estimates import Z_95
 from evalcore.result import Estimator, Result
@@ -37,7 +37,7 @@ def _paired(baseline: Result, candidate: Result) -> Difference | None:
     if pairing is None or not pairing.is_complete:
         return None
     tables = pairing.shared()
-    if not all({"total", "weight"} <= set(table.column_names) for table in tables):
+    if not has_sums(*tables):
         return None
     first, second = map(Clusters.of, tables)
     # A whole-set metric pairs only if its evidence is linearised: each example's share of the value.

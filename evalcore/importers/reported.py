@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evalcore.evidence import SUM_COLUMNS, Evidence
+from evalcore.evidence import SUM_COLUMNS, Evidence, has_sums
 from evalcore.metrics.clusters import Clusters
 from evalcore.metrics.estimates import Z_95, Estimate, estimate, exp_or_infinity, normal_estimate, wilson
 from evalcore.protocol import Setting
@@ -67,7 +67,7 @@ def with_sums(
 
 def reproduces(examples: pa.Table, metric: Metric, value: float) -> bool:
     """Whether the examples' sums give this value, so that they can be trusted for paired statistics."""
-    if "total" not in examples.column_names or not len(examples):
+    if not has_sums(examples) or not len(examples):
         return False
     totals, weights = (examples[name].to_numpy() for name in ("total", "weight"))
     if not (np.abs(totals) < 1e100).all() or not ((weights >= 0) & (weights < 1e100)).all():

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from evalcore.importers import loose
 from evalcore.protocol import Scheme, Setting, digest, fingerprint, fingerprint_set, sample_count
+from evalcore.syntax import syntax_digest
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _SECRET = re.compile(
@@ -143,25 +144,16 @@ def _steady(value: Any) -> Any:
     if isinstance(value, str):
         text = without_addresses(loose.text(value))
         if text.lstrip().startswith(("def ", "@")):
-            return f"code {digest(_code(text))}"
+            return f"code {_code_digest(text)}"
         return text if len(text) <= _LONGEST_DETAIL else f"{text[:60]}… {digest(text)}"
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @lru_cache(maxsize=256)
-def _code(source: str) -> str:
-    """A function's source without its comments and layout. It is parsed, and never run."""
+def _code_digest(source: str) -> str:
+    """The source is parsed, and never run."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(textwrap.dedent(source))
+            return syntax_digest(ast.parse(textwrap.dedent(source)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return source
-    # `ast.unparse` and `ast.dump` change between versions of Python, and stored fingerprints must not.
-    return " ".join(
-        f"{type(node).__name__}{[part for _, part in ast.iter_fields(node) if _is_leaf(part)]!a}"
-        for node in ast.walk(tree)
-    )
-
-
-def _is_leaf(part: object) -> bool:
-    return isinstance(part, str | bytes | int | float)
+        return digest(source)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from evalcore.errors import EvalcoreError
-from evalcore.importers.vocabulary import settings_from
+from evalcore.importers.setting_names import settings_from
 from evalcore.protocol import Setting, SettingLike, condition_settings, sample_count
 from evalcore.result import UNNAMED_DATASET, ResultKey
 from evalcore.tracking.records import Measurement, restored_settings

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from evalcore.importers.vocabulary import field_named, metric_named, settings_from
+from evalcore.importers.metric_names import metric_named
+from evalcore.importers.setting_names import field_named, settings_from
 from evalcore.metrics.estimates import normal_estimate
 from evalcore.protocol import CONDITION_FIELDS, Setting, stated_n
 from evalcore.result import UNNAMED_DATASET, Metric, ResultKey

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from evalcore.comparison.identity import same_setting
+from evalcore.comparison.identity import known_to_differ
 from evalcore.comparison.rule import protocol_differences
 from evalcore.protocol import FIELDS, digest
 from evalcore.result import Result, settings_of
@@ -92,9 +92,9 @@ def _differences(earlier: Result, result: Result) -> list[str]:
     for field in result.definition.condition_fields:
         before, now = earlier.conditions.get(field), result.conditions.get(field)
         if field == "model":
-            if same_step and before and now and not same_setting(before, now):
+            if same_step and known_to_differ(before, now):
                 fields.append(field)
-        elif (before or now) and not (before and now and same_setting(before, now)):
+        elif (before is None) != (now is None) or known_to_differ(before, now):
             fields.append(field)
     if same_step and earlier.seed != result.seed:
         fields.append("seed")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from evalcore.folders import cache_folder
-from evalcore.inputs.images import list_pictures
+from evalcore.inputs.images.pictures import list_pictures
 from evalcore.models.images import cache
 from evalcore.models.images.extracting import extract
 from evalcore.models.images.extractor import Extractor

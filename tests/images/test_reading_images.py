@@ -9,7 +9,7 @@ from PIL import Image
 
 import evalcore as ec
 from evalcore.inputs import images_decoding
-from evalcore.inputs.images import list_pictures
+from evalcore.inputs.images.pictures import list_pictures
 
 from support.images import random_images, save_images
 

@@ -4,7 +4,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from evalcore.importers.vocabulary import metric_named, settings_from
+from evalcore.importers.metric_names import metric_named
+from evalcore.importers.setting_names import settings_from
 
 from support.result_files import reason_for, runs_in, write_json
 

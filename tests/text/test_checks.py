@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evalcore as ec
-from evalcore.metrics.text.callables import callable_setting, judge_setting
+from evalcore.metrics.function_identity import callable_setting
+from evalcore.metrics.text.judges import judge_setting
 from evalcore.models.callables import import_callable
 
 

@@ -58,16 +58,16 @@ def _choose_step(view: View, run: Run) -> None:
 
 
 def _detail(run: Run, result: Result) -> None:
-    pictures: list[Chart] = []
+    drawings: list[Chart] = []
     has_examples, missing = False, ""
     try:
         if result.evidence:
-            pictures = result.evidence.charts()
+            drawings = result.evidence.charts()
             has_examples = bool(result.evidence.table(["total"]).column_names)
     except EvalcoreError as error:
         missing = str(error)
     panels.show("result", run=run, result=result, has_examples=has_examples, missing=missing)
-    for index, chart in enumerate(pictures):
+    for index, chart in enumerate(drawings):
         with st.container(border=True, gap=None):
             _draw(chart, key=f"chart-{index}")
     panels.show("protocol", result=result, galleries=exhibits.galleries_of(result))

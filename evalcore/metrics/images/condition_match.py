@@ -11,8 +11,9 @@ from PIL import Image
 
 from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.evidence import Chart
+from evalcore.metrics.calls import explaining
 from evalcore.metrics.examples import as_ids
-from evalcore.metrics.images.calls import explaining
+from evalcore.metrics.function_identity import callable_setting
 from evalcore.metrics.images.features import Features, FeatureStatistics
 from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.measurement import (
@@ -23,7 +24,6 @@ from evalcore.metrics.images.measurement import (
     share_ladder,
 )
 from evalcore.metrics.images.voting import labelling, vote
-from evalcore.metrics.text.callables import callable_setting
 from evalcore.protocol import Scheme, Setting, SettingLike, fingerprint
 from evalcore.result import Direction, Metric, Result
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from evalcore.arrays import Floats, Integers, as_numpy
 from evalcore.errors import EvalcoreError
-from evalcore.inputs.images import Images, Picture, list_pictures
+from evalcore.inputs.images.pictures import Images, Picture, list_pictures
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.images.extraction import Extraction
 from evalcore.metrics.images.rows import Rows, mean_of, probe_vector, row_blocks

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,8 +20,17 @@ from evalcore.metrics.images.measurement import (
     error_of_mean,
     require_features,
 )
-from evalcore.protocol import Setting
 from evalcore.result import Direction, Metric, Result
+
+FID = Metric(
+    "fid",
+    "FID",
+    Direction.LOWER,
+    protocol=AGAINST_REFERENCE,
+    conditions=CONDITIONS,
+    about="How far the generated features' mean and covariance are from the real ones', at this N. "
+    "It mixes realism with coverage, and a copy of the reference wins it.",
+)
 
 _SCORER = "Fréchet distance, covariance over N − 1"
 _METHOD = "influence function, at this N and against this reference"
@@ -43,7 +53,8 @@ def fid(
     with_rows = {name: side for name, side in sets.items() if not isinstance(side, FeatureStatistics)}
     require_features("fid", at_least=2, **with_rows)
     measurement = Measurement(generated, real, dataset=dataset)
-    metric = _metric(measurement.extraction.extractor)
+    extractor = str(measurement.extraction.extractor or "unknown extractor")
+    metric = FID if extractor == INCEPTION else replace(FID, label=f"FD ({extractor})")
     reference = _gaussian(real)
     if isinstance(generated, FeatureStatistics):
         estimate = Estimate(frechet_distance(reference, _gaussian(generated)))
@@ -66,19 +77,6 @@ def fid(
         details={"extrapolated": {"value": limit.value, "stderr": limit.stderr}} if limit else None,
         caption=f"{limit.value:.4g} at infinite N" if limit else "",
         notes=notes,
-    )
-
-
-def _metric(extractor: Setting | None) -> Metric:
-    name = "unknown extractor" if extractor is None else extractor.label
-    return Metric(
-        "fid",
-        "FID" if name == INCEPTION else f"FD ({name})",
-        Direction.LOWER,
-        protocol=AGAINST_REFERENCE,
-        conditions=CONDITIONS,
-        about="How far the generated features' mean and covariance are from the real ones', at this N. "
-        "It mixes realism with coverage, and a copy of the reference wins it.",
     )
 
 

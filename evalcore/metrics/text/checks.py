@@ -11,11 +11,11 @@ from typing import NoReturn
 import numpy as np
 
 from evalcore.errors import EvalcoreError
+from evalcore.metrics.calls import Caller
 from evalcore.metrics.entries import Answers, as_answers, as_flag, as_flags, trimmed
 from evalcore.metrics.outcomes import GIVEN_LABELS, Outcomes
 from evalcore.metrics.samples import Samples
 from evalcore.metrics.text.answers import normal_form
-from evalcore.metrics.text.callables import Caller
 from evalcore.progress import Progress, silent
 from evalcore.protocol import Setting, SettingLike
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from evalcore.arrays import Floats
 from evalcore.errors import EvalcoreError
+from evalcore.metrics.calls import Caller
 from evalcore.metrics.entries import SEVERAL, Answers, as_flag, as_list
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.samples import Samples
-from evalcore.metrics.text.callables import Caller
 from evalcore.progress import Progress
 from evalcore.protocol import Setting
 

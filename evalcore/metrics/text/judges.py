@@ -17,7 +17,6 @@ from evalcore.metrics.outcomes import Outcomes, refined
 from evalcore.metrics.rates import rate_result
 from evalcore.metrics.samples import Samples
 from evalcore.metrics.text.agreement import Disagreement, agreement
-from evalcore.metrics.text.callables import judge_setting
 from evalcore.metrics.text.findings import Findings
 from evalcore.metrics.text.verdicts import (
     OTHER_SIDE,
@@ -29,7 +28,7 @@ from evalcore.metrics.text.verdicts import (
     one_spelling,
 )
 from evalcore.phrases import counted
-from evalcore.protocol import Setting, SettingLike
+from evalcore.protocol import Setting, SettingLike, digest
 from evalcore.result import Direction, Estimator, Metric, Result
 
 _rate = partial(Metric, direction=Direction.LOWER, estimator=Estimator.RATE, share=True)
@@ -156,6 +155,18 @@ def audit(
         return findings
     rate, kappa, disagreements = agreement(samples, first, said["reference"], scorer, shown, charts)
     return replace(findings, agreement=rate, kappa=kappa, disagreements=disagreements)
+
+
+def judge_setting(judge: SettingLike | None, rubric: str | None) -> Setting | None:
+    """The `scorer` for a judge and the text of its rubric, whose spacing does not matter."""
+    named = None if judge is None else Setting.of(judge)
+    if rubric is None:
+        return named
+    text = " ".join(rubric.split())
+    return Setting.of(
+        {"judge": named and (named.fingerprints or named.label), "rubric": text},
+        label=f"{named or 'a judge'}, rubric {digest(text)[:6]}",
+    )
 
 
 def item_text(prompt: str, answers: Sequence[str]) -> str:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import cycle
 
 from evalcore.errors import EvalcoreError
+from evalcore.metrics.calls import Caller
 from evalcore.metrics.entries import as_list
 from evalcore.metrics.examples import as_ids
+from evalcore.metrics.function_identity import callable_setting
 from evalcore.metrics.samples import Samples
-from evalcore.metrics.text.callables import Caller, callable_setting, judge_setting
-from evalcore.metrics.text.judges import JudgeFindings, audit, item_text
+from evalcore.metrics.text.judges import JudgeFindings, audit, item_text, judge_setting
 from evalcore.metrics.text.verdicts import as_choice, as_label
 from evalcore.phrases import counted
 from evalcore.progress import Progress, silent

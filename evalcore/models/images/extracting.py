@@ -14,13 +14,13 @@ from PIL import Image
 
 from evalcore.errors import EvalcoreError, require_count
 from evalcore.inputs.files import StrPath
-from evalcore.inputs.images import EncodedPicture, Images, Picture, list_pictures
-from evalcore.inputs.images_decoding import PixelRange
+from evalcore.inputs.images.decoding import PixelRange
+from evalcore.inputs.images.pictures import EncodedPicture, Images, Picture, list_pictures
+from evalcore.metrics.calls import explaining
 from evalcore.metrics.examples import as_ids
-from evalcore.metrics.images.calls import explaining
+from evalcore.metrics.function_identity import callable_setting
 from evalcore.metrics.images.extraction import INCEPTION, Extraction, extractor_name
 from evalcore.metrics.images.features import Features
-from evalcore.metrics.text.callables import callable_setting
 from evalcore.models.distributed import World
 from evalcore.models.images.cache import Entry, FeatureCache
 from evalcore.models.images.extractor import Extractor

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalcore.errors import EvalcoreError
-from evalcore.inputs.images import Picture
-from evalcore.inputs.images_decoding import PixelRange
-from evalcore.inputs.images_files import SavedFeatures, SavedImages, read_image_set
+from evalcore.inputs.images.decoding import PixelRange
+from evalcore.inputs.images.pictures import Picture
+from evalcore.inputs.images.saved import SavedFeatures, SavedImages, read_image_set
+from evalcore.metrics.function_identity import callable_setting
 from evalcore.metrics.images.extraction import Extraction
 from evalcore.metrics.images.features import Features, FeatureStatistics
-from evalcore.metrics.text.callables import callable_setting
 from evalcore.models.distributed import World
 from evalcore.models.images.extracting import (
     DEFAULT_EXTRACTOR,

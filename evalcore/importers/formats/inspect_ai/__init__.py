@@ -6,7 +6,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.importers import loose
 from evalcore.importers.files import ResultsFile, parse_date
 from evalcore.importers.formats.inspect_ai.log import Log, read_log
-from evalcore.importers.formats.inspect_ai.scores import log_results
+from evalcore.importers.formats.inspect_ai.scores import results_in
 from evalcore.protocol import digest
 from evalcore.run import Run
 
@@ -16,7 +16,7 @@ _STATUSES = {"cancelled": "KILLED", "error": "FAILED"}
 def read(file: ResultsFile) -> list[Run] | None:
     if (log := read_log(file)) is None:
         return None
-    results = log_results(log)
+    results = results_in(log)
     if not results:
         raise EvalcoreError(f"{file.path}: {_why_no_results(log)}.")
     # The same for a log in either format, and new once it has been scored again.

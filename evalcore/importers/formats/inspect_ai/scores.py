@@ -12,8 +12,8 @@ from evalcore.importers.formats.inspect_ai.examples import score_examples
 from evalcore.importers.formats.inspect_ai.log import Log
 from evalcore.importers.formats.inspect_ai.protocol import log_settings, scorer
 from evalcore.importers.loose import Json
+from evalcore.importers.metric_names import metric_as_spelled
 from evalcore.importers.reported import reported_result
-from evalcore.importers.vocabulary import metric_as_spelled
 from evalcore.result import Direction, Metric, Result
 
 _ERRORS = {"stderr", "bootstrap_stderr", "bootstrap_std"}
@@ -48,7 +48,7 @@ class _Reported(NamedTuple):
         return self.name in names and self.part == other.part and not averaged
 
 
-def log_results(log: Log) -> list[Result]:
+def results_in(log: Log) -> list[Result]:
     scores = loose.mappings(log.results.get("scores"))
     if not scores:  # The first version of the format had one scorer.
         scores = [{**loose.mapping(log.results, "scorer"), "metrics": log.results.get("metrics")}]

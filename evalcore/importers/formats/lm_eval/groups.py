@@ -7,6 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evalcore.evidence import has_sums
 from evalcore.importers.formats.lm_eval.protocol import declaration
 from evalcore.importers.formats.lm_eval.report import Report, Task, Value
 from evalcore.importers.formats.lm_eval.tasks import variant
@@ -122,7 +123,7 @@ def _examples(parts: Sequence[Result], *, by_task: bool) -> pa.Table | None:
     tables = []
     for part in parts:
         table = part.evidence.table() if part.evidence else None
-        if table is None or "total" not in table.column_names:
+        if table is None or not has_sums(table):
             return None
         columns = {name: table[name] for name in table.column_names}
         columns["id"] = pc.binary_join_element_wise(part.dataset, table["id"], "/")

@@ -6,8 +6,8 @@ from dataclasses import replace
 from evalcore.importers import loose
 from evalcore.importers.formats.lm_eval.report import Task, Value
 from evalcore.importers.loose import Json
+from evalcore.importers.metric_names import metric_as_spelled
 from evalcore.importers.settings import count_setting, dataset_setting, recorded
-from evalcore.importers.vocabulary import metric_as_spelled
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Estimator, Metric
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from evalcore.importers.formats.table.layout import Heading, Layout
-from evalcore.importers.vocabulary import metric_named
+from evalcore.importers.metric_names import metric_named
 from evalcore.inputs.cells import header_key, is_missing
 from evalcore.inputs.tables import Table
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from evalcore.importers.formats.table.cells import Cell, column_cells, names_in
 from evalcore.importers.formats.table.dates import column_dates
 from evalcore.importers.formats.table.layout import Layout
+from evalcore.importers.metric_names import metric_named
 from evalcore.importers.reported import reported_result
-from evalcore.importers.vocabulary import metric_named, settings_from
+from evalcore.importers.setting_names import settings_from
 from evalcore.inputs.tables import Table
 from evalcore.protocol import Setting, stated_n
 from evalcore.result import UNNAMED_DATASET, Direction, Result

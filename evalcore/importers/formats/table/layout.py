@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evalcore.errors import EvalcoreError
-from evalcore.importers.vocabulary import field_named, metric_named
+from evalcore.importers.metric_names import metric_named
+from evalcore.importers.setting_names import field_named
 from evalcore.inputs.cells import header_key, is_missing
 from evalcore.inputs.tables import Table
 from evalcore.result import Direction

@@ -1,4 +1,4 @@
-"""A user's own check or judge: calling it, and telling whether it is still the same one."""
+"""Telling whether a user's function is still the same one."""
 
 from __future__ import annotations
 
@@ -11,52 +11,8 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from evalcore.errors import EvalcoreError
-from evalcore.phrases import counted
-from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint
-
-
-class Caller:
-    """Calls a function many times. A call that raises is a failure to report, and does not end the rest.
-
-    Args:
-        positional: What the function is always given, for the message if it cannot take them.
-        optional: What it is also given, by name, if it has a parameter of that name.
-    """
-
-    def __init__(
-        self, function: Callable[..., object], *, positional: tuple[str, ...], optional: tuple[str, ...] = ()
-    ) -> None:
-        if not callable(function):
-            raise EvalcoreError(f"A function is needed, but got a {type(function).__name__}.")
-        self._function = function
-        self._failures, self._first_failure = 0, ""
-        self.setting = callable_setting(function)
-        self.wanted: tuple[str, ...] = ()
-        with suppress(ValueError):  # some built-in functions have no signature
-            signature = inspect.signature(function)
-            self.wanted = tuple(
-                name for name in list(signature.parameters)[len(positional) :] if name in optional
-            )
-            try:
-                signature.bind(*positional, **dict.fromkeys(self.wanted))
-            except TypeError as error:
-                also = f", and may also take {' and '.join(optional)} by name" if optional else ""
-                raise EvalcoreError(
-                    f"{self.setting}{signature} must take {', '.join(positional)}{also}: {error}."
-                ) from error
-
-    def __call__(self, *arguments: object, **optional: object) -> object:
-        try:
-            return self._function(*arguments, **{name: optional[name] for name in self.wanted})
-        except Exception as error:
-            self._failures += 1
-            self._first_failure = self._first_failure or f"{type(error).__name__}: {error!s:.200}"
-            return None
-
-    def notes(self) -> tuple[str, ...]:
-        note = f"{counted(self._failures, 'call')} of {self.setting} raised, first with {self._first_failure}"
-        return (f"{note.removesuffix('.')}.",) if self._failures else ()
+from evalcore.protocol import Scheme, Setting, fingerprint
+from evalcore.syntax import syntax_digest
 
 
 def callable_setting(function: Callable[..., object]) -> Setting:
@@ -67,18 +23,6 @@ def callable_setting(function: Callable[..., object]) -> Setting:
     named = function.func if isinstance(function, partial) else function
     name = getattr(named, "__name__", type(named).__name__).strip("<>")
     return Setting(name, (fingerprint(Scheme.CONTENT, _described(function, set()) or name),))
-
-
-def judge_setting(judge: SettingLike | None, rubric: str | None) -> Setting | None:
-    """The `scorer` for a judge and the text of its rubric, whose spacing does not matter."""
-    named = None if judge is None else Setting.of(judge)
-    if rubric is None:
-        return named
-    text = " ".join(rubric.split())
-    return Setting.of(
-        {"judge": named and (named.fingerprints or named.label), "rubric": text},
-        label=f"{named or 'a judge'}, rubric {digest(text)[:6]}",
-    )
 
 
 def _described(value: Any, seen: set[int]) -> object:
@@ -130,7 +74,7 @@ def _source(code: CodeType) -> object:
         tree = ast.parse("".join(inspect.findsource(code)[0]))
         found = [node for node in ast.walk(tree) if _first_line(node) == code.co_firstlineno]
         if len(found) == 1:
-            return ast.unparse(found[0])
+            return syntax_digest(found[0])
     constants = [
         _source(constant) if isinstance(constant, CodeType) else _described(constant, set())
         for constant in code.co_consts

@@ -17,7 +17,7 @@ from PIL import Image
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
 from evalcore.inputs.files import StrPath, explained, files_under, is_litter
-from evalcore.inputs.images_decoding import SUFFIXES, PixelRange, as_rgb, decode, image_arrays, image_of_array
+from evalcore.inputs.images.decoding import SUFFIXES, PixelRange, as_rgb, decode, image_arrays, image_of_array
 from evalcore.phrases import encodable
 
 #: A folder, a zip archive, an array or tensor of images, or a list of files, PIL images or arrays.

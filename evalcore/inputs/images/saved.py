@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.arrays import is_array_file, read_arrays
-from evalcore.inputs.images import Picture, is_image_archive, list_pictures
-from evalcore.inputs.images_decoding import PixelRange
+from evalcore.inputs.images.decoding import PixelRange
+from evalcore.inputs.images.pictures import Picture, is_image_archive, list_pictures
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,92 @@
+"""What the names that people give to metrics mean."""
+
+import re
+from dataclasses import replace
+from functools import lru_cache
+
+from evalcore.inputs.cells import header_key
+from evalcore.metrics.images.fid import FID
+from evalcore.metrics.images.kid import KID
+from evalcore.metrics.images.prdc import COVERAGE, DENSITY, PRECISION, RECALL
+from evalcore.metrics.images.vendi import VENDI
+from evalcore.metrics.perplexity import BITS_PER_BYTE, PERPLEXITY, WORD_PERPLEXITY
+from evalcore.metrics.samples import SAMPLED_CONDITIONS
+from evalcore.metrics.two_cwc import TWO_CWC
+from evalcore.result import Direction, Estimator, Metric
+
+_UNKNOWN = Metric("", "", Direction.NONE, conditions=SAMPLED_CONDITIONS)
+_SHARE = Metric("", "", Direction.HIGHER, Estimator.RATE, conditions=SAMPLED_CONDITIONS, share=True)
+_BYTE_PERPLEXITY = replace(WORD_PERPLEXITY, name="byte_perplexity", label="Byte perplexity", about="")
+
+#: Metrics that have one declaration whoever computed them, with their other spellings.
+_OWN_METRICS = {
+    PERPLEXITY: "ppl token_perplexity token_ppl",
+    WORD_PERPLEXITY: "word_ppl",
+    _BYTE_PERPLEXITY: "byte_ppl",
+    BITS_PER_BYTE: "bpb",
+    replace(TWO_CWC, protocol=("masking",)): "2cwc",  # as it is for a classifier
+    FID: "fid_score frechet_inception_distance",
+    KID: "kid_mean",
+    VENDI: "vendi_score",
+    **dict.fromkeys((PRECISION, RECALL, DENSITY, COVERAGE), ""),
+}
+_OWN_BY_KEY = {
+    header_key(spelling): metric
+    for metric, others in _OWN_METRICS.items()
+    for spelling in (metric.name, *others.split())
+}
+
+#: Other metrics keep their names, and are told by the words in them. The first that matches decides.
+_KINDS = (
+    (r"std|stderr|var|diff|delta|gap|count|weight|scale|steps|grad", _UNKNOWN),
+    (r"(word|byte)_(perplexity|ppl)", _BYTE_PERPLEXITY),
+    (r"bits_per_byte|bpb", BITS_PER_BYTE),
+    (r"perplexity|ppl", PERPLEXITY),
+    (r"fid", FID),
+    (r"kid", KID),
+    (r"acc|accuracy|exact_match|em|mc[12]|pass_at_[0-9]+", _SHARE),
+    (r"loss|nll|mse|rmse|mae|wer|cer|ter|ece|brier|error_rate", replace(_UNKNOWN, direction=Direction.LOWER)),
+    (
+        r"f1|mcc|auc|auroc|precision|recall|(sacre)?bleu[1-4]?|chrf|rouge[12l]?(sum)?|meteor|ndcg|mrr",
+        replace(_UNKNOWN, direction=Direction.HIGHER),
+    ),
+    (r"rate", replace(_SHARE, direction=Direction.NONE)),
+)
+
+
+_LABELS = {"acc": "Accuracy", "acc_norm": "Accuracy, length-normalised", "exact_match": "Exact match"}
+
+
+def metric_named(name: str, direction: Direction | None = None) -> Metric:
+    """The declaration that a metric's name implies. An unknown metric has no direction, unless one is given.
+
+    >>> metric_named("PPL").name, metric_named("Pass@10").name, metric_named("zing").direction.value
+    ('perplexity', 'pass_at_10', 'none')
+    """
+    metric = _declaration(name.strip())
+    return metric if direction is None else replace(metric, direction=direction)
+
+
+def metric_as_spelled(name: str, direction: Direction | None = None) -> Metric:
+    """As `metric_named`, for a program's name for a metric, whose case its users know it by.
+
+    >>> metric_as_spelled("rougeL").name
+    'rougeL'
+    """
+    metric = metric_named(name, direction)
+    return replace(metric, name=name) if metric.name == name.casefold() else metric
+
+
+@lru_cache(maxsize=4096)
+def _declaration(name: str) -> Metric:
+    key = header_key(name)
+    if key in _OWN_BY_KEY:
+        return _OWN_BY_KEY[key]
+    if k := re.fullmatch(r"pass(?:at)?([0-9]+)", key):
+        return replace(_SHARE, name=f"pass_at_{k[1]}", label=f"pass@{k[1]}", unbiased_in_n=True)
+    if k := re.fullmatch(r"(?:acc|accuracy)?top([0-9]+)(?:acc|accuracy)?", key):
+        return replace(_SHARE, name=f"top_{k[1]}_accuracy", label=f"Top-{k[1]} accuracy")
+    plain = re.sub(r"[\s_-]+", "_", name.casefold())
+    words = re.sub(r"[\W_]+", "_", plain.replace("@", "_at_"))
+    kind = next((kind for pattern, kind in _KINDS if re.search(f"(^|_)({pattern})(_|$)", words)), _UNKNOWN)
+    return replace(kind, name=plain, label=_LABELS.get(plain, "Accuracy" if plain == "accuracy" else name))
