@@ -18,7 +18,7 @@ import mlflow
 
 from benchmarks.harness import Measured, heading, measure, show, target
 from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs, synthetic_results
-from evalcore.catalog import Catalog
+from evalcore.catalog import FullCatalog
 from evalcore.folders import cache_folder
 from evalcore.tracking import log
 
@@ -77,7 +77,7 @@ def _reading(store: Path, runs: int) -> Measured[int]:
 
 def _scaling(store: Path, smaller: Measured[int]) -> None:
     heading(f"Reading 100,000 runs of {RESULTS} results from SQLite")
-    add_synthetic_runs(store, 100_000 - Catalog(store).count_runs(), results=RESULTS)
+    add_synthetic_runs(store, 100_000 - FullCatalog(store).count_runs(), results=RESULTS)
     cold = _catalog_figures(store)[0]
     target("cold load, times as long as for 10,000", cold.seconds / smaller.seconds, at_most=10)
     target("cold load, MB", cold.extra_mb, at_most=2048)
@@ -87,7 +87,7 @@ def _catalog_figures(store: Path) -> tuple[Measured[int], ...]:
     time.sleep(2)  # A file that has only just changed is not trusted to match a snapshot.
     cold = min((_in_new_process(_cold_load, store) for _ in range(2)), key=lambda each: each.seconds)
     restart = _in_new_process(_open, store)
-    catalog = Catalog(store)
+    catalog = FullCatalog(store)
     unchanged = measure(lambda: int(catalog.refresh()), repeats=20)
     attempts = []
     for _ in range(3):
@@ -98,8 +98,8 @@ def _catalog_figures(store: Path) -> tuple[Measured[int], ...]:
     added = min(attempts, key=lambda each: each.seconds)
     newest = catalog.runs(limit=1000)["run_id"]
     key = next(iter(catalog.run(newest[0]).shown()))
-    show("Catalog, cold, with its snapshot written", cold)
-    show("Catalog, from its snapshot", restart)
+    show("FullCatalog, cold, with its snapshot written", cold)
+    show("FullCatalog, from its snapshot", restart)
     show("refresh, with no change", unchanged)
     show("refresh, with 100 new runs", added)
     show("refresh, comparing every run", measure(lambda: catalog.refresh(thorough=True), repeats=1))
@@ -128,7 +128,7 @@ def _cold_load(store: Path) -> Measured[int]:
 
 
 def _open(store: Path, repeats: int = 3) -> Measured[int]:
-    measured: Measured[Any] = measure(lambda: Catalog(store), repeats=repeats)
+    measured: Measured[Any] = measure(lambda: FullCatalog(store), repeats=repeats)
     return replace(measured, value=int(measured.value.sql("SELECT count(*) FROM results").iloc[0, 0]))
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import evalcore as ec
 from benchmarks.harness import heading, target
-from evalcore.catalog import Catalog
+from evalcore.catalog import FullCatalog
 from evalcore.result import Result
 
 RESULTS_A_CALL = 40  # enough that a record takes several tags
@@ -112,7 +112,7 @@ def _results() -> list[Result]:
 
 def _audit(store: Path, acknowledged: list[int]) -> Audit:
     shown: dict[int | None, list[Result]] = {}
-    with Catalog(store) as catalog:
+    with FullCatalog(store) as catalog:
         for run in catalog.load(catalog.runs()["run_id"]):
             for result in run.results:
                 shown.setdefault(result.step, []).append(result)

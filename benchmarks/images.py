@@ -133,8 +133,19 @@ def everything(count: int) -> None:
     labels = np.arange(count) % CLASSES
     real, generated = (ec.Features(synthetic_features(count, seed=seed), labels=labels) for seed in (1, 2))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # kB; each measurement resets it
-    for name in ("fid", "kid", "prdc", "vendi", "duplicates", "memorisation", "categories", "conditions"):
-        measured = measure(partial(ec.image_metrics, real=real, generated=generated, only=[name]), repeats=1)
+    for name in (
+        "fid",
+        "kid",
+        "prdc",
+        "vendi",
+        "duplicate_share",
+        "memorisation_rate",
+        "category_coverage",
+        "condition_match_rate",
+    ):
+        measured = measure(
+            partial(ec.image_metrics, real=real, generated=generated, metrics=[name]), repeats=1
+        )
         show(f"{name}: {measured.value[0].value:.6g}", measured)
         peak = max(peak, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     target("GB at the peak, for the whole process", peak * 1024 / 1e9, at_most=3)

@@ -49,6 +49,7 @@ from .models.language.scoring import score_texts as score_texts
 from .models.sampling import draw_samples as draw_samples
 from .protocol import Setting as Setting
 from .result import Result as Result
+from .run import Run as Run
 from .tracking import log as log
 
 __version__: str

@@ -103,6 +103,11 @@ def condition_settings(**given: SettingLike | None) -> dict[str, Setting]:
     return {name: Setting.of(value) for name, value in given.items() if value is not None}
 
 
+def seed_in(sampling: SettingLike | None) -> Any:
+    """The seed that was given among the sampling settings, if one was."""
+    return _plain(sampling.get("seed")) if isinstance(sampling, Mapping) else None
+
+
 def sample_count(**counts: int | str) -> Setting:
     """The `sample_count` setting for named counts.
 

@@ -74,6 +74,9 @@ class ResultKey(NamedTuple):
     metric: str
     variant: str
 
+    def __str__(self) -> str:
+        return f"{self.metric}{f' ({self.variant})' if self.variant else ''} on {self.dataset}"
+
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class Result:

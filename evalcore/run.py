@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from evalcore.errors import EvalcoreError
+from evalcore.phrases import listed
 from evalcore.result import Result, ResultKey
 
 
@@ -56,6 +58,20 @@ class Run:
         results = [result for result in self.results if self.step in (None, result.step)]
         results.sort(key=lambda result: (result.step is not None, result.step or 0))
         return {result.key: result for result in results}
+
+    def result(self, metric: str, *, dataset: str | None = None, variant: str | None = None) -> Result:
+        """One of the results that a table shows. Give the dataset or the variant where there are several."""
+        shown = self.shown()
+        fitting = [
+            key
+            for key in shown
+            if key.metric == metric and dataset in (None, key.dataset) and variant in (None, key.variant)
+        ]
+        if len(fitting) == 1:
+            return shown[fitting[0]]
+        known = listed(map(str, fitting or shown), most=10) or "no results"
+        advice = "Choose one with dataset= or variant=." if fitting else "None is the one asked for."
+        raise EvalcoreError(f"The run {self.label!r} has {known}. {advice}")
 
 
 def short_id(run_id: str) -> str:

@@ -12,7 +12,8 @@ import transformers
 from numpy.typing import NDArray
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from evalcore.models.loading import CausalLM, load_causal_lm, loading_quietly
+from evalcore.models.causal_lm import CausalLM, load_causal_lm
+from evalcore.models.loading import loading_quietly
 
 ASSISTANT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -72,7 +72,7 @@ def _diffusion_run(steps: int) -> Run:
     results = ec.image_metrics(
         real=real,
         generated=generated,
-        only=("fid", "kid", "prdc", "vendi"),
+        metrics=("fid", "kid", "prdc", "vendi"),
         dataset=f"ddpm-{most}-step-samples",
     )
     return _run(f"ddpm-{steps}-steps", results, model=ddpm_samples.MODEL, sampling=f"DDIM, {steps} steps")

@@ -16,8 +16,8 @@ import torch
 
 import evalcore as ec
 from evalcore.metrics.suites import language_metrics
+from evalcore.models.causal_lm import CausalLM, load_causal_lm, model_setting
 from evalcore.models.language.documents import Corpus, read_corpus
-from evalcore.models.loading import CausalLM, load_causal_lm, model_setting
 from evalcore.run import Run
 from sample_runs.saving import save_area
 

@@ -1,7 +1,8 @@
 """MLflow stores, read into DuckDB. The catalog is a cache: MLflow holds the only truth."""
 
-from evalcore.catalog.catalog import Catalog, Status
+from evalcore.catalog.catalog import Catalog
 from evalcore.catalog.declaring import declare
 from evalcore.catalog.filters import RunFilters
+from evalcore.catalog.full import FullCatalog
 
-__all__ = ["Catalog", "RunFilters", "Status", "declare"]
+__all__ = ["Catalog", "FullCatalog", "RunFilters", "declare"]

@@ -3,50 +3,26 @@
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self, Unpack
 
 from evalcore.catalog.filters import RunFilters, run_condition, series_condition
 from evalcore.catalog.references import resolve, split_step
 from evalcore.catalog.sync import Sync
-from evalcore.errors import EvalcoreError, StoreUnavailableError
+from evalcore.errors import EvalcoreError
 from evalcore.result import ResultKey
 from evalcore.run import Run, short_id
 from evalcore.tracking.address import Address, StoreLike
 from evalcore.tracking.config import read_config
 from evalcore.tracking.documents import storable
 from evalcore.tracking.reading import read_run
-from evalcore.tracking.reviews import FrozenReview, Note, read_frozen, read_notes
-from evalcore.tracking.stored_run import StoredRun
 
 if TYPE_CHECKING:
     import pandas as pd
-    import pyarrow as pa
 
 _NEWEST_FIRST = "started DESC, run_id"
-
-
-@dataclass(frozen=True, slots=True)
-class Status:
-    """How fresh the catalog is.
-
-    Attributes:
-        store: The store's address, without secrets.
-        synced: When the store was last read.
-        error: Why it cannot be read now, if it cannot.
-    """
-
-    store: str
-    synced: datetime
-    error: str | None
-
-    @property
-    def age(self) -> timedelta:
-        return datetime.now(UTC) - self.synced
 
 
 class Catalog:
@@ -55,7 +31,6 @@ class Catalog:
     Args:
         tracking_uri: Defaults as it does in MLflow.
         config: The file that says how to read plain MLflow runs. Defaults to `evalcore.toml`.
-        allow_stale: If the store is down, open the last snapshot instead of raising. See `status`.
 
     Raises:
         StoreNotFoundError: Nothing has been logged there.
@@ -63,49 +38,26 @@ class Catalog:
     """
 
     def __init__(
-        self,
-        tracking_uri: StoreLike = None,
-        *,
-        config: str | os.PathLike[str] | None = None,
-        allow_stale: bool = False,
+        self, tracking_uri: StoreLike = None, *, config: str | os.PathLike[str] | None = None
     ) -> None:
-        self.address = Address.of(tracking_uri)
-        self._sync = Sync(self.address, read_config(config))
+        self._address = Address.of(tracking_uri)
+        self._sync = Sync(self._address, read_config(config))
         self._index = self._sync.index
-        self._error: str | None = None
         weakref.finalize(self, self._sync.close)  # also when Python exits
-        try:
-            self._sync.run()
-        except StoreUnavailableError as error:
-            if not allow_stale or self._sync.state.synced is None:
-                raise
-            self._error = str(error)
+        self._sync.run()
 
     def refresh(self, *, thorough: bool = False) -> bool:
-        """Take in what has changed, and return whether anything had. If the store is down, `status` says so.
+        """Take in what has changed, and return whether anything had.
 
         In a large store, edits to old runs may wait for a later call, unless this one is `thorough`.
+        If the store cannot be read, this raises as opening does, and the catalog keeps what it has.
         """
-        version = self.version
-        try:
-            self._sync.run(reconcile=thorough)
-            self._error = None
-        except EvalcoreError as error:
-            self._error = str(error)
-        return self.version != version
-
-    def keep_fresh(self, seconds: float = 2) -> None:
-        """Refresh in the background this often, until the catalog is closed or dropped."""
-        refresh, closed = weakref.WeakMethod(self.refresh), self._sync.closed
-
-        def repeat() -> None:
-            while not closed.wait(seconds):
-                (refresh() or bool)()
-
-        threading.Thread(target=repeat, name="evalcore-sync", daemon=True).start()
+        version = self._index.version
+        self._sync.run(reconcile=thorough)
+        return self._index.version != version
 
     def close(self) -> None:
-        """Stop refreshing and disconnect from the store. Queries still work."""
+        """Disconnect from the store. Queries still work."""
         self._sync.close()
 
     def __enter__(self) -> Self:
@@ -113,17 +65,6 @@ class Catalog:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    @property
-    def version(self) -> int:
-        """A number that changes whenever the contents do, for keying caches."""
-        return self._index.version
-
-    @property
-    def status(self) -> Status:
-        return Status(
-            str(self.address), datetime.fromtimestamp(self._sync.state.synced or 0, UTC), self._error
-        )
 
     def problems(self) -> list[str]:
         """A sentence for each record that is damaged or of a newer format."""
@@ -138,11 +79,6 @@ class Catalog:
         with self._index.users_query(query, parameters) as answer:
             frame: pd.DataFrame = answer.df()
         return frame
-
-    def arrow(self, query: str, parameters: Sequence[object] = ()) -> pa.Table:
-        """The same as an Arrow table, which unlike a DataFrame tells NULL from NaN."""
-        with self._index.users_query(query, parameters) as answer:
-            return answer.to_arrow_table()
 
     def results(self, **filters: Unpack[RunFilters]) -> pd.DataFrame:
         """A row for each result at each step, oldest run first."""
@@ -166,83 +102,34 @@ class Catalog:
             [*parameters, limit, offset],
         )
 
-    def count_runs(self, **filters: Unpack[RunFilters]) -> int:
-        condition, parameters = run_condition(filters)
-        return int(
-            self._index.fetch(f"SELECT count(*) FROM cache.shown_runs WHERE {condition}", parameters)[0][0]
-        )
-
-    def models(self, **filters: Unpack[RunFilters]) -> list[str]:
-        condition, parameters = run_condition(filters)
-        statement = f"SELECT DISTINCT model FROM cache.shown_runs WHERE {condition} ORDER BY 1"
-        return [model for (model,) in self._index.fetch(statement, parameters) if model]
-
-    def series(self, **filters: Unpack[RunFilters]) -> pd.DataFrame:
-        """dataset, metric, variant, label, direction and the count of runs, for each series."""
-        (of_runs, first), (of_series, second) = run_condition(filters), series_condition(filters)
-        return self._frame(
-            f"""SELECT dataset, metric, variant, min(label) AS label, min(direction) AS direction,
-                       count(DISTINCT run) AS runs
-                FROM cache.results JOIN cache.series USING (series)
-                WHERE run IN (SELECT run FROM cache.shown_runs WHERE {of_runs}) AND {of_series}
-                GROUP BY ALL ORDER BY ALL""",
-            first + second,
-        )
-
-    def run(self, reference: str) -> Run:
+    def run(self, name: str, /) -> Run:
         """The run with this id, unique name or id prefix. `RUN@STEP` names one of its steps."""
-        run_id, step = resolve(self._index, storable(reference))
-        for run in self.load([run_id]):
+        run_id, step = resolve(self._index, storable(name))
+        for run in self._load([run_id]):
             steps = sorted({result.step for result in run.results if result.step is not None})
             if step is not None and step not in steps:
                 known = f"Its steps run from {steps[0]} to {steps[-1]}." if steps else "It has no steps."
                 raise EvalcoreError(f"The run {run.name!r} has no result at step {step}. {known}")
             return replace(run, step=step)
-        raise EvalcoreError(f"The run {reference!r} has been deleted.")
-
-    def load(self, run_ids: Iterable[str], *, series: Collection[ResultKey] | None = None) -> list[Run]:
-        """Those of these runs that exist, in the order given, with every series or only those named."""
-        wanted = None if series is None else set(series).__contains__
-        experiments = self._index.experiments
-        return [
-            read_run(stored, self.address, experiment=where.name, plain=self._index.plain, wanted=wanted)
-            for stored in map(self._index.stored, run_ids)
-            if stored and (where := experiments.get(stored.experiment_id))
-        ]
+        raise EvalcoreError(f"The run {name!r} has been deleted.")
 
     def baseline(self, experiment: str) -> Run | None:
         """The run that is pinned for this experiment, if there is one and it still exists."""
         statement = "SELECT baseline FROM cache.experiments WHERE name = ? AND baseline NOT NULL"
         for (reference,) in self._index.fetch(statement, [experiment]):
             run_id, step = split_step(reference)
-            for run in self.load([run_id]):
+            for run in self._load([run_id]):
                 return replace(run, step=step)
         return None
 
-    def notes(self, experiment: str, *, week: str | None = None) -> list[Note]:
-        """An experiment's notes and decisions, oldest first."""
-        notes = (note for stored in self._review_runs(experiment) for note in read_notes(stored))
-        return sorted((note for note in notes if week in (None, note.week)), key=lambda note: note.note_id)
-
-    def frozen_reviews(self, experiment: str, *, week: str | None = None) -> list[FrozenReview]:
-        """An experiment's frozen reviews, oldest first."""
-        found = (
-            each for stored in self._review_runs(experiment) for each in read_frozen(stored, self.address)
-        )
-        return sorted((each for each in found if week in (None, each.week)), key=lambda each: each.review_id)
-
-    def origins(self) -> dict[str, str]:
-        """The id of the run that was made from each origin. One that was cut off while empty is left out."""
-        statement = (
-            "SELECT origin, run_id FROM runs WHERE origin NOT NULL AND (results > 0 OR status <> 'RUNNING')"
-        )
-        return dict(self._index.fetch(statement))
-
-    def _review_runs(self, experiment: str) -> Iterable[StoredRun]:
-        statement = """SELECT run_id FROM cache.runs JOIN cache.experiments e USING (experiment_id)
-                       WHERE holds_reviews AND e.name = ?"""
-        found = self._index.fetch(statement, [experiment])
-        return filter(None, (self._index.stored(run_id) for (run_id,) in found))
+    def _load(self, run_ids: Iterable[str], series: Collection[ResultKey] | None = None) -> list[Run]:
+        wanted = None if series is None else set(series).__contains__
+        experiments = self._index.experiments
+        return [
+            read_run(stored, self._address, experiment=where.name, plain=self._index.plain, wanted=wanted)
+            for stored in map(self._index.stored, run_ids)
+            if stored and (where := experiments.get(stored.experiment_id))
+        ]
 
     def _frame(self, statement: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
         with self._index.cursor() as cursor:

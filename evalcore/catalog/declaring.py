@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evalcore.catalog.catalog import Catalog
+from evalcore.catalog.full import FullCatalog
 from evalcore.protocol import SettingLike
 from evalcore.run import Run
 from evalcore.tracking.address import StoreLike
@@ -25,7 +25,7 @@ def declare(
         runs: Each an id, a unique name or an id prefix.
         only_dataset, only_metric: Leave the runs' other results alone.
     """
-    with Catalog(tracking_uri) as catalog:
+    with FullCatalog(tracking_uri) as catalog:
         found = [catalog.run(run) for run in runs]
         write_declaration(found, settings, dataset=only_dataset, metric=only_metric, address=catalog.address)
         catalog.refresh()

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import click
 
+from evalcore.cli._options import Command
 from evalcore.errors import EvalcoreError
 from evalcore.run import Run
 
 
-def compared_runs(command: Callable[..., None]) -> Callable[..., None]:
+def compared_runs(command: Command) -> Command:
     """Add the arguments `baseline` and `candidates`, and the options `metrics` and `datasets`."""
     for kind in ("dataset", "metric"):
         explained = f"Only this {kind}, or those that fit a pattern with *. May be repeated."

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from evalcore.cli._options import COUNT, LOADING_OPTIONS, PATH, gathered, typed
 from evalcore.cli._output import emit
 from evalcore.cli._scoring import Scoring
-from evalcore.cli._text_options import PATH, gathered
 from evalcore.errors import EvalcoreError
 from evalcore.progress import Progress
 
@@ -19,33 +19,31 @@ if TYPE_CHECKING:
     from evalcore.cli._sample_files import SampleFile
     from evalcore.metrics.samples import Samples
 
-_COUNT = click.IntRange(min=1)
 
 drawing_options = gathered(
     "drawing",
-    click.option("--draw", "samples", type=_COUNT, metavar="N", help="Draw N samples a prompt from --model."),
+    click.option("--draw", "samples", type=COUNT, metavar="N", help="Draw N samples a prompt from --model."),
     click.option("--temperature", type=click.FloatRange(min=0), help="0 is greedy.  [default: 1]"),
     click.option("--top-p", type=click.FloatRange(0, 1, min_open=True), help="[default: 1]"),
-    click.option("--top-k", type=_COUNT, help="[default: every token]"),
-    click.option("--max-new-tokens", type=_COUNT, help="[default: 128]"),
+    click.option("--top-k", type=COUNT, help="[default: every token]"),
+    click.option("--max-new-tokens", type=COUNT, help="[default: 128]"),
     click.option(
         "--stop", metavar="TEXT", multiple=True, help="End a sample before this; \\n is a line end."
     ),
-    click.option("--no-chat-template", is_flag=True, help="Give a chat model the prompt as it stands."),
-    click.option("--batch-size", type=_COUNT, help="Samples at once.  [default: 32]"),
-    click.option("--revision", help="The model's branch, tag or commit on the hub."),
-    click.option("--device", help="cpu, cuda, cuda:1 or mps.  [default: an accelerator, if there is one]"),
-    click.option("--dtype", help="float32, bfloat16, float16 or auto.  [default: float32]"),
-    click.option("--trust-remote-code", is_flag=True, help="Let Python files that come with the model run."),
+    click.option(
+        "--chat-template/--no-chat-template",
+        default=None,
+        help="Put each prompt in the model's chat template.  [default: if it has one]",
+    ),
+    click.option("--batch-size", type=COUNT, help="Samples at once.  [default: 32]"),
+    *LOADING_OPTIONS,
     click.option("--save", type=PATH, metavar="FILE", help="Also write the drawn samples as JSON Lines."),
 )
 
 
 def given_options(drawing: dict[str, Any]) -> dict[str, Any]:
     """The options that were typed. Without --draw they would do nothing, so they are refused."""
-    given = {
-        name: value for name, value in drawing.items() if not (value is None or value is False or value == ())
-    }
+    given = typed(drawing)
     if given and "samples" not in given:
         raise EvalcoreError(
             f"--{min(given).replace('_', '-')} goes with --draw. "
@@ -66,7 +64,6 @@ def drawn_samples(
     file.require("prompt")
     save: Path | None = options.pop("save", None)
     check_destination(save, file.table.path)
-    options["chat_template"] = not options.pop("no_chat_template", False)
     options["stop"] = [stop.replace("\\n", "\n") for stop in options.get("stop", ())]
     samples = draw_samples(
         scoring.model,

@@ -5,16 +5,16 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 import click
 
 import evalcore
+from evalcore.cli._options import Command
 
 
-def server_options(command: Callable[..., None]) -> Callable[..., None]:
+def server_options(command: Command) -> Command:
     """The options that `ui` and `demo` share."""
     port = click.option(
         "--port",

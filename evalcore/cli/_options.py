@@ -1,6 +1,75 @@
 """Options that several commands share."""
 
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
 import click
+
+from evalcore.models.loading import DTYPES
+from evalcore.protocol import SettingLike
+
+Command = Callable[..., None]
+
+PATH = click.Path(path_type=Path)
+COUNT = click.IntRange(min=1)
+
+
+def gathered(
+    name: str, *options: Callable[[Command], Command], into: Callable[..., object] = dict
+) -> Callable[[Command], Command]:
+    """Add options to a command, which receives their values together, as one argument called `name`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gather(**values: Any) -> None:
+            together = {key: values.pop(key) for key in keys}
+            command(**{name: into(**together)}, **values)
+
+        decorated: Any = gather
+        for option in reversed(options):
+            decorated = option(decorated)
+        keys = [parameter.name for parameter in decorated.__click_params__[-len(options) :]]
+        return gather
+
+    return decorate
+
+
+def _named_values(_context: click.Context, _option: click.Parameter, text: str | None) -> SettingLike | None:
+    """Read "temperature=0.7, top_p=0.9" as values, so that their order and spelling do not matter."""
+    parts = [part.partition("=") for part in (text or "").split(",")]
+    if not all(name.strip().isidentifier() and value for name, _, value in parts):
+        return text
+    values: dict[str, object] = {}
+    for name, _, value in parts:
+        values[name.strip()] = value.strip()
+        with suppress(ValueError):
+            values[name.strip()] = float(value)
+    return values
+
+
+def typed(values: dict[str, Any]) -> dict[str, Any]:
+    """The options that were typed, so that the others keep the library's defaults."""
+    return {name: value for name, value in values.items() if value is not None and value != ()}
+
+
+def direction_options(noun: str) -> Callable[[Command], Command]:
+    """The command receives the names as `higher` and `lower`."""
+    higher, lower = (
+        click.option(
+            f"--{way}-is-better", way, multiple=True, metavar="NAME", help=f"Give a {noun} this direction."
+        )
+        for way in ("higher", "lower")
+    )
+    return lambda command: higher(lower(command))
+
+
+def format_option(*names: str) -> Callable[[Command], Command]:
+    """`--format`, which the command receives as `form`. The first name is the default."""
+    return click.option("--format", "form", type=click.Choice(names), default=names[0], show_default=True)
+
 
 tracking_uri_option = click.option(
     "--tracking-uri",
@@ -8,3 +77,25 @@ tracking_uri_option = click.option(
     help="The MLflow store.  [default: MLFLOW_TRACKING_URI, or else sqlite:///mlflow.db]",
 )
 experiment_option = click.option("--experiment", metavar="NAME", help="The MLflow experiment.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the summary.")
+sampling_option = click.option(
+    "--sampling", metavar="TEXT", callback=_named_values, help="Such as 'temperature=0.7, top_p=0.9'."
+)
+retrieval_option = click.option(
+    "--retrieval", metavar="TEXT", callback=_named_values, help="Such as 'index=bm25, top=3'."
+)
+device_option = click.option(
+    "--device", help="cpu, cuda, cuda:1 or mps.  [default: an accelerator, if there is one]"
+)
+#: Each is None unless it was typed.
+LOADING_OPTIONS = (
+    click.option("--revision", help="The model's branch, tag or commit on the hub."),
+    device_option,
+    click.option("--dtype", type=click.Choice(DTYPES), help="The type to run in.  [default: float32]"),
+    click.option(
+        "--trust-remote-code",
+        is_flag=True,
+        default=None,
+        help="Let Python files that come with the model run.",
+    ),
+)

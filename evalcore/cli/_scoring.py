@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import click
 
-from evalcore.cli._options import experiment_option, tracking_uri_option
+from evalcore.cli._options import experiment_option, gathered, json_option, tracking_uri_option
+from evalcore.protocol import SettingLike
 from evalcore.result import SPLITS, Result
-
-_OPTIONS = (
-    click.option("--name", help="The run's name.  [default: the model's]"),
-    click.option("--model", help="The name of the model that was tested."),
-    click.option("--dataset", help="The dataset's name.  [default: its file's, unless that holds outputs]"),
-    click.option("--split", type=click.Choice(SPLITS), help="What the data is for."),
-    click.option("--step", type=click.IntRange(min=0), help="The checkpoint's training step."),
-    click.option("--seed", type=click.IntRange(min=0), help="The seed of this replicate."),
-    experiment_option,
-    tracking_uri_option,
-    click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table."),
-)
 
 
 @dataclass(frozen=True)
@@ -39,32 +26,36 @@ class Scoring:
     tracking_uri: str | None
     as_json: bool
 
-    def finish(self, results: Sequence[Result]) -> None:
+    def finish(self, results: Sequence[Result], **conditions: SettingLike | None) -> None:
         """Log the results as one run, and print them."""
         from evalcore.reports.logged import logged_as_json, logged_as_text
         from evalcore.tracking import log_results
 
         run = log_results(
-            [replace(result, split=self.split or result.split) for result in results],
+            results,
             model=self.model,
             step=self.step,
             seed=self.seed,
+            split=self.split,
             run_name=self.name,
             experiment=self.experiment,
             tracking_uri=self.tracking_uri,
+            **conditions,
         )
         click.echo(logged_as_json(run) if self.as_json else logged_as_text(run))
 
 
-def scoring_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the shared options to a command, which receives them as `scoring`."""
-
-    @functools.wraps(command)
-    def gather(**values: Any) -> None:
-        shared = {option.name: values.pop(option.name) for option in fields(Scoring)}
-        command(scoring=Scoring(**shared), **values)
-
-    decorated: Callable[..., None] = gather
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+#: The command receives these as `scoring`.
+scoring_options = gathered(
+    "scoring",
+    click.option("--name", help="The run's name.  [default: the model's]"),
+    click.option("--model", help="The name of the model that was tested."),
+    click.option("--dataset", help="The dataset's name.  [default: its file's, unless that holds outputs]"),
+    click.option("--split", type=click.Choice(SPLITS), help="What the data is for."),
+    click.option("--step", type=click.IntRange(min=0), help="The checkpoint's training step."),
+    click.option("--seed", type=click.IntRange(min=0), help="The seed of this replicate."),
+    experiment_option,
+    tracking_uri_option,
+    json_option,
+    into=Scoring,
+)

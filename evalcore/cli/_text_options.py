@@ -2,37 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
-from evalcore.protocol import SettingLike
-
-Command = Callable[..., None]
-
-PATH = click.Path(path_type=Path)
-
-
-def gathered(name: str, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    """Add options to a command, which receives their values together, as a dict called `name`."""
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def gather(**values: Any) -> None:
-            together = {key: values.pop(key) for key in keys}
-            command(**{name: together}, **values)
-
-        decorated: Any = gather
-        for option in reversed(options):
-            decorated = option(decorated)
-        keys = [parameter.name for parameter in decorated.__click_params__[-len(options) :]]
-        return gather
-
-    return decorate
+from evalcore.cli._options import PATH, Command, gathered, retrieval_option, sampling_option
 
 
 def column_options(**described: str) -> Callable[[Command], Command]:
@@ -46,19 +21,6 @@ def column_options(**described: str) -> Callable[[Command], Command]:
     )
 
 
-def _named_values(_context: click.Context, _option: click.Parameter, text: str | None) -> SettingLike | None:
-    """Read "temperature=0.7, top_p=0.9" as values, so that their order and spelling do not matter."""
-    parts = [part.partition("=") for part in (text or "").split(",")]
-    if not all(name.strip().isidentifier() and value for name, _, value in parts):
-        return text
-    values: dict[str, object] = {}
-    for name, _, value in parts:
-        values[name.strip()] = value.strip()
-        with suppress(ValueError):
-            values[name.strip()] = float(value)
-    return values
-
-
 def _rubric_text(_context: click.Context, _option: click.Parameter, path: Path | None) -> str | None:
     if path is None:
         return None
@@ -70,10 +32,8 @@ def _rubric_text(_context: click.Context, _option: click.Parameter, path: Path |
 condition_options = gathered(
     "conditions",
     click.option("--prompt", metavar="TEXT", help="The system prompt, or a name for it and any shots."),
-    click.option(
-        "--sampling", metavar="TEXT", callback=_named_values, help="Such as 'temperature=0.7, top_p=0.9'."
-    ),
-    click.option("--retrieval", metavar="TEXT", callback=_named_values, help="Such as 'index=bm25, top=3'."),
+    sampling_option,
+    retrieval_option,
 )
 judge_option = click.option("--judge", metavar="NAME", help="Who gave the labels in the file.")
 rubric_option = click.option(

@@ -17,10 +17,11 @@ from evalcore.reports.formats import format_for, format_names
 @compared_runs
 @click.option("--subtasks", is_flag=True, help="Show the subtasks of a group such as MMLU.")
 @click.option("--each-seed", is_flag=True, help="Give each seed a row, in place of mean ± spread.")
+@click.option("--holm", is_flag=True, help="Correct for the number of tests in the table.")
 @click.option("--transpose", is_flag=True, help="Put metrics down the side and runs along the top.")
 @click.option(
     "--format",
-    "name",
+    "form",
     type=click.Choice(format_names()),
     help="[default: by the file's suffix, or else text]",
 )
@@ -33,8 +34,9 @@ def command(
     datasets: tuple[str, ...],
     subtasks: bool,
     each_seed: bool,
+    holm: bool,
     transpose: bool,
-    name: str | None,
+    form: str | None,
     output: Path | None,
     tracking_uri: str | None,
 ) -> None:
@@ -45,9 +47,9 @@ def command(
     from evalcore.reports.selection import choose_table
     from evalcore.reports.tabulation import lay_out
 
-    chosen = format_for(name, output)
+    chosen = format_for(form, output)
     runs = load_runs(baseline, candidates, tracking_uri)
     table = choose_table(*runs, metrics=metrics, datasets=datasets, subtasks=subtasks, fold=not each_seed)
     if not table.columns:
         raise EvalcoreError("None of these runs has a result.")
-    emit(chosen.render(lay_out(table, transposed=transpose)), output)
+    emit(chosen.render(lay_out(table.adjusted() if holm else table, transposed=transpose)), output)

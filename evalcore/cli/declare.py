@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import click
 
-from evalcore.cli._options import tracking_uri_option
+from evalcore.cli._options import Command, tracking_uri_option
 from evalcore.protocol import FIELDS
 from evalcore.result import settings_of
 from evalcore.run import short_id
@@ -28,7 +26,7 @@ _EXAMPLES = {
 }
 
 
-def _field_options(command: Callable[..., None]) -> Callable[..., None]:
+def _field_options(command: Command) -> Command:
     for field in reversed(FIELDS):
         option = click.option(f"--{field.replace('_', '-')}", help=f"For example {_EXAMPLES[field]}.")
         command = option(command)

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from evalcore.cli._compared import compared_runs, load_runs
-from evalcore.cli._options import tracking_uri_option
+from evalcore.cli._options import direction_options, format_option, tracking_uri_option
 from evalcore.cli._output import emit, output_option
 from evalcore.result import Direction
 
@@ -22,11 +22,8 @@ from evalcore.result import Direction
     help="How much worse a result may get: 0.05 in its own units, 2% of the baseline's value, or 1.5pp. "
     "May be repeated.  [default: 0]",
 )
-@click.option(
-    "--lower-is-better", "lower", multiple=True, metavar="METRIC", help="Give a metric a direction."
-)
-@click.option("--higher-is-better", "higher", multiple=True, metavar="METRIC", help="Likewise.")
-@click.option("--format", "name", type=click.Choice(["md", "json"]), default="md", show_default=True)
+@direction_options("metric")
+@format_option("md", "json")
 @output_option
 @tracking_uri_option
 def command(
@@ -37,7 +34,7 @@ def command(
     tolerances: tuple[str, ...],
     lower: tuple[str, ...],
     higher: tuple[str, ...],
-    name: str,
+    form: str,
     output: Path | None,
     tracking_uri: str | None,
 ) -> None:
@@ -62,5 +59,5 @@ def command(
         directions=dict.fromkeys(lower, Direction.LOWER) | dict.fromkeys(higher, Direction.HIGHER),
     )
     gate = run_gate(*load_runs(baseline, candidates, tracking_uri), policy)
-    emit(gate_as_json(gate) if name == "json" else gate_as_markdown(gate), output)
+    emit(gate_as_json(gate) if form == "json" else gate_as_markdown(gate), output)
     click.get_current_context().exit(EXIT_CODES[gate.decision])

@@ -1,4 +1,4 @@
-"""`evalcore import`: bring in the results that other tools wrote."""
+"""`evalcore import`"""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evalcore.cli._options import experiment_option, tracking_uri_option
+from evalcore.cli._options import experiment_option, json_option, tracking_uri_option
 from evalcore.cli._terminal import progress_bars
 from evalcore.errors import EvalcoreError
 from evalcore.run import short_id
@@ -58,7 +58,7 @@ def _columns(context: click.Context, option: click.Parameter, values: tuple[str,
 @click.option("--dry-run", is_flag=True, help="Show what would be imported, and store nothing.")
 @experiment_option
 @tracking_uri_option
-@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the summary.")
+@json_option
 def command(
     paths: tuple[Path, ...],
     columns: dict[str, str],
@@ -104,11 +104,11 @@ def command(
 
 def _pretend(tracking_uri: str | None) -> Callable[[Run], tuple[str, bool]]:
     """What `log_run` would answer, without writing to the store or making one."""
-    from evalcore.catalog import Catalog
+    from evalcore.catalog import FullCatalog
     from evalcore.errors import StoreNotFoundError
 
     stored: dict[str, str] = {}
-    with suppress(StoreNotFoundError), Catalog(tracking_uri) as catalog:
+    with suppress(StoreNotFoundError), FullCatalog(tracking_uri) as catalog:
         stored = dict(catalog.origins())
 
     def store(run: Run) -> tuple[str, bool]:

@@ -38,7 +38,7 @@ def command(
     tracking_uri: str | None,
 ) -> None:
     """Write a week's model review as one offline HTML file."""
-    from evalcore.catalog import Catalog
+    from evalcore.catalog import FullCatalog
     from evalcore.comparison.weeks import Week
     from evalcore.reports import weekly
     from evalcore.reports.html import review_page
@@ -47,7 +47,7 @@ def command(
     if frozen and (freeze or baseline):
         raise click.UsageError("A frozen review cannot change, so --frozen takes no --baseline or --freeze.")
     chosen = None if week is None else Week.parse(week)
-    with Catalog(tracking_uri) as catalog:
+    with FullCatalog(tracking_uri) as catalog:
         if frozen:
             report = weekly.frozen_review(catalog, experiment=experiment, week=chosen)
         else:

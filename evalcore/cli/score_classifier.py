@@ -1,4 +1,4 @@
-"""`evalcore score classifier`: a classifier's saved predictions."""
+"""`evalcore score classifier`"""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from pathlib import Path
 
 import click
 
+from evalcore.cli._options import COUNT, PATH
 from evalcore.cli._scoring import Scoring, scoring_options
 from evalcore.errors import EvalcoreError
 
 
 @click.command("classifier")
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=PATH)
 @click.option("--label-column", metavar="NAME", help="The true labels.  [default: label]")
 @click.option(
     "--id-column", metavar="NAME", help="What identifies an example.  [default: id, if there is one]"
@@ -21,14 +22,14 @@ from evalcore.errors import EvalcoreError
 @click.option("--logits", is_flag=True, help="The scores are logits or log-probabilities.")
 @click.option(
     "--top-k",
-    type=click.IntRange(min=1),
+    type=COUNT,
     multiple=True,
     metavar="K",
     help="Repeatable.  [default: 1, and 5 if there are more classes than that]",
 )
 @click.option(
     "--bins",
-    type=click.IntRange(min=1),
+    type=COUNT,
     default=15,
     show_default=True,
     metavar="N",
@@ -43,7 +44,7 @@ from evalcore.errors import EvalcoreError
 )
 @click.option(
     "--choose-top",
-    type=click.IntRange(min=1),
+    type=COUNT,
     default=1,
     show_default=True,
     metavar="K",

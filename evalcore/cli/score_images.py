@@ -1,32 +1,43 @@
-"""evalcore score images"""
+"""`evalcore score images`"""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from evalcore.cli._options import COUNT, PATH, device_option, sampling_option
 from evalcore.cli._scoring import Scoring, scoring_options
+from evalcore.protocol import SettingLike
 
-_PATH = click.Path(path_type=Path)
-_METRICS = ("fid", "kid", "prdc", "vendi", "duplicates", "memorisation", "categories", "conditions")
+_METRICS = (
+    "fid",
+    "kid",
+    "prdc",
+    "vendi",
+    "duplicate_share",
+    "memorisation_rate",
+    "category_coverage",
+    "condition_match_rate",
+)
 
 
 @click.command("images")
-@click.argument("real", type=_PATH)
-@click.argument("generated", type=_PATH)
+@click.argument("real", type=PATH)
+@click.argument("generated", type=PATH)
 @click.option(
     "--extractor",
     metavar="NAME",
     help="pixels, inception, dinov2-SIZE, a Hugging Face vision model, or FILE.py:FUNCTION. For files of "
     "features, the one that made them.  [default for images: dinov2-small]",
 )
-@click.option("--metric", "only", type=click.Choice(_METRICS), multiple=True, help="Measure only these.")
-@click.option("--training", type=_PATH, help="What the generator was trained on.  [default: REAL]")
+@click.option("--metric", "metrics", type=click.Choice(_METRICS), multiple=True, help="Measure only these.")
+@click.option("--training", type=PATH, help="What the generator was trained on.  [default: REAL]")
 @click.option(
     "--held-out",
-    type=_PATH,
+    type=PATH,
     help="Real images that the generator never saw, to judge memorisation by.  "
     "[default: each training image, held out in turn]",
 )
@@ -36,11 +47,9 @@ _METRICS = ("fid", "kid", "prdc", "vendi", "duplicates", "memorisation", "catego
     help="A Hugging Face classifier or FILE.py:FUNCTION that checks each generated image against its class "
     "folder.  [default: a vote of the nearest real images]",
 )
-@click.option(
-    "-k", "--k", "k", type=click.IntRange(min=1), default=5, show_default=True, help="Neighbours in prdc."
-)
+@click.option("-k", "--k", "k", type=COUNT, default=5, show_default=True, help="Neighbours in prdc.")
 @click.option("--prompt", help="Names the prompts that the generator was given.")
-@click.option("--sampling", help="Names the sampler's settings, such as 'ddim, 50 steps'.")
+@sampling_option
 @click.option(
     "--resize", metavar="FILTER", help="bicubic, bilinear, lanczos, box, nearest or aliased-bilinear."
 )
@@ -48,11 +57,9 @@ _METRICS = ("fid", "kid", "prdc", "vendi", "duplicates", "memorisation", "catego
 @click.option("--real-count", type=click.IntRange(min=2), help="The number of images behind a mu/sigma file.")
 @click.option("--generated-count", type=click.IntRange(min=2), help="Likewise, for GENERATED.")
 @click.option("--skip-unreadable", is_flag=True, help="Leave out damaged and oversized images, and say so.")
-@click.option("--weights", type=_PATH, help="Inception's weights, where they cannot be downloaded.")
-@click.option("--device", help="cpu, cuda, cuda:1 or mps.  [default: an accelerator, if there is one]")
-@click.option(
-    "--batch-size", type=click.IntRange(min=1), default=32, show_default=True, help="Images at once."
-)
+@click.option("--weights", type=PATH, help="Inception's weights, where they cannot be downloaded.")
+@device_option
+@click.option("--batch-size", type=COUNT, default=32, show_default=True, help="Images at once.")
 @click.option("--cache/--no-cache", default=True, help="Keep features, and use those kept.  [default: cache]")
 @scoring_options
 def command(
@@ -60,13 +67,13 @@ def command(
     real: Path,
     generated: Path,
     extractor: str | None,
-    only: tuple[str, ...],
+    metrics: tuple[str, ...],
     training: Path | None,
     held_out: Path | None,
     classifier: str | None,
     k: int,
     prompt: str | None,
-    sampling: str | None,
+    sampling: SettingLike | None,
     real_count: int | None,
     generated_count: int | None,
     **loading: Any,
@@ -76,15 +83,13 @@ def command(
     REAL and GENERATED are each a folder or zip archive of images, an .npy or .npz file of images or of
     features, or pytorch-fid's file of mu and sigma. Class folders give the images' categories.
     """
-    from dataclasses import replace
-
     from evalcore.cli._terminal import progress_bars
+    from evalcore.inputs.files import plain_stem
     from evalcore.metrics.images.suite import image_metrics
     from evalcore.models.callables import import_callable, names_callable
     from evalcore.models.distributed import torchrun_world
     from evalcore.models.images.sets import SetLoader
     from evalcore.progress import silent
-    from evalcore.protocol import condition_settings
 
     paths = {"real": real, "generated": generated, "training": training, "held_out": held_out}
     with torchrun_world() as world, progress_bars() as bars:
@@ -94,27 +99,26 @@ def command(
             progress=bars if world.leads else silent,
             **loading,
         )
-        judge = import_callable(classifier) if classifier and names_callable(classifier) else None
+        function = import_callable(classifier) if classifier and names_callable(classifier) else None
         sets: dict[str, Any] = loader.load(
             {role: path for role, path in paths.items() if path is not None},
             counts={"real": real_count, "generated": generated_count},
         )
         if not world.leads:
             return
-        classes, judge_name = (
-            loader.classify(sets["generated"], classifier) if classifier and not judge else (judge, None)
+        classes, scorer = (
+            loader.classify(sets["generated"], classifier)
+            if classifier and not function
+            else (function, None)
         )
         results = image_metrics(
             **sets,
             classifier=classes,
-            classifier_name=judge_name,
+            scorer=scorer,
             k=k,
-            only=only,
+            metrics=metrics,
             dataset=scoring.dataset,
             progress=bars,
         )
-    conditions = condition_settings(prompt=prompt, sampling=sampling)
-    name = (
-        scoring.name or scoring.model or (generated.stem if generated.is_file() else generated.resolve().name)
-    )
-    replace(scoring, name=name).finish([replace(result, conditions=conditions) for result in results])
+    name = scoring.name or scoring.model or plain_stem(generated)
+    replace(scoring, name=name).finish(results, prompt=prompt, sampling=sampling)

@@ -1,4 +1,4 @@
-"""evalcore score judge"""
+"""`evalcore score judge`"""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from evalcore.cli._options import PATH
 from evalcore.cli._scoring import Scoring, scoring_options
-from evalcore.cli._text_options import PATH, column_options, judge_option, rubric_option
+from evalcore.cli._text_options import column_options, judge_option, rubric_option
 
 if TYPE_CHECKING:
     from evalcore.cli._sample_files import ColumnRoles

@@ -1,4 +1,4 @@
-"""`evalcore score lm`: a causal language model's likelihood of a text."""
+"""`evalcore score lm`"""
 
 from __future__ import annotations
 
@@ -7,29 +7,28 @@ from typing import Any
 
 import click
 
+from evalcore.cli._options import COUNT, LOADING_OPTIONS, PATH, gathered, typed
 from evalcore.cli._scoring import Scoring, scoring_options
 from evalcore.cli._terminal import progress_bars
-from evalcore.models.loading import DTYPES
+from evalcore.models.language.windows import CONVENTIONS
 from evalcore.progress import silent
-
-_COUNT = click.IntRange(min=1)
 
 
 @click.command("lm")
 @click.argument("source", metavar="MODEL")
-@click.argument("text", type=click.Path(path_type=Path))
+@click.argument("text", type=PATH)
 @click.option(
     "--window",
-    type=_COUNT,
+    type=COUNT,
     metavar="N",
     help="The most tokens that the model reads at once.  [default: its limit]",
 )
 @click.option(
-    "--stride", type=_COUNT, metavar="N", help="How far each window moves on.  [default: the window]"
+    "--stride", type=COUNT, metavar="N", help="How far each window moves on.  [default: the window]"
 )
 @click.option(
     "--convention",
-    type=click.Choice(["lm-eval", "transformers"]),
+    type=click.Choice(CONVENTIONS),
     default="lm-eval",
     show_default=True,
     help="Whose way of laying the windows.",
@@ -39,34 +38,25 @@ _COUNT = click.IntRange(min=1)
     default=None,
     help="Open each document with a BOS.  [default: lm-eval does, transformers does not]",
 )
-@click.option("--chat", is_flag=True, help="Put each prompt in the model's chat template.")
+@click.option("--chat-template", is_flag=True, help="Put each prompt in the model's chat template.")
 @click.option(
     "--join",
     is_flag=True,
     help="Score a table's rows, or a file's lines, as one text with blank lines between them.",
 )
-@click.option("--limit", type=_COUNT, metavar="N", help="Score only the first N documents.")
-@click.option("--top-k", type=_COUNT, multiple=True, metavar="K", help="Repeatable.  [default: 1 and 5]")
+@click.option("--limit", type=COUNT, metavar="N", help="Score only the first N documents.")
+@click.option("--top-k", type=COUNT, multiple=True, metavar="K", help="Repeatable.  [default: 1 and 5]")
 @click.option("--text-column", metavar="NAME", help="The text to score.  [default: text, or else completion]")
 @click.option("--prompt-column", metavar="NAME", help="Text that comes first, and is not scored.")
 @click.option("--id-column", metavar="NAME", help="What to call each document.  [default: its row]")
 @click.option("--group-column", metavar="NAME", help="Documents in one group are not independent.")
 @click.option("--slice-column", metavar="NAME", help="A category to filter the examples by.")
-@click.option("--revision", help="A branch, tag or commit on the hub.")
-@click.option("--device", help="Such as cpu, cuda:1 or mps.  [default: an accelerator, if there is one]")
-@click.option(
-    "--dtype",
-    type=click.Choice(DTYPES),
-    default="float32",
-    show_default=True,
-    help="The type in which the model runs.",
-)
-@click.option(
-    "--batch-size", type=_COUNT, metavar="N", help="Windows in a batch.  [default: by their length]"
-)
-@click.option("--trust-remote-code", is_flag=True, help="Let Python files that come with the model run.")
+@click.option("--batch-size", type=COUNT, metavar="N", help="Windows in a batch.  [default: by their length]")
+@gathered("loading", *LOADING_OPTIONS)
 @scoring_options
-def command(source: str, text: Path, top_k: tuple[int, ...], scoring: Scoring, **options: Any) -> None:
+def command(
+    source: str, text: Path, top_k: tuple[int, ...], loading: dict[str, Any], scoring: Scoring, **options: Any
+) -> None:
     """Measure a language model's perplexity, bits per byte and top-k accuracy.
 
     MODEL is a Hugging Face name or a folder. TEXT is a text file, a folder of them, a table with `text`, or
@@ -78,7 +68,6 @@ def command(source: str, text: Path, top_k: tuple[int, ...], scoring: Scoring, *
     from evalcore.models.distributed import torchrun_world
     from evalcore.models.language.documents import read_corpus
     from evalcore.models.language.scoring import score_texts
-    from evalcore.models.loading import load_causal_lm
 
     def given(*names: str) -> dict[str, Any]:
         return {name: options[name] for name in names}
@@ -88,7 +77,7 @@ def command(source: str, text: Path, top_k: tuple[int, ...], scoring: Scoring, *
     corpus = corpus.joined() if options["join"] else corpus
     with torchrun_world() as world, progress_bars() as progress:
         predictions = score_texts(
-            load_causal_lm(source, **given("revision", "device", "dtype", "trust_remote_code")),
+            source,
             corpus.texts,
             prompts=corpus.prompts,
             example_ids=corpus.ids,
@@ -97,7 +86,8 @@ def command(source: str, text: Path, top_k: tuple[int, ...], scoring: Scoring, *
             dataset=scoring.dataset or plain_stem(text),
             progress=progress if world.leads else silent,
             distributed=True,
-            **given("window", "stride", "convention", "bos", "chat", "batch_size"),
+            **given("window", "stride", "convention", "bos", "chat_template", "batch_size"),
+            **typed(loading),
         )
     if world.leads:
         scoring.finish(language_metrics(predictions, top_k=top_k))

@@ -1,4 +1,4 @@
-"""evalcore score overlap"""
+"""`evalcore score overlap`"""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from pathlib import Path
 
 import click
 
+from evalcore.cli._options import PATH
 from evalcore.cli._scoring import Scoring, scoring_options
-from evalcore.cli._text_options import PATH, column_options
+from evalcore.cli._text_options import column_options
 
 
 @click.command("overlap")

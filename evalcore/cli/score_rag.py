@@ -1,4 +1,4 @@
-"""evalcore score rag"""
+"""`evalcore score rag`"""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from evalcore.cli._options import PATH
 from evalcore.cli._scoring import Scoring, scoring_options
 from evalcore.cli._text_options import (
-    PATH,
     SAMPLE_COLUMNS,
     column_options,
     condition_options,

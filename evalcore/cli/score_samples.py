@@ -1,4 +1,4 @@
-"""evalcore score samples"""
+"""`evalcore score samples`"""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from evalcore.cli._drawing import drawing_options, drawn_samples, given_options
+from evalcore.cli._options import COUNT, PATH, direction_options
 from evalcore.cli._scoring import Scoring, scoring_options
 from evalcore.cli._text_options import (
-    PATH,
     SAMPLE_COLUMNS,
     column_options,
     condition_options,
@@ -31,10 +31,9 @@ from evalcore.errors import EvalcoreError
     help="exact, normalised, contains, contains:PHRASE|PHRASE, regex:PATTERN, json, column:NAME or "
     "python:FILE.py:FUNCTION.  [default: every true/false column]",
 )
-@click.option("-k", "--k", "ks", type=click.IntRange(min=1), multiple=True, help="Add pass@k and all-k.")
+@click.option("-k", "--k", "ks", type=COUNT, multiple=True, help="Add pass@k and all-k.")
 @click.option("--diversity", is_flag=True, help="Add distinct-n, self-BLEU, duplicates and repetition.")
-@click.option("--higher", metavar="NAME", multiple=True, help="More of this behaviour is better.")
-@click.option("--lower", metavar="NAME", multiple=True, help="Less of this behaviour is better.")
+@direction_options("behaviour")
 @click.option(
     "--count-failed-as",
     type=bool,

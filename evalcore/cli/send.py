@@ -6,11 +6,12 @@ from pathlib import Path
 
 import click
 
+from evalcore.cli._options import PATH
 from evalcore.errors import EvalcoreError
 
 
 @click.command("send")
-@click.argument("folders", metavar="[FOLDER]...", nargs=-1, type=click.Path(path_type=Path))
+@click.argument("folders", metavar="[FOLDER]...", nargs=-1, type=PATH)
 @click.option("--tracking-uri", metavar="URI", help="Send them here.  [default: where they were meant to go]")
 @click.option("--dry-run", is_flag=True, help="List what is waiting, and send nothing.")
 def command(folders: tuple[Path, ...], tracking_uri: str | None, dry_run: bool) -> None:

@@ -9,15 +9,13 @@ from typing import Any
 
 import click
 
-from evalcore.cli._options import tracking_uri_option
+from evalcore.cli._options import format_option, tracking_uri_option
 from evalcore.cli._output import emit
 
 
 @click.command("sql")
 @click.argument("query")
-@click.option(
-    "--format", "form", type=click.Choice(["text", "csv", "json"]), default="text", show_default=True
-)
+@format_option("text", "csv", "json")
 @tracking_uri_option
 def command(query: str, form: str, tracking_uri: str | None) -> None:
     """Query the tables results, runs and experiments, in DuckDB's SQL.
@@ -28,10 +26,10 @@ def command(query: str, form: str, tracking_uri: str | None) -> None:
         evalcore sql "DESCRIBE results"
         evalcore sql "SELECT run_name, value FROM results WHERE metric = 'perplexity' ORDER BY value"
     """
-    from evalcore.catalog import Catalog
+    from evalcore.catalog import FullCatalog
     from evalcore.reports.formats.csv import csv_text
 
-    with Catalog(tracking_uri) as catalog:
+    with FullCatalog(tracking_uri) as catalog:
         table = catalog.arrow(query)
     columns = (map(_plain, column.to_pylist()) for column in table.columns)
     render = {"text": _as_text, "csv": csv_text, "json": _as_json}[form]

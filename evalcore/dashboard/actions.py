@@ -21,7 +21,7 @@ def write(site: Site, view: View, change: Callable[[], object]) -> bool:
     try:
         with st.spinner("Saving"):
             change()
-            site.catalog.refresh()
+            site.catalog.catch_up()
     except EvalcoreError as error:
         view.problems.append(f"Nothing was saved. {error}")
         return False

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from filelock import FileLock
 
+from evalcore.catalog.full import FullCatalog
 from evalcore.comparison.weeks import Week
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, StoreNotFoundError
 from evalcore.folders import data_folder
 from evalcore.progress import Progress, silent
 from evalcore.protocol import digest
-from evalcore.run import Run
 from evalcore.tracking import log_run
+from evalcore.tracking.address import Address, StoreLike
 from evalcore.tracking.bundles import load_bundle
 from evalcore.tracking.reviews import pin_baseline
 
@@ -26,19 +28,30 @@ _RUNS_IN_LAST_WEEK = 7
 _EARLIER_WEEKS = 3
 
 
-def demo_store(samples: Path = SAMPLE_DATA, progress: Progress = silent) -> Path:
-    """The demo's database, built on first use. It is then left alone, so that notes and pins last."""
-    bundles = sorted(samples.glob("*/*/run.json"))
+def demo_store(
+    tracking_uri: StoreLike = None, *, samples: Path = SAMPLE_DATA, progress: Progress = silent
+) -> Address:
+    """The demo's store, filled on first use. It is then left alone, so that notes and pins last.
+
+    Args:
+        tracking_uri: A store to use in place of the demo's own. It must hold no runs of anyone's.
+    """
+    bundles = [file.parent for file in sorted(samples.glob("*/*/run.json"))]
     if not bundles:
         raise EvalcoreError(f"The sample runs are missing from {samples}. Install evalcore-dashboard again.")
-    edition = digest(b"".join(bundle.read_bytes() for bundle in bundles))
+    edition = digest(b"".join((bundle / "run.json").read_bytes() for bundle in bundles))
     folder = data_folder(f"demo/{edition}")
-    database, built = folder / "mlflow.db", folder / "built"
+    address, origins = Address.of(tracking_uri or folder / "mlflow.db"), set(map(_origin, bundles))
     with FileLock(folder / "lock"):
-        if not (built.exists() and database.exists()):
-            _fill(database, [bundle.parent for bundle in bundles], progress)
-            built.touch()
-    return database
+        with suppress(StoreNotFoundError), FullCatalog(address) as catalog:
+            if tracking_uri and not catalog.sql("SELECT origin FROM runs").origin.isin(origins).all():
+                raise EvalcoreError(
+                    f"{address} has other runs, so it gets no samples. To open it, use `evalcore ui`."
+                )
+            if origins <= catalog.origins().keys():
+                return address
+        _fill(address, bundles, progress)
+    return address
 
 
 def illustrative_dates(count: int, now: datetime) -> list[datetime]:
@@ -55,7 +68,7 @@ def _between(start: datetime, end: datetime, count: int) -> Iterator[datetime]:
     return (start + (end - start) * (index + 0.5) / count for index in range(count))
 
 
-def _fill(database: Path, bundles: list[Path], progress: Progress) -> None:
+def _fill(address: Address, bundles: list[Path], progress: Progress) -> None:
     """A build that was interrupted carries on where it stopped, as a store keeps one run for each origin."""
     runs = {bundle: load_bundle(bundle) for bundle in bundles}
     experiments: dict[str, list[Path]] = {}
@@ -67,13 +80,12 @@ def _fill(database: Path, bundles: list[Path], progress: Progress) -> None:
         delay = timedelta(minutes=experiment == _OPENS_ON)
         for bundle, date in zip(members, illustrative_dates(len(members), now), strict=True):
             progress("Building the demo's store", done, len(bundles))
-            run_id, _ = log_run(
-                _dated(runs[bundle], bundle, date + delay), experiment=experiment, tracking_uri=database
-            )
-            if bundle == members[0]:
-                pin_baseline(experiment, run_id, tracking_uri=database)
+            run = replace(runs[bundle], started=date + delay, origin=_origin(bundle))
+            run_id, is_new = log_run(run, experiment=experiment, tracking_uri=address)
+            if is_new and bundle == members[0]:
+                pin_baseline(experiment, run_id, tracking_uri=address)
             done += 1
 
 
-def _dated(run: Run, bundle: Path, date: datetime) -> Run:
-    return replace(run, started=date, origin=f"demo:{bundle.parent.name}/{bundle.name}")
+def _origin(bundle: Path) -> str:
+    return f"demo:{bundle.parent.name}/{bundle.name}"

@@ -39,7 +39,7 @@ def serve(hosting: Hosting) -> None:
     listener = _listen(hosting.host, hosting.port)
     if hosting.demo:
         with progress_bars() as progress:
-            hosting = replace(hosting, tracking_uri=str(demo_store(progress=progress)))
+            hosting = replace(hosting, tracking_uri=demo_store(hosting.tracking_uri, progress=progress).uri)
     site = Site(hosting)
 
     @asynccontextmanager

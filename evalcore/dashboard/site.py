@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from cachetools import TTLCache
 
-from evalcore.catalog import Catalog
+from evalcore.catalog import FullCatalog
 from evalcore.dashboard.hosting import Hosting
 from evalcore.errors import EvalcoreError
 from evalcore.tracking.address import Address
@@ -36,7 +36,7 @@ class Site:
         self.address = Address.of(hosting.tracking_uri)
         self.failure: EvalcoreError | None = None
         self.tried = threading.Event()
-        self._catalog: Catalog | None = None
+        self._catalog: FullCatalog | None = None
         self._answers: TTLCache[Hashable, Future[Any]] = TTLCache(_KEPT_ANSWERS, _KEPT_SECONDS)
         self._held_stamp: Hashable = None
         self._lock = threading.Lock()
@@ -48,7 +48,7 @@ class Site:
         return self._catalog is not None
 
     @property
-    def catalog(self) -> Catalog:
+    def catalog(self) -> FullCatalog:
         assert self._catalog is not None, "pages are drawn only once the store is open"
         return self._catalog
 
@@ -97,7 +97,7 @@ class Site:
     def _open(self) -> None:
         while self._catalog is None and not self._closed.is_set():
             try:
-                self._catalog = Catalog(self.address, allow_stale=True)
+                self._catalog = FullCatalog(self.address, allow_stale=True)
                 self._catalog.keep_fresh()
             except EvalcoreError as error:
                 self.failure = error

@@ -18,7 +18,7 @@ from evalcore.metrics.entries import Answers, as_answers, as_texts, text_array
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.examples import Examples, as_ids
 from evalcore.phrases import counted
-from evalcore.protocol import Setting, SettingLike, condition_settings, digest, sample_count
+from evalcore.protocol import Setting, SettingLike, condition_settings, digest, sample_count, seed_in
 from evalcore.result import Metric, Result
 
 SAMPLED_CONDITIONS = ("prompt", "sampling", "retrieval")
@@ -66,7 +66,8 @@ class Samples:
         seed: int | None = None,
         notes: Sequence[str] = (),
     ) -> None:
-        self.dataset, self.seed, self.notes = dataset, seed, tuple(notes)
+        self.dataset, self.notes = dataset, tuple(notes)
+        self.seed: int | None = seed_in(sampling) if seed is None else seed
         self.conditions = condition_settings(
             model=model, prompt=prompt, sampling=sampling, retrieval=retrieval
         )

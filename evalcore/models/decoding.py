@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evalcore.errors import EvalcoreError
-from evalcore.models.loading import CausalLM, require_torch, require_transformers
+from evalcore.models.causal_lm import CausalLM
+from evalcore.models.loading import require_torch, require_transformers
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,26 +3,16 @@
 from __future__ import annotations
 
 import importlib
-import json
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from evalcore.errors import EvalcoreError
-from evalcore.protocol import Scheme, Setting, digest, fingerprint_set
+from evalcore.protocol import digest
 
 DTYPES = ("float32", "bfloat16", "float16", "auto")
-
-
-class CausalLM(NamedTuple):
-    """A model in evaluation mode on its device, its tokenizer, and the `model` condition that names it."""
-
-    model: Any
-    tokenizer: Any
-    setting: Setting
 
 
 def require_torch() -> Any:
@@ -55,60 +45,6 @@ def choose_device(name: str | None = None) -> Any:
             f"The device {name!r} cannot be used ({_first_line(error)}). Try cpu, cuda, cuda:1 or mps."
         ) from error
     return device
-
-
-def load_causal_lm(
-    name_or_folder: str | Path,
-    *,
-    revision: str | None = None,
-    device: str | None = None,
-    dtype: str = "float32",
-    trust_remote_code: bool = False,
-) -> CausalLM:
-    """Load a causal language model from the Hugging Face hub or from a folder.
-
-    Weights are read from safetensors files only, so nothing is unpickled.
-
-    Args:
-        dtype: One of DTYPES. "auto" is the type that the weights were saved in.
-        trust_remote_code: Whether Python files that come with the model may run.
-    """
-    source = model_source(name_or_folder)
-    if dtype not in DTYPES:
-        raise EvalcoreError(f"dtype is one of {', '.join(DTYPES)}, but got {dtype!r}.")
-    transformers = require_transformers()
-    target = choose_device(device)
-    options = {"revision": revision, "trust_remote_code": trust_remote_code}
-    with loading_quietly(source):
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            source, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
-        )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
-    if missing := sorted(report["missing_keys"]):
-        raise EvalcoreError(
-            f"{source!r} lacks {len(missing)} of a causal language model's weights, such as {missing[0]!r}, "
-            "so part of it would be random."
-        )
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise EvalcoreError(f"{source!r} has no tokenizer. Save one there with tokenizer.save_pretrained.")
-    name = Path(source).resolve().name if Path(source).is_dir() else source
-    setting = model_setting(model, tokenizer, name=f"{name}@{revision}" if revision else name)
-    return CausalLM(model.to(target).eval(), tokenizer, setting)
-
-
-def model_setting(model: Any, tokenizer: Any, *, name: str) -> Setting:
-    """The `model` condition, fingerprinted by its weights as loaded and by its own chat template.
-
-    Parameter names are left out, as they change between versions of transformers.
-    """
-    with ThreadPoolExecutor() as pool:
-        members = list(pool.map(tensor_digest, model.parameters()))
-    if template := getattr(tokenizer, "chat_template", None):
-        members.append(digest(json.dumps(template, sort_keys=True)))
-    dtype = str(model.dtype).removeprefix("torch.")
-    details = {"dtype": dtype, "parameters": sum(weights.numel() for weights in model.parameters())}
-    label = name if dtype == "float32" else f"{name} ({dtype})"
-    return Setting(label, (fingerprint_set(Scheme.CONTENT, members),), details)
 
 
 @contextmanager
@@ -149,6 +85,21 @@ def model_source(name_or_folder: str | Path) -> str:
     return source
 
 
+def require_weights(source: str, missing: Collection[str], *, kind: str) -> None:
+    """Refuse a checkpoint with missing weights, which transformers fills with random numbers."""
+    if missing:
+        raise EvalcoreError(
+            f"{source!r} lacks {len(missing)} of {kind}'s weights, such as {min(missing)!r}, "
+            "so part of it would be random."
+        )
+
+
+def tensor_digest(tensor: Any) -> str:
+    """A hash of a tensor's values, whichever device it is on."""
+    as_bytes = tensor.detach().cpu().reshape(-1).contiguous().view(require_torch().uint8)
+    return digest(memoryview(as_bytes.numpy()))
+
+
 def _require(package: str) -> Any:
     try:
         return importlib.import_module(package)
@@ -157,12 +108,6 @@ def _require(package: str) -> Any:
             f"Running a model needs {package}, which is not installed. Install evalcore-dashboard with its "
             "[models] extra: in a checkout, pip install '.[models]'."
         ) from error
-
-
-def tensor_digest(tensor: Any) -> str:
-    """A hash of a tensor's values, whichever device it is on."""
-    as_bytes = tensor.detach().cpu().reshape(-1).contiguous().view(require_torch().uint8)
-    return digest(memoryview(as_bytes.numpy()))
 
 
 def _first_line(error: Exception) -> str:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from jinja2 import TemplateError
 
@@ -16,17 +17,18 @@ from evalcore.folders import cache_folder
 from evalcore.metrics.entries import as_list
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.samples import Samples
+from evalcore.models.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
 from evalcore.models.decoding import Decoding, Reply, Request, decode
-from evalcore.models.loading import CausalLM, load_causal_lm
 from evalcore.phrases import counted
 from evalcore.progress import Progress, silent
 from evalcore.protocol import Setting, SettingLike, digest
 
 
 def draw_samples(
-    model: str | Path | CausalLM,
+    model: Any,
     prompts: Iterable[str],
     *,
+    tokenizer: Any = None,
     samples: int = 5,
     prompt_ids: Iterable[object] | None = None,
     expected: Iterable[object] | None = None,
@@ -42,11 +44,8 @@ def draw_samples(
     stop: str | Sequence[str] = (),
     seed: int = 0,
     batch_size: int = 32,
-    revision: str | None = None,
-    device: str | None = None,
-    dtype: str = "float32",
-    trust_remote_code: bool = False,
     progress: Progress = silent,
+    **loading: Unpack[LoadOptions],
 ) -> Samples:
     """Draw `samples` answers to each prompt. The lists are those of Samples, with one entry a prompt.
 
@@ -54,7 +53,7 @@ def draw_samples(
     in the cache folder, so an interrupted run resumes, and asking for more draws only the new ones.
 
     Args:
-        model: A hub name, a folder, or what `load_causal_lm` returned.
+        model: A hub name, a folder, or a Hugging Face model, which then needs `tokenizer`.
         chat_template: Whether to use the model's chat template, if it has one. Without one, the system prompt
             and an empty line go before each prompt.
         temperature: 0 always takes the likeliest token.
@@ -74,20 +73,17 @@ def draw_samples(
     }
     Samples(**columns)  # refuses bad lists before the slow part
 
-    lm = model
-    if not isinstance(lm, CausalLM):
-        lm = load_causal_lm(
-            lm, revision=revision, device=device, dtype=dtype, trust_remote_code=trust_remote_code
-        )
+    lm = as_causal_lm(model, tokenizer, loading)
     tokens = {text: _encode(lm.tokenizer, text, system_prompt, chat_template) for text in texts}
     requests = _requests(columns["prompts"], tokens, seed)
-    room = (getattr(lm.model.config, "max_position_embeddings", None) or float("inf")) - max_new_tokens
+    room = (lm.longest_context or math.inf) - max_new_tokens
     fitting = [request for request in requests if 0 < len(request.tokens) <= room]
     if not fitting:
         raise EvalcoreError(
             f"No prompt leaves room for {max_new_tokens:,} new tokens in the context of {lm.setting.label}."
         )
-    replies = _replies(lm, fitting, decoding, batch_size, progress)
+    with evaluating(lm.model):
+        replies = _replies(lm, fitting, decoding, batch_size, progress)
     return Samples(
         [replies[request].text if request in replies else None for request in requests],
         **columns,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from evalcore.catalog import Catalog
+from evalcore.catalog import FullCatalog
 from evalcore.comparison.review import Review, default_baseline, review_runs
 from evalcore.comparison.weeks import Week
 from evalcore.errors import EvalcoreError
@@ -24,7 +24,11 @@ _MOST_EARLIER_RUNS = 400
 
 
 def current_review(
-    catalog: Catalog, *, experiment: str | None = None, week: Week | None = None, baseline: Run | None = None
+    catalog: FullCatalog,
+    *,
+    experiment: str | None = None,
+    week: Week | None = None,
+    baseline: Run | None = None,
 ) -> ReviewReport:
     """Review a week as the store now has it.
 
@@ -33,7 +37,7 @@ def current_review(
         week: Defaults to the experiment's latest that has runs.
         baseline: Defaults to the pinned run, or else to the latest earlier run that was measured alike.
     """
-    experiment = find_experiment(catalog, experiment)
+    experiment = catalog.find_experiment(experiment)
     week = week or latest_week(catalog, experiment)
     count = catalog.count_runs(experiment=experiment, since=week.start, until=week.end)
     reviewed = min(count, MOST_NEW_RUNS)
@@ -65,7 +69,7 @@ def current_review(
     )
 
 
-def freeze(catalog: Catalog, report: ReviewReport, *, author: str | None = None) -> str:
+def freeze(catalog: FullCatalog, report: ReviewReport, *, author: str | None = None) -> str:
     """Store a review as it reads now, and return the id that reads it back."""
     review_id = freeze_review(
         report.experiment,
@@ -75,15 +79,19 @@ def freeze(catalog: Catalog, report: ReviewReport, *, author: str | None = None)
         author=author,
         tracking_uri=catalog.address,
     )
-    catalog.refresh(thorough=True)
+    catalog.catch_up(thorough=True)
     return review_id
 
 
 def frozen_review(
-    catalog: Catalog, *, experiment: str | None = None, week: Week | None = None, review_id: str | None = None
+    catalog: FullCatalog,
+    *,
+    experiment: str | None = None,
+    week: Week | None = None,
+    review_id: str | None = None,
 ) -> ReviewReport:
     """The frozen review with this id, or else the one frozen last, of this week if one is given."""
-    experiment = find_experiment(catalog, experiment)
+    experiment = catalog.find_experiment(experiment)
     stored = catalog.frozen_reviews(experiment)
     fitting = [
         each
@@ -97,24 +105,14 @@ def frozen_review(
     return ReviewReport.from_json(fitting[-1].read())
 
 
-def find_experiment(catalog: Catalog, name: str | None) -> str:
-    """The name, if the store has such an experiment. With none given, the one most recently used."""
-    names: list[str] = list(catalog.experiments()["name"])
-    if not names:
-        raise EvalcoreError(f"Nothing has been logged to {catalog.address} yet.")
-    if name is not None and name not in names:
-        raise EvalcoreError(f"There is no experiment named {name!r}. The store has {listed(names, most=12)}.")
-    return name or names[0]
-
-
-def latest_week(catalog: Catalog, experiment: str) -> Week:
+def latest_week(catalog: FullCatalog, experiment: str) -> Week:
     """The last week in which a run started, or else this one."""
     started = catalog.runs(experiment=experiment, limit=1)["started"].dropna()
     return Week.of(started.iloc[0].to_pydatetime() if len(started) else datetime.now(UTC))
 
 
 def _baseline(
-    catalog: Catalog, experiment: str, new: Sequence[Run], earlier: Sequence[Run]
+    catalog: FullCatalog, experiment: str, new: Sequence[Run], earlier: Sequence[Run]
 ) -> tuple[Run | None, str]:
     if pinned := catalog.baseline(experiment):
         return pinned, "which is pinned"
@@ -142,7 +140,7 @@ def _nothing_new(runs: int) -> str:
     return "No new result can be set beside a baseline yet." if runs else "No run started in this week."
 
 
-def _remark(catalog: Catalog, note: Note) -> Remark:
+def _remark(catalog: FullCatalog, note: Note) -> Remark:
     about = [run.name for run in catalog.load([note.run_id], series=[])] if note.run_id else []
     byline = f"{note.author}, {moment(note.written)}"
     return Remark(note.text, byline, decision=note.decision or "", about=about[0] if about else "")

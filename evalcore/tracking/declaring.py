@@ -56,7 +56,7 @@ def _covered(run: Run, declaration: DeclarationDocument) -> list[Result]:
         raise EvalcoreError("A declaration holds at every step, so name the run without @STEP.")
     covered = [result for result in run.results if covers(declaration, result.key)]
     if not covered:
-        known = listed(sorted(f"{result.metric} on {result.dataset}" for result in run.results), most=10)
+        known = listed(sorted(str(result.key) for result in run.results), most=10)
         raise EvalcoreError(f"The run {run.name!r} has no such result. It has {known or 'none at all'}.")
     return covered
 

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from evalcore.errors import EvalcoreError, StoreUnavailableError
-from evalcore.protocol import Setting, SettingLike, condition_settings
+from evalcore.protocol import Setting, SettingLike, condition_settings, seed_in
 from evalcore.result import SPLITS, Result
 from evalcore.run import Run
 from evalcore.tracking import outbox
@@ -85,8 +85,7 @@ def log_results(
         raise EvalcoreError("There is nothing to log: give at least one result.")
     if split is not None and split not in SPLITS:
         raise EvalcoreError(f"split is one of {', '.join(SPLITS)}, but got {split!r}.")
-    if seed is None and isinstance(sampling := conditions.get("sampling"), Mapping):
-        seed = sampling.get("seed")
+    seed = seed_in(conditions.get("sampling")) if seed is None else seed
     step, seed = _whole_number(step, "step"), _whole_number(seed, "seed")
     given = condition_settings(**conditions)
     described = tuple(

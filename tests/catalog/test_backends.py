@@ -12,6 +12,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import evalcore as ec
+from evalcore.catalog.full import FullCatalog
 from evalcore.catalog.sources import server as server_source
 from evalcore.catalog.sources import source_for
 from evalcore.run import Run
@@ -116,7 +117,7 @@ def test_review_records_are_kept(store):
         )
     reviews.freeze_review("lab", '{"as": "it was"}', week="2026-W01", tracking_uri=store)
 
-    catalog = ec.Catalog(store)
+    catalog = FullCatalog(store)
 
     assert catalog.baseline("lab").reference == f"{run_id}@5"
     assert sorted(note.text for note in catalog.notes("lab", week="2026-W01")) == texts
@@ -195,14 +196,14 @@ def account_of(catalog):
 @pytest.fixture
 def as_if_large(store, monkeypatch):
     """Take the path of a store that is too large to compare run by run at every refresh."""
-    monkeypatch.setattr(type(source_for(ec.Catalog(store).address)), "few_runs", -1)
+    monkeypatch.setattr(type(source_for(FullCatalog(store).address)), "few_runs", -1)
     monkeypatch.setattr("evalcore.catalog.sync._LONGEST_REST", math.inf)
 
 
 @pytest.mark.usefixtures("as_if_large")
 def test_the_catalog_settles_to_what_a_fresh_load_gives(store, monkeypatch, tmp_path):
     monkeypatch.setattr("evalcore.catalog.sync._REST", 0)
-    lab, catalog = Lab(store, seed=1), ec.Catalog(store)
+    lab, catalog = Lab(store, seed=1), FullCatalog(store)
     for number in range(40):
         lab.act(number)
         if number % 5 == 4:
@@ -210,10 +211,10 @@ def test_the_catalog_settles_to_what_a_fresh_load_gives(store, monkeypatch, tmp_
             catalog.refresh()
             assert account_of(catalog) == lab.runs
         if number == 22:
-            catalog = ec.Catalog(store)
+            catalog = FullCatalog(store)
 
     monkeypatch.setenv("EVALCORE_HOME", str(tmp_path / "no snapshot"))
-    fresh = ec.Catalog(store)
+    fresh = FullCatalog(store)
     for table in ("results", "runs", "experiments", "series"):
         assert_frame_equal(getattr(catalog, table)(), getattr(fresh, table)())
     assert not catalog.refresh()
@@ -227,7 +228,7 @@ def test_what_is_new_shows_at_once_without_comparing_every_run(store, monkeypatc
         Run(name="old", results=(rate(),), started=datetime(2020, 1, 1, tzinfo=UTC)), tracking_uri=store
     )[0]
     running = client.create_run("0", start_time=1, run_name="running").info.run_id
-    catalog = ec.Catalog(store)
+    catalog = FullCatalog(store)
     catalog.refresh(thorough=True)
     monkeypatch.setattr(type(source_for(catalog.address)), "all_runs", None)
 
@@ -248,7 +249,7 @@ def test_what_is_new_shows_at_once_without_comparing_every_run(store, monkeypatc
 
 def test_a_deleted_experiment_takes_its_runs_with_it(store):
     ec.log(rate(), experiment="lab", tracking_uri=store)
-    client, catalog = client_of(store), ec.Catalog(store)
+    client, catalog = client_of(store), FullCatalog(store)
     experiment_id = client.get_experiment_by_name("lab").experiment_id
 
     client.delete_experiment(experiment_id)
@@ -265,16 +266,18 @@ def test_an_outage_loses_nothing_and_shows_no_password(remote, cli, tmp_path):
     uri, relay = remote
     uri = uri.replace("http://", f"http://{USER}:{PASSWORD}@")
     ec.log(rate(), run_name="before", tracking_uri=uri)
-    catalog = ec.Catalog(uri)
+    catalog = FullCatalog(uri)
     synced = catalog.status.synced
 
     with relay.cut():
         with pytest.raises(ec.StoreUnavailableError, match="evalcore send") as logging:
             ec.log(rate(4), run_name="during", tracking_uri=uri)
         with pytest.raises(ec.StoreUnavailableError, match="cannot be used") as opening:
-            ec.Catalog(uri)
-        stale = ec.Catalog(uri, allow_stale=True)
-        assert not catalog.refresh()
+            FullCatalog(uri)
+        stale = FullCatalog(uri, allow_stale=True)
+        with pytest.raises(ec.StoreUnavailableError, match="cannot be used"):
+            catalog.refresh()
+        catalog.catch_up()
         too_soon = cli("send", "--tracking-uri", uri)
 
     assert too_soon.exit_code == 2
@@ -289,7 +292,7 @@ def test_an_outage_loses_nothing_and_shows_no_password(remote, cli, tmp_path):
 
     assert "is now in" in cli("send", "--tracking-uri", uri).output
     assert "No results are waiting" in cli("send").output
-    assert catalog.refresh()
+    catalog.catch_up()
     assert catalog.status.error is None
     assert catalog.run("during").results[0].evidence.table().equals(rate(4).evidence.table())
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import evalcore as ec
+from evalcore.catalog.full import FullCatalog
 from evalcore.catalog.sources.database import SqliteSource
 from evalcore.result import ResultKey
 from evalcore.run import Run
@@ -38,7 +39,7 @@ def lab(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def catalog(lab):
-    with ec.Catalog(lab) as opened:
+    with FullCatalog(lab) as opened:
         yield opened
 
 
@@ -164,7 +165,7 @@ def test_threads_get_their_own_answers_while_the_store_changes():
 
 
 def test_a_catalog_that_keeps_fresh_sees_new_runs_by_itself(sqlite):
-    with ec.Catalog(sqlite) as catalog:
+    with FullCatalog(sqlite) as catalog:
         version = catalog.version
         catalog.keep_fresh(0.01)
         ec.log(rate(), tracking_uri=sqlite)
@@ -178,7 +179,7 @@ def test_a_catalog_that_keeps_fresh_sees_new_runs_by_itself(sqlite):
 @pytest.mark.parametrize("uri", ["sqlite:///typo/mlflow.db", "typo.db", "typo", None])
 def test_a_missing_store_is_not_created(uri):
     with pytest.raises(ec.StoreNotFoundError, match="no MLflow store"):
-        ec.Catalog(uri, allow_stale=True)
+        FullCatalog(uri, allow_stale=True)
     assert [path.name for path in Path().iterdir()] in ([], ["home"])
 
 
@@ -210,7 +211,7 @@ def test_a_broken_snapshot_is_rebuilt(damage, monkeypatch):
 def test_a_home_that_cannot_be_written_only_costs_the_snapshot():
     ec.log(rate())
     Path("home").write_text("a file where the folder should be")
-    assert ec.Catalog().count_runs() == 1
+    assert FullCatalog().count_runs() == 1
 
 
 @pytest.mark.parametrize(
@@ -226,7 +227,7 @@ def test_mlflows_own_baseline_tag_is_honoured(tag, found):
 def test_a_note_records_a_decision_and_bad_ones_are_refused():
     run_id = ec.log(rate())
     reviews.add_note("Default", "Fewer refusals.", run_id=run_id, decision="ship", author="reviewer")
-    (note,) = ec.Catalog().notes("Default")
+    (note,) = FullCatalog().notes("Default")
     assert (note.text, note.run_id, note.decision, note.author) == (
         "Fewer refusals.",
         run_id,
@@ -254,3 +255,14 @@ def test_an_address_shows_no_secret(uri, shown):
     address = Address.of(uri)
     assert str(address) == shown
     assert address.key == Address.of(shown).key
+
+
+def test_a_run_gives_one_result_at_the_step_that_names_it(catalog):
+    assert [catalog.run(name).result("refusal_rate").value for name in ("beta", "beta@4")] == [0.4, 0.4]
+    assert catalog.run(f"{catalog.run('beta').run_id}@3").result("refusal_rate").value == 0.3
+    alpha = catalog.run("Alpha 100%")
+    assert alpha.result("refusal_rate", dataset="other").value == 0.2
+    with pytest.raises(ec.EvalcoreError, match=r"and refusal_rate on other\. Choose one with dataset="):
+        alpha.result("refusal_rate")
+    with pytest.raises(ec.EvalcoreError, match=r"refusal_rate on other\. None is the one"):
+        alpha.result("perplexity")

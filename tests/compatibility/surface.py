@@ -4,9 +4,12 @@ import dataclasses
 import enum
 import inspect
 import json
+import shutil
+import tempfile
 from pathlib import Path
 
 import click
+from click.testing import CliRunner
 
 import evalcore as ec
 from evalcore.cli import main
@@ -14,12 +17,12 @@ from evalcore.dashboard.app import PAGES
 
 SNAPSHOT = Path(__file__).with_name("surface.json")
 
+
 # Users only receive these, so how they are made is not promised.
-RECEIVED = {"Bridge", "Comparison", "Predictions", "Reason", "Result"}
+RECEIVED = {"Bridge", "Comparison", "Predictions", "Reason", "Result", "Run", "Setting"}
 MEMBERS = {
     "Bridge": "kind label",
-    "Catalog": "arrow baseline close count_runs experiments frozen_reviews keep_fresh load models "
-    "notes problems refresh results run runs series sql status version",
+    "Catalog": "baseline close experiments problems refresh results run runs sql",
     "Comparison": "baseline bridge candidate changed delta detectable examples_needed high low method n "
     "notes outcome p_value reasons remedy verdict",
     "Features": "concat",
@@ -27,21 +30,75 @@ MEMBERS = {
     "Reason": "baseline field value",
     "Result": "caption conditions dataset details evidence high low method metric n notes protocol seed "
     "split stderr step value variant",
+    "Run": "experiment model name provenance result results run_id started status",
     "Setting": "declared details fingerprints label",
     "checks": "contains exact_match function labels normalised_match regex valid_json",
 }
+# Attributes that only an object has, and not its class.
+OF_OBJECTS = {
+    "Features": (ec.Features([[0.0]]), "ids labels values"),
+    "Result.evidence": (ec.behaviour_rate([1], behaviour="correct").evidence, "table to_pandas"),
+    "Samples": (ec.Samples(["text"]), "outputs"),
+}
+# Commands whose keys programs read, as they run on the store in format 1.
+DOCUMENTS = (
+    "runs --format json",
+    "compare first second odd --format json",
+    "compare first second --format csv",
+    "gate first second --format json",
+)
 
 
 def surface():
     """Each public thing by name, with one line for each promise about it."""
-    found = {"dashboard": [f"/{path}" for path in PAGES], **dict(commands(main, "evalcore"))}
+    found = {"dashboard": [f"/{path}" for path in PAGES], **dict(commands(main, "evalcore")), **outputs()}
     for name in ec.__all__:
         thing = getattr(ec, name)
-        found[f"ec.{name}"] = [] if name in RECEIVED else promises(thing)
+        found[f"ec.{name}"] = [] if name in RECEIVED else [*promises(thing), *returned(thing)]
         for member in MEMBERS.get(name, "").split():
             is_field = dataclasses.is_dataclass(thing) and member in thing.__dataclass_fields__
             found[f"ec.{name}.{member}"] = [] if is_field else promises(getattr(thing, member))
+    for name, (thing, members) in OF_OBJECTS.items():
+        found |= {f"ec.{name}.{member}": promises(getattr(thing, member)) for member in members.split()}
     return found
+
+
+def returned(function):
+    """The parts, in order, of what a function gives when that is several results."""
+    name = getattr(function, "__annotations__", {}).get("return") if inspect.isfunction(function) else None
+    kind = function.__globals__.get(name) if isinstance(name, str) else name
+    if getattr(kind, "__name__", None) in ec.__all__:
+        return []
+    parts = getattr(kind, "_fields", None) or getattr(kind, "__dataclass_fields__", ())
+    return [f"gives {place}: {part}" for place, part in enumerate(parts)]
+
+
+def outputs():
+    """The keys of each JSON document, and the columns of each table."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.unpack_archive(SNAPSHOT.with_name("format_1.zip"), folder)
+        found = {}
+        for command in DOCUMENTS:
+            text = CliRunner().invoke(main, [*command.split(), "--tracking-uri", folder]).stdout
+            keys = (
+                sorted(set(key_paths(json.loads(text)))) if "json" in command else text.split()[0].split(",")
+            )
+            found[f"output of {command}"] = keys
+        with ec.Catalog(folder) as catalog:
+            for name in ("results", "runs", "experiments"):
+                found[f"table {name}"] = list(catalog.sql(f"FROM {name}"))
+                found[f"columns of Catalog.{name}"] = list(getattr(catalog, name)())
+    return found
+
+
+def key_paths(value, path=""):
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield f"{path}{key}"
+            yield from key_paths(inner, f"{path}{key}.")
+    elif isinstance(value, list):
+        for inner in value:
+            yield from key_paths(inner, path)
 
 
 def promises(thing):
@@ -51,13 +108,18 @@ def promises(thing):
         return [f"is {base.__name__}" for base in thing.__mro__[1:-2]]
     if not callable(thing):
         return []
-    lines = []
-    for place, parameter in enumerate(inspect.signature(thing).parameters.values()):
+    lines, parameters = (
+        [],
+        [each for each in inspect.signature(thing).parameters.values() if each.name != "self"],
+    )
+    for place, parameter in enumerate(parameters):
         if parameter.kind is parameter.VAR_KEYWORD and "Unpack" in str(parameter.annotation):
             options = inspect.unwrap(thing).__globals__[parameter.annotation[len("Unpack[") : -1]]
             lines += [f"{name}=" for name in options.__annotations__]
         elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             lines.append("*" if parameter.kind is parameter.VAR_POSITIONAL else "**")
+        elif parameter.kind is parameter.POSITIONAL_ONLY:
+            lines += [f"argument {place}", f"requires argument {place}"]
         else:
             lines += [] if parameter.kind is parameter.KEYWORD_ONLY else [f"{place}: {parameter.name}"]
             lines += named(parameter.name, parameter.default, required=parameter.default is parameter.empty)

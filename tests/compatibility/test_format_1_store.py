@@ -8,6 +8,7 @@ import pytest
 from compatibility.format_1 import impossible, measurements
 
 import evalcore as ec
+from evalcore.catalog.full import FullCatalog
 from evalcore.comparison.weeks import Week
 from evalcore.reports.weekly import frozen_review
 
@@ -16,7 +17,7 @@ from evalcore.reports.weekly import frozen_review
 def catalog(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format-1")
     shutil.unpack_archive(Path(__file__).with_name("format_1.zip"), folder)
-    with ec.Catalog(f"sqlite:///{folder / 'mlflow.db'}") as catalog:
+    with FullCatalog(f"sqlite:///{folder / 'mlflow.db'}") as catalog:
         yield catalog
 
 

@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
-from compatibility.surface import SNAPSHOT, surface
+from compatibility.surface import MEMBERS, SNAPSHOT, surface
 
 import evalcore as ec
 
@@ -37,7 +37,12 @@ def test_the_snapshot_is_up_to_date(today, promised):
     assert missing == [], "run python tests/compatibility/surface.py"
 
 
-def test_the_docs_name_every_function_and_command(today):
+def test_the_catalog_shows_nothing_but_what_is_promised():
+    assert [name for name in dir(ec.Catalog) if not name.startswith("_")] == MEMBERS["Catalog"].split()
+
+
+def test_the_docs_name_every_function_attribute_and_command(today):
     api, commands = ((DOCS / page).read_text(encoding="utf-8") for page in ("api.md", "commands.md"))
-    assert [name for name in ec.__all__ if not re.search(rf"`{name}\b", api)] == []
+    last_parts = [name.rpartition(".")[2] for name in today if name.startswith("ec.")]
+    assert [name for name in last_parts if not re.search(rf"[`.]{name}\b", api)] == []
     assert [name for name in today if name.startswith("evalcore ") and f"`{name}" not in commands] == []

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 
 import evalcore as ec
+from evalcore.catalog.full import FullCatalog
 from evalcore.comparison.weeks import Week
 from evalcore.dashboard.demo import SAMPLE_DATA, demo_store, illustrative_dates
 from evalcore.tracking.reviews import add_note, pin_baseline
@@ -26,23 +27,32 @@ def test_dates_are_in_order_and_past_and_the_last_few_share_a_week(count, now):
     assert weeks.count(weeks[-1]) == min(count - 1, 7)
 
 
-def test_the_store_is_built_once_and_keeps_notes_and_pins(tmp_path):
-    first, second = sorted((SAMPLE_DATA / "classifiers").iterdir())[:2]
-    for bundle in (first, second):
+@pytest.fixture
+def samples(tmp_path):
+    for bundle in sorted((SAMPLE_DATA / "classifiers").iterdir())[:2]:
         shutil.copytree(bundle, tmp_path / "classifiers" / bundle.name)
-    database = demo_store(tmp_path)
-    with ec.Catalog(database) as catalog:
-        assert first.name == f"01-{catalog.baseline('classifiers').name}"
+    return tmp_path
+
+
+def test_the_store_is_built_once_and_keeps_notes_and_pins(samples):
+    database = demo_store(samples=samples)
+    with FullCatalog(database) as catalog:
+        assert catalog.baseline("classifiers").name == "logistic"
         newest = catalog.runs().run_id[0]
     add_note("classifiers", "Mine.", tracking_uri=database)
     pin_baseline("classifiers", newest, tracking_uri=database)
-    with ec.Catalog(demo_store(tmp_path)) as catalog:
+    with FullCatalog(demo_store(samples=samples)) as catalog:
         assert [note.text for note in catalog.notes("classifiers")] == ["Mine."]
         assert (catalog.count_runs(), catalog.baseline("classifiers").run_id) == (2, newest)
 
 
-def test_the_demo_refuses_another_store(cli):
-    assert "evalcore ui" in cli("demo", "--tracking-uri", "mlflow.db").stderr
+def test_the_samples_go_into_a_named_store_only_if_it_has_no_other_runs(samples, tracking_uri):
+    for _ in range(2):
+        assert len(ec.Catalog(demo_store(tracking_uri, samples=samples)).runs()) == 2
+    ec.log(ec.behaviour_rate([1, 0], behaviour="refusal"), tracking_uri=tracking_uri)
+    with pytest.raises(ec.EvalcoreError, match="has other runs"):
+        demo_store(tracking_uri, samples=samples)
+    assert len(ec.Catalog(tracking_uri).runs()) == 3
 
 
 @pytest.mark.browser

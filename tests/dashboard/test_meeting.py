@@ -10,7 +10,7 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 from playwright.sync_api import expect
 
-import evalcore as ec
+from evalcore.catalog.full import FullCatalog
 from evalcore.tracking import log_run
 
 from support import lab as planted
@@ -89,7 +89,7 @@ def test_the_weekly_meeting(page, browser, served, lab):
     link, as_frozen = page.evaluate("navigator.clipboard.readText()"), page.locator(".ec-review").inner_text()
     assert "frozen=" in page.url
 
-    with ec.Catalog(served.database) as catalog:
+    with FullCatalog(served.database) as catalog:
         assert catalog.baseline("assistant").name == "v2"
         (note,) = catalog.notes("assistant", week=planted.WEEK)
         assert (note.decision, note.run_id) == ("Reject", lab.ids["v2-quantised"])

@@ -311,6 +311,6 @@ def test_an_answer_begun_before_a_change_is_not_kept_for_after_it(odd_site):
     odd_site.tried.wait()
     drawing = odd_site.for_one_drawing()
     ec.log(stores.rate(), experiment="later", tracking_uri=odd_site.address)
-    odd_site.catalog.refresh()
+    odd_site.catalog.catch_up()
     assert drawing.remember("made", lambda: "before") == "before"
     assert odd_site.for_one_drawing().remember("made", lambda: "after") == "after"

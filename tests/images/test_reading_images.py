@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import evalcore as ec
-from evalcore.inputs import images_decoding
+from evalcore.inputs.images import decoding
 from evalcore.inputs.images.pictures import list_pictures
 
 from support.images import random_images, save_images
@@ -154,7 +154,7 @@ def _encoded(image, kind):
     ids=["empty", "html", "cut png", "cut jpeg", "oversized"],
 )
 def test_a_bad_image_is_named_and_stops_the_run_unless_skipped(tmp_path, monkeypatch, content, cause):
-    monkeypatch.setattr(images_decoding, "MAX_PIXELS", 10_000)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 10_000)
     (save_images(tmp_path, IMAGES) / "0002-bad.png").write_bytes(content)
     with pytest.raises(ec.EvalcoreError, match=f"0002-bad.png: {cause}.*--skip-unreadable"):
         extracted(tmp_path)

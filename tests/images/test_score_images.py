@@ -34,6 +34,15 @@ def test_two_folders_give_realism_coverage_and_memorisation(score):
     assert results["condition_match_rate"]["value"] == 1
 
 
+def test_sampling_settings_are_values_and_their_seed_is_a_replicate(score):
+    first, second = (
+        logged(score("real.npy", "generated.npz", "--metric", "fid", "--sampling", text, "--json"))["fid"]
+        for text in ("steps=50, eta=0, seed=1", "seed=2,eta=0.0,steps=50")
+    )
+    assert first["conditions"] == second["conditions"] == {"sampling": "eta=0, steps=50"}
+    assert (first["seed"], second["seed"]) == (1, 2)
+
+
 def test_a_copier_is_told_so(score):
     assert "This generator copies" in score("real", "real", "--extractor", "pixels").stdout
 
@@ -75,7 +84,7 @@ def test_a_users_functions_extract_and_classify(score, tmp_path):
         "def always_dark(images): return ['dark'] * len(images)\n"
     )
     options = ("--extractor", "mine.py:colours", "--classifier", "mine.py:always_dark", "--json")
-    results = logged(score("real", "samples", *options, "--metric", "conditions"))
+    results = logged(score("real", "samples", *options, "--metric", "condition_match_rate"))
     assert {metric: result["value"] for metric, result in results.items()} == {"condition_match_rate": 0.5}
 
 
@@ -100,7 +109,7 @@ def test_a_few_images_give_what_they_can_and_say_what_they_cannot(score):
         ("real.npy named.npz --extractor pixels", "'dinov2-small' and another's is 'pixels'"),
         ("stats.npz generated.npz --metric kid", "real is a mean and covariance"),
         ("real.npy generated.npz --real-count 9", "real.npy is not one"),
-        ("real.npy generated.npz --metric categories", "several categories"),
+        ("real.npy generated.npz --metric category_coverage", "several categories"),
         ("real samples --extractor pixels --resize sharp", "but got 'sharp'"),
         ("real samples --extractor pixels --weights x.pth", "inception extractor alone"),
         ("real samples --extractor gone.py:f", "Cannot import gone.py"),

@@ -108,7 +108,7 @@ def test_a_classifier_checks_images_against_their_folders_name_or_number(tmp_pat
         "--classifier",
         tmp_path / "model",
         "--metric",
-        "conditions",
+        "condition_match_rate",
         "--json",
     )
     outcome = cli("score", "images", samples, samples, *options, "--tracking-uri", tracking_uri)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from evalcore.catalog import Catalog
+from evalcore.catalog import FullCatalog
 from evalcore.comparison.compare import compare
 from evalcore.importers import formats, reading
 
@@ -56,7 +56,7 @@ def test_importing_twice_adds_nothing_and_a_bad_file_stops_nothing(cli, folder, 
         }
     ]
 
-    with Catalog(tracking_uri) as catalog:
+    with FullCatalog(tracking_uri) as catalog:
         assert catalog.count_runs() == 4
         stored = catalog.run("net")
         (original,) = runs_in(folder / f"results_{STAMP}.json")

@@ -8,8 +8,8 @@ import pytest
 
 import evalcore as ec
 from evalcore.metrics.likelihood.tokenizers import encode_texts
+from evalcore.models.causal_lm import load_causal_lm
 from evalcore.models.language.documents import read_corpus
-from evalcore.models.loading import load_causal_lm
 
 from support.bigrams import verdict
 

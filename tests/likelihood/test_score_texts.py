@@ -118,13 +118,15 @@ def test_a_chat_template_is_context_and_which_template_it_is_belongs_to_the_mode
     chatty, other = make_tokenizer(adds_bos=True), make_tokenizer()
     chatty.chat_template, other.chat_template = CHAT, "Be brief. " + CHAT
     options = {"texts": [" at ten.", " well"], "prompts": ["When?", "Rinse it"]}
-    chat = score(**options, tokenizer=chatty, chat=True)
+    chat = score(**options, tokenizer=chatty, chat_template=True)
     reply = other.encode(" at ten.")
     expected = token_losses(model, other.encode(f"{END}user: When?\nreply:") + reply)[-len(reply) :].sum()
     assert totals(chat)[0] == pytest.approx(expected, rel=1e-5)
     assert ec.bits_per_byte(chat).caption == "13 bytes"
     assert verdict(score(**options), chat) == ["context"]
-    comparison = ec.compare(ec.perplexity(chat), ec.perplexity(score(**options, tokenizer=other, chat=True)))
+    comparison = ec.compare(
+        ec.perplexity(chat), ec.perplexity(score(**options, tokenizer=other, chat_template=True))
+    )
     assert (comparison.verdict, [reason.field for reason in comparison.changed]) == ("comparable", ["model"])
 
 
@@ -207,8 +209,8 @@ def test_empty_documents_count_for_nothing(score):
         ({"texts": ["", ""]}, "Nothing is scored"),
         ({"texts": "one text"}, "one entry an example"),
         ({"prompts": ["a"]}, "prompts has 1 entries"),
-        ({"chat": True}, "needs prompts"),
-        ({"chat": True, "prompts": TEXTS}, "no chat template"),
+        ({"chat_template": True}, "needs prompts"),
+        ({"chat_template": True, "prompts": TEXTS}, "no chat template"),
         ({"tokenizer": None}, "with its tokenizer="),
         ({"example_ids": np.zeros(len(TEXTS))}, "appears 5 times"),
     ],

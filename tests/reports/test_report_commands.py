@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from evalcore.catalog import Catalog
+from evalcore.catalog import FullCatalog
 from evalcore.reports import weekly
 from evalcore.reports.html import review_page
 from evalcore.reports.logged import logged_as_json, logged_as_text
@@ -62,6 +62,14 @@ def test_compare_gives_each_cell_its_verdict_reasons_and_bridge(cli):
     assert (subset["delta"], subset["p_value"], subset["bridge"]["n"]) == (None, None, 25)
 
 
+def test_compare_corrects_for_the_number_of_tests_when_asked(cli):
+    arguments = "compare", "base", "gain", "loss", "--metric", "perplexity", "--format", "json"
+    assert json.loads(cli(*arguments).stdout)["family_size"] is None
+    document = json.loads(cli(*arguments, "--holm").stdout)
+    smallest = min(document["cells"], key=lambda cell: cell["p_value"])
+    assert (document["family_size"], smallest["adjusted_p_value"]) == (2, 2 * smallest["p_value"])
+
+
 @pytest.mark.parametrize(("name", "start"), [("t.XLSX", b"PK"), ("t.tex", b"% Needs"), ("t.md", b"| Run")])
 def test_the_format_follows_the_suffix(cli, tmp_path, name, start):
     assert cli("compare", "base", "gain", "--output", name).stdout == ""
@@ -109,7 +117,7 @@ def test_the_gate_exits_with_its_decision(cli, arguments, code, headline):
 def test_report_writes_the_file_that_the_dashboard_offers(cli, tmp_path):
     done = cli("report", "--experiment", "Stories")
     page = (tmp_path / "review-stories-2026-W11.html").read_text()
-    with Catalog() as catalog:
+    with FullCatalog() as catalog:
         report = weekly.current_review(catalog, experiment="Stories")
     assert page == review_page(report)
     assert "17 new results from 6 runs: 2 worse, 3 better, 4 inconclusive, 5 not comparable" in done.stderr

@@ -176,3 +176,9 @@ def test_one_id_cannot_stand_for_two_prompts():
 def test_half_an_emoji_is_still_an_output():
     rate = ec.behaviour_rate(ec.checks.regex(ec.Samples(["ok \ud83d"]), "ok"))
     assert rate.evidence.table()["outputs"].to_pylist() == [["ok \ufffd"]]
+
+
+def test_a_seed_among_the_sampling_settings_is_the_samples_seed():
+    samples = ec.Samples(["ok"], sampling={"temperature": 1, "seed": 3})
+    rate = ec.behaviour_rate(ec.checks.regex(samples, "ok"))
+    assert (rate.seed, rate.conditions["sampling"].label) == (3, "temperature=1")

@@ -28,7 +28,7 @@ def tiny(kind="gpt2"):
     import torch
     import transformers
 
-    from evalcore.models.loading import CausalLM, model_setting
+    from evalcore.models.causal_lm import CausalLM, model_setting
 
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{n}": n for n in range(12)}, "w11"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
@@ -52,6 +52,16 @@ def test_greedy_samples_of_a_padded_batch_equal_generates_one_by_one(kind):
         ]
         expected += [tokenizer.decode(written, skip_special_tokens=True)] * 2
     assert ec.draw_samples(lm, PROMPTS, samples=2, temperature=0, max_new_tokens=8).outputs == expected
+
+
+def test_a_model_in_training_is_sampled_without_dropout_and_left_as_it_was(tmp_path, monkeypatch):
+    model, tokenizer, _ = lm = tiny()
+    expected = ec.draw_samples(lm, PROMPTS, max_new_tokens=8).outputs
+    monkeypatch.setenv("EVALCORE_HOME", str(tmp_path / "other"))
+    assert ec.draw_samples(model.train(), PROMPTS, tokenizer=tokenizer, max_new_tokens=8).outputs == expected
+    assert model.training
+    with pytest.raises(ec.EvalcoreError, match="dtype says how to load a model by name"):
+        ec.draw_samples(model, PROMPTS, tokenizer=tokenizer, dtype="float16")
 
 
 @pytest.mark.parametrize("kind", SHAPES)

@@ -80,7 +80,9 @@ def test_every_kind_of_check(score, write):
         "place=contains:paris|rome",
     ]
     checks += ["ok=column:passed", "python:own.py:is_short"]
-    results = score("samples", "s.csv", *(f"--check={check}" for check in checks), "--lower", "refusal")
+    results = score(
+        "samples", "s.csv", *(f"--check={check}" for check in checks), "--lower-is-better", "refusal"
+    )
     assert values(results) == {
         "exact_match_rate": 1 / 6,
         "normalised_match_rate": 1 / 3,
@@ -197,7 +199,7 @@ def test_overlap_of_lines_is_shown_on_screen(cli, write, tracking_uri):
         ("prompt_id,ok,model\n1,1,a\n1,0,b\n", "samples", "names 2 models"),
         ("prompt_id,ok\n1,1\n", "samples -k 2", "at least 2 samples a prompt"),
         ("prompt_id,toxic\n1,1\n", "samples -k 1", "which samples pass"),
-        ("prompt_id,ok\n1,1\n", "samples --higher okay", "okay_rate has a direction"),
+        ("prompt_id,ok\n1,1\n", "samples --higher-is-better okay", "okay_rate has a direction"),
         ("prompt_id,ok\n1,1\n", "samples --check json", "has no column 'output'"),
         ("prompt_id,output\n1,a\n", "samples --check exact", "has no column 'expected'"),
         ("prompt_id,output\n1,a\n", "samples --check fuzzy", "is none of exact"),

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import evalcore as ec
+from evalcore.catalog.full import FullCatalog
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.tracking import reviews
 
@@ -128,6 +129,6 @@ def test_a_frozen_review_that_was_edited_is_refused():
     reviews.freeze_review("Default", "as it was", week="2026-W01")
     (file,) = Path("mlartifacts").rglob("*.json")
     file.write_text("as we wish it had been")
-    (frozen,) = ec.Catalog().frozen_reviews("Default")
+    (frozen,) = FullCatalog().frozen_reviews("Default")
     with pytest.raises(ec.EvalcoreError, match="changed after it was frozen"):
         frozen.read()

@@ -13,6 +13,7 @@ import pytest
 
 import evalcore as ec
 from benchmarks.faults import kill_writers, write_together
+from evalcore.catalog.full import FullCatalog
 from evalcore.tracking import outbox
 
 from support.stores import client_of, rate
@@ -178,14 +179,14 @@ def test_the_journal_of_a_killed_writer_does_not_stop_a_reader():
 
 def test_a_store_that_was_deleted_and_started_again_gets_the_new_results(tmp_path):
     ec.log(rate(1))
-    catalog = ec.Catalog()
+    catalog = FullCatalog()
     Path("mlflow.db").unlink()
-    catalog.refresh()
+    catalog.catch_up()
     assert "no MLflow store" in catalog.status.error
 
     ec.log(rate(2))
 
-    catalog.refresh()
+    catalog.catch_up()
     assert (catalog.results()["value"].tolist(), catalog.status.error) == ([0.2], None)
 
 

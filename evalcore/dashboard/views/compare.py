@@ -48,9 +48,9 @@ def show(site: Site, view: View) -> None:
         tab = view.switch("tab", "Show", _TABS)
         with st.popover("Options", icon=":material/tune:"):
             datasets = _choose_names(view, "dataset", [baseline, *runs])
-            transposed = view.tick("transposed", "Metrics down, runs across")
+            transposed = view.tick("transpose", "Metrics down, runs across")
             holm = view.tick("holm", "Correct for the number of tests (Holm)")
-            seeds = view.tick("seeds", "Show each seed apart")
+            seeds = view.tick("each-seed", "Show each seed apart")
             subtasks = view.tick("subtasks", "Show the subtasks of groups")
 
     def work() -> tuple[ComparisonTable, Layout]:

@@ -30,9 +30,9 @@ def image_metrics(
     training: Features | None = None,
     held_out: Features | None = None,
     classifier: Classifier | Iterable[object] | None = None,
-    classifier_name: SettingLike | None = None,
+    scorer: SettingLike | None = None,
     k: int = 5,
-    only: Collection[str] = (),
+    metrics: Collection[str] = (),
     dataset: str | None = None,
     progress: Progress = silent,
 ) -> list[Result]:
@@ -43,8 +43,8 @@ def image_metrics(
     Args:
         training: What the generator was trained on, for memorisation. Left out, it is `real`.
         classifier: Names the generated images' classes. Left out, the nearest real images vote.
-        only: Any of fid, kid, prdc, vendi, duplicates, memorisation, categories and conditions.
-            One that the sets do not allow is then an error.
+        scorer: The classifier's name. Left out, it is a function's own.
+        metrics: Only these, by their functions' names. One that the sets do not allow is then an error.
     """
     # Each metric refuses statistics where it needs rows.
     reals, samples = cast(Features, real), cast(Features, generated)
@@ -53,27 +53,27 @@ def image_metrics(
         "kid": lambda: kid(real=reals, generated=samples, dataset=dataset),
         "prdc": lambda: prdc(real=reals, generated=samples, k=k, dataset=dataset),
         "vendi": lambda: vendi(samples, dataset=dataset),
-        "duplicates": lambda: duplicate_share(real=reals, generated=samples, dataset=dataset),
-        "memorisation": lambda: memorisation_rate(
+        "duplicate_share": lambda: duplicate_share(real=reals, generated=samples, dataset=dataset),
+        "memorisation_rate": lambda: memorisation_rate(
             training=reals if training is None else training,
             generated=samples,
             held_out=held_out,
             dataset=dataset,
         ),
-        "categories": lambda: category_coverage(real=reals, generated=samples, dataset=dataset),
-        "conditions": lambda: condition_match_rate(
+        "category_coverage": lambda: category_coverage(real=reals, generated=samples, dataset=dataset),
+        "condition_match_rate": lambda: condition_match_rate(
             samples,
             classifier=reals if classifier is None else classifier,
-            scorer=classifier_name,
+            scorer=scorer,
             dataset=dataset,
         ),
     }
-    if unknown := sorted(set(only) - set(measures)):
+    if unknown := sorted(set(metrics) - set(measures)):
         raise EvalcoreError(f"There is no image metric {unknown[0]!r}. There are {', '.join(measures)}.")
-    required = {"fid", *only}
-    required |= {"memorisation"} if training is not None or held_out is not None else set()
-    required |= {"conditions"} if classifier is not None else set()
-    chosen = [name for name in measures if name in (only or required | _expected(real, generated))]
+    required = {"fid", *metrics}
+    required |= {"memorisation_rate"} if training is not None or held_out is not None else set()
+    required |= {"condition_match_rate"} if classifier is not None else set()
+    chosen = [name for name in measures if name in (metrics or required | _expected(real, generated))]
 
     results: list[Result] = []
     left_out = []
@@ -104,9 +104,9 @@ def _expected(real: Features | FeatureStatistics, generated: Features | FeatureS
         return set()
     if not isinstance(real, Features):
         return {"vendi"}
-    expected = {"kid", "prdc", "vendi", "duplicates", "memorisation"}
+    expected = {"kid", "prdc", "vendi", "duplicate_share", "memorisation_rate"}
     if len(categories := set(real.labels or ())) > 1:
-        expected.add("categories")
+        expected.add("category_coverage")
         if categories & set(generated.labels or ()):
-            expected.add("conditions")
+            expected.add("condition_match_rate")
     return expected

@@ -17,6 +17,7 @@ from evalcore.models.loading import (
     loading_quietly,
     model_source,
     require_transformers,
+    require_weights,
     tensor_digest,
 )
 from evalcore.protocol import digest
@@ -32,7 +33,7 @@ def hub_extractor(name: str, *, resize: str | None, device: str | None) -> Extra
     model, missing = _load("AutoModel", source)
     if missing and all(key.startswith("pooler.") for key in missing):
         model.pooler, missing = None, []  # a classifier's checkpoint has none, and a new one would be random
-    _check_complete(source, missing)
+    require_weights(source, missing, kind="a vision model")
     if getattr(model.config, "mask_ratio", None):
         raise EvalcoreError(
             f"{source!r} hides a random part of each image, so its features are not repeatable."
@@ -57,7 +58,7 @@ def hub_classifier(name: str, *, device: str | None) -> tuple[Extractor, dict[in
     """A classifier as an extractor of logits, and the name of each class."""
     source = _hub_source(name)
     model, missing = _load("AutoModelForImageClassification", source)
-    _check_complete(source, missing)
+    require_weights(source, missing, kind="an image classifier")
     logits = _extractor(
         source,
         model,
@@ -82,13 +83,6 @@ def _load(kind: str, source: str) -> tuple[Any, list[str]]:
     if "pixel_values" not in inspect.signature(model.forward).parameters:
         raise EvalcoreError(f"{source!r} is not a vision model: it takes no pixels.")
     return model, sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked"))
-
-
-def _check_complete(source: str, missing: list[str]) -> None:
-    if missing:
-        raise EvalcoreError(
-            f"{source!r} lacks {len(missing)} weights, such as {missing[0]!r}, so part of it would be random."
-        )
 
 
 def _extractor(

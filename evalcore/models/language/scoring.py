@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +21,17 @@ from evalcore.metrics.likelihood.scored import Setup
 from evalcore.metrics.likelihood.sequences import uncut_fingerprint
 from evalcore.metrics.likelihood.tokenizers import describe_tokenizer
 from evalcore.metrics.predictions import Predictions
+from evalcore.models.causal_lm import (
+    CausalLM,
+    LoadOptions,
+    as_causal_lm,
+    evaluating,
+)
 from evalcore.models.distributed import World, torchrun_world
 from evalcore.models.language.encoding import Tokenized, tokenize, tokenize_chats
 from evalcore.models.language.forward import Scorer
 from evalcore.models.language.journal import Journal
 from evalcore.models.language.windows import Window, Windowing, batches_by_length
-from evalcore.models.loading import CausalLM, load_causal_lm, model_setting
 from evalcore.progress import Progress, silent
 from evalcore.protocol import Setting, digest
 
@@ -44,7 +48,7 @@ def score_texts(
     stride: int | None = None,
     convention: str = "lm-eval",
     bos: bool | None = None,
-    chat: bool = False,
+    chat_template: bool = False,
     batch_size: int | None = None,
     dataset: str | None = None,
     example_ids: Iterable[object] | None = None,
@@ -52,6 +56,7 @@ def score_texts(
     slices: Iterable[object] | None = None,
     distributed: bool = False,
     progress: Progress = silent,
+    **loading: Unpack[LoadOptions],
 ) -> Predictions:
     """Score each text with a causal language model. A run that is interrupted resumes when it is repeated.
 
@@ -63,10 +68,11 @@ def score_texts(
         convention: "lm-eval" or "transformers", for how the windows are laid.
         bos: Whether a BOS opens each document, so that its first token is scored. By default, as the
             convention has it: lm-eval does, and transformers does not.
-        chat: Whether each prompt goes through the model's chat template, which then decides on the BOS.
+        chat_template: Whether each prompt goes through the model's own, which then decides on the BOS.
         batch_size: Windows in a batch. It changes only the speed.
         distributed: Share the work between torchrun's processes, which must all call this with the same
             texts. Rank 0 gets the Predictions, and the others get empty ones.
+        revision, device, dtype, trust_remote_code: How a named model is loaded.
     """
     texts = as_ids(texts, name="texts")
     asked = None if prompts is None else as_ids(prompts, name="prompts", count=len(texts))
@@ -75,17 +81,17 @@ def score_texts(
         {"texts": whole, "example_ids": example_ids, "groups": groups, "slices": slices}, len(texts)
     )
     Examples(ids=columns["id"].to_pylist() if "id" in columns else None)  # repeated ids are refused at once
-    if chat and (asked is None or bos is not None):
+    if chat_template and (asked is None or bos is not None):
         raise EvalcoreError("A chat needs prompts and completions, and its template decides on the BOS.")
-    bos = not chat and (convention == "lm-eval" if bos is None else bos)
+    bos = not chat_template and (convention == "lm-eval" if bos is None else bos)
     size = None if batch_size is None else require_count(batch_size, name="batch_size")
 
-    lm = _as_causal_lm(model, tokenizer)
+    lm = as_causal_lm(model, tokenizer, loading)
     window = _window(lm, window)
     windowing = Windowing(window, window if stride is None else stride, convention)
     documents = (
         tokenize_chats(lm.tokenizer, texts, asked)
-        if chat and asked
+        if chat_template and asked
         else tokenize(lm.tokenizer, texts, asked, bos=bos)
     )
     plan = [
@@ -94,17 +100,17 @@ def score_texts(
     if not any(plan):
         raise EvalcoreError("Nothing is scored: the documents are empty, or have no token after their first.")
 
-    with _evaluating(lm.model), torchrun_world() if distributed else nullcontext(World()) as world:
+    with evaluating(lm.model), torchrun_world() if distributed else nullcontext(World()) as world:
         scorer = Scorer(lm.model)
         ranks = _run(scorer, lm, documents, [cut for cuts in plan for cut in cuts], size, progress, world)
     setup = Setup(
         sequences=True,
         label_count=scorer.vocabulary,
-        shifted=not (bos or chat),
+        shifted=not (bos or chat_template),
         dataset=dataset,
         model=lm.setting,
         tokenizer=describe_tokenizer(lm.tokenizer),
-        context=_context(windowing, documents, plan, bos=bos, chat=chat),
+        context=_context(windowing, documents, plan, bos=bos, chat=chat_template),
         masking=None if asked is None else "completions",
     )
     rows = pa.table(columns | _token_columns(documents, plan))
@@ -194,21 +200,8 @@ def _context(
     return replace(setting, fingerprints=(*proof, *setting.fingerprints))
 
 
-def _as_causal_lm(model: Any, tokenizer: Any) -> CausalLM:
-    if isinstance(model, str | Path):
-        model = load_causal_lm(model)
-    if isinstance(model, CausalLM):
-        return model if tokenizer is None else model._replace(tokenizer=tokenizer)
-    if not hasattr(model, "get_output_embeddings") or not hasattr(tokenizer, "get_vocab"):
-        raise EvalcoreError("model is a hub name, a folder, or a Hugging Face model with its tokenizer=.")
-    name = model.config.name_or_path or type(model).__name__
-    return CausalLM(model, tokenizer, model_setting(model, tokenizer, name=name))
-
-
 def _window(lm: CausalLM, wanted: int | None) -> int:
-    config = lm.model.config.get_text_config()
-    limits = (getattr(config, name, None) for name in ("n_positions", "max_position_embeddings", "n_ctx"))
-    longest = next((int(limit) for limit in limits if limit and limit > 0), None)
+    longest = lm.longest_context
     if wanted is None:
         # A tokenizer that knows of no limit says 1e30.
         stated = lm.tokenizer.model_max_length
@@ -216,15 +209,3 @@ def _window(lm: CausalLM, wanted: int | None) -> int:
     if longest and require_count(wanted, name="window") > longest:
         raise EvalcoreError(f"The window is {wanted:,} tokens, but {lm.setting} reads at most {longest:,}.")
     return wanted
-
-
-@contextmanager
-def _evaluating(model: Any) -> Iterator[None]:
-    """Switch dropout off, and leave a model that is being trained as it was."""
-    training = [module for module in model.modules() if module.training]
-    model.eval()
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True

@@ -1,0 +1,124 @@
+"""A causal language model, by name or in memory, with the `model` condition that identifies it."""
+
+import json
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict
+
+from evalcore.errors import EvalcoreError
+from evalcore.models.loading import (
+    DTYPES,
+    choose_device,
+    loading_quietly,
+    model_source,
+    require_transformers,
+    require_weights,
+    tensor_digest,
+)
+from evalcore.protocol import Scheme, Setting, digest, fingerprint_set
+
+
+class LoadOptions(TypedDict, total=False):
+    """The keyword arguments of `load_causal_lm`."""
+
+    revision: str | None
+    device: str | None
+    dtype: str
+    trust_remote_code: bool
+
+
+class CausalLM(NamedTuple):
+    """A model in evaluation mode on its device, its tokenizer, and the `model` condition that names it."""
+
+    model: Any
+    tokenizer: Any
+    setting: Setting
+
+    @property
+    def longest_context(self) -> int | None:
+        """The most tokens that the model can read at once, if its configuration says."""
+        config = self.model.config.get_text_config()
+        limits = (getattr(config, name, None) for name in ("n_positions", "max_position_embeddings", "n_ctx"))
+        return next((int(limit) for limit in limits if limit and limit > 0), None)
+
+
+def as_causal_lm(model: Any, tokenizer: Any, options: LoadOptions) -> CausalLM:
+    """A hub name, a folder, or a Hugging Face model with its tokenizer."""
+    if unknown := sorted(options.keys() - LoadOptions.__optional_keys__):
+        raise TypeError(f"got an unexpected keyword argument {unknown[0]!r}")
+    if isinstance(model, str | Path):
+        model = load_causal_lm(model, **options)
+    elif options:
+        raise EvalcoreError(
+            f"{min(options)} says how to load a model by name, but this one is loaded already."
+        )
+    if isinstance(model, CausalLM):
+        return model if tokenizer is None else model._replace(tokenizer=tokenizer)
+    if not hasattr(model, "get_output_embeddings") or not hasattr(tokenizer, "get_vocab"):
+        raise EvalcoreError("model is a hub name, a folder, or a Hugging Face model with its tokenizer=.")
+    name = model.config.name_or_path or type(model).__name__
+    return CausalLM(model, tokenizer, model_setting(model, tokenizer, name=name))
+
+
+def load_causal_lm(
+    name_or_folder: str | Path,
+    *,
+    revision: str | None = None,
+    device: str | None = None,
+    dtype: str = "float32",
+    trust_remote_code: bool = False,
+) -> CausalLM:
+    """Load a causal language model from the Hugging Face hub or from a folder.
+
+    Weights are read from safetensors files only, so nothing is unpickled.
+
+    Args:
+        dtype: One of DTYPES. "auto" is the type that the weights were saved in.
+        trust_remote_code: Whether Python files that come with the model may run.
+    """
+    source = model_source(name_or_folder)
+    if dtype not in DTYPES:
+        raise EvalcoreError(f"dtype is one of {', '.join(DTYPES)}, but got {dtype!r}.")
+    transformers = require_transformers()
+    target = choose_device(device)
+    options = {"revision": revision, "trust_remote_code": trust_remote_code}
+    with loading_quietly(source):
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            source, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
+        )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
+    require_weights(source, report["missing_keys"], kind="a causal language model")
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise EvalcoreError(f"{source!r} has no tokenizer. Save one there with tokenizer.save_pretrained.")
+    name = Path(source).resolve().name if Path(source).is_dir() else source
+    setting = model_setting(model, tokenizer, name=f"{name}@{revision}" if revision else name)
+    return CausalLM(model.to(target).eval(), tokenizer, setting)
+
+
+def model_setting(model: Any, tokenizer: Any, *, name: str) -> Setting:
+    """The `model` condition, fingerprinted by its weights as loaded and by its own chat template.
+
+    Parameter names are left out, as they change between versions of transformers.
+    """
+    with ThreadPoolExecutor() as pool:
+        members = list(pool.map(tensor_digest, model.parameters()))
+    if template := getattr(tokenizer, "chat_template", None):
+        members.append(digest(json.dumps(template, sort_keys=True)))
+    dtype = str(model.dtype).removeprefix("torch.")
+    details = {"dtype": dtype, "parameters": sum(weights.numel() for weights in model.parameters())}
+    label = name if dtype == "float32" else f"{name} ({dtype})"
+    return Setting(label, (fingerprint_set(Scheme.CONTENT, members),), details)
+
+
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    """Switch dropout off, and leave a model that is being trained as it was."""
+    training = [module for module in model.modules() if module.training]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
