@@ -98,8 +98,8 @@ def _catalog_figures(store: Path) -> tuple[Measured[int], ...]:
     added = min(attempts, key=lambda each: each.seconds)
     newest = catalog.runs(limit=1000)["run_id"]
     key = next(iter(catalog.run(newest[0]).shown()))
-    show("FullCatalog, cold, with its snapshot written", cold)
-    show("FullCatalog, from its snapshot", restart)
+    show("Catalog, cold, with its snapshot written", cold)
+    show("Catalog, from its snapshot", restart)
     show("refresh, with no change", unchanged)
     show("refresh, with 100 new runs", added)
     show("refresh, comparing every run", measure(lambda: catalog.refresh(thorough=True), repeats=1))

@@ -24,7 +24,8 @@ These are for the eye, as is any other column:
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -36,6 +37,7 @@ IDENTITY_COLUMNS = ("content", "token_hash", "id")
 SUM_COLUMNS = ("cluster", "total", "weight", "samples", "block_totals", "block_weights")
 
 _CHARTS_KEY = b"evalcore.charts"
+_FETCHES_AT_ONCE = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,11 +62,11 @@ class Evidence:
     """A result's examples, loaded only when asked for.
 
     `load` takes the columns wanted, or None for all, and returns those of them that exist. It raises
-    EvidenceUnavailableError when the table cannot be read.
+    EvidenceUnavailableError when the table cannot be read. `remote` says that it may wait for a server.
     """
 
-    def __init__(self, load: Callable[[Sequence[str] | None], pa.Table]) -> None:
-        self._load = load
+    def __init__(self, load: Callable[[Sequence[str] | None], pa.Table], *, remote: bool = False) -> None:
+        self._load, self._remote = load, remote
 
     @classmethod
     def of(cls, table: pa.Table, *, charts: Sequence[Chart] = ()) -> Evidence:
@@ -87,6 +89,14 @@ class Evidence:
         """The pictures that the metric left to explain its value."""
         metadata = self.table([]).schema.metadata or {}
         return [Chart(**chart) for chart in json.loads(metadata.get(_CHARTS_KEY, b"[]"))]
+
+
+def fetch_together(wanted: Iterable[Evidence | None]) -> None:
+    """Fetch evidence that is about to be read, several files at once. A failure shows when it is read."""
+    if remote := [evidence for evidence in dict.fromkeys(wanted) if evidence and evidence._remote]:
+        with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
+            for evidence in remote:
+                pool.submit(evidence.table, [])
 
 
 def has_sums(*tables: pa.Table) -> bool:

@@ -11,8 +11,9 @@ from evalcore.comparison.difference import SIGNIFICANCE
 from evalcore.comparison.replicates import fold_seeds
 from evalcore.comparison.rule import apply_rule
 from evalcore.comparison.series import Entry, condition_identities, entries
-from evalcore.comparison.statistics import measure_difference
+from evalcore.comparison.statistics import may_pair, measure_difference
 from evalcore.comparison.verdicts import Reason, Verdict
+from evalcore.evidence import fetch_together
 from evalcore.protocol import PROTOCOL_FIELDS
 from evalcore.result import Direction, Result
 from evalcore.run import Run
@@ -134,6 +135,7 @@ def _ranked(group: Sequence[Entry], main: Sequence[Entry], top: int) -> Group:
 
 
 def _with_ranks(ordered: Sequence[Entry]) -> list[Standing]:
+    fetch_together(result.evidence for _, result in ordered if may_pair(ordered[0].result, result))
     tiers: list[list[Entry]] = []
     for entry in ordered:
         if tiers and _cannot_be_told_apart(tiers[-1][0].result, entry.result):

@@ -66,12 +66,11 @@ def sign_flip_test(changes: Floats) -> float:
         return 2 * float(special.ndtr(-distance))
     if sizes.sum() > _FINEST_GRID:
         sizes = np.ceil(sizes * (_FINEST_GRID / sizes.sum())).astype(np.int64)
-    chances = np.zeros(min(sizes[steps > 0].sum(), sizes[steps < 0].sum()) + 1)
-    chances[0] = 1
+    ways = np.zeros(min(sizes[steps > 0].sum(), sizes[steps < 0].sum()) + 1)
+    ways[0] = 1
     for size in sizes.tolist():
-        chances[size:] += chances[: max(len(chances) - size, 0)].copy()
-        chances /= 2
-    return min(2 * float(chances.sum()), 1.0)
+        ways[size:] += ways[:-size]
+    return min(2 * float(ways.sum()) / 2.0 ** len(sizes), 1.0)
 
 
 def _rates(baseline: Clusters, candidate: Clusters) -> Difference | None:

@@ -27,13 +27,15 @@ def measure_difference(baseline: Result, candidate: Result) -> Difference:
     return found or Difference(delta, method="no test, as an error is not known")
 
 
+def may_pair(baseline: Result | None, candidate: Result) -> bool:
+    """Whether a test would read their evidence. Against a reference, each side has images of its own."""
+    alike = baseline is not None and baseline.definition.estimator is candidate.definition.estimator
+    return alike and "reference" not in candidate.definition.protocol
+
+
 def _paired(baseline: Result, candidate: Result) -> Difference | None:
     estimator = candidate.definition.estimator
-    if estimator is not baseline.definition.estimator:
-        return None
-    if "reference" in candidate.definition.protocol:
-        return None  # each side has generated images of its own, so their evidence need not be read
-    pairing = pair(baseline, candidate, SUM_COLUMNS)
+    pairing = pair(baseline, candidate, SUM_COLUMNS) if may_pair(baseline, candidate) else None
     if pairing is None or not pairing.is_complete:
         return None
     tables = pairing.shared()

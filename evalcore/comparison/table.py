@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from evalcore.comparison.compare import Comparison, adjust_family, compare_within_runs
 from evalcore.comparison.replicates import fold_seeds
 from evalcore.comparison.rule import apply_rule, protocol_differences, same_dataset
+from evalcore.comparison.statistics import may_pair
 from evalcore.comparison.verdicts import Verdict
+from evalcore.evidence import fetch_together
 from evalcore.result import Direction, Metric, Result, ResultKey
 from evalcore.run import Run
 
@@ -108,14 +110,13 @@ def _row(run: Run, baseline: Mapping[ResultKey, Result], keep: Callable[[ResultK
             place = place._replace(variant=f"{place.variant} (other)".strip())
         places[place] = key
     order = {key: index for index, key in enumerate(shown)}
-    return Row(
-        run,
-        {
-            place: compare_within_runs(matches[key][1], shown[key], related)
-            for place, key in sorted(places.items(), key=lambda entry: order[entry[1]])
-            if keep is None or keep(place)
-        },
-    )
+    pairs = {
+        place: (matches[key][1], shown[key])
+        for place, key in sorted(places.items(), key=lambda entry: order[entry[1]])
+        if keep is None or keep(place)
+    }
+    fetch_together(side.evidence for pair in pairs.values() if may_pair(*pair) for side in pair if side)
+    return Row(run, {place: compare_within_runs(*pair, related) for place, pair in pairs.items()})
 
 
 def _counterpart(result: Result, rivals: Sequence[Result]) -> tuple[tuple[int, ...], Result | None]:

@@ -14,13 +14,14 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
 from evalcore.errors import EvalcoreError
-from evalcore.folders import cache_folder, publish
+from evalcore.folders import cache_folder, publish, published
 from evalcore.protocol import digest
 from evalcore.tracking.address import Address, Backend
 from evalcore.tracking.client import using_mlflow
 from evalcore.tracking.creation import ARTIFACT_FOLDER
 
 _FOLDER = "evalcore"
+_SERVER_SCHEMES = ("mlflow-artifacts", "http", "https")
 _CLOUD_SCHEMES = ("s3", "gs", "wasbs", "abfss", "r2", "b2", "hdfs", "viewfs")
 
 
@@ -35,6 +36,12 @@ class Artifacts:
     address: Address
     run_id: str
     uri: str
+
+    @property
+    def are_remote(self) -> bool:
+        """Whether they lie on a server or in cloud storage."""
+        scheme = self.uri.partition(":")[0]
+        return scheme in _CLOUD_SCHEMES or (scheme in _SERVER_SCHEMES and not self.address.path)
 
     def save(self, name: str, content: bytes) -> None:
         """Store a file. Call it within `using_mlflow`."""
@@ -91,10 +98,10 @@ class Artifacts:
 
     def _download(self, name: str) -> Path:
         path = cache_folder("artifacts") / self.address.key / self.run_id / name
-        if not (path.is_file() and digest(path.read_bytes()) == path.stem):
-            with using_mlflow(self.address), tempfile.TemporaryDirectory() as folder:
-                copy = self._repository().download_artifacts(f"{_FOLDER}/{name}", folder)
-                publish(path, Path(copy).read_bytes())
+        if not (path.is_file() and _is_whole(path, path.stat().st_mtime_ns, path.stat().st_size)):
+            with using_mlflow(self.address), published(path) as draft:
+                # Every repository implements this. `download_artifacts` would list the path first.
+                self._repository()._download_file(f"{_FOLDER}/{name}", str(draft))
         return path
 
     def _repository(self) -> Any:
@@ -102,7 +109,7 @@ class Artifacts:
 
         parts = urlsplit(self.uri)
         server = urlsplit(self.address.without_secrets).netloc
-        proxied = parts.scheme in ("mlflow-artifacts", "http", "https") and parts.netloc in ("", server)
+        proxied = parts.scheme in _SERVER_SCHEMES and parts.netloc in ("", server)
         if not (proxied or parts.scheme in _CLOUD_SCHEMES):
             # MLflow would send the user's credentials to whichever host the run names.
             raise EvalcoreError(
@@ -120,3 +127,9 @@ def _local_folders(artifacts: Artifacts) -> list[tuple[Path, Path, Path]]:
         return []
     folders = [*artifacts._folders_in_moved_store(recorded), recorded]
     return [(folder / _FOLDER, folder, folder.parent) for folder in folders]
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_whole(path: Path, modified: int, size: int) -> bool:
+    """`modified` and `size` keep the answer from outliving a change to the file."""
+    return digest(path.read_bytes()) == path.stem

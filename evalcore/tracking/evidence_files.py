@@ -40,9 +40,11 @@ def save_evidence(results: Sequence[Result], save: Callable[[str, pa.Buffer], No
     return names
 
 
-def stored_evidence(name: str | None, find: Callable[[str], Path]) -> Evidence | None:
+def stored_evidence(
+    name: str | None, find: Callable[[str], Path], *, remote: bool = False
+) -> Evidence | None:
     """The evidence that an entry names. `find` is asked for the local path of a file name when it is read."""
-    return None if name is None else Evidence(_Loader(name, find))
+    return None if name is None else Evidence(_Loader(name, find), remote=remote)
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,14 @@ class _Loader:
             ) from error
 
 
-@cached(LRUCache(_CACHE_BYTES, getsizeof=lambda table: table.nbytes + 4096), lock=threading.Lock())
+@cached(
+    LRUCache(_CACHE_BYTES, getsizeof=lambda table: table.get_total_buffer_size() + 4096),
+    lock=threading.Lock(),
+)
 def _read(path: Path, modified: int, columns: tuple[str, ...] | None) -> pa.Table:
     """`modified` is only there to keep the cache from outliving a change to the file."""
-    with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
+    with pa.OSFile(str(path)) as source:
+        file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
         known = file.schema_arrow.names
         return file.read(
             None if columns is None else [name for name in dict.fromkeys(columns) if name in known],

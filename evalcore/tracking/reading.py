@@ -108,7 +108,8 @@ def read_run(
 ) -> Run:
     """The Run that a stored run holds, with all of its series or those that are `wanted`."""
     contents = read_contents(stored, plain)
-    find = Artifacts(address, stored.run_id, stored.artifact_uri).find
+    artifacts = Artifacts(address, stored.run_id, stored.artifact_uri)
+    remote = artifacts.are_remote
     noted_by_mlflow = {
         name: redact(stored.tags[tag])
         for tag, name in _MLFLOW_PROVENANCE.items()
@@ -117,7 +118,7 @@ def read_run(
     return Run(
         name=run_name(stored),
         results=tuple(
-            each.result(stored_evidence(each.entry.evidence, find))
+            each.result(stored_evidence(each.entry.evidence, artifacts.find, remote=remote))
             for each in contents.measurements
             if wanted is None or wanted(each.series.key)
         ),

@@ -9,14 +9,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from pandas.testing import assert_frame_equal
 
 import evalcore as ec
 from evalcore.catalog.full import FullCatalog
 from evalcore.catalog.sources import server as server_source
 from evalcore.catalog.sources import source_for
+from evalcore.comparison.table import compare_runs
 from evalcore.run import Run
 from evalcore.tracking import log_run, reviews
+from evalcore.tracking.address import Address
+from evalcore.tracking.client import using_mlflow
 from evalcore.tracking.schema import BASELINE_TAG
 
 from support.stores import PASSWORD, USER, client_of, plain_run, postgres_uri, rate
@@ -332,6 +336,24 @@ def test_a_servers_evidence_is_downloaded_once_and_again_if_damaged(server, tmp_
     copy.write_bytes(b"damaged")
 
     assert result.evidence.table().equals(table)
+
+
+def test_a_table_fetches_what_it_tests_and_outlasts_a_file_that_the_server_lost(server, tmp_path):
+    runs = [ec.log(rate(events), rate(events, dataset="other"), tracking_uri=server) for events in (1, 5)]
+    baseline, candidate = map(ec.Catalog(server).run, runs)
+    only_other = compare_runs(baseline, [candidate], keep=lambda key: key.dataset == "other")
+    assert [cell.method for cell in only_other.rows[0].cells.values()] == ["exact McNemar test"]
+    copies = list((tmp_path / "home").rglob("*.parquet"))
+    assert len(copies) == 2
+
+    for copy in copies:
+        copy.unlink()
+    with using_mlflow(Address.of(server)):
+        location = client_of(server).get_run(runs[1]).info.artifact_uri
+        get_artifact_repository(location, tracking_uri=server).delete_artifacts("evalcore")
+    cells = compare_runs(baseline, [candidate]).rows[0].cells.values()
+    assert {cell.method for cell in cells} == {"unpaired, from the two intervals"}
+    assert not list((tmp_path / "home").rglob("*.draft"))
 
 
 def test_an_empty_postgres_database_is_only_set_up_by_a_writer(postgres_port):
