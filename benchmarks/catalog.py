@@ -16,9 +16,10 @@ from typing import Any, TypeVar
 
 import mlflow
 
-from benchmarks.harness import Measured, heading, measure, show, target
+from benchmarks.harness import Measured, heading, measure, show, support_module, target
 from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs, synthetic_results
 from evalcore.catalog import FullCatalog
+from evalcore.comparison.table import compare_runs
 from evalcore.folders import cache_folder
 from evalcore.tracking import log
 
@@ -35,6 +36,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(EVALCORE_HOME=folder, MLFLOW_DISABLE_TELEMETRY="true")
         _logging(Path(folder) / "logging" / "mlflow.db")
+        _comparing(Path(folder) / "server")
         store = Path(folder) / "reading" / "mlflow.db"
         cold = _reading(store, 10_000)
         if full:
@@ -58,6 +60,19 @@ def _logging(store: Path) -> None:
     show("log_metric, once for each, into a run that exists", theirs)
     show("evalcore.log, with evidence, into a new run", ours)
     target("logging, times as fast", theirs.seconds / ours.seconds, at_least=1)
+
+
+def _comparing(folder: Path) -> None:
+    heading("Comparing 10 runs of 30 results through `mlflow server`")
+    stores = support_module("stores")
+    folder.mkdir()
+    os.environ.update(MLFLOW_TRACKING_USERNAME=stores.USER, MLFLOW_TRACKING_PASSWORD=stores.PASSWORD)
+    with stores.mlflow_server(folder) as port:
+        uri = f"http://127.0.0.1:{port}"
+        ids = [log(*synthetic_results(model, 30), model=str(model), tracking_uri=uri) for model in range(10)]
+        baseline, *others = FullCatalog(uri).load(ids)
+        for state in ("on the server", "fetched already"):
+            show(f"with the evidence {state}", measure(lambda: compare_runs(baseline, others), repeats=1))
 
 
 def _reading(store: Path, runs: int) -> Measured[int]:

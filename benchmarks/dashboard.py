@@ -7,15 +7,13 @@ has not worked out before, once the browser has the app's scripts. The review is
 from __future__ import annotations
 
 import argparse
-import importlib
-import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import evalcore as ec
-from benchmarks.harness import heading, target
+from benchmarks.harness import heading, support_module, target
 from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs
 from evalcore.dashboard.links import link
 from evalcore.reports.numbers import format_delta
@@ -46,8 +44,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true")
     sizes = (10_000, 100_000) if parser.parse_args().full else (10_000,)
-    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-    support = importlib.import_module("support.browser")
+    support = support_module("browser")
     with tempfile.TemporaryDirectory() as folder, support.chromium() as browser:
         database = Path(folder) / "mlflow.db"
         # These are spread over the year, so the large comparison is the first to read their evidence.

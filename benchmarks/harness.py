@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import platform
 import re
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -62,3 +64,9 @@ def target(name: str, reached: float, *, at_least: float | None = None, at_most:
 def _memory_mb(field: str) -> float:
     (kilobytes,) = re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
     return int(kilobytes) / 1024
+
+
+def support_module(name: str) -> Any:
+    """One of the tests' helpers, which start servers and browsers."""
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+    return importlib.import_module(f"support.{name}")

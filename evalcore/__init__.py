@@ -1,6 +1,7 @@
 """Evaluation metrics that carry their protocol, so that only what can be compared is compared.
 
 The public names are listed in `__init__.pyi`. Each is imported on first use, so `import evalcore` is instant.
+The submodules are private.
 """
 
 import lazy_loader

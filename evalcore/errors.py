@@ -1,6 +1,7 @@
-"""The errors that evalcore raises on purpose."""
+"""The errors that evalcore raises on purpose, and the checks of arguments that every layer makes."""
 
 import numbers
+from collections.abc import Mapping
 
 
 class EvalcoreError(Exception):
@@ -28,3 +29,9 @@ def require_count(value: object, *, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
         raise EvalcoreError(f"{name} must be a whole number of at least 1, but got {value!r}.")
     return int(value)
+
+
+def require_known(options: Mapping[str, object], kind: type) -> None:
+    """Refuse a keyword argument that the TypedDict `kind` lacks, as Python would for a plain signature."""
+    if unknown := options.keys() - kind.__annotations__.keys():
+        raise TypeError(f"{min(unknown)!r} is not an option. They are {', '.join(kind.__annotations__)}.")

@@ -1,9 +1,6 @@
-"""Where evalcore keeps files of its own, and how they appear whole or not at all."""
+"""Where evalcore keeps files of its own."""
 
 import os
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -24,20 +21,3 @@ def _folder(kind: str, variable: str, default: str, name: str) -> Path:
         folder = Path(os.environ.get(variable) or Path.home() / default) / "evalcore" / name
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
-
-
-@contextmanager
-def published(path: Path) -> Iterator[Path]:
-    """Give a temporary path to write to, which takes the place of `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def publish(path: Path, content: bytes) -> None:
-    with published(path) as draft:
-        draft.write_bytes(content)

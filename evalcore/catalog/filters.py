@@ -6,6 +6,7 @@ from collections.abc import Collection
 from datetime import UTC, date, datetime, time
 from typing import TypedDict
 
+from evalcore.errors import require_known
 from evalcore.tracking.documents import storable
 
 Names = str | Collection[str] | None
@@ -36,10 +37,7 @@ class RunFilters(TypedDict, total=False):
 
 def run_condition(filters: RunFilters) -> tuple[str, list[object]]:
     """A condition on `cache.shown_runs`, and its parameters. Users' text only ever travels as a parameter."""
-    if unknown := filters.keys() - RunFilters.__annotations__.keys():
-        raise TypeError(
-            f"{min(unknown)!r} is not a filter. They are {', '.join(RunFilters.__annotations__)}."
-        )
+    require_known(filters, RunFilters)
     conditions, parameters = _matching(filters, _OF_RUNS)
     for word in (filters.get("search") or "").split():
         conditions.append("contains(lower(concat_ws(' ', name, run_id, model, experiment)), lower(?))")

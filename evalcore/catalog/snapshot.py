@@ -16,11 +16,12 @@ import msgspec
 import pyarrow as pa
 
 from evalcore import __version__
+from evalcore.atomic import published
 from evalcore.catalog.index import Index
 from evalcore.catalog.packing import Packer
 from evalcore.catalog.sources.base import Checkpoint
 from evalcore.catalog.tables import SCHEMAS
-from evalcore.folders import cache_folder, published
+from evalcore.folders import cache_folder
 from evalcore.protocol import digest
 from evalcore.tracking.address import Address
 from evalcore.tracking.config import Config

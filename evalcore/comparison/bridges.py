@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from evalcore.comparison.identity import differing_counts
 from evalcore.comparison.pairing import pair, with_column
 from evalcore.comparison.positions import on_shared_positions
-from evalcore.comparison.rule import differing_counts
 from evalcore.evidence import Evidence, has_sums
 from evalcore.metrics.clusters import Clusters
 from evalcore.metrics.estimates import estimate, normal_estimate

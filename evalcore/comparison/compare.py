@@ -60,6 +60,11 @@ class Comparison:
         return self.difference.high if self.difference else None
 
     @property
+    def relative(self) -> tuple[float, float, float] | None:
+        """For a perplexity, the delta and the ends of its interval as shares of the baseline."""
+        return self.difference.relative if self.difference else None
+
+    @property
     def p_value(self) -> float | None:
         """Two-sided, and not adjusted."""
         return self.difference.p_value if self.difference else None

@@ -82,3 +82,12 @@ def partly_seen(baseline: Result, candidate: Result) -> set[Scheme]:
     return (
         {Scheme.TOKENS} if not tokens and (any(partial) or shifts == {True, False} or read_alike) else set()
     )
+
+
+def differing_counts(baseline: Result, candidate: Result) -> set[str] | None:
+    """Which of the counts behind `sample_count` differ, or None where either side does not spell them out."""
+    first, second = baseline.protocol.get("sample_count"), candidate.protocol.get("sample_count")
+    if not (first and second and first.details and second.details):
+        return None
+    names = {*first.details, *second.details}
+    return {name for name in names if first.details.get(name) != second.details.get(name)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from evalcore.comparison.causes import causes_in_evidence, counted_masking
 from evalcore.comparison.identity import (
     field_agrees,
     field_differs,
@@ -13,7 +14,6 @@ from evalcore.comparison.identity import (
     same_content,
     same_setting,
 )
-from evalcore.comparison.pairing import excerpts, pair, read_evidence
 from evalcore.comparison.verdicts import Reason, Verdict
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Scheme, Setting
 from evalcore.result import Result
@@ -109,9 +109,9 @@ def protocol_differences(baseline: Result, candidate: Result, *, use_evidence: b
         differing.discard("dataset")
     if not (use_evidence and differing):
         return [_difference(name, baseline, candidate) for name in PROTOCOL_FIELDS if name in differing]
-    causes = _causes_in_evidence(baseline, candidate, differing)
+    causes = causes_in_evidence(baseline, candidate, differing)
     return [
-        (_counted_masking(baseline, candidate) if name == "masking" else None)
+        (counted_masking(baseline, candidate) if name == "masking" else None)
         or _difference(name, baseline, candidate)
         for name in PROTOCOL_FIELDS
         if name in causes
@@ -124,15 +124,6 @@ def same_dataset(baseline: Result, candidate: Result) -> bool:
     return "dataset" not in open_fields_of(baseline, candidate) or bool(
         first and second and same_setting(first, second)
     )
-
-
-def differing_counts(baseline: Result, candidate: Result) -> set[str] | None:
-    """Which of the counts behind `sample_count` differ, or None where either side does not spell them out."""
-    first, second = baseline.protocol.get("sample_count"), candidate.protocol.get("sample_count")
-    if not (first and second and first.details and second.details):
-        return None
-    names = {*first.details, *second.details}
-    return {name for name in names if first.details.get(name) != second.details.get(name)}
 
 
 def open_fields_of(baseline: Result, candidate: Result) -> list[str]:
@@ -174,61 +165,6 @@ def _retokenized(baseline: Result, candidate: Result) -> bool:
 def _has_own_preprocessing(result: Result) -> bool:
     """Whether the preprocessing is simply the one that comes with the extractor."""
     return "preprocessing" in result.protocol and bool(result.protocol["preprocessing"].details.get("own"))
-
-
-def _causes_in_evidence(baseline: Result, candidate: Result, differing: set[str]) -> set[str]:
-    """The fields that differ in their own right, now that the examples themselves can be seen."""
-    if Scheme.TOKENS in partly_seen(baseline, candidate):
-        if "tokenizer" not in differing and _share_nothing(baseline, candidate):
-            differing = (differing | {"dataset"}) - {"masking"}
-    elif differing & {"dataset", "tokenizer"} and _cut_differently(baseline, candidate):
-        differing = (differing | {"masking"}) - {"dataset", "tokenizer"}
-    if {"dataset", "sample_count"} <= differing:
-        return differing - _consequence_of_other_examples(baseline, candidate)
-    return differing
-
-
-def _share_nothing(baseline: Result, candidate: Result) -> bool:
-    """Whether sequences that were seen only in part still have nothing in common."""
-    pairing = pair(baseline, candidate)
-    return pairing is not None and len(pairing) == 0 and excerpts(baseline, candidate) is None
-
-
-def _cut_differently(baseline: Result, candidate: Result) -> bool:
-    """Whether the sequences differ only in where they end, as after truncation or scored padding."""
-    return (
-        baseline.n == candidate.n
-        and field_agrees(baseline, candidate, "dataset", Scheme.TOKENS) is False
-        and field_agrees(baseline, candidate, "dataset", Scheme.CONTENT) is not False
-        and not field_differs(baseline, candidate, "tokenizer")
-        and excerpts(baseline, candidate) is not None
-    )
-
-
-def _counted_masking(baseline: Result, candidate: Result) -> Reason | None:
-    """Two maskings that go by one label, told apart by how many tokens each scored."""
-    first, second = baseline.protocol.get("masking"), candidate.protocol.get("masking")
-    if not (
-        first and second and first.label == second.label and "tokenizer" in candidate.definition.protocol
-    ):
-        return None
-    labels = []
-    for side in (baseline, candidate):
-        table = read_evidence(side, ["weight"])
-        if table is None or not table.num_columns:
-            return None
-        labels.append(f"{first.label}, {table['weight'].to_numpy().sum():,.0f} scored")
-    return Reason("masking", *labels) if labels[0] != labels[1] else None
-
-
-def _consequence_of_other_examples(baseline: Result, candidate: Result) -> set[str]:
-    """Fewer of the same examples are a matter of count. Other examples are another dataset, however many."""
-    pairing = pair(baseline, candidate)
-    if pairing is None:
-        return set()
-    if pairing.is_strict_subset:
-        return {"dataset"}
-    return {"sample_count"} if differing_counts(baseline, candidate) == {"examples"} else set()
 
 
 def _difference(name: str, baseline: Result, candidate: Result) -> Reason:

@@ -15,6 +15,7 @@ from evalcore.comparison.changes import Change, example_changes
 from evalcore.comparison.compare import Comparison
 from evalcore.comparison.table import compare_runs
 from evalcore.dashboard import exhibits, panels
+from evalcore.dashboard.galleries import galleries_of
 from evalcore.dashboard.links import examples_link
 from evalcore.dashboard.site import Site
 from evalcore.dashboard.view import View
@@ -80,7 +81,7 @@ def _preview(site: Site, baseline_reference: str, cell: Cell) -> dict[str, Any]:
         "changes": [],
         "counts": {},
     }
-    if comparison.baseline is None or exhibits.galleries_of(result):
+    if comparison.baseline is None or galleries_of(result):
         return preview
     changes = example_changes(comparison)
     counts = changes.frame.change.value_counts()

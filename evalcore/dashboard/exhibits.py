@@ -1,8 +1,7 @@
-"""A result's evidence, arranged for the eye: samples, shaded tokens and galleries."""
+"""One example of a result's evidence, arranged for the eye."""
 
 from __future__ import annotations
 
-import base64
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,13 +17,10 @@ from evalcore.arrays import Floats
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import IDENTITY_COLUMNS, SUM_COLUMNS
 from evalcore.reports.numbers import number
-from evalcore.result import Direction, Metric, Result
+from evalcore.result import Direction, Metric
 from evalcore.run import Run
 
-EXCERPT_TOKENS = 220
-_MOST_PICTURES = 96
 _READABLE = ("token_hash", "positions", "token_texts")
-_PICTURE_TYPES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg"}
 _SHOWN_ELSEWHERE = {
     *IDENTITY_COLUMNS,
     *SUM_COLUMNS,
@@ -40,27 +36,6 @@ class Sample(NamedTuple):
     outcome: bool | None
     with_outcome: int
     repeats: int
-
-
-class Token(NamedTuple):
-    """`shade` runs from −1, much better, to 1, much worse."""
-
-    text: str
-    shade: float
-    hint: str
-
-
-class Excerpt(NamedTuple):
-    tokens: Sequence[Token]
-    start: int
-    length: int
-
-
-class Picture(NamedTuple):
-    name: str
-    source: str | None
-    neighbour_source: str | None
-    facts: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -137,66 +112,11 @@ def readable_tokens(run: Run, dataset: str) -> pa.Table | None:
     return None
 
 
-def shaded_tokens(example: Example, direction: Direction) -> Excerpt:
-    """The text from its start, darker where a token cost more."""
-    losses = example.losses(direction)
-    hints = [number(value) for value in example.row["token_values"][:EXCERPT_TOKENS]]
-    return _excerpt(example, losses - losses.min(), 0, hints)
-
-
-def shaded_change(baseline: Example, candidate: Example, direction: Direction) -> Excerpt | None:
-    """The stretch whose tokens changed most, where both sides scored the same tokens."""
-    if not (baseline.has_tokens and candidate.has_tokens):
-        return None
-    if baseline.row["token_texts"] != candidate.row["token_texts"]:
-        return None
-    change = candidate.losses(direction) - baseline.losses(direction)
-    moved = np.convolve(np.abs(change), np.ones(min(EXCERPT_TOKENS, len(change))), "valid")
-    start = int(moved.argmax())
-    before, after = (
-        side.row["token_values"][start : start + EXCERPT_TOKENS] for side in (baseline, candidate)
-    )
-    hints = [f"{number(first)} → {number(second)}" for first, second in zip(before, after, strict=True)]
-    return _excerpt(candidate, change, start, hints)
-
-
 def example_value(metric: Metric, value: float) -> str:
     """One example's own value, which has no interval to set its digits by."""
     if np.isnan(value):
         return "–"
     return f"{value:.0%}" if metric.share else number(value)
-
-
-def galleries_of(result: Result) -> dict[str, list[Picture]]:
-    """The rows of evidence that have thumbnails, by their slice. None if it cannot be read."""
-    found: dict[str, list[Picture]] = {}
-    with suppress(EvidenceUnavailableError):
-        if result.evidence is None or not result.evidence.table(["thumbnail"]).column_names:
-            return found
-        table = result.evidence.table()
-        for row in table.filter(table["thumbnail"].is_valid()).slice(0, _MOST_PICTURES).to_pylist():
-            facts = ({"expected": row["expected"]} if row.get("expected") else {}) | Example(row).facts
-            sources = _source(row["thumbnail"]), _source(row.get("neighbour_thumbnail"))
-            found.setdefault(row.get("slice") or "Images", []).append(
-                Picture(row.get("input") or "", *sources, facts)
-            )
-    return found
-
-
-def _excerpt(example: Example, values: Floats, start: int, hints: Sequence[str]) -> Excerpt:
-    # One freak token must not wash out the rest, nor rounding noise look like a change.
-    darkest = max(float(np.quantile(np.abs(values), 0.98)), 0.5)
-    shades = np.clip(values[start : start + len(hints)] / darkest, -1, 1).round(2).tolist()
-    texts = example.row["token_texts"][start : start + len(hints)]
-    return Excerpt([Token(*token) for token in zip(texts, shades, hints, strict=True)], start, len(values))
-
-
-def _source(thumbnail: object) -> str | None:
-    """Only raster images are shown, whatever else a run may have stored."""
-    for start, kind in _PICTURE_TYPES.items():
-        if isinstance(thumbnail, bytes) and thumbnail.startswith(start):
-            return f"data:image/{kind};base64,{base64.b64encode(thumbnail).decode()}"
-    return None
 
 
 def _listed(value: Any) -> list[Any]:

@@ -12,6 +12,7 @@ from evalcore.comparison.replicates import replicate_values
 from evalcore.comparison.verdicts import field_names
 from evalcore.dashboard import exhibits, links
 from evalcore.dashboard.labels import short_names
+from evalcore.dashboard.shading import shaded_change, shaded_tokens
 from evalcore.phrases import counted, moment
 from evalcore.reports import numbers, wording
 from evalcore.reports.html import escaping_templates, stylesheet
@@ -23,9 +24,9 @@ ASSETS = Path(__file__).with_name("assets")
 _HELPERS = (
     *(counted, moment, field_names, metric_heading, signature, replicate_values, short_names),
     *(numbers.format_value, numbers.format_interval, numbers.format_n),
-    *(numbers.format_delta, numbers.format_delta_interval, wording.status, wording.cause, wording.explain),
+    *(numbers.format_delta, wording.status, wording.explain),
     *(links.link, links.run_link, links.examples_link),
-    *(exhibits.plain, exhibits.shaded_tokens, exhibits.shaded_change),
+    *(exhibits.plain, shaded_tokens, shaded_change),
 )
 
 

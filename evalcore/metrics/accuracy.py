@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from evalcore.errors import require_count
 from evalcore.metrics.perplexity import BY_TOKEN
-from evalcore.metrics.predictions import Predictions, checked, evidence_of, result_of
+from evalcore.metrics.prediction_results import evidence_of, result_of
+from evalcore.metrics.predictions import Predictions, checked
 from evalcore.result import Direction, Estimator, Metric, Result
 
 

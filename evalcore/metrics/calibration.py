@@ -12,7 +12,8 @@ from evalcore.arrays import Floats
 from evalcore.errors import require_count
 from evalcore.evidence import Chart
 from evalcore.metrics.perplexity import BY_TOKEN
-from evalcore.metrics.predictions import Predictions, checked, evidence_of, result_of
+from evalcore.metrics.prediction_results import evidence_of, result_of
+from evalcore.metrics.predictions import Predictions, checked
 from evalcore.result import Direction, Metric, Result
 
 CALIBRATION_ERROR = Metric(

@@ -4,29 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
 from evalcore.errors import EvalcoreError, require_count
 from evalcore.evidence import Chart
 from evalcore.metrics.outcomes import Outcomes, refined
-from evalcore.metrics.samples import SAMPLED_CONDITIONS
+from evalcore.metrics.samples import sampled_rate
 from evalcore.phrases import counted
 from evalcore.protocol import SettingLike
-from evalcore.result import Direction, Estimator, Metric, Result
+from evalcore.result import Metric, Result
 
 _CURVE = (1, 2, 3, 4, 5, 6, 8, 10, 16, 20, 32, 50, 64, 100, 128, 200, 256, 512, 1000)
 
 _Chance = Callable[[int, int, int], float]
-_metric = partial(
-    Metric,
-    direction=Direction.HIGHER,
-    estimator=Estimator.RATE,
-    conditions=SAMPLED_CONDITIONS,
-    share=True,
-    unbiased_in_n=True,
-)
 
 
 def pass_at_k(
@@ -47,7 +39,7 @@ def pass_at_k(
     >>> pass_at_k([1, 0, 0, 0], prompt_ids=["a"] * 4, k=2).value
     0.5
     """
-    metric = _metric(
+    metric = sampled_rate(
         f"pass_at_{k}",
         f"pass@{k}",
         about=f"The chance that at least one of {k} samples passes. "
@@ -73,7 +65,7 @@ def pass_all_k(
     >>> pass_all_k([1, 1, 1, 0], prompt_ids=["a"] * 4, k=2).value
     0.5
     """
-    metric = _metric(
+    metric = sampled_rate(
         f"pass_all_{k}",
         f"All {k} pass",
         about=f"The chance that every one of {k} samples passes. "

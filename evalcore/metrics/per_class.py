@@ -12,7 +12,8 @@ from evalcore.metrics.clusters import Clusters
 from evalcore.metrics.estimates import estimate, exp_or_infinity
 from evalcore.metrics.likelihood.blocks import sum_columns
 from evalcore.metrics.likelihood.ranks import NO_LABEL
-from evalcore.metrics.predictions import Predictions, classifier, evidence_of, result_of
+from evalcore.metrics.prediction_results import evidence_of, result_of
+from evalcore.metrics.predictions import Predictions, classifier
 from evalcore.result import UNNAMED_DATASET, Direction, Estimator, Metric, Result
 
 BALANCED_ACCURACY = Metric(

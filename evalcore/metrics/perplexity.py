@@ -15,7 +15,8 @@ from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.likelihood.blocks import join_lists, lists, sum_columns
 from evalcore.metrics.likelihood.byte_spans import Spans, spans_at, words_in
 from evalcore.metrics.likelihood.scored import ScoredText
-from evalcore.metrics.predictions import Predictions, checked, evidence_of, result_of
+from evalcore.metrics.prediction_results import evidence_of, result_of
+from evalcore.metrics.predictions import Predictions, checked
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Estimator, Metric, Result
 

@@ -10,10 +10,10 @@ import numpy as np
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.metrics.outcomes import Outcomes, refined
-from evalcore.metrics.samples import SAMPLED_CONDITIONS
+from evalcore.metrics.samples import sampled_rate
 from evalcore.phrases import counted
 from evalcore.protocol import SettingLike
-from evalcore.result import Direction, Estimator, Metric, Result
+from evalcore.result import Direction, Metric, Result
 
 # Whole names only: "not_correct" and "false_refusal" show how little one word of a name tells.
 _GOOD = """accuracy accurate correct correctness exact_match normalised_match contains_answer pass passed
@@ -65,14 +65,10 @@ def rate_metric(behaviour: str | None, direction: Direction | str | None = None)
         raise EvalcoreError('A rate is named after its behaviour: give one, such as behaviour="refusal".')
     if direction is not None and direction not in tuple(Direction):
         raise EvalcoreError(f'direction is "higher", "lower" or "none", but got {direction!r}.')
-    return Metric(
+    return sampled_rate(
         name=f"{name}_rate",
         label=f"{name.replace('_', ' ').capitalize().replace('json', 'JSON')} rate",
         direction=Direction(direction or _IMPLIED.get(name.removeprefix("is_"), Direction.NONE)),
-        estimator=Estimator.RATE,
-        conditions=SAMPLED_CONDITIONS,
-        share=True,
-        unbiased_in_n=True,
         about="How often a sample shows the behaviour, with every prompt counting equally. "
         "It speaks only for prompts like these, and is only as good as its check.",
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +19,18 @@ from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.examples import Examples, as_ids
 from evalcore.phrases import counted
 from evalcore.protocol import Setting, SettingLike, condition_settings, digest, sample_count, seed_in
-from evalcore.result import Metric, Result
+from evalcore.result import Direction, Estimator, Metric, Result
 
 SAMPLED_CONDITIONS = ("prompt", "sampling", "retrieval")
+#: Declares a share that is averaged over each prompt's samples. More is better, unless it says otherwise.
+sampled_rate = partial(
+    Metric,
+    direction=Direction.HIGHER,
+    estimator=Estimator.RATE,
+    conditions=SAMPLED_CONDITIONS,
+    share=True,
+    unbiased_in_n=True,
+)
 
 
 class Depth(NamedTuple):

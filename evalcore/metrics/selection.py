@@ -8,7 +8,8 @@ import numpy as np
 
 from evalcore.errors import EvalcoreError, require_count
 from evalcore.metrics.likelihood.blocks import sum_columns
-from evalcore.metrics.predictions import Predictions, classifier, evidence_of, result_of
+from evalcore.metrics.prediction_results import evidence_of, result_of
+from evalcore.metrics.predictions import Predictions, classifier
 from evalcore.phrases import listed
 from evalcore.protocol import digest
 from evalcore.result import Direction, Estimator, Metric, Result

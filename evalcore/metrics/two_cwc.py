@@ -14,7 +14,8 @@ from evalcore.evidence import Chart
 from evalcore.metrics.estimates import exp_or_infinity
 from evalcore.metrics.likelihood.ranks import Ranks
 from evalcore.metrics.perplexity import BY_TOKEN
-from evalcore.metrics.predictions import Predictions, checked, evidence_of, result_of
+from evalcore.metrics.prediction_results import evidence_of, result_of
+from evalcore.metrics.predictions import Predictions, checked
 from evalcore.result import Direction, Estimator, Metric, Result
 
 TWO_CWC = Metric(

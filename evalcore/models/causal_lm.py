@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, require_known
 from evalcore.models.loading import (
     DTYPES,
     choose_device,
@@ -46,8 +46,7 @@ class CausalLM(NamedTuple):
 
 def as_causal_lm(model: Any, tokenizer: Any, options: LoadOptions) -> CausalLM:
     """A hub name, a folder, or a Hugging Face model with its tokenizer."""
-    if unknown := sorted(options.keys() - LoadOptions.__optional_keys__):
-        raise TypeError(f"got an unexpected keyword argument {unknown[0]!r}")
+    require_known(options, LoadOptions)
     if isinstance(model, str | Path):
         model = load_causal_lm(model, **options)
     elif options:

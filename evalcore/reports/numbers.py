@@ -105,9 +105,9 @@ def format_delta_interval(comparison: Comparison) -> str:
 
 def format_relative(comparison: Comparison) -> str:
     """A perplexity's change as a percentage of the baseline, with its interval. Empty for other metrics."""
-    if comparison.difference is None or comparison.difference.relative is None:
+    if comparison.relative is None:
         return ""
-    change, low, high = (100 * share for share in comparison.difference.relative)
+    change, low, high = (100 * share for share in comparison.relative)
     decimals = min(_decimals((high - low) / 2, 2), 3) if 0 < high - low < math.inf else 1
     return f"{number(change, decimals, signed=True)}% {_interval(low, high, decimals, signed=True)}"
 

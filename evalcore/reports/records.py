@@ -58,7 +58,7 @@ def comparison_record(comparison: Comparison) -> Record:
     own = result_record(comparison.candidate)
     for name in ("stderr", "low", "high", "method"):
         own[f"value_{name}"] = own.pop(name)
-    relative = comparison.difference.relative if comparison.difference else None
+    relative = comparison.relative
     return own | {
         "baseline_value": comparison.baseline.value if comparison.baseline else None,
         "verdict": comparison.verdict,

@@ -13,8 +13,9 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
+from evalcore.atomic import publish, published
 from evalcore.errors import EvalcoreError
-from evalcore.folders import cache_folder, publish, published
+from evalcore.folders import cache_folder
 from evalcore.protocol import digest
 from evalcore.tracking.address import Address, Backend
 from evalcore.tracking.client import using_mlflow

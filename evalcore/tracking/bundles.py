@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
+from evalcore.atomic import publish
 from evalcore.errors import EvalcoreError
-from evalcore.folders import publish
 from evalcore.run import Run
 from evalcore.tracking.documents import FORMAT, Document, UnreadableError, decode, encode
 from evalcore.tracking.evidence_files import save_evidence, stored_evidence

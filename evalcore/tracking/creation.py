@@ -12,8 +12,8 @@ from typing import Any
 
 from filelock import FileLock
 
+from evalcore.atomic import published
 from evalcore.errors import StoreUnavailableError
-from evalcore.folders import published
 from evalcore.tracking.address import Address
 from evalcore.tracking.databases import check_tables, open_database, query, table_names
 

@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evalcore.atomic import publish
 from evalcore.errors import EvalcoreError
-from evalcore.folders import data_folder, publish
+from evalcore.folders import data_folder
 from evalcore.tracking.address import Address, StoreLike
 from evalcore.tracking.bundles import load_bundle, save_bundle
 from evalcore.tracking.delivery import Delivery

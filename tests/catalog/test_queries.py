@@ -74,7 +74,7 @@ def test_listings(catalog):
     ]
     assert catalog.results(experiment="lab", dataset="probes")["value"].tolist() == [0.1, 0.3, 0.4]
     assert catalog.models() == ["gpt2", "pythia"]
-    with pytest.raises(TypeError, match="'modle' is not a filter"):
+    with pytest.raises(TypeError, match="'modle' is not an option"):
         catalog.runs(modle="gpt2")
 
 

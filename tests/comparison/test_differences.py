@@ -46,7 +46,7 @@ def test_documents_of_one_length_give_the_paired_t_test():
     assert (found.outcome, found.method) == ("better", "paired jackknife by example")
     assert found.delta == pytest.approx(math.exp(after.mean()) - math.exp(before.mean()))
     assert found.p_value == pytest.approx(expected.pvalue)
-    assert found.difference.relative[1:] == pytest.approx(np.expm1(expected.confidence_interval()))
+    assert found.relative[1:] == pytest.approx(np.expm1(expected.confidence_interval()))
 
 
 def test_one_text_is_compared_by_blocks():

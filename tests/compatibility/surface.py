@@ -24,7 +24,7 @@ MEMBERS = {
     "Bridge": "kind label",
     "Catalog": "baseline close experiments problems refresh results run runs sql",
     "Comparison": "baseline bridge candidate changed delta detectable examples_needed high low method n "
-    "notes outcome p_value reasons remedy verdict",
+    "notes outcome p_value reasons relative remedy verdict",
     "Features": "concat",
     "Predictions": "concat from_logits from_logprobs from_probs",
     "Reason": "baseline field value",

@@ -3,10 +3,11 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from evalcore.dashboard import exhibits
 from evalcore.dashboard.exhibits import Example
+from evalcore.dashboard.galleries import galleries_of
 from evalcore.dashboard.labels import short_names
 from evalcore.dashboard.scales import Scale
+from evalcore.dashboard.shading import EXCERPT_TOKENS, shaded_change
 from evalcore.evidence import Evidence
 from evalcore.result import Direction
 
@@ -25,15 +26,15 @@ def test_the_first_samples_show_every_outcome_with_its_count():
 def test_a_long_text_is_cut_to_the_stretch_that_changed():
     after = [1.0] * 5000
     after[3000], after[3100] = math.inf, 0.0
-    excerpt = exhibits.shaded_change(text([1.0] * 5000), text(after), Direction.LOWER)
+    excerpt = shaded_change(text([1.0] * 5000), text(after), Direction.LOWER)
     assert {token.text: token.shade for token in excerpt.tokens if token.shade} == {" w3000": 1, " w3100": -1}
-    assert (len(excerpt.tokens), excerpt.length) == (exhibits.EXCERPT_TOKENS, 5000)
+    assert (len(excerpt.tokens), excerpt.length) == (EXCERPT_TOKENS, 5000)
 
 
 def test_a_gain_follows_the_metrics_direction_and_other_tokens_have_no_change():
-    (token,) = exhibits.shaded_change(text([0.0]), text([1.0]), Direction.HIGHER).tokens
+    (token,) = shaded_change(text([0.0]), text([1.0]), Direction.HIGHER).tokens
     assert token.shade == -1
-    assert exhibits.shaded_change(text([1.0], ["a"]), text([1.0], ["b"]), Direction.LOWER) is None
+    assert shaded_change(text([1.0], ["a"]), text([1.0], ["b"]), Direction.LOWER) is None
 
 
 def test_texts_are_lent_by_position_and_only_for_the_same_tokens():
@@ -48,7 +49,7 @@ def test_texts_are_lent_by_position_and_only_for_the_same_tokens():
 def test_only_raster_thumbnails_are_shown():
     thumbnails = [b"\x89PNG\r\n", b"<svg onload='window.ran=1'/>", None]
     result = replace(measured.rate(), evidence=Evidence.of(pa.table({"thumbnail": thumbnails})))
-    sources = [picture.source for picture in exhibits.galleries_of(result)["Images"]]
+    sources = [picture.source for picture in galleries_of(result)["Images"]]
     assert sources == ["data:image/png;base64,iVBORw0K", None]
 
 

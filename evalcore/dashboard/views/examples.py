@@ -24,6 +24,7 @@ from evalcore.dashboard.choices import (
     toolbar,
 )
 from evalcore.dashboard.exhibits import Example
+from evalcore.dashboard.galleries import galleries_of
 from evalcore.dashboard.site import Site
 from evalcore.dashboard.view import View
 from evalcore.errors import EvalcoreError
@@ -42,8 +43,8 @@ def show(site: Site, view: View) -> None:
     if comparison is None or comparison.baseline is None:
         baseline = None
     panels.show("finding", comparison=comparison, result=result)
-    if pictures := exhibits.galleries_of(result):
-        beside = comparison and comparison.baseline and exhibits.galleries_of(comparison.baseline)
+    if pictures := galleries_of(result):
+        beside = comparison and comparison.baseline and galleries_of(comparison.baseline)
         panels.show("pictures", baseline=baseline, run=run, before=beside, after=pictures)
         return
     try:

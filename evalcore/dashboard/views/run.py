@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import streamlit as st
 
-from evalcore.dashboard import charts, exhibits, panels
+from evalcore.dashboard import charts, panels
 from evalcore.dashboard.actions import pin_button
 from evalcore.dashboard.choices import toolbar
+from evalcore.dashboard.galleries import galleries_of
 from evalcore.dashboard.links import key_parameters
 from evalcore.dashboard.scales import Scale
 from evalcore.dashboard.site import Site
@@ -70,7 +71,7 @@ def _detail(run: Run, result: Result) -> None:
     for index, chart in enumerate(drawings):
         with st.container(border=True, gap=None):
             _draw(chart, key=f"chart-{index}")
-    panels.show("protocol", result=result, galleries=exhibits.galleries_of(result))
+    panels.show("protocol", result=result, galleries=galleries_of(result))
 
 
 def _draw(chart: Chart, *, key: str) -> None:

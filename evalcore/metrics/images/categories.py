@@ -9,13 +9,8 @@ from evalcore.arrays import Flags, Floats, Integers
 from evalcore.evidence import Chart
 from evalcore.metrics.estimates import Estimate
 from evalcore.metrics.images.features import Features
-from evalcore.metrics.images.measurement import (
-    AGAINST_REFERENCE,
-    CONDITIONS,
-    Measurement,
-    bounded_estimate,
-    require_features,
-)
+from evalcore.metrics.images.intervals import bounded_estimate
+from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
 from evalcore.metrics.images.voting import Votes, labelling, vote
 from evalcore.phrases import listed
 from evalcore.result import Direction, Metric, Result

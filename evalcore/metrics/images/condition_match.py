@@ -16,13 +16,8 @@ from evalcore.metrics.examples import as_ids
 from evalcore.metrics.function_identity import callable_setting
 from evalcore.metrics.images.features import Features, FeatureStatistics
 from evalcore.metrics.images.galleries import gallery
-from evalcore.metrics.images.measurement import (
-    AGAINST_REFERENCE,
-    CONDITIONS,
-    Measurement,
-    require_features,
-    share_ladder,
-)
+from evalcore.metrics.images.intervals import share_ladder
+from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
 from evalcore.metrics.images.voting import labelling, vote
 from evalcore.protocol import Scheme, Setting, SettingLike, fingerprint
 from evalcore.result import Direction, Metric, Result

@@ -12,6 +12,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.metrics.images.distances import Block, Points, inside
 from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.galleries import gallery
+from evalcore.metrics.images.intervals import share_ladder
 from evalcore.metrics.images.lookup import look_up_held_out
 from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
@@ -19,7 +20,6 @@ from evalcore.metrics.images.measurement import (
     Measurement,
     require_distinct,
     require_features,
-    share_ladder,
 )
 from evalcore.metrics.images.rows import Rows, blocks
 from evalcore.metrics.images.tiles import lower_triangle, visit_tiles

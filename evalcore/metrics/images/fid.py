@@ -12,14 +12,8 @@ from evalcore.metrics.images.extraction import INCEPTION
 from evalcore.metrics.images.features import Features, FeatureStatistics
 from evalcore.metrics.images.frechet import Gaussian, frechet_distance, frechet_ladder
 from evalcore.metrics.images.galleries import random_sample
-from evalcore.metrics.images.measurement import (
-    AGAINST_REFERENCE,
-    CONDITIONS,
-    Measurement,
-    bounded_estimate,
-    error_of_mean,
-    require_features,
-)
+from evalcore.metrics.images.intervals import bounded_estimate, error_of_mean
+from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
 from evalcore.result import Direction, Metric, Result
 
 FID = Metric(

@@ -15,16 +15,8 @@ from evalcore.metrics.estimates import Estimate
 from evalcore.metrics.images.distances import Block, Points, inside, true_cells
 from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.galleries import gallery
-from evalcore.metrics.images.measurement import (
-    AGAINST_REFERENCE,
-    CONDITIONS,
-    Measurement,
-    bounded_estimate,
-    error_of_mean,
-    require_features,
-    share_estimate,
-    share_ladder,
-)
+from evalcore.metrics.images.intervals import bounded_estimate, error_of_mean, share_estimate, share_ladder
+from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
 from evalcore.metrics.images.neighbours import neighbour_radii
 from evalcore.metrics.images.rows import Rows, blocks
 from evalcore.metrics.images.tiles import visit_tiles

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from evalcore.arrays import Flags, Integers, as_numpy
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, require_known
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.likelihood.blocks import join_lists, lists, split_lists
 from evalcore.metrics.likelihood.byte_spans import place_in_text, spans_column
@@ -43,8 +43,7 @@ def reduce_batch(
     scores: Any, targets: Any, scale: Scale, options: BatchOptions
 ) -> tuple[Setup, pa.Table, Ranks]:
     """What the batch was, a row for each of its examples, and the ranks of its scored positions."""
-    if unknown := sorted(options.keys() - BatchOptions.__optional_keys__):
-        raise TypeError(f"got an unexpected keyword argument {unknown[0]!r}")
+    require_known(options, BatchOptions)
     scores, targets = _as_scores(scores, scale), _as_array(targets, "targets")
     setup = _setup(tuple(scores.shape), targets.shape, scale, options)
     targets = _as_indices(targets, setup)

@@ -17,35 +17,27 @@ from evalcore.metrics.entries import Answers, as_answers, as_flags, as_list, tex
 from evalcore.metrics.examples import Examples
 from evalcore.metrics.outcomes import GIVEN_LABELS, Outcomes
 from evalcore.metrics.rates import rate_result
-from evalcore.metrics.samples import SAMPLED_CONDITIONS, Samples
+from evalcore.metrics.samples import Samples, sampled_rate
 from evalcore.metrics.text.citations import Support, SupportJudge, citation_support
 from evalcore.metrics.text.findings import Findings
 from evalcore.phrases import counted
 from evalcore.progress import Progress, silent
 from evalcore.protocol import Setting, SettingLike
-from evalcore.result import Direction, Estimator, Metric, Result
+from evalcore.result import Result
 
 STAGES = ("retrieval", "generation", "citation")
 
-_metric = partial(
-    Metric,
-    direction=Direction.HIGHER,
-    estimator=Estimator.RATE,
-    conditions=SAMPLED_CONDITIONS,
-    share=True,
-    unbiased_in_n=True,
-)
-RETRIEVED = _metric(
+RETRIEVED = sampled_rate(
     "evidence_retrieved_rate",
     "Evidence retrieved",
     about="How often the passages handed to the model held the evidence. Retrieving more always raises it.",
 )
-CORRECT = _metric(
+CORRECT = sampled_rate(
     "answer_correct_rate",
     "Answer correct",
     about="How often the answer was right. It does not tell whether the passages were used.",
 )
-SUPPORTED = _metric(
+SUPPORTED = sampled_rate(
     "citation_support_rate",
     "Citations supported",
     about="The share of cited sources that support the answer. An answer that cites nothing is not in it.",

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from evalcore.folders import cache_folder, published
+from evalcore.atomic import published
+from evalcore.folders import cache_folder
 from evalcore.metrics.likelihood.ranks import Ranks
 from evalcore.models.language.windows import Window
 
