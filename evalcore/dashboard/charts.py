@@ -29,6 +29,8 @@ _GREY = "#8992a1"
 _MOST_NAMED_POINTS = 30
 _MOST_LEGEND_ENTRIES = 12
 _LONGEST_LABEL = 32
+# About how much of a plot's height a name takes, and how much of its width a letter does.
+_NAME_PERCENT, _LETTER_PERCENT = 9, 0.6
 
 
 def draw(figure: go.Figure, *, key: str, alt: str) -> None:
@@ -152,29 +154,36 @@ def _ends(point: Point) -> tuple[float, float]:
 
 
 def _run_names(points: Sequence[Point]) -> dict[str, Any]:
-    """Names for the points that have room above them, newest first. The rest are named on hover."""
+    """Names for the points that have room above or below, newest first. The rest are named on hover."""
     finite = [point for point in reversed(points) if math.isfinite(point.result.value)]
     finite = finite if len(finite) <= _MOST_NAMED_POINTS else []
     across = [point.x.timestamp() if isinstance(point.x, datetime) else point.x for point in finite]
     x_scale, y_scale = Scale.spanning(across), Scale.spanning(end for point in finite for end in _ends(point))
-    places = [
-        (x_scale.percent(x), y_scale.percent(_ends(point)[1]))
+    short = short_names(point.run.label for point in finite)
+    # What a name must not cover: each interval, and then the middle and the ends of each name.
+    bars = [
+        (x_scale.percent(x), *map(y_scale.percent, _ends(point)))
         for x, point in zip(across, finite, strict=True)
     ]
-    named: dict[tuple[float, float], Point] = {}
-    for (x, y), point in zip(places, finite, strict=True):
-        covers_a_point = any(abs(x - other_x) < 5 and 0 < other_y - y < 9 for other_x, other_y in places)
-        covers_a_name = any(abs(x - other_x) < 12 and abs(y - other_y) < 6 for other_x, other_y in named)
-        if not (covers_a_point or covers_a_name):
-            named[x, y] = point
-    short = short_names(point.run.label for point in finite)
+    named: list[tuple[Point, bool]] = []
+    for (x, low, high), point in zip(list(bars), finite, strict=True):
+        reach = len(short[point.run.label][:_LONGEST_LABEL]) * _LETTER_PERCENT / 2
+        for is_above, bottom in ((True, high), (False, low - _NAME_PERCENT)):
+            top = bottom + _NAME_PERCENT
+            if not any(
+                abs(x - at) < reach + 1 and start < top - 0.1 and bottom + 0.1 < end
+                for at, start, end in bars
+            ):
+                named.append((point, is_above))
+                bars += [(x + side * reach, bottom, top) for side in (-1, 0, 1)]
+                break
     return {
-        "x": [point.x for point in named.values()],
-        "y": [_ends(point)[1] for point in named.values()],
-        "text": [_text(short[point.run.label], _LONGEST_LABEL) for point in named.values()],
+        "x": [point.x for point, _ in named],
+        "y": [_ends(point)[is_above] for point, is_above in named],
+        "text": [_text(short[point.run.label], _LONGEST_LABEL) for point, _ in named],
         "mode": "markers+text",
         "marker": {"size": 12, "opacity": 0},  # only lifts the name clear of its point
-        "textposition": "top center",
+        "textposition": ["top center" if is_above else "bottom center" for _, is_above in named],
         "textfont": {"size": 13},
         "cliponaxis": False,
         "hoverinfo": "skip",
