@@ -8,6 +8,9 @@ import evalcore as ec
 
 from support.images import features, gaussian_rows, textbook_frechet
 
+# The stated precision. Where a covariance is singular, how much of it is used depends on the CPU's rounding.
+PRECISION = 1e-8
+
 
 def fid_of(real, generated):
     return ec.fid(real=features(real), generated=features(generated))
@@ -21,7 +24,7 @@ def statistics_of(rows, **declared):
 def test_equals_the_definition_with_more_or_fewer_images_than_dimensions(reals, fakes, dimensions, seed):
     real = gaussian_rows(reals, dimensions, seed=seed)
     generated = gaussian_rows(fakes, dimensions, seed=seed + 100, shift=0.3, scale=1.4)
-    assert fid_of(real, generated).value == pytest.approx(textbook_frechet(real, generated), rel=1e-9)
+    assert fid_of(real, generated).value == pytest.approx(textbook_frechet(real, generated), rel=PRECISION)
 
 
 def test_statistics_give_the_value_of_the_matrix_square_root():
@@ -48,7 +51,7 @@ def test_singular_covariances_give_no_imaginary_nan_or_negative_value():
     constant = np.ones((50, 12))
     for first, second in [(real, generated), (real, constant), (constant, real), (constant, 2 * constant)]:
         result = fid_of(first, second)
-        assert result.value == pytest.approx(textbook_frechet(first, second), rel=1e-10)
+        assert result.value == pytest.approx(textbook_frechet(first, second), rel=PRECISION)
         assert 0 <= result.low <= result.value <= result.high < np.inf
 
 
@@ -86,7 +89,7 @@ def test_each_rung_is_the_distance_of_a_subsample_of_that_size():
     assert [rung["n"] for rung in result.details["ladder"]] == [10, 20, 50, 100, 130]
     for rung in result.details["ladder"]:
         subsample = generated.values[generated.order[: rung["n"]]]
-        assert rung["value"] == pytest.approx(textbook_frechet(real, subsample), rel=1e-9)
+        assert rung["value"] == pytest.approx(textbook_frechet(real, subsample), rel=PRECISION)
     (chart,) = result.evidence.charts()
     assert (chart.x, chart.y[-1]) == ([10, 20, 50, 100, 130], result.value)
 
