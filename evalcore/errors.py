@@ -12,6 +12,10 @@ class EvidenceUnavailableError(EvalcoreError):
     """A result's evidence was stored but cannot be read now."""
 
 
+class UnmatchedSeedsError(EvidenceUnavailableError):
+    """Seeds have no evidence of their mean, though nothing that was stored is lost."""
+
+
 class NotApplicableError(EvalcoreError):
     """The input is sound, but lacks what one metric needs. A suite of metrics leaves that one out."""
 

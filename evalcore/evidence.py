@@ -25,7 +25,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -94,9 +94,11 @@ class Evidence:
 def fetch_together(wanted: Iterable[Evidence | None]) -> None:
     """Fetch evidence that is about to be read, several files at once. A failure shows when it is read."""
     if remote := [evidence for evidence in dict.fromkeys(wanted) if evidence and evidence._remote]:
-        with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
-            for evidence in remote:
-                pool.submit(evidence.table, [])
+        pool = ThreadPoolExecutor(_FETCHES_AT_ONCE)
+        try:
+            wait([pool.submit(evidence.table, []) for evidence in remote], return_when=FIRST_EXCEPTION)
+        finally:
+            pool.shutdown(cancel_futures=True)  # An outage or Ctrl-C must not wait for the whole queue.
 
 
 def has_sums(*tables: pa.Table) -> bool:

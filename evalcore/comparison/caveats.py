@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from evalcore.comparison.difference import Difference
 from evalcore.comparison.identity import field_agrees, fingerprints_agree, partly_seen
-from evalcore.comparison.rule import open_fields_of
+from evalcore.comparison.rule import Ruling, open_fields_of
 from evalcore.comparison.verdicts import Reason, field_names
 from evalcore.metrics.likelihood.sequences import FULL_CONTEXT
 from evalcore.protocol import Scheme
 from evalcore.result import Result
 
 
-def caveats(baseline: Result, candidate: Result) -> list[str]:
+def caveats(baseline: Result, candidate: Result, ruling: Ruling, difference: Difference) -> list[str]:
     """What a reader should know of a comparison that the rule allows."""
     open_fields = open_fields_of(baseline, candidate)
     found = []
+    if difference.lost_evidence:
+        found.append("The stored examples cannot be read, so the test is not paired and may mislead.")
+    if "model" not in candidate.conditions and ruling.changed and ruling.changed[0].field != "model":
+        found.append(f"Neither names its model, so more than the {field_names(ruling.changed)} may differ.")
     declared = [
         Reason(name, None, None)
         for name in open_fields

@@ -9,7 +9,7 @@ from typing import Any
 
 from evalcore.comparison.bridges import BridgeKind, Related, crossings
 from evalcore.comparison.caveats import caveats
-from evalcore.comparison.difference import Difference, claim, holm
+from evalcore.comparison.difference import Difference, Relative, claim, holm
 from evalcore.comparison.remedies import remedy
 from evalcore.comparison.replicates import is_folded
 from evalcore.comparison.rule import Ruling, apply_rule
@@ -60,7 +60,7 @@ class Comparison:
         return self.difference.high if self.difference else None
 
     @property
-    def relative(self) -> tuple[float, float, float] | None:
+    def relative(self) -> Relative | None:
         """For a perplexity, the delta and the ends of its interval as shares of the baseline."""
         return self.difference.relative if self.difference else None
 
@@ -167,10 +167,8 @@ def _findings(baseline: Result, candidate: Result, ruling: Ruling, bridge: Bridg
         "remedy": remedy(ruling, bridged=bridge is not None),
     }
     if ruling.verdict is Verdict.COMPARABLE:
-        found |= {
-            "difference": measure_difference(baseline, candidate),
-            "notes": caveats(baseline, candidate),
-        }
+        difference = measure_difference(baseline, candidate)
+        found |= {"difference": difference, "notes": caveats(baseline, candidate, ruling, difference)}
     elif ruling.verdict is Verdict.UNVERIFIED:
         found["difference"] = Difference(candidate.value - baseline.value)
     return found

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from scipy import special
 
@@ -18,12 +19,21 @@ SIGNIFICANCE = 0.05
 _DETECTABLE_MARGINS = (Z_95 + float(special.ndtri(0.8))) / Z_95
 
 
+class Relative(NamedTuple):
+    """A delta and the ends of its interval, as shares of the baseline."""
+
+    delta: float
+    low: float
+    high: float
+
+
 @dataclass(frozen=True, slots=True)
 class Difference:
     """Candidate minus baseline. Without an error there is no interval, no p-value and no claim.
 
     Attributes:
-        relative: For a perplexity, the change as a share of the baseline: estimate, low and high.
+        relative: For a perplexity, the change as a share of the baseline.
+        lost_evidence: Why stored evidence could not be read, if that kept the test from being paired.
     """
 
     delta: float
@@ -31,7 +41,8 @@ class Difference:
     high: float | None = None
     p_value: float | None = None
     method: str = ""
-    relative: tuple[float, float, float] | None = None
+    relative: Relative | None = None
+    lost_evidence: str = ""
 
     @property
     def margin(self) -> float | None:

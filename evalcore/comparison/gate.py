@@ -103,6 +103,12 @@ class Check:
         return self.comparison is not None and self.comparison.adjusted_p_value is not None
 
     @property
+    def lost_evidence(self) -> str:
+        """Why its examples cannot be read, if so. The weaker test that is left may miss a regression."""
+        difference = self.comparison.difference if self.comparison else None
+        return difference.lost_evidence if difference else ""
+
+    @property
     def decision(self) -> Decision:
         found = self.comparison
         if found is None or found.verdict is not Verdict.COMPARABLE or math.isnan(found.delta or 0):
@@ -111,8 +117,9 @@ class Check:
             return Decision.PASSED
         if found.outcome is None:
             return Decision.UNDECIDED
-        regressed = found.outcome is Outcome.WORSE and self.exceeds(found.delta)
-        return Decision.REGRESSED if regressed else Decision.PASSED
+        if found.outcome is Outcome.WORSE and self.exceeds(found.delta):
+            return Decision.REGRESSED
+        return Decision.UNDECIDED if self.lost_evidence else Decision.PASSED
 
     def exceeds(self, delta: float | None) -> bool:
         """Whether a change of this size would be a loss beyond the tolerance."""

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from evalcore.arrays import Floats
-from evalcore.comparison.difference import SIGNIFICANCE, Difference, t_difference
+from evalcore.comparison.difference import SIGNIFICANCE, Difference, Relative, t_difference
 from evalcore.metrics.clusters import Clusters, jackknife_error
 from evalcore.metrics.estimates import FEW_EVENTS, Z_95, exp_or_infinity, has_few_events, t_95
 from evalcore.result import Estimator
@@ -123,7 +123,7 @@ def _as_perplexity(
     reach = max(high - low, abs(share) * 1e-3)
     bounds = [_first_crossing(surprise, share, side * reach) for side in (-1, 1)]
     delta, lowest, highest = (math.exp(loss) * value for value in (share, *bounds))
-    return replace(in_loss, delta=delta, low=lowest, high=highest, relative=(share, low, high))
+    return replace(in_loss, delta=delta, low=lowest, high=highest, relative=Relative(share, low, high))
 
 
 def _first_crossing(function: Callable[[float], float], start: float, step: float) -> float:

@@ -64,12 +64,20 @@ class Pairing:
 
 def pair(baseline: Result, candidate: Result, columns: Sequence[str] | None = ()) -> Pairing | None:
     """Pair two results' examples, loading `columns` (None for all). None if the evidence cannot say."""
+    try:
+        return load_pairing(baseline, candidate, columns)
+    except EvidenceUnavailableError:
+        return None
+
+
+def load_pairing(baseline: Result, candidate: Result, columns: Sequence[str] | None) -> Pairing | None:
+    """As `pair`, but evidence that was stored and cannot be read raises EvidenceUnavailableError."""
+    if baseline.evidence is None or candidate.evidence is None:
+        return None
     same_data = baseline.protocol.get("dataset") == candidate.protocol.get("dataset")
     identity = [*IDENTITY_COLUMNS, *([] if same_data else ["expected"])]
     wanted = None if columns is None else list(dict.fromkeys([*identity, *columns]))
-    first, second = read_evidence(baseline, wanted), read_evidence(candidate, wanted)
-    if first is None or second is None:
-        return None
+    first, second = baseline.evidence.table(wanted), candidate.evidence.table(wanted)
     known = [
         name
         for name in _identifying_columns(baseline, candidate)

@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from evalcore.comparison.pairing import pair
+from evalcore.comparison.pairing import load_pairing
 from evalcore.comparison.rule import protocol_differences
-from evalcore.errors import EvidenceUnavailableError
+from evalcore.errors import UnmatchedSeedsError
 from evalcore.evidence import Evidence
 from evalcore.metrics.estimates import t_95
 from evalcore.protocol import Setting
@@ -130,9 +130,9 @@ def _mean_evidence(results: Sequence[Result], columns: Sequence[str] | None) -> 
     """Each example's total, averaged over the seeds."""
     totals = []
     for result in results:
-        pairing = pair(results[0], result, [*_COLUMNS_OF_EVERY_SEED, "total"])
+        pairing = load_pairing(results[0], result, [*_COLUMNS_OF_EVERY_SEED, "total"])
         if pairing is None or not pairing.is_complete or "total" not in pairing.candidate.column_names:
-            raise EvidenceUnavailableError("The examples of these seeds cannot be matched with each other.")
+            raise UnmatchedSeedsError("The examples of these seeds cannot be matched with each other.")
         rows = pairing.candidate_rows[np.argsort(pairing.baseline_rows)]
         totals.append(pairing.candidate["total"].to_numpy()[rows])
         table = pairing.baseline

@@ -9,8 +9,9 @@ from scipy import special
 
 from evalcore.comparison.difference import Difference, t_difference
 from evalcore.comparison.paired import paired_difference
-from evalcore.comparison.pairing import pair
+from evalcore.comparison.pairing import load_pairing
 from evalcore.comparison.replicates import replicate_values, spread
+from evalcore.errors import EvidenceUnavailableError, UnmatchedSeedsError
 from evalcore.evidence import SUM_COLUMNS, has_sums
 from evalcore.metrics.clusters import Clusters
 from evalcore.metrics.estimates import Z_95
@@ -22,9 +23,16 @@ def measure_difference(baseline: Result, candidate: Result) -> Difference:
     delta = candidate.value - baseline.value
     if not math.isfinite(delta):
         return Difference(delta, method="no test, as a value is not finite")
-    paired = _paired(baseline, candidate)
+    paired, lost = None, ""
+    try:
+        paired = _paired(baseline, candidate)
+    except UnmatchedSeedsError:
+        pass
+    except EvidenceUnavailableError as error:
+        lost = str(error)
     found = _between_seeds(baseline, candidate, paired) or paired or _unpaired(baseline, candidate)
-    return found or Difference(delta, method="no test, as an error is not known")
+    found = found or Difference(delta, method="no test, as an error is not known")
+    return replace(found, lost_evidence=lost) if lost else found
 
 
 def may_pair(baseline: Result | None, candidate: Result) -> bool:
@@ -35,7 +43,7 @@ def may_pair(baseline: Result | None, candidate: Result) -> bool:
 
 def _paired(baseline: Result, candidate: Result) -> Difference | None:
     estimator = candidate.definition.estimator
-    pairing = pair(baseline, candidate, SUM_COLUMNS) if may_pair(baseline, candidate) else None
+    pairing = load_pairing(baseline, candidate, SUM_COLUMNS) if may_pair(baseline, candidate) else None
     if pairing is None or not pairing.is_complete:
         return None
     tables = pairing.shared()

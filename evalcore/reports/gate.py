@@ -116,6 +116,8 @@ def _tolerance(check: Check) -> str:
 def _finding(check: Check) -> str:
     found = check.comparison
     assert found is not None
+    if check.decision is Decision.UNDECIDED and check.lost_evidence:
+        return "examples cannot be read"
     words = ": ".join(filter(None, [status(found), cause(found)]))
     if check.decision is Decision.PASSED and found.direction is Direction.NONE:
         return f"{words}; no direction, so not judged"
@@ -138,7 +140,9 @@ def _remark(check: Check) -> str:
         return "The baseline has this result, and the candidate does not."
     said = explain(found)
     if check.decision is Decision.UNDECIDED:
-        return " ".join(filter(None, [said.reason or said.method, said.bridge, said.remedy]))
+        return check.lost_evidence or " ".join(
+            filter(None, [said.reason or said.method, said.bridge, said.remedy])
+        )
     if check.is_tested and found.outcome is Outcome.INCONCLUSIVE and check.exceeds(found.delta):
         return f"It looks worse by more than the tolerance, but that may be chance. {said.power}"
     return ""

@@ -58,7 +58,6 @@ def comparison_record(comparison: Comparison) -> Record:
     own = result_record(comparison.candidate)
     for name in ("stderr", "low", "high", "method"):
         own[f"value_{name}"] = own.pop(name)
-    relative = comparison.relative
     return own | {
         "baseline_value": comparison.baseline.value if comparison.baseline else None,
         "verdict": comparison.verdict,
@@ -68,7 +67,7 @@ def comparison_record(comparison: Comparison) -> Record:
         "delta": comparison.delta,
         "low": comparison.low,
         "high": comparison.high,
-        "relative": dict(zip(("delta", "low", "high"), relative, strict=True)) if relative else None,
+        "relative": comparison.relative._asdict() if comparison.relative else None,
         "p_value": comparison.p_value,
         "adjusted_p_value": comparison.adjusted_p_value,
         "method": comparison.method,

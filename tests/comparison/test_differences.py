@@ -15,7 +15,7 @@ from evalcore.comparison.paired import sign_flip_test
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import Evidence
 
-from support.measured import classifier, images, language, rate
+from support.measured import classifier, images, language, rate, under
 
 
 def accuracy(outcomes, **options):
@@ -136,7 +136,18 @@ def test_evidence_that_cannot_be_read_leaves_an_unpaired_test():
     def lost(columns):
         raise EvidenceUnavailableError("gone")
 
-    assert ec.compare(rate(), replace(rate(1), evidence=Evidence(lost))).method.startswith("unpaired")
+    found = ec.compare(rate(), replace(rate(1), evidence=Evidence(lost)))
+    assert found.method.startswith("unpaired")
+    assert found.notes == ["The stored examples cannot be read, so the test is not paired and may mislead."]
+    assert ec.compare(rate(), replace(rate(1), evidence=None)).notes == []
+
+
+def test_a_change_between_unnamed_models_says_that_they_may_differ_too():
+    def notes(**model):
+        return ec.compare(*(under(rate(n), sampling={"steps": n}, **model) for n in (1, 2))).notes
+
+    assert notes() == ["Neither names its model, so more than the sampling may differ."]
+    assert notes(model="mine") == []
 
 
 def test_an_infinite_perplexity_makes_no_claim():

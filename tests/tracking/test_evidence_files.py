@@ -2,6 +2,7 @@ import pickle
 import shutil
 import socket
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import evalcore as ec
 from evalcore.catalog.full import FullCatalog
 from evalcore.errors import EvidenceUnavailableError
+from evalcore.evidence import Evidence, fetch_together
 from evalcore.tracking import reviews
 
 from support.stores import client_of, rate
@@ -132,3 +134,30 @@ def test_a_frozen_review_that_was_edited_is_refused():
     (frozen,) = FullCatalog().frozen_reviews("Default")
     with pytest.raises(ec.EvalcoreError, match="changed after it was frozen"):
         frozen.read()
+
+
+@pytest.mark.parametrize("seeds", [[None], [0, 1]])
+def test_the_gate_does_not_pass_a_regression_whose_examples_are_lost(cli, seeds):
+    for name, right in {"base": 120, "new": 108}.items():
+        for seed in seeds if name == "new" else [None]:
+            outcomes = [number < right for number in range(200)]
+            result = ec.behaviour_rate(outcomes, prompt_ids=range(200), behaviour="correct", dataset="quiz")
+            ec.log(result, model=name, seed=seed)
+    candidates = ec.Catalog().runs(search="new").run_id
+    assert cli("gate", "base", *candidates).exit_code == 1
+    shutil.rmtree("mlartifacts")
+    done = cli("gate", "base", *candidates)
+    assert done.exit_code == 3
+    assert "put its artifact folder beside it" in done.stdout
+    assert "The stored examples cannot be read" in cli("compare", "base", *candidates).stdout
+
+
+def test_fetching_ahead_stops_at_a_failure():
+    asked = []
+
+    def down(columns):
+        asked.append(time.sleep(0.05))
+        raise EvidenceUnavailableError("down")
+
+    fetch_together(Evidence(down, remote=True) for _ in range(1000))
+    assert 0 < len(asked) < 1000
