@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 import evalcore as ec
-from evalcore.protocol import condition_settings, digest
+from evalcore.conditions import condition_settings
+from evalcore.protocol import digest
 from evalcore.result import Result
 from evalcore.run import Run
 from evalcore.tracking import display, documents

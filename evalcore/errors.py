@@ -1,7 +1,9 @@
 """The errors that evalcore raises on purpose, and the checks of arguments that every layer makes."""
 
 import numbers
+import operator
 from collections.abc import Mapping
+from typing import Any
 
 
 class EvalcoreError(Exception):
@@ -33,6 +35,16 @@ def require_count(value: object, *, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
         raise EvalcoreError(f"{name} must be a whole number of at least 1, but got {value!r}.")
     return int(value)
+
+
+def require_whole(value: Any, *, name: str) -> int | None:
+    """An optional whole number, in whichever library's type it came."""
+    number = value.item() if hasattr(value, "item") and not getattr(value, "shape", ()) else value
+    if number is None:
+        return None
+    if not isinstance(number, numbers.Real) or isinstance(number, bool) or number % 1 != 0:
+        raise EvalcoreError(f"{name} must be a whole number, but got {value!r}.")
+    return operator.index(round(number))
 
 
 def require_known(options: Mapping[str, object], kind: type) -> None:

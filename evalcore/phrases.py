@@ -9,10 +9,10 @@ from typing import SupportsFloat
 def counted(count: SupportsFloat, noun: str) -> str:
     """A count with its noun.
 
-    >>> counted(1, "run"), counted(1200, "test")
-    ('1 run', '1,200 tests')
+    >>> counted(1, "run"), counted(1200, "test"), counted(2, "class")
+    ('1 run', '1,200 tests', '2 classes')
     """
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,.0f} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def listed(names: Iterable[str], *, most: int = 5) -> str:

@@ -44,6 +44,7 @@ class Scheme(StrEnum):
     POSITIONS = "positions/1"  # which tokens of which examples were scored
     BYTE_SPANS = "byte-spans/1"  # which bytes of which texts were scored
     UNCUT = "uncut/1"  # what is left of a context when its window cut no document
+    UNTEMPLATED = "untemplated/1"  # what is left of a prompt that went through no chat template
     WHOLE_SPLIT = "whole-split/1"  # every example of a split, however many that is
     SETTINGS = "settings/1"  # named values, such as a window and a stride
 
@@ -94,18 +95,6 @@ class Setting:
 
 
 SettingLike = Setting | str | int | float | Mapping[str, Any]
-
-
-def condition_settings(**given: SettingLike | None) -> dict[str, Setting]:
-    """Settings for the conditions that were given. A seed is a replicate, so it is no part of `sampling`."""
-    if isinstance(sampling := given.get("sampling"), Mapping):
-        given["sampling"] = {name: value for name, value in sampling.items() if name != "seed"}
-    return {name: Setting.of(value) for name, value in given.items() if value is not None}
-
-
-def seed_in(sampling: SettingLike | None) -> Any:
-    """The seed that was given among the sampling settings, if one was."""
-    return _plain(sampling.get("seed")) if isinstance(sampling, Mapping) else None
 
 
 def sample_count(**counts: int | str) -> Setting:

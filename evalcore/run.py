@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from evalcore.errors import EvalcoreError
@@ -59,9 +59,12 @@ class Run:
         results.sort(key=lambda result: (result.step is not None, result.step or 0))
         return {result.key: result for result in results}
 
-    def result(self, metric: str, *, dataset: str | None = None, variant: str | None = None) -> Result:
-        """One of the results that a table shows. Give the dataset or the variant where there are several."""
-        shown = self.shown()
+    def result(
+        self, metric: str, *, dataset: str | None = None, variant: str | None = None, step: int | None = None
+    ) -> Result:
+        """One result, by default at the run's step or else its last. The options choose among several."""
+        run = self if step is None else replace(self, step=step)
+        shown = run.shown()
         fitting = [
             key
             for key in shown
@@ -70,8 +73,10 @@ class Run:
         if len(fitting) == 1:
             return shown[fitting[0]]
         known = listed(map(str, fitting or shown), most=10) or "no results"
-        advice = "Choose one with dataset= or variant=." if fitting else "None is the one asked for."
-        raise EvalcoreError(f"The run {self.label!r} has {known}. {advice}")
+        if fitting:
+            raise EvalcoreError(f"The run {run.label!r} has {known}. Choose one with dataset= or variant=.")
+        wanted = ResultKey(metric=metric, dataset=dataset or "any dataset", variant=variant or "")
+        raise EvalcoreError(f"The run {run.label!r} has no {wanted}. It has {known}.")
 
 
 def short_id(run_id: str) -> str:

@@ -17,7 +17,7 @@ def syntax_digest(node: ast.AST) -> str:
 def _spelled(part: object) -> str:
     if isinstance(part, list):
         return f"[{','.join(map(_spelled, part))}]"
-    if isinstance(part, ast.Constant):
+    if isinstance(part, ast.Constant | ast.MatchSingleton):
         return ascii(part.value)
     if not isinstance(part, ast.AST):
         return ascii(part)

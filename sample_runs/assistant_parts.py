@@ -45,7 +45,7 @@ def minilm(questions: Sequence[str], passages: Sequence[str]) -> NDArray[np.floa
 
 def smollm2(prompt: str, first: str, second: str, rubric: str) -> str:
     """The assistant as a judge: whichever letter it finds likelier."""
-    model, tokenizer, _ = assistant()
+    model, tokenizer, *_ = assistant()
     messages = [{"role": "user", "content": _question(prompt, first, second, rubric)}]
     batch = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
     with torch.inference_mode():

@@ -16,7 +16,7 @@ import torch
 
 import evalcore as ec
 from evalcore.metrics.suites import language_metrics
-from evalcore.models.causal_lm import CausalLM, load_causal_lm, model_setting
+from evalcore.models.causal_lm import CausalLM, identified, load_causal_lm
 from evalcore.models.language.documents import Corpus, read_corpus
 from evalcore.run import Run
 from sample_runs.saving import save_area
@@ -43,10 +43,6 @@ def _run(name: str, results: Sequence[ec.Result]) -> Run:
     return Run(name=name, model=results[0].conditions["model"].label, results=tuple(results))
 
 
-def _named(name: str, model: Any, tokenizer: Any) -> CausalLM:
-    return CausalLM(model, tokenizer, model_setting(model, tokenizer, name=name))
-
-
 def _load(source: str) -> CausalLM:
     lm = load_causal_lm(source, device="cpu")
     return lm._replace(setting=replace(lm.setting, label=source.partition("/")[2]))
@@ -65,7 +61,7 @@ def _rounded(lm: CausalLM, bits: int) -> CausalLM:
             if weights.ndim == 2:
                 step = weights.abs().amax(0) / (2 ** (bits - 1) - 1)
                 weights.copy_((weights / step).round() * step)
-    return _named(f"{lm.setting}-int{bits}", model, lm.tokenizer)
+    return identified(model, lm.tokenizer, name=f"{lm.setting}-int{bits}")
 
 
 def _fine_tuned(lm: CausalLM, corpus: Corpus) -> Iterator[ec.Result]:
@@ -77,7 +73,7 @@ def _fine_tuned(lm: CausalLM, corpus: Corpus) -> Iterator[ec.Result]:
     model.transformer.wte.requires_grad_(False)
     for step in range(CHECKPOINTS[-1] + 1):
         if step in CHECKPOINTS:
-            results = _measure(_named(f"{lm.setting}-tuned", model, tokenizer), corpus)
+            results = _measure(identified(model, tokenizer, name=f"{lm.setting}-tuned"), corpus)
             yield from (
                 replace(result, step=step) for result in results if result.metric != "word_perplexity"
             )

@@ -45,9 +45,10 @@ def given_options(drawing: dict[str, Any]) -> dict[str, Any]:
     """The options that were typed. Without --draw they would do nothing, so they are refused."""
     given = typed(drawing)
     if given and "samples" not in given:
+        name = min(given)
+        flag = f"{'no-' if given[name] is False else ''}{name.replace('_', '-')}"
         raise EvalcoreError(
-            f"--{min(given).replace('_', '-')} goes with --draw. "
-            "To record how a file's samples were made, use --sampling."
+            f"--{flag} goes with --draw. Record how a file's samples were made with --prompt and --sampling."
         )
     return given
 

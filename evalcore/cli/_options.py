@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
+from evalcore.conditions import seed_in
 from evalcore.models.loading import DTYPES
-from evalcore.protocol import SettingLike
 
 Command = Callable[..., None]
 
@@ -37,17 +36,10 @@ def gathered(
     return decorate
 
 
-def _named_values(_context: click.Context, _option: click.Parameter, text: str | None) -> SettingLike | None:
-    """Read "temperature=0.7, top_p=0.9" as values, so that their order and spelling do not matter."""
-    parts = [part.partition("=") for part in (text or "").split(",")]
-    if not all(name.strip().isidentifier() and value for name, _, value in parts):
-        return text
-    values: dict[str, object] = {}
-    for name, _, value in parts:
-        values[name.strip()] = value.strip()
-        with suppress(ValueError):
-            values[name.strip()] = float(value)
-    return values
+def _with_sound_seed(_context: click.Context, _option: click.Parameter, sampling: str | None) -> str | None:
+    """Refuse a bad seed now, and not when the scoring is done."""
+    seed_in(sampling)
+    return sampling
 
 
 def typed(values: dict[str, Any]) -> dict[str, Any]:
@@ -79,11 +71,9 @@ tracking_uri_option = click.option(
 experiment_option = click.option("--experiment", metavar="NAME", help="The MLflow experiment.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the summary.")
 sampling_option = click.option(
-    "--sampling", metavar="TEXT", callback=_named_values, help="Such as 'temperature=0.7, top_p=0.9'."
+    "--sampling", metavar="TEXT", callback=_with_sound_seed, help="Such as 'temperature=0.7, top_p=0.9'."
 )
-retrieval_option = click.option(
-    "--retrieval", metavar="TEXT", callback=_named_values, help="Such as 'index=bm25, top=3'."
-)
+retrieval_option = click.option("--retrieval", metavar="TEXT", help="Such as 'index=bm25, top=3'.")
 device_option = click.option(
     "--device", help="cpu, cuda, cuda:1 or mps.  [default: an accelerator, if there is one]"
 )

@@ -50,7 +50,7 @@ scoring_options = gathered(
     "scoring",
     click.option("--name", help="The run's name.  [default: the model's]"),
     click.option("--model", help="The name of the model that was tested."),
-    click.option("--dataset", help="The dataset's name.  [default: its file's, unless that holds outputs]"),
+    click.option("--dataset", help="The dataset's name.  [default for texts and prompts: their file's]"),
     click.option("--split", type=click.Choice(SPLITS), help="What the data is for."),
     click.option("--step", type=click.IntRange(min=0), help="The checkpoint's training step."),
     click.option("--seed", type=click.IntRange(min=0), help="The seed of this replicate."),

@@ -10,7 +10,6 @@ import click
 
 from evalcore.cli._options import COUNT, PATH, device_option, sampling_option
 from evalcore.cli._scoring import Scoring, scoring_options
-from evalcore.protocol import SettingLike
 
 _METRICS = (
     "fid",
@@ -73,7 +72,7 @@ def command(
     classifier: str | None,
     k: int,
     prompt: str | None,
-    sampling: SettingLike | None,
+    sampling: str | None,
     real_count: int | None,
     generated_count: int | None,
     **loading: Any,

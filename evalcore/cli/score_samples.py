@@ -74,9 +74,9 @@ def command(
     from evalcore.cli._listing import check_destination, write_rows
     from evalcore.cli._sample_files import SampleFile
     from evalcore.cli._terminal import progress_bars
+    from evalcore.conditions import condition_settings
     from evalcore.metrics.text.judges import judge_setting
     from evalcore.metrics.text.suite import PromptTally, diversity_results, prompt_tallies, rate_results
-    from evalcore.protocol import condition_settings
 
     drawing = given_options(drawing)
     if drawing and conditions["sampling"]:

@@ -31,7 +31,7 @@ _EARLIER_WEEKS = 3
 def demo_store(
     tracking_uri: StoreLike = None, *, samples: Path = SAMPLE_DATA, progress: Progress = silent
 ) -> Address:
-    """The demo's store, filled on first use. It is then left alone, so that notes and pins last.
+    """The demo's store, filled on first use. It is then left alone, so that changes to it last.
 
     Args:
         tracking_uri: A store to use in place of the demo's own. It must hold no runs of anyone's.
@@ -42,15 +42,17 @@ def demo_store(
     edition = digest(b"".join((bundle / "run.json").read_bytes() for bundle in bundles))
     folder = data_folder(f"demo/{edition}")
     address, origins = Address.of(tracking_uri or folder / "mlflow.db"), set(map(_origin, bundles))
+    filled = folder / f"filled-{address.key}"
     with FileLock(folder / "lock"):
         with suppress(StoreNotFoundError), FullCatalog(address) as catalog:
             if tracking_uri and not catalog.sql("SELECT origin FROM runs").origin.isin(origins).all():
                 raise EvalcoreError(
                     f"{address} has other runs, so it gets no samples. To open it, use `evalcore ui`."
                 )
-            if origins <= catalog.origins().keys():
+            if filled.exists() and catalog.count_runs():
                 return address
         _fill(address, bundles, progress)
+        filled.touch()
     return address
 
 

@@ -1,8 +1,8 @@
 """What the names that people give to settings mean."""
 
-import re
 from collections.abc import Mapping
 
+from evalcore.conditions import SAMPLING_SYNONYMS, condition_settings, typed_value
 from evalcore.inputs.cells import CellError, header_key, whole_number
 from evalcore.protocol import Setting, sample_count
 
@@ -37,11 +37,9 @@ _PARTS = {
     },
     "sampling": {
         "sampling": "decoding sampler",
-        "temperature": "temp",
         "top_p": "",
         "top_k": "",
-        "max_new_tokens": "max_tokens",
-        "guidance_scale": "cfg_scale",
+        **SAMPLING_SYNONYMS,
     },
     "retrieval": {"retrieval": "retriever"},
 }
@@ -64,29 +62,32 @@ def settings_from(values: Mapping[str, str]) -> dict[str, Setting]:
     >>> found = settings_from({"Max length": "1024", "N": "1,200", "lr": "0.1"})
     >>> {field: setting.label for field, setting in found.items()}
     {'context': 'window=1024', 'sample_count': '1,200 examples'}
+    >>> [setting.label for setting in settings_from({"prompt_version": "1.10", "temp": "1.10"}).values()]
+    ['1.10', 'temperature=1.1']
     """
     found: dict[str, dict[str, str | float]] = {}
     for name, text in values.items():
         if header_key(name) in _PART_BY_KEY and text.strip():
             field, part = _PART_BY_KEY[header_key(name)]
-            found.setdefault(field, {}).setdefault(
-                part, _value(text.strip(), counted=field == "sample_count")
-            )
+            found.setdefault(field, {}).setdefault(part, _value(text.strip(), field, part))
     return {field: _setting(field, parts) for field, parts in found.items()}
 
 
-def _value(text: str, *, counted: bool) -> str | float:
-    """Numbers as numbers, so that 1024 and 1024.0 are one value."""
-    if counted:
+def _value(text: str, field: str, part: str) -> str | float:
+    """A name stays text, as version 1.10 is not version 1.1."""
+    if part in (field, "rubric", "system") and field != "context":
+        return text
+    if field == "sample_count":
         try:
             return int(whole_number(text))
         except CellError:
             return text
-    return float(text) if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?", text) else text
+    value = typed_value(text)
+    return value if isinstance(value, float) else text
 
 
 def _setting(field: str, parts: dict[str, str | float]) -> Setting:
     if field == "sample_count":
         counts = {part: parts[part] for part in _PARTS[field] if part in parts}
         return sample_count(**{part: n if isinstance(n, int) else str(n) for part, n in counts.items()})
-    return Setting.of(parts[field] if list(parts) == [field] else parts)
+    return condition_settings(**{field: parts[field] if list(parts) == [field] else parts})[field]

@@ -12,13 +12,14 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from evalcore.arrays import Floats, Integers
+from evalcore.conditions import condition_settings, seed_in
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.metrics.entries import Answers, as_answers, as_texts, text_array
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.examples import Examples, as_ids
 from evalcore.phrases import counted
-from evalcore.protocol import Setting, SettingLike, condition_settings, digest, sample_count, seed_in
+from evalcore.protocol import Setting, SettingLike, digest, sample_count
 from evalcore.result import Direction, Estimator, Metric, Result
 
 SAMPLED_CONDITIONS = ("prompt", "sampling", "retrieval")

@@ -30,11 +30,17 @@ class LoadOptions(TypedDict, total=False):
 
 
 class CausalLM(NamedTuple):
-    """A model in evaluation mode on its device, its tokenizer, and the `model` condition that names it."""
+    """A model on its device, its tokenizer, and the `model` condition that names it.
+
+    Attributes:
+        cache_key: Names all that decides its outputs. None for a model that was made or changed in memory,
+            where hooks and adapters cannot be seen.
+    """
 
     model: Any
     tokenizer: Any
     setting: Setting
+    cache_key: str | None
 
     @property
     def longest_context(self) -> int | None:
@@ -54,11 +60,10 @@ def as_causal_lm(model: Any, tokenizer: Any, options: LoadOptions) -> CausalLM:
             f"{min(options)} says how to load a model by name, but this one is loaded already."
         )
     if isinstance(model, CausalLM):
-        return model if tokenizer is None else model._replace(tokenizer=tokenizer)
+        return model if tokenizer is None else model._replace(tokenizer=tokenizer, cache_key=None)
     if not hasattr(model, "get_output_embeddings") or not hasattr(tokenizer, "get_vocab"):
         raise EvalcoreError("model is a hub name, a folder, or a Hugging Face model with its tokenizer=.")
-    name = model.config.name_or_path or type(model).__name__
-    return CausalLM(model, tokenizer, model_setting(model, tokenizer, name=name))
+    return identified(model, tokenizer, name=model.config.name_or_path or type(model).__name__)
 
 
 def load_causal_lm(
@@ -92,14 +97,16 @@ def load_causal_lm(
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise EvalcoreError(f"{source!r} has no tokenizer. Save one there with tokenizer.save_pretrained.")
     name = Path(source).resolve().name if Path(source).is_dir() else source
-    setting = model_setting(model, tokenizer, name=f"{name}@{revision}" if revision else name)
-    return CausalLM(model.to(target).eval(), tokenizer, setting)
+    lm = identified(model, tokenizer, name=f"{name}@{revision}" if revision else name, from_files=True)
+    model.to(target).eval()
+    return lm
 
 
-def model_setting(model: Any, tokenizer: Any, *, name: str) -> Setting:
-    """The `model` condition, fingerprinted by its weights as loaded and by its own chat template.
+def identified(model: Any, tokenizer: Any, *, name: str, from_files: bool = False) -> CausalLM:
+    """A model with its `model` condition, fingerprinted by its weights as loaded and its own chat template.
 
-    Parameter names are left out, as they change between versions of transformers.
+    The parameters' names and order, and the configuration, change between versions of transformers. So they
+    are no part of the fingerprint, which is stored, and only the cache key has the last two.
     """
     with ThreadPoolExecutor() as pool:
         members = list(pool.map(tensor_digest, model.parameters()))
@@ -108,7 +115,9 @@ def model_setting(model: Any, tokenizer: Any, *, name: str) -> Setting:
     dtype = str(model.dtype).removeprefix("torch.")
     details = {"dtype": dtype, "parameters": sum(weights.numel() for weights in model.parameters())}
     label = name if dtype == "float32" else f"{name} ({dtype})"
-    return Setting(label, (fingerprint_set(Scheme.CONTENT, members),), details)
+    setting = Setting(label, (fingerprint_set(Scheme.CONTENT, members),), details)
+    cache_key = digest(json.dumps([members, model.config.to_json_string()])) if from_files else None
+    return CausalLM(model, tokenizer, setting, cache_key)
 
 
 @contextmanager

@@ -66,7 +66,7 @@ def decode(lm: CausalLM, requests: Sequence[Request], decoding: Decoding) -> lis
     streams = [np.random.default_rng(request.seed) for request in requests]
     written: list[list[int]] = [[] for _ in requests]
     replies: dict[int, Reply] = {}
-    ends = _end_tokens(lm)
+    ends = end_tokens(lm)
     active = list(range(len(requests)))
     with torch.inference_mode():
         batch = _Batch(lm.model, prompts)
@@ -171,7 +171,8 @@ def _extend(
     return Reply(text, finished=token in ends) if over else None
 
 
-def _end_tokens(lm: CausalLM) -> set[int]:
+def end_tokens(lm: CausalLM) -> set[int]:
+    """The tokens that end a sample."""
     configured = getattr(lm.model.generation_config, "eos_token_id", None)
     ends = [*(configured if isinstance(configured, list) else [configured]), lm.tokenizer.eos_token_id]
     return {token for token in ends if token is not None}

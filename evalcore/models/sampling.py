@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -18,10 +20,10 @@ from evalcore.metrics.entries import as_list
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.samples import Samples
 from evalcore.models.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
-from evalcore.models.decoding import Decoding, Reply, Request, decode
+from evalcore.models.decoding import Decoding, Reply, Request, decode, end_tokens
 from evalcore.phrases import counted
 from evalcore.progress import Progress, silent
-from evalcore.protocol import Setting, SettingLike, digest
+from evalcore.protocol import Scheme, Setting, digest, fingerprint
 
 
 def draw_samples(
@@ -36,7 +38,7 @@ def draw_samples(
     slices: Iterable[object] | None = None,
     dataset: str | None = None,
     system_prompt: str | None = None,
-    chat_template: bool = True,
+    chat_template: bool | None = None,
     temperature: float = 1.0,
     top_p: float = 1.0,
     top_k: int | None = None,
@@ -49,13 +51,13 @@ def draw_samples(
 ) -> Samples:
     """Draw `samples` answers to each prompt. The lists are those of Samples, with one entry a prompt.
 
-    A sample depends on its prompt, its number and the seed, and not on batching or order. Samples are kept
-    in the cache folder, so an interrupted run resumes, and asking for more draws only the new ones.
+    A sample depends on its prompt, its number and the seed, and not on batching or order. A named model's
+    samples are kept in the cache folder, so an interrupted run resumes, and nothing is drawn twice.
 
     Args:
         model: A hub name, a folder, or a Hugging Face model, which then needs `tokenizer`.
-        chat_template: Whether to use the model's chat template, if it has one. Without one, the system prompt
-            and an empty line go before each prompt.
+        chat_template: Whether to use the model's chat template; by default, if it has one. Without it, the
+            system prompt and an empty line go before each prompt.
         temperature: 0 always takes the likeliest token.
         stop: A sample ends before the first of these texts.
         revision, device, dtype, trust_remote_code: How a named model is loaded.
@@ -74,7 +76,11 @@ def draw_samples(
     Samples(**columns)  # refuses bad lists before the slow part
 
     lm = as_causal_lm(model, tokenizer, loading)
-    tokens = {text: _encode(lm.tokenizer, text, system_prompt, chat_template) for text in texts}
+    if chat_template and not lm.tokenizer.chat_template:
+        raise EvalcoreError(f"{lm.setting.label} has no chat template, so it cannot be prompted as a chat.")
+    own_format = chat_template is None or bool(chat_template)
+    templated = own_format and bool(lm.tokenizer.chat_template)
+    tokens = {text: _encode(lm.tokenizer, text, system_prompt, templated) for text in texts}
     requests = _requests(columns["prompts"], tokens, seed)
     room = (lm.longest_context or math.inf) - max_new_tokens
     fitting = [request for request in requests if 0 < len(request.tokens) <= room]
@@ -89,7 +95,7 @@ def draw_samples(
         **columns,
         dataset=dataset,
         model=lm.setting,
-        prompt=_prompt_setting(system_prompt, chat_template),
+        prompt=_prompt_setting(system_prompt or None, own_format=own_format, templated=templated),
         sampling=decoding.settings(),
         seed=seed,
         notes=_notes(list(replies.values()), unfit=len(requests) - len(fitting), limit=max_new_tokens),
@@ -102,8 +108,8 @@ def _repeated(values: list[Any], times: int, *, name: str, count: int) -> list[A
     return [value for value in values for _ in range(times)]
 
 
-def _encode(tokenizer: Any, text: str, system_prompt: str | None, chat_template: bool) -> tuple[int, ...]:
-    if not (chat_template and tokenizer.chat_template):
+def _encode(tokenizer: Any, text: str, system_prompt: str | None, templated: bool) -> tuple[int, ...]:
+    if not templated:
         return tuple(tokenizer.encode(f"{system_prompt}\n\n{text}" if system_prompt else text, verbose=False))
     messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
     try:
@@ -128,8 +134,8 @@ def _requests(prompts: Sequence[str], tokens: dict[str, tuple[int, ...]], seed: 
 def _replies(
     lm: CausalLM, requests: Sequence[Request], decoding: Decoding, batch_size: int, progress: Progress
 ) -> dict[Request, Reply]:
-    source = json.dumps([lm.setting.fingerprints or lm.setting.label, decoding.settings()])
-    journal = cache_folder("samples") / f"{digest(source)}.jsonl"
+    source = json.dumps([lm.cache_key, sorted(end_tokens(lm)), decoding.settings()])
+    journal = cache_folder("samples") / f"{digest(source)}.jsonl" if lm.cache_key else Path(os.devnull)
     keys = {request: digest(json.dumps(request)) for request in requests}
     known = _read_journal(journal)
     # Longest first, so that a batch too large for the device fails at once.
@@ -158,9 +164,12 @@ def _read_journal(path: Path) -> dict[str, Reply]:
     return known
 
 
-def _prompt_setting(system_prompt: str | None, chat_template: bool) -> SettingLike:
-    label = (system_prompt or "no system prompt") + ("" if chat_template else ", no chat template")
-    return Setting.of({"system_prompt": system_prompt or None, "chat_template": chat_template}, label=label)
+def _prompt_setting(system_prompt: str | None, *, own_format: bool, templated: bool) -> Setting:
+    """Two models are prompted alike if each is in its own format, and also if neither had a template."""
+    label = (system_prompt or "no system prompt") + ("" if own_format else ", no chat template")
+    setting = Setting.of({"system_prompt": system_prompt, "chat_template": own_format}, label=label)
+    plain = () if templated else (fingerprint(Scheme.UNTEMPLATED, system_prompt),)
+    return replace(setting, fingerprints=(*setting.fingerprints, *plain))
 
 
 def _notes(replies: Sequence[Reply], *, unfit: int, limit: int) -> list[str]:

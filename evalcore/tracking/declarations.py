@@ -6,9 +6,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from evalcore.conditions import condition_settings, is_made_of_values, named_texts
 from evalcore.errors import EvalcoreError
 from evalcore.importers.setting_names import settings_from
-from evalcore.protocol import Setting, SettingLike, condition_settings, sample_count
+from evalcore.protocol import Setting, SettingLike, sample_count
 from evalcore.result import UNNAMED_DATASET, ResultKey
 from evalcore.tracking.records import Measurement, restored_settings
 from evalcore.tracking.schema import DeclarationDocument
@@ -25,7 +26,7 @@ def declared_setting(field: str, value: SettingLike) -> Setting:
     >>> declared_setting("context", "window=1024, stride=512").details
     {'stride': 512, 'window': 1024}
     """
-    if isinstance(value, str | int | float):
+    if isinstance(value, str | int | float) and not is_made_of_values(field, str(value)):
         text = str(value).strip()
         if not text:
             raise EvalcoreError(f"The value declared for {field} is empty.")
@@ -80,8 +81,7 @@ def _counts(field: str, text: str) -> Setting | None:
 
 def _named_values(field: str, text: str) -> Setting | None:
     """`window=1024, stride=512`, if each name is a known part of the field."""
-    pairs = [part.partition("=") for part in text.split(",")]
-    values = {name.strip(): value.strip() for name, _, value in pairs}
-    if all(field in settings_from({name: value}) for name, value in values.items()):
+    values = named_texts(text)
+    if values and all(field in settings_from({name: value}) for name, value in values.items()):
         return settings_from(values)[field]
     return None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
-import operator
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,8 +9,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from evalcore.errors import EvalcoreError, StoreUnavailableError
-from evalcore.protocol import Setting, SettingLike, condition_settings, seed_in
+from evalcore.conditions import condition_settings, seed_in
+from evalcore.errors import EvalcoreError, StoreUnavailableError, require_whole
+from evalcore.protocol import Setting, SettingLike
 from evalcore.result import SPLITS, Result
 from evalcore.run import Run
 from evalcore.tracking import outbox
@@ -86,7 +85,7 @@ def log_results(
     if split is not None and split not in SPLITS:
         raise EvalcoreError(f"split is one of {', '.join(SPLITS)}, but got {split!r}.")
     seed = seed_in(conditions.get("sampling")) if seed is None else seed
-    step, seed = _whole_number(step, "step"), _whole_number(seed, "seed")
+    step, seed = require_whole(step, name="step"), require_whole(seed, name="seed")
     given = condition_settings(**conditions)
     described = tuple(
         replace(
@@ -141,15 +140,6 @@ def _as_results(given: object) -> list[Result]:
                 f"Only Results can be logged, such as perplexity() returns, but got {type(result).__name__}."
             )
     return results
-
-
-def _whole_number(value: Any, name: str) -> int | None:
-    number = value.item() if hasattr(value, "item") and not getattr(value, "shape", ()) else value
-    if number is None:
-        return None
-    if not isinstance(number, numbers.Real) or isinstance(number, bool) or number % 1 != 0:
-        raise EvalcoreError(f"{name} must be a whole number, but got {value!r}.")
-    return operator.index(round(number))
 
 
 def _merged(measured: Mapping[str, Setting], given: Mapping[str, Setting]) -> dict[str, Setting]:

@@ -52,6 +52,33 @@ def test_declaring_what_a_measured_run_shows_matches_it(result):
     assert ec.compare(result, run.results[0]).verdict == "comparable"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "steps=20,do_sample=True,max_tokens=64,eta=1e-3",
+        " eta = 0.001, max_new_tokens=64.0, do_sample=true, steps=20, seed=3",
+    ],
+)
+def test_sampling_settings_are_the_same_however_they_are_given(text):
+    ec.log(rate(), run_name="dict", sampling={"steps": 20, "do_sample": True, "max_tokens": 64, "eta": 0.001})
+    ec.log(rate(), run_name="text", sampling=text)
+    ec.log(rate(), run_name="declared")
+    ec.declare("declared", sampling=text)
+    plain_run(client_of(None), "param", {"acc": 0.5}, params={"sampling": text})
+    catalog = ec.Catalog()
+    first, *others = (
+        catalog.run(name).results[0].conditions["sampling"] for name in ("dict", "text", "declared", "param")
+    )
+    assert first.label == "do_sample=true, eta=0.001, max_new_tokens=64, steps=20"
+    assert [other.fingerprints for other in others] == [first.fingerprints] * 3
+
+
+def test_a_bad_seed_is_refused_before_anything_is_read(cli):
+    done = cli("score", "images", "real", "generated", "--sampling", "steps=20,seed=random")
+    assert done.exit_code == 2
+    assert "seed must be a whole number" in done.stderr
+
+
 def test_a_declaration_can_be_limited_and_corrected():
     plain_run(client_of(None), "plain", {"acc": 0.5, "f1": 0.4})
     ec.declare("plain", scorer="first", dataset="vla")

@@ -260,9 +260,12 @@ def test_an_address_shows_no_secret(uri, shown):
 def test_a_run_gives_one_result_at_the_step_that_names_it(catalog):
     assert [catalog.run(name).result("refusal_rate").value for name in ("beta", "beta@4")] == [0.4, 0.4]
     assert catalog.run(f"{catalog.run('beta').run_id}@3").result("refusal_rate").value == 0.3
+    assert catalog.run("beta@4").result("refusal_rate", step=3).value == 0.3
     alpha = catalog.run("Alpha 100%")
     assert alpha.result("refusal_rate", dataset="other").value == 0.2
     with pytest.raises(ec.EvalcoreError, match=r"and refusal_rate on other\. Choose one with dataset="):
         alpha.result("refusal_rate")
-    with pytest.raises(ec.EvalcoreError, match=r"refusal_rate on other\. None is the one"):
+    with pytest.raises(
+        ec.EvalcoreError, match=r"has no perplexity on any dataset\. It has .*refusal_rate on other"
+    ):
         alpha.result("perplexity")

@@ -19,4 +19,5 @@ def test_the_digest_is_that_of_the_first_release():
 
 def test_code_that_differs_in_structure_or_in_an_empty_value_is_other_code():
     sources = ["if a:\n b\n c", "if a:\n b\nelse:\n c", "a[b:]", "a[:b]", "0", "0.0", "False", "None", "''"]
+    sources += [f"match a:\n case {pattern}: b" for pattern in ("False", "None", "0", "_", "[]", "{}")]
     assert len({syntax_digest(ast.parse(source)) for source in sources}) == len(sources)

@@ -15,6 +15,7 @@ from evalcore.dashboard.demo import SAMPLE_DATA, demo_store, illustrative_dates
 from evalcore.tracking.reviews import add_note, pin_baseline
 
 from support.browser import dashboard, visitor
+from support.stores import client_of
 
 
 @given(st.integers(2, 40), st.datetimes(datetime(2025, 1, 1), datetime(2030, 1, 1), timezones=st.just(UTC)))  # noqa: DTZ001
@@ -44,6 +45,12 @@ def test_the_store_is_built_once_and_keeps_notes_and_pins(samples):
     with FullCatalog(demo_store(samples=samples)) as catalog:
         assert [note.text for note in catalog.notes("classifiers")] == ["Mine."]
         assert (catalog.count_runs(), catalog.baseline("classifiers").run_id) == (2, newest)
+
+
+def test_a_sample_run_that_was_deleted_stays_deleted(samples):
+    store = demo_store(samples=samples)
+    client_of(store.uri).delete_run(ec.Catalog(store).runs().run_id[0])
+    assert len(ec.Catalog(demo_store(samples=samples)).runs()) == 1
 
 
 def test_the_samples_go_into_a_named_store_only_if_it_has_no_other_runs(samples, tracking_uri):

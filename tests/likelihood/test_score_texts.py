@@ -161,25 +161,33 @@ def test_a_model_in_training_is_scored_without_dropout_and_left_as_it_was(score,
     assert all(module.training for module in modules)
 
 
-def test_an_interrupted_run_resumes_with_the_same_result(score, tokenizer):
+def test_an_interrupted_run_resumes_with_the_same_result(model, tokenizer, tmp_path):
+    def saved(model, name):
+        model.save_pretrained(tmp_path / name)
+        tokenizer.save_pretrained(tmp_path / name)
+        return tmp_path / name
+
     def interrupt(task, done, total):
         if done > total / 2:
             raise KeyboardInterrupt
 
-    def share_done_at_the_start(model=None, **options):
+    def share_done_at_the_start(source, **options):
         seen = []
-        options |= {"progress": lambda task, done, total: seen.append(done / total), "tokenizer": tokenizer}
-        predictions = ec.score_texts(model, TEXTS, **options) if model else score(**options)
+        predictions = ec.score_texts(
+            source, TEXTS, **options, progress=lambda _, done, total: seen.append(done / total)
+        )
         return seen[0], predictions
 
-    expected = score(window=8)
+    named = saved(model, "model")
+    expected = ec.score_texts(named, TEXTS, window=8)
     with pytest.raises(KeyboardInterrupt):
-        score(window=8, batch_size=1, progress=interrupt)
+        ec.score_texts(named, TEXTS, window=8, batch_size=1, progress=interrupt)
     (folder,) = cache_folder("scoring").iterdir()
     (folder / "damaged.npz").write_bytes(b"PK\3\4 cut short")
-    assert share_done_at_the_start(make_model(tokenizer, seed=1), window=8)[0] == 0
-    assert share_done_at_the_start(window=9)[0] == 0
-    share, resumed = share_done_at_the_start(window=8, batch_size=4)
+    assert share_done_at_the_start(saved(make_model(tokenizer, seed=1), "other"), window=8)[0] == 0
+    assert share_done_at_the_start(model, tokenizer=tokenizer, window=8)[0] == 0
+    assert share_done_at_the_start(named, window=9)[0] == 0
+    share, resumed = share_done_at_the_start(named, window=8, batch_size=4)
     assert 0.5 < share < 0.6
     assert resumed.ranks.nll == pytest.approx(expected.ranks.nll, abs=1e-4)
     assert ec.perplexity(resumed).protocol == ec.perplexity(expected).protocol

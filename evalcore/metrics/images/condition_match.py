@@ -19,6 +19,7 @@ from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.intervals import share_ladder
 from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
 from evalcore.metrics.images.voting import labelling, vote
+from evalcore.phrases import counted
 from evalcore.protocol import Scheme, Setting, SettingLike, fingerprint
 from evalcore.result import Direction, Metric, Result
 
@@ -121,7 +122,9 @@ def _classify(generated: Features, classifier: Classifier) -> list[str]:
 def _on_conditions(classifier: Setting, conditions: list[str]) -> Setting:
     """Asking for easier classes raises the rate as surely as a kinder classifier does."""
     identity = fingerprint(Scheme.SETTINGS, [classifier.fingerprints or classifier.label, conditions])
-    return Setting(f"{classifier}, on {len(conditions):,} classes", (identity,), declared=classifier.declared)
+    return Setting(
+        f"{classifier}, on {counted(len(conditions), 'class')}", (identity,), declared=classifier.declared
+    )
 
 
 def _chart(asked: Counter[str], matched: Counter[str]) -> Chart:

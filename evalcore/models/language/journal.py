@@ -28,13 +28,16 @@ class Journal:
 
     Args:
         key: Names the weights, the tokens and the windows. Batch size and sharding are no part of it.
+            Without one, nothing is saved.
     """
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str | None) -> None:
         self.windows: dict[Window, Ranks] = {}
         self._unsaved: list[Window] = []
         self._saved_at = time.monotonic()
         self._folder: Path | None = None
+        if key is None:
+            return
         with suppress(OSError):
             self._folder = cache_folder("scoring") / key
             for file in self._folder.glob("*.npz"):

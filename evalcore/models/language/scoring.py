@@ -152,10 +152,10 @@ def _run(
     return Ranks.concat([scored[window] for window in windows] if shards else [])
 
 
-def _run_key(lm: CausalLM, inputs: Sequence[Integers], windows: Sequence[Window]) -> str:
+def _run_key(lm: CausalLM, inputs: Sequence[Integers], windows: Sequence[Window]) -> str | None:
     """All that a window's losses depend on."""
     tokens = (digest(part.tobytes()) for part in (*inputs, np.array(windows)))
-    return digest(",".join([*lm.setting.fingerprints, lm.model.config.to_json_string(), *tokens]))
+    return lm.cache_key and digest(",".join([lm.cache_key, *tokens]))
 
 
 def _token_columns(documents: Sequence[Tokenized], plan: Sequence[Sequence[Window]]) -> dict[str, pa.Array]:
