@@ -51,7 +51,7 @@ def named_texts(text: str) -> dict[str, str]:
     return named if len(named) == len(parts) and all(named) and all(named.values()) else {}
 
 
-def typed_value(text: str) -> Any:
+def _typed_value(text: str) -> Any:
     """Numbers as numbers and truth as truth, so that 1024 and 1024.0, or True and true, are one value."""
     return float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text.lower(), text)
 
@@ -59,7 +59,7 @@ def typed_value(text: str) -> Any:
 def _read(field: str, value: SettingLike) -> SettingLike:
     named = named_texts(value) if field in _MADE_OF_VALUES and isinstance(value, str) else {}
     if named and all(map(str.isidentifier, named)):
-        return {name: typed_value(text) for name, text in named.items()}
+        return {name: _typed_value(text) for name, text in named.items()}
     return value
 
 

@@ -1,9 +1,10 @@
 """What the names that people give to settings mean."""
 
+import math
 from collections.abc import Mapping
 
-from evalcore.conditions import SAMPLING_SYNONYMS, condition_settings, typed_value
-from evalcore.inputs.cells import CellError, header_key, whole_number
+from evalcore.conditions import SAMPLING_SYNONYMS, condition_settings
+from evalcore.inputs.cells import CellError, header_key, readings, whole_number
 from evalcore.protocol import Setting, sample_count
 
 #: For each field, the parts that people record and their spellings. A part named as its field stands alone.
@@ -59,10 +60,10 @@ def field_named(name: str) -> str | None:
 def settings_from(values: Mapping[str, str]) -> dict[str, Setting]:
     """The settings that these parameters record, by field. Other names, and empty values, are passed over.
 
-    >>> found = settings_from({"Max length": "1024", "N": "1,200", "lr": "0.1"})
+    >>> found = settings_from({"Max length": "1,024", "N": "1,200", "lr": "0.1"})
     >>> {field: setting.label for field, setting in found.items()}
     {'context': 'window=1024', 'sample_count': '1,200 examples'}
-    >>> [setting.label for setting in settings_from({"prompt_version": "1.10", "temp": "1.10"}).values()]
+    >>> [setting.label for setting in settings_from({"prompt_version": "1.10", "temp": "1,10"}).values()]
     ['1.10', 'temperature=1.1']
     """
     found: dict[str, dict[str, str | float]] = {}
@@ -77,13 +78,14 @@ def _value(text: str, field: str, part: str) -> str | float:
     """A name stays text, as version 1.10 is not version 1.1."""
     if part in (field, "rubric", "system") and field != "context":
         return text
-    if field == "sample_count":
+    if field in ("sample_count", "context") or part in ("shots", "top_k", "max_new_tokens"):
         try:
             return int(whole_number(text))
         except CellError:
             return text
-    value = typed_value(text)
-    return value if isinstance(value, float) else text
+    found = readings(text)
+    value = found.get(".", found.get(",", math.nan))
+    return value if math.isfinite(value) else text
 
 
 def _setting(field: str, parts: dict[str, str | float]) -> Setting:
