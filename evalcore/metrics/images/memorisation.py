@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from evalcore.arrays import Flags, Floats
 from evalcore.errors import NotApplicableError
@@ -143,9 +143,11 @@ def _chance_of_at_least(flagged: int, count: int, rank: int, held_out: int) -> f
 
     The threshold is itself drawn by chance, so the number is beta-binomial.
     """
-    # Its survival function is one less the rest, which loses a small tail.
-    chances = stats.betabinom.pmf(np.arange(flagged, count + 1), count, rank, held_out + 1 - rank)
-    return min(float(chances.sum()), 1.0)
+    # scipy.stats has this distribution, but importing it would add a second to every command on images.
+    below, rest = np.arange(flagged, count + 1), held_out + 1 - rank
+    ways = -np.log(count + 1) - special.betaln(below + 1, count - below + 1)
+    chances = ways + special.betaln(below + rank, count - below + rest) - special.betaln(rank, rest)
+    return min(float(np.exp(chances).sum()), 1.0)
 
 
 def _chart(ratios: Floats, yardstick: Floats) -> Chart:
