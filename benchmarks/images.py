@@ -22,6 +22,7 @@ from scipy import linalg
 import evalcore as ec
 from benchmarks.harness import Measured, heading, measure, show, target
 from evalcore.metrics.images.frechet import Gaussian, frechet_distance
+from evalcore.metrics.images.names import IMAGE_METRICS
 
 DIMENSIONS = 2048
 CLASSES = 100
@@ -133,16 +134,7 @@ def everything(count: int) -> None:
     labels = np.arange(count) % CLASSES
     real, generated = (ec.Features(synthetic_features(count, seed=seed), labels=labels) for seed in (1, 2))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # kB; each measurement resets it
-    for name in (
-        "fid",
-        "kid",
-        "prdc",
-        "vendi",
-        "duplicate_share",
-        "memorisation_rate",
-        "category_coverage",
-        "condition_match_rate",
-    ):
+    for name in IMAGE_METRICS:
         measured = measure(
             partial(ec.image_metrics, real=real, generated=generated, metrics=[name]), repeats=1
         )

@@ -10,17 +10,7 @@ import click
 
 from evalcore.cli._options import COUNT, PATH, device_option, sampling_option
 from evalcore.cli._scoring import Scoring, scoring_options
-
-_METRICS = (
-    "fid",
-    "kid",
-    "prdc",
-    "vendi",
-    "duplicate_share",
-    "memorisation_rate",
-    "category_coverage",
-    "condition_match_rate",
-)
+from evalcore.metrics.images.names import IMAGE_METRICS
 
 
 @click.command("images")
@@ -32,7 +22,9 @@ _METRICS = (
     help="pixels, inception, dinov2-SIZE, a Hugging Face vision model, or FILE.py:FUNCTION. For files of "
     "features, the one that made them.  [default for images: dinov2-small]",
 )
-@click.option("--metric", "metrics", type=click.Choice(_METRICS), multiple=True, help="Measure only these.")
+@click.option(
+    "--metric", "metrics", type=click.Choice(IMAGE_METRICS), multiple=True, help="Measure only these."
+)
 @click.option("--training", type=PATH, help="What the generator was trained on.  [default: REAL]")
 @click.option(
     "--held-out",

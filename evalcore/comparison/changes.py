@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from evalcore.arrays import Flags, Floats, Integers
 from evalcore.comparison.bridges import BridgeKind
 from evalcore.comparison.compare import Comparison, compare
-from evalcore.comparison.pairing import pair
+from evalcore.comparison.pairing import load_pairing
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import IDENTITY_COLUMNS, has_sums
 from evalcore.result import Direction, Estimator, Result
@@ -68,7 +68,7 @@ def example_changes(comparison: Comparison) -> ExampleChanges:
     basis = _basis(comparison)
     if basis.candidate.definition.estimator is Estimator.WHOLE_SET:
         raise EvalcoreError("This metric describes a whole set, so no single example causes its difference.")
-    pairing = pair(*_with_evidence(basis), None)
+    pairing = load_pairing(*_with_evidence(basis), None)
     if pairing is None:
         raise EvalcoreError("These examples have neither ids nor content, so they cannot be matched.")
     tables = pairing.baseline, pairing.candidate
@@ -157,7 +157,6 @@ def _with_evidence(comparison: Comparison) -> tuple[Result, Result]:
     for name, result in (("The baseline", baseline), ("This run", candidate)):
         if result.evidence is None:
             raise EvalcoreError(f"{name} was logged without its examples.")
-        result.evidence.table([])  # an unreadable artifact raises here, and says what to do
     return baseline, candidate
 
 

@@ -108,10 +108,8 @@ def promises(thing):
         return [f"is {base.__name__}" for base in thing.__mro__[1:-2]]
     if not callable(thing):
         return []
-    lines, parameters = (
-        [],
-        [each for each in inspect.signature(thing).parameters.values() if each.name != "self"],
-    )
+    lines = []
+    parameters = [each for each in inspect.signature(thing).parameters.values() if each.name != "self"]
     for place, parameter in enumerate(parameters):
         if parameter.kind is parameter.VAR_KEYWORD and "Unpack" in str(parameter.annotation):
             options = inspect.unwrap(thing).__globals__[parameter.annotation[len("Unpack[") : -1]]

@@ -14,7 +14,7 @@ from evalcore.models.language import scoring
 from evalcore.models.language.forward import Scorer
 
 from support.bigrams import verdict
-from support.tiny_lm import CHAT, END, TEXTS, make_model, make_tokenizer, token_losses
+from support.tiny_lm import CHAT, END, TEXTS, make_model, make_tokenizer, save_model, token_losses
 
 pytestmark = pytest.mark.models
 
@@ -162,11 +162,6 @@ def test_a_model_in_training_is_scored_without_dropout_and_left_as_it_was(score,
 
 
 def test_an_interrupted_run_resumes_with_the_same_result(model, tokenizer, tmp_path):
-    def saved(model, name):
-        model.save_pretrained(tmp_path / name)
-        tokenizer.save_pretrained(tmp_path / name)
-        return tmp_path / name
-
     def interrupt(task, done, total):
         if done > total / 2:
             raise KeyboardInterrupt
@@ -178,13 +173,13 @@ def test_an_interrupted_run_resumes_with_the_same_result(model, tokenizer, tmp_p
         )
         return seen[0], predictions
 
-    named = saved(model, "model")
+    named = save_model(tmp_path / "model")
     expected = ec.score_texts(named, TEXTS, window=8)
     with pytest.raises(KeyboardInterrupt):
         ec.score_texts(named, TEXTS, window=8, batch_size=1, progress=interrupt)
     (folder,) = cache_folder("scoring").iterdir()
     (folder / "damaged.npz").write_bytes(b"PK\3\4 cut short")
-    assert share_done_at_the_start(saved(make_model(tokenizer, seed=1), "other"), window=8)[0] == 0
+    assert share_done_at_the_start(save_model(tmp_path / "other", seed=1), window=8)[0] == 0
     assert share_done_at_the_start(model, tokenizer=tokenizer, window=8)[0] == 0
     assert share_done_at_the_start(named, window=9)[0] == 0
     share, resumed = share_done_at_the_start(named, window=8, batch_size=4)

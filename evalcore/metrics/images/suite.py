@@ -14,6 +14,7 @@ from evalcore.metrics.images.features import Features, FeatureStatistics
 from evalcore.metrics.images.fid import fid
 from evalcore.metrics.images.kid import kid
 from evalcore.metrics.images.memorisation import memorisation_rate
+from evalcore.metrics.images.names import IMAGE_METRICS
 from evalcore.metrics.images.prdc import prdc
 from evalcore.metrics.images.vendi import vendi
 from evalcore.progress import Progress, silent
@@ -68,12 +69,12 @@ def image_metrics(
             dataset=dataset,
         ),
     }
-    if unknown := sorted(set(metrics) - set(measures)):
-        raise EvalcoreError(f"There is no image metric {unknown[0]!r}. There are {', '.join(measures)}.")
+    if unknown := sorted(set(metrics) - set(IMAGE_METRICS)):
+        raise EvalcoreError(f"There is no image metric {unknown[0]!r}. There are {', '.join(IMAGE_METRICS)}.")
     required = {"fid", *metrics}
     required |= {"memorisation_rate"} if training is not None or held_out is not None else set()
     required |= {"condition_match_rate"} if classifier is not None else set()
-    chosen = [name for name in measures if name in (metrics or required | _expected(real, generated))]
+    chosen = [name for name in IMAGE_METRICS if name in (metrics or required | _expected(real, generated))]
 
     results: list[Result] = []
     left_out = []

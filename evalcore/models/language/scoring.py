@@ -58,7 +58,7 @@ def score_texts(
     progress: Progress = silent,
     **loading: Unpack[LoadOptions],
 ) -> Predictions:
-    """Score each text with a causal language model. A run that is interrupted resumes when it is repeated.
+    """Score each text with a causal language model. A named model's interrupted run resumes when repeated.
 
     Args:
         model: A hub name, a folder, or a Hugging Face model, which then needs `tokenizer`.
