@@ -18,9 +18,9 @@ import mlflow
 
 from benchmarks.harness import Measured, heading, measure, show, support_module, target
 from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs, synthetic_results
+from evalcore._util.files import cache_folder
+from evalcore.analysis.table import compare_runs
 from evalcore.catalog import FullCatalog
-from evalcore.comparison.table import compare_runs
-from evalcore.folders import cache_folder
 from evalcore.tracking import log
 
 RESULTS = 20

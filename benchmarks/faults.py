@@ -71,7 +71,7 @@ def kill_writers(store: Path, *, kills: int) -> Audit:
 def _start(store: Path, number: int, calls: int | None) -> tuple[Any, Connection]:
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     context = multiprocessing.get_context("forkserver")
-    preloaded = ["evalcore.catalog", "evalcore.metrics.rates", "mlflow.store.tracking.sqlalchemy_store"]
+    preloaded = ["evalcore.catalog", "evalcore.metrics.text.rates", "mlflow.store.tracking.sqlalchemy_store"]
     context.set_forkserver_preload(preloaded)
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_write, args=(store, number, calls, sender), daemon=True)

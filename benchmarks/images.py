@@ -21,8 +21,8 @@ from scipy import linalg
 
 import evalcore as ec
 from benchmarks.harness import Measured, heading, measure, show, target
-from evalcore.metrics.images.frechet import Gaussian, frechet_distance
-from evalcore.metrics.images.names import IMAGE_METRICS
+from evalcore.metrics.images import IMAGE_METRICS
+from evalcore.metrics.images.fid import Gaussian, frechet_distance
 
 DIMENSIONS = 2048
 CLASSES = 100

@@ -19,7 +19,7 @@ from scipy import special
 import evalcore as ec
 from benchmarks.harness import heading, measure, measure_in_turn, show, target
 from evalcore.metrics.suites import language_metrics
-from evalcore.models.causal_lm import CausalLM, load_causal_lm
+from evalcore.models.language.causal_lm import CausalLM, load_causal_lm
 
 POSITIONS, VOCABULARY = 4096, 50257
 MODEL = "distilbert/distilgpt2"

@@ -15,8 +15,8 @@ import numpy as np
 from scipy import signal, special
 
 import evalcore as ec
-from evalcore.arrays import Floats
-from evalcore.comparison.replicates import fold_seeds
+from evalcore._util.arrays import Floats
+from evalcore.analysis.candidates import fold_seeds
 from evalcore.run import Run
 
 Pair = tuple[ec.Result, ec.Result]

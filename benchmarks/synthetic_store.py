@@ -14,18 +14,17 @@ from typing import Any
 import numpy as np
 
 import evalcore as ec
-from evalcore.conditions import condition_settings
-from evalcore.protocol import digest
+from evalcore.protocol import condition_settings, digest
 from evalcore.result import Result
 from evalcore.run import Run
-from evalcore.tracking import display, documents
-from evalcore.tracking.address import Address
-from evalcore.tracking.artifacts import Artifacts
-from evalcore.tracking.client import connected
-from evalcore.tracking.evidence_files import save_evidence
+from evalcore.tracking.backend.address import Address
+from evalcore.tracking.backend.artifacts import Artifacts
+from evalcore.tracking.backend.client import connected
+from evalcore.tracking.format import display, documents
+from evalcore.tracking.format.evidence import save_evidence
+from evalcore.tracking.format.records import write_record
+from evalcore.tracking.format.schema import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
 from evalcore.tracking.provenance import provenance
-from evalcore.tracking.records import write_record
-from evalcore.tracking.schema import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
 from evalcore.tracking.writing import Writer
 
 EXPERIMENT = "synthetic"

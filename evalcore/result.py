@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -134,3 +134,13 @@ class Result:
 def settings_of(result: Result) -> dict[str, Setting]:
     """A result's protocol and conditions together, by field."""
     return {**result.protocol, **result.conditions}
+
+
+def is_folded(result: Result) -> bool:
+    """Whether a result is the mean of several seeds."""
+    return "replicates" in result.details
+
+
+def replicate_values(result: Result) -> Sequence[float]:
+    """The value for each seed of a folded result, or the one value of any other."""
+    return [replicate["value"] for replicate in result.details.get("replicates", ())] or [result.value]

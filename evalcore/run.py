@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from evalcore._util.text import listed
 from evalcore.errors import EvalcoreError
-from evalcore.phrases import listed
 from evalcore.result import Result, ResultKey
 
 

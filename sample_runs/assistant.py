@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import evalcore as ec
-from evalcore.inputs.tables import read_table
+from evalcore.inputs.tables.reading import read_table
 from evalcore.inputs.texts import read_documents
 from evalcore.protocol import Setting
 from evalcore.run import Run

@@ -12,7 +12,7 @@ import transformers
 from numpy.typing import NDArray
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from evalcore.models.causal_lm import CausalLM, load_causal_lm
+from evalcore.models.language.causal_lm import CausalLM, load_causal_lm
 from evalcore.models.loading import loading_quietly
 
 ASSISTANT = "HuggingFaceTB/SmolLM2-135M-Instruct"

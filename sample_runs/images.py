@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import evalcore as ec
-from evalcore.conditions import condition_settings
+from evalcore.protocol import condition_settings
 from evalcore.run import Run
 from sample_runs import ddpm_samples
 from sample_runs import digit_generators as digits

@@ -16,7 +16,7 @@ import torch
 
 import evalcore as ec
 from evalcore.metrics.suites import language_metrics
-from evalcore.models.causal_lm import CausalLM, identified, load_causal_lm
+from evalcore.models.language.causal_lm import CausalLM, identified, load_causal_lm
 from evalcore.models.language.documents import Corpus, read_corpus
 from evalcore.run import Run
 from sample_runs.saving import save_area

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import evalcore
 from evalcore.run import Run
-from evalcore.tracking.bundles import save_bundle
+from evalcore.tracking.format.bundles import save_bundle
 
 SAMPLE_DATA = Path(evalcore.__file__).parent / "sample_data"
 

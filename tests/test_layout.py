@@ -16,8 +16,10 @@ LAYERS = [
     "tracking",
     "importers",
     "models",
+    "analysis",
     "comparison",
     "metrics",
+    "stats",
     "inputs",
 ]
 
@@ -36,7 +38,7 @@ def depth(name):
 
 
 def test_every_package_has_its_place_in_the_order():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == {*LAYERS, "_util"}
 
 
 def test_imports_point_down_the_layers():

@@ -1,8 +1,6 @@
 """MLflow stores, read into DuckDB. The catalog is a cache: MLflow holds the only truth."""
 
-from evalcore.catalog.catalog import Catalog
-from evalcore.catalog.declaring import declare
+from evalcore.catalog.catalog import Catalog, FullCatalog, declare
 from evalcore.catalog.filters import RunFilters
-from evalcore.catalog.full import FullCatalog
 
 __all__ = ["Catalog", "FullCatalog", "RunFilters", "declare"]

@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 import os
+import threading
 import weakref
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Self, Unpack
 
-from evalcore.catalog.filters import RunFilters, run_condition, series_condition
-from evalcore.catalog.references import resolve, split_step
+from evalcore._util.text import listed
+from evalcore.catalog.filters import RunFilters, resolve, run_condition, series_condition, split_step
 from evalcore.catalog.sync import Sync
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, StoreUnavailableError
+from evalcore.protocol import SettingLike
 from evalcore.result import ResultKey
 from evalcore.run import Run, short_id
-from evalcore.tracking.address import Address, StoreLike
+from evalcore.tracking.backend.address import Address, StoreLike
 from evalcore.tracking.config import read_config
-from evalcore.tracking.documents import storable
+from evalcore.tracking.declarations import write_declaration
+from evalcore.tracking.format.documents import storable
+from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.reading import read_run
+from evalcore.tracking.reviews import FrozenReview, Note, read_frozen, read_notes
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
+
 
 _NEWEST_FIRST = "started DESC, run_id"
 
@@ -134,3 +142,163 @@ class Catalog:
     def _frame(self, statement: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
         with self._index.cursor() as cursor:
             return cursor.execute(statement, parameters).df()
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """How fresh the catalog is.
+
+    Attributes:
+        store: The store's address, without secrets.
+        synced: When the store was last read.
+        error: Why it cannot be read now, if it cannot.
+    """
+
+    store: str
+    synced: datetime
+    error: str | None
+
+    @property
+    def age(self) -> timedelta:
+        return datetime.now(UTC) - self.synced
+
+
+class FullCatalog(Catalog):
+    """A catalog that can outlast an outage, and that answers the queries behind lists and reviews.
+
+    Args:
+        allow_stale: If the store is down, open the last snapshot instead of raising. See `status`.
+    """
+
+    def __init__(self, tracking_uri: StoreLike = None, *, allow_stale: bool = False) -> None:
+        self._error: str | None = None
+        try:
+            super().__init__(tracking_uri)
+        except StoreUnavailableError as error:
+            if not allow_stale or self._sync.state.synced is None:
+                raise
+            self._error = str(error)
+
+    @property
+    def address(self) -> Address:
+        return self._address
+
+    def catch_up(self, *, thorough: bool = False) -> None:
+        """Refresh. If the store is down, `status` says so."""
+        try:
+            self.refresh(thorough=thorough)
+            self._error = None
+        except EvalcoreError as error:
+            self._error = str(error)
+
+    def keep_fresh(self, seconds: float = 2) -> None:
+        """Refresh in the background this often, until the catalog is closed or dropped."""
+        refresh, closed = weakref.WeakMethod(self.catch_up), self._sync.closed
+
+        def repeat() -> None:
+            while not closed.wait(seconds):
+                (refresh() or bool)()
+
+        threading.Thread(target=repeat, name="evalcore-sync", daemon=True).start()
+
+    @property
+    def version(self) -> int:
+        """A number that changes whenever the contents do, for keying caches."""
+        return self._index.version
+
+    @property
+    def status(self) -> Status:
+        return Status(
+            str(self.address), datetime.fromtimestamp(self._sync.state.synced or 0, UTC), self._error
+        )
+
+    def arrow(self, query: str, parameters: Sequence[object] = ()) -> pa.Table:
+        """The answer of `sql` as an Arrow table, which unlike a DataFrame tells NULL from NaN."""
+        with self._index.users_query(query, parameters) as answer:
+            return answer.to_arrow_table()
+
+    def count_runs(self, **filters: Unpack[RunFilters]) -> int:
+        condition, parameters = run_condition(filters)
+        return int(
+            self._index.fetch(f"SELECT count(*) FROM cache.shown_runs WHERE {condition}", parameters)[0][0]
+        )
+
+    def models(self, **filters: Unpack[RunFilters]) -> list[str]:
+        condition, parameters = run_condition(filters)
+        statement = f"SELECT DISTINCT model FROM cache.shown_runs WHERE {condition} ORDER BY 1"
+        return [model for (model,) in self._index.fetch(statement, parameters) if model]
+
+    def series(self, **filters: Unpack[RunFilters]) -> pd.DataFrame:
+        """dataset, metric, variant, label, direction and the count of runs, for each series."""
+        (of_runs, first), (of_series, second) = run_condition(filters), series_condition(filters)
+        return self._frame(
+            f"""SELECT dataset, metric, variant, min(label) AS label, min(direction) AS direction,
+                       count(DISTINCT run) AS runs
+                FROM cache.results JOIN cache.series USING (series)
+                WHERE run IN (SELECT run FROM cache.shown_runs WHERE {of_runs}) AND {of_series}
+                GROUP BY ALL ORDER BY ALL""",
+            first + second,
+        )
+
+    def load(self, run_ids: Iterable[str], *, series: Collection[ResultKey] | None = None) -> list[Run]:
+        """Those of these runs that exist, in the order given, with every series or only those named."""
+        return self._load(run_ids, series)
+
+    def find_experiment(self, name: str | None) -> str:
+        """The name, if the store has such an experiment. With none given, the one most recently used."""
+        names: list[str] = list(self.experiments()["name"])
+        if not names:
+            raise EvalcoreError(f"Nothing has been logged to {self.address} yet.")
+        if name is not None and name not in names:
+            raise EvalcoreError(
+                f"There is no experiment named {name!r}. The store has {listed(names, most=12)}."
+            )
+        return name or names[0]
+
+    def notes(self, experiment: str, *, week: str | None = None) -> list[Note]:
+        """An experiment's notes and decisions, oldest first."""
+        notes = (note for stored in self._review_runs(experiment) for note in read_notes(stored))
+        return sorted((note for note in notes if week in (None, note.week)), key=lambda note: note.note_id)
+
+    def frozen_reviews(self, experiment: str, *, week: str | None = None) -> list[FrozenReview]:
+        """An experiment's frozen reviews, oldest first."""
+        found = (
+            each for stored in self._review_runs(experiment) for each in read_frozen(stored, self.address)
+        )
+        return sorted((each for each in found if week in (None, each.week)), key=lambda each: each.review_id)
+
+    def origins(self) -> dict[str, str]:
+        """The id of the run that was made from each origin. One that was cut off while empty is left out."""
+        statement = (
+            "SELECT origin, run_id FROM runs WHERE origin NOT NULL AND (results > 0 OR status <> 'RUNNING')"
+        )
+        return dict(self._index.fetch(statement))
+
+    def _review_runs(self, experiment: str) -> Iterable[StoredRun]:
+        statement = """SELECT run_id FROM cache.runs JOIN cache.experiments e USING (experiment_id)
+                       WHERE holds_reviews AND e.name = ?"""
+        found = self._index.fetch(statement, [experiment])
+        return filter(None, (self._index.stored(run_id) for (run_id,) in found))
+
+
+def declare(
+    *runs: str,
+    only_dataset: str | None = None,
+    only_metric: str | None = None,
+    tracking_uri: StoreLike = None,
+    **settings: SettingLike,
+) -> list[Run]:
+    """Declare protocol fields or conditions of stored runs, such as `tokenizer="gpt2"`, and return the runs.
+
+    They fill in the results that lack them, and are shown as declared. What was measured or recorded is never
+    replaced, but an earlier declaration is.
+
+    Args:
+        runs: Each an id, a unique name or an id prefix.
+        only_dataset, only_metric: Leave the runs' other results alone.
+    """
+    with FullCatalog(tracking_uri) as catalog:
+        found = [catalog.run(run) for run in runs]
+        write_declaration(found, settings, dataset=only_dataset, metric=only_metric, address=catalog.address)
+        catalog.refresh()
+        return catalog.load(run.run_id for run in found)

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import duckdb
+import msgspec
 import pyarrow as pa
 
-from evalcore.catalog.packing import Packer
-from evalcore.catalog.rows import RowMaker, as_table
-from evalcore.catalog.tables import new_database
+from evalcore.catalog.tables import RowMaker, as_table, new_database
 from evalcore.errors import EvalcoreError
-from evalcore.tracking.documents import storable
-from evalcore.tracking.plain import PlainReader
+from evalcore.tracking.format.documents import PREFIX, storable
+from evalcore.tracking.format.schema import SERIES
+from evalcore.tracking.format.stored_run import StoredExperiment, StoredRun
+from evalcore.tracking.plain_metrics import PlainReader
 from evalcore.tracking.reviews import pinned_reference
-from evalcore.tracking.stored_run import StoredExperiment, StoredRun
 
 _READING_STATEMENTS = ("SELECT", "MULTI")  # The second is how DuckDB reads a PIVOT.
+
+_SHARED_PREFIX = f"{PREFIX}{SERIES}."
+_codec = pa.Codec("snappy")
+_encoder = msgspec.msgpack.Encoder(order="deterministic")
+_decoder = msgspec.msgpack.Decoder(tuple[StoredRun, dict[str, int]])
 
 
 class Index:
@@ -123,3 +128,28 @@ class Index:
             conditions=self.fetch("FROM cache.conditions"),
             last_run=self.fetch("SELECT coalesce(max(run), 0) FROM cache.runs")[0][0],
         )
+
+
+class Packer:
+    """Equal runs pack to equal bytes. The long tags that runs repeat from each other are kept once."""
+
+    def __init__(self, shared: Iterable[str] = ()) -> None:
+        self.shared = list(shared)
+        self._numbers = {text: number for number, text in enumerate(self.shared)}
+
+    def pack(self, run: StoredRun) -> bytes:
+        own, shared = {}, {}
+        for key, text in run.tags.items():
+            if not key.startswith(_SHARED_PREFIX):
+                own[key] = text
+                continue
+            number = shared[key] = self._numbers.setdefault(text, len(self.shared))
+            if number == len(self.shared):
+                self.shared.append(text)
+        plain = _encoder.encode((msgspec.structs.replace(run, tags=own), shared))
+        return len(plain).to_bytes(4) + bytes(_codec.compress(plain))
+
+    def unpack(self, packed: bytes) -> StoredRun:
+        run, shared = _decoder.decode(_codec.decompress(packed[4:], int.from_bytes(packed[:4])))
+        run.tags |= {key: self.shared[number] for key, number in shared.items()}
+        return run

@@ -16,17 +16,15 @@ import msgspec
 import pyarrow as pa
 
 from evalcore import __version__
-from evalcore.atomic import published
-from evalcore.catalog.index import Index
-from evalcore.catalog.packing import Packer
+from evalcore._util.files import cache_folder, published
+from evalcore.catalog.index import Index, Packer
 from evalcore.catalog.sources.base import Checkpoint
 from evalcore.catalog.tables import SCHEMAS
-from evalcore.folders import cache_folder
 from evalcore.protocol import digest
-from evalcore.tracking.address import Address
+from evalcore.tracking.backend.address import Address
 from evalcore.tracking.config import Config
-from evalcore.tracking.plain import PlainReader
-from evalcore.tracking.stored_run import StoredExperiment
+from evalcore.tracking.format.stored_run import StoredExperiment
+from evalcore.tracking.plain_metrics import PlainReader
 
 _LAYOUT = 3
 _ROWS_A_FILE = 120_000

@@ -17,11 +17,11 @@ from evalcore.catalog.snapshot import Snapshot
 from evalcore.catalog.sources import source_for
 from evalcore.catalog.sources.base import Checkpoint
 from evalcore.errors import EvalcoreError
-from evalcore.tracking.address import Address
-from evalcore.tracking.client import unavailable
+from evalcore.tracking.backend.address import Address
+from evalcore.tracking.backend.client import unavailable
 from evalcore.tracking.config import Config
-from evalcore.tracking.plain import PlainReader
-from evalcore.tracking.stored_run import StoredRun
+from evalcore.tracking.format.stored_run import StoredRun
+from evalcore.tracking.plain_metrics import PlainReader
 
 _RUNS_AT_ONCE = 500
 # Reconciling waits this many times its own duration, so that it takes a small share of the store's time.

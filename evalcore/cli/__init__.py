@@ -1,16 +1,15 @@
 """The command line. Each public module here is one command: `runs.py` is `evalcore runs`, and
-`score_lm.py` is `evalcore score lm`. They import what is heavy only when they run, so that help is instant.
+`score/lm.py` is `evalcore score lm`. They import what is heavy only when they run, so that help is instant.
 """
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 from typing import Any
 
 import click
 
 from evalcore import __version__
+from evalcore.cli._options import add_commands
 from evalcore.errors import EvalcoreError
 
 
@@ -34,12 +33,4 @@ def main() -> None:
     """Measure models, log the results with their protocol, and compare only what can be compared."""
 
 
-@main.group()
-def score() -> None:
-    """Measure a model or a file of its outputs, and log the results."""
-
-
-for _module in pkgutil.iter_modules(__path__):
-    if not _module.name.startswith("_"):
-        _group = score if _module.name.startswith("score_") else main
-        _group.add_command(importlib.import_module(f"{__name__}.{_module.name}").command)
+add_commands(main, __name__)

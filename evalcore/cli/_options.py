@@ -1,19 +1,32 @@
 """Options that several commands share."""
 
+from __future__ import annotations
+
 import functools
-from collections.abc import Callable
+import importlib
+import pkgutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from evalcore.conditions import seed_in
+from evalcore.errors import EvalcoreError
 from evalcore.models.loading import DTYPES
+from evalcore.protocol import seed_in
+from evalcore.run import Run
 
 Command = Callable[..., None]
 
 PATH = click.Path(path_type=Path)
 COUNT = click.IntRange(min=1)
+
+
+def add_commands(group: click.Group, package: str) -> None:
+    """Add the `command` of each public module in a package."""
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        if not module.name.startswith("_"):
+            group.add_command(importlib.import_module(f"{package}.{module.name}").command)
 
 
 def gathered(
@@ -89,3 +102,30 @@ LOADING_OPTIONS = (
         help="Let Python files that come with the model run.",
     ),
 )
+
+
+def compared_runs(command: Command) -> Command:
+    """Add the arguments `baseline` and `candidates`, and the options `metrics` and `datasets`."""
+    for kind in ("dataset", "metric"):
+        explained = f"Only this {kind}, or those that fit a pattern with *. May be repeated."
+        command = click.option(f"--{kind}", f"{kind}s", multiple=True, metavar="NAME", help=explained)(
+            command
+        )
+    command = click.argument("candidates", metavar="RUN...", nargs=-1, required=True)(command)
+    return click.argument("baseline")(command)
+
+
+def load_runs(baseline: str, candidates: Sequence[str], tracking_uri: str | None) -> tuple[Run, list[Run]]:
+    """The baseline, and the candidates other than it. Records that cannot be read are told on stderr."""
+    from evalcore.catalog import Catalog
+    from evalcore.reports.terminal import visible
+
+    with Catalog(tracking_uri) as catalog:
+        first, *named = map(catalog.run, [baseline, *candidates])
+    others = [run for run in named if run.reference != first.reference]
+    if not others:
+        raise EvalcoreError(f"{candidates[0]!r} is the baseline itself. Name another run to set beside it.")
+    for run in (first, *others):
+        for problem in run.problems:
+            click.echo(visible(f"Warning: {run.name}: {problem}"), err=True)
+    return first, others

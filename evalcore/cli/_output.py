@@ -1,12 +1,15 @@
-"""Where a command's document goes: to the terminal, or to a file."""
+"""What a command shows: its progress, and its document, on the terminal or in a file."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
+from evalcore._util.progress import Progress
 from evalcore.errors import EvalcoreError
 
 output_option = click.option(
@@ -31,3 +34,30 @@ def emit(content: str | bytes, path: Path | None) -> None:
     except OSError as error:
         raise EvalcoreError(f"Cannot write {path}: {error.strerror}.") from error
     click.echo(f"Wrote {click.format_filename(path)}", err=True)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Show a bar and a time estimate for each task, on stderr so that stdout stays fit for a pipe."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    display = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    tasks: dict[str, bars.TaskID] = {}
+
+    def report(task: str, done: int, total: int | None) -> None:
+        if task not in tasks:
+            tasks[task] = display.add_task(task, total=total, completed=done)
+        display.update(tasks[task], completed=done, total=total)
+
+    with display:
+        yield report

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import click
 
-from evalcore.cli._compared import compared_runs, load_runs
-from evalcore.cli._options import tracking_uri_option
+from evalcore.cli._options import compared_runs, load_runs, tracking_uri_option
 from evalcore.cli._output import emit, output_option
 from evalcore.errors import EvalcoreError
 from evalcore.reports.formats import format_for, format_names
@@ -44,8 +43,7 @@ def command(
 
     A run is named by its id, the start of its id, or its name. RUN@STEP names a step other than its last.
     """
-    from evalcore.reports.selection import choose_table
-    from evalcore.reports.tabulation import lay_out
+    from evalcore.reports.table.building import choose_table, lay_out
 
     chosen = format_for(form, output)
     runs = load_runs(baseline, candidates, tracking_uri)

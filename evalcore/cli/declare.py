@@ -50,9 +50,9 @@ def command(
 
     They are shown as declared, and never replace what was measured. To correct one, declare it again.
     """
+    from evalcore._util.text import counted
     from evalcore.catalog import declare
-    from evalcore.phrases import counted
-    from evalcore.reports.plain import visible
+    from evalcore.reports.terminal import visible
 
     settings = {field: value for field, value in fields.items() if value is not None}
     for run in declare(

@@ -6,8 +6,13 @@ from pathlib import Path
 
 import click
 
-from evalcore.cli._compared import compared_runs, load_runs
-from evalcore.cli._options import direction_options, format_option, tracking_uri_option
+from evalcore.cli._options import (
+    compared_runs,
+    direction_options,
+    format_option,
+    load_runs,
+    tracking_uri_option,
+)
 from evalcore.cli._output import emit, output_option
 from evalcore.result import Direction
 
@@ -49,7 +54,7 @@ def command(
       2  bad input, or a store that cannot be read
       3  a required result is missing, or cannot be compared or tested
     """
-    from evalcore.comparison.gate import Policy, parse_tolerances, run_gate
+    from evalcore.analysis.gate import Policy, parse_tolerances, run_gate
     from evalcore.reports.gate import EXIT_CODES, gate_as_json, gate_as_markdown
 
     policy = Policy(

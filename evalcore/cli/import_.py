@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evalcore.cli._options import experiment_option, json_option, tracking_uri_option
-from evalcore.cli._terminal import progress_bars
+from evalcore.cli._output import progress_bars
 from evalcore.errors import EvalcoreError
 from evalcore.run import short_id
 
@@ -73,8 +73,8 @@ def command(
     importing twice adds nothing. The exit status is 1 if some files were skipped, and 2 if all were.
     """
     from evalcore.errors import StoreUnavailableError
-    from evalcore.importers.formats.table.layout import check_roles
     from evalcore.importers.reading import read_all
+    from evalcore.importers.table.layout import check_roles
     from evalcore.tracking import log_run
 
     check_roles(columns)
@@ -129,7 +129,7 @@ def _outcome(file: str, run: Run, run_id: str, is_new: bool) -> _Imported:
 
 
 def _as_json(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) -> str:
-    from evalcore.reports.strict_json import dump_document
+    from evalcore.reports.records import dump_document
 
     document = {
         "dry_run": dry_run,
@@ -140,8 +140,8 @@ def _as_json(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) 
 
 
 def _as_text(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) -> str:
-    from evalcore.phrases import counted
-    from evalcore.reports.plain import visible
+    from evalcore._util.text import counted
+    from evalcore.reports.terminal import visible
 
     lines = []
     for index, run in enumerate(imported):

@@ -38,11 +38,11 @@ def command(
     tracking_uri: str | None,
 ) -> None:
     """Write a week's model review as one offline HTML file."""
+    from evalcore.analysis.review import Week
     from evalcore.catalog import FullCatalog
-    from evalcore.comparison.weeks import Week
-    from evalcore.reports import weekly
     from evalcore.reports.html import review_page
-    from evalcore.reports.plain import visible
+    from evalcore.reports.review import weekly
+    from evalcore.reports.terminal import visible
 
     if frozen and (freeze or baseline):
         raise click.UsageError("A frozen review cannot change, so --frozen takes no --baseline or --freeze.")

@@ -32,7 +32,7 @@ def command(
     With WORDS, only those whose name, id, model or experiment holds them all. The JSON has every result.
     """
     from evalcore.catalog import FullCatalog, RunFilters
-    from evalcore.reports.listing import runs_as_json, runs_as_text
+    from evalcore.reports.runs import runs_as_json, runs_as_text
 
     filters = RunFilters(search=" ".join(words), experiment=experiment, metric=metrics, dataset=datasets)
     with FullCatalog(tracking_uri) as catalog:

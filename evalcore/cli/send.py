@@ -19,11 +19,11 @@ def command(folders: tuple[Path, ...], tracking_uri: str | None, dry_run: bool) 
 
     Each arrives exactly once, however often this is run or interrupted. With no FOLDER, all are sent.
     """
-    from evalcore.phrases import counted
-    from evalcore.reports.plain import visible
-    from evalcore.tracking import outbox
+    from evalcore._util.text import counted
+    from evalcore.reports.terminal import visible
+    from evalcore.tracking.delivery import waiting
 
-    waiting = [outbox.Kept(folder) for folder in folders] or outbox.waiting()
+    waiting = [delivery.Kept(folder) for folder in folders] or waiting()
     if not waiting:
         click.echo("No results are waiting to be sent.")
     failures = 0

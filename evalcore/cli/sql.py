@@ -49,7 +49,7 @@ def _plain(value: object) -> Any:
 
 
 def _as_text(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-    from evalcore.reports.plain import aligned
+    from evalcore.reports.terminal import aligned
 
     def cell(value: object) -> str:
         text = "NULL" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
@@ -60,6 +60,6 @@ def _as_text(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 
 
 def _as_json(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-    from evalcore.reports.strict_json import dump_document
+    from evalcore.reports.records import dump_document
 
     return dump_document({"rows": [dict(zip(names, row, strict=True)) for row in rows]}) + "\n"

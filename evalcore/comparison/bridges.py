@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from evalcore._util.text import counted
 from evalcore.comparison.identity import differing_counts
 from evalcore.comparison.pairing import pair, with_column
 from evalcore.comparison.positions import on_shared_positions
 from evalcore.evidence import Evidence, has_sums
-from evalcore.metrics.clusters import Clusters
-from evalcore.metrics.estimates import estimate, normal_estimate
-from evalcore.metrics.perplexity import bits_per_byte_from
-from evalcore.phrases import counted
+from evalcore.metrics.likelihood.perplexity import bits_per_byte_from
 from evalcore.protocol import Setting, sample_count
 from evalcore.result import Estimator, Result
+from evalcore.stats.estimators import Clusters, estimate
+from evalcore.stats.intervals import normal_estimate
 
 #: The other results of the baseline's run, and of the candidate's.
 Related = tuple[Sequence[Result], Sequence[Result]]

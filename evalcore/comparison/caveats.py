@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from evalcore.comparison.difference import Difference
 from evalcore.comparison.identity import field_agrees, fingerprints_agree, partly_seen
 from evalcore.comparison.rule import Ruling, open_fields_of
 from evalcore.comparison.verdicts import Reason, field_names
-from evalcore.metrics.likelihood.sequences import FULL_CONTEXT
+from evalcore.metrics.likelihood.scored import FULL_CONTEXT
 from evalcore.protocol import Scheme
 from evalcore.result import Result
+from evalcore.stats.significance import Difference
 
 
 def caveats(baseline: Result, candidate: Result, ruling: Ruling, difference: Difference) -> list[str]:

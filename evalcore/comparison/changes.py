@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evalcore.arrays import Flags, Floats, Integers
+from evalcore._util.arrays import Flags, Floats, Integers
 from evalcore.comparison.bridges import BridgeKind
 from evalcore.comparison.compare import Comparison, compare
 from evalcore.comparison.pairing import load_pairing

@@ -9,14 +9,14 @@ from typing import Any
 
 from evalcore.comparison.bridges import BridgeKind, Related, crossings
 from evalcore.comparison.caveats import caveats
-from evalcore.comparison.difference import Difference, Relative, claim, holm
+from evalcore.comparison.difference import measure_difference
 from evalcore.comparison.remedies import remedy
-from evalcore.comparison.replicates import is_folded
 from evalcore.comparison.rule import Ruling, apply_rule
-from evalcore.comparison.statistics import measure_difference
-from evalcore.comparison.verdicts import Outcome, Reason, Verdict
+from evalcore.comparison.verdicts import Outcome, Reason, Verdict, claim
 from evalcore.errors import EvalcoreError
-from evalcore.result import Direction, Estimator, Result
+from evalcore.result import Direction, Estimator, Result, is_folded
+from evalcore.stats.corrections import holm
+from evalcore.stats.significance import Difference, Relative
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.arrays import Integers
+from evalcore._util.arrays import Integers
 from evalcore.metrics.likelihood.padding import IGNORED
 
 _IN_DOUBT = -1

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evalcore.arrays import Integers
+from evalcore._util.arrays import Integers
 from evalcore.comparison.excerpts import Excerpts, find_excerpts
 from evalcore.comparison.identity import (
     field_differs,
@@ -19,7 +19,7 @@ from evalcore.comparison.identity import (
 )
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import IDENTITY_COLUMNS
-from evalcore.metrics.likelihood.blocks import split_lists
+from evalcore.metrics.likelihood.sums import split_lists
 from evalcore.protocol import Scheme
 from evalcore.result import Result
 

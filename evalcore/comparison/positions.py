@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from evalcore.arrays import Integers
-from evalcore.metrics.likelihood.blocks import lists, split_lists, sum_columns
+from evalcore._util.arrays import Integers
 from evalcore.metrics.likelihood.padding import IGNORED
+from evalcore.metrics.likelihood.sums import lists, split_lists, sum_columns
 
 _BY_SCORED_TOKEN = (
     "positions",

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from evalcore.phrases import listed
+from evalcore._util.text import listed
 from evalcore.protocol import FIELDS, Setting
+from evalcore.result import Direction
+from evalcore.stats.significance import SIGNIFICANCE
 
 _LONGEST_DETAILS = 60
 
@@ -89,3 +92,14 @@ def _marked(setting: Setting, other: Setting) -> str:
         if entry not in other.fingerprints and entry.partition(":")[0] in schemes:
             return f"{setting.label} #{entry[-6:]}"
     return setting.label
+
+
+def claim(delta: float, p_value: float | None, direction: Direction) -> Outcome | None:
+    """What a difference with this p-value shows, in the metric's own direction."""
+    if p_value is None or math.isnan(p_value):
+        return None
+    if p_value >= SIGNIFICANCE or not delta:
+        return Outcome.INCONCLUSIVE
+    if direction is Direction.NONE:
+        return Outcome.HIGHER if delta > 0 else Outcome.LOWER
+    return Outcome.BETTER if (delta > 0) == (direction is Direction.HIGHER) else Outcome.WORSE

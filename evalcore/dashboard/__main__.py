@@ -4,14 +4,14 @@ import json
 import os
 import sys
 
-from evalcore.dashboard.hosting import Hosting
+from evalcore.dashboard.server.hosting import Hosting
 from evalcore.errors import EvalcoreError
 
 status = 0
 try:
     hosting = Hosting(**json.loads(os.environ.pop("EVALCORE_DASHBOARD", "{}")))
 
-    from evalcore.dashboard.server import serve  # after the checks, so that a refusal is instant
+    from evalcore.dashboard.server.asgi import serve
 
     serve(hosting)
 except EvalcoreError as error:

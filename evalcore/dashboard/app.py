@@ -10,13 +10,13 @@ from datetime import timedelta
 
 import streamlit as st
 
-from evalcore.dashboard import panels
-from evalcore.dashboard.site import Site
-from evalcore.dashboard.view import View
+from evalcore._util.text import counted, moment
+from evalcore.dashboard.components import panels
+from evalcore.dashboard.components.links import View
+from evalcore.dashboard.components.sign_in import let_in
+from evalcore.dashboard.server.site import Site
 from evalcore.dashboard.views import compare, examples, leaderboard, review, run, runs, trends, welcome
-from evalcore.dashboard.visitors import let_in
 from evalcore.errors import EvalcoreError
-from evalcore.phrases import counted, moment
 
 Page = Callable[[Site, View], None]
 

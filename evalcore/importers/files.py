@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from evalcore.importers import loose
+from evalcore.importers import json_values
 from evalcore.inputs.files import Source, explained, plain_stem
 from evalcore.inputs.json_text import is_json, is_json_lines, read_json, read_json_lines
 from evalcore.run import Run
@@ -68,14 +68,14 @@ class ResultsFile:
         """
         started = date or self._date_in_name()
         provenance = {
-            **loose.picked(facts, facts),
+            **json_values.picked(facts, facts),
             "imported_from": tool,
             "source_file": self.path.absolute(),
             **({} if started else {DATED_BY: "when the file was saved"}),
         }
         return Run(
             started=started or datetime.fromtimestamp(self.path.stat().st_mtime, UTC),
-            provenance={name: loose.text(value) for name, value in provenance.items()},
+            provenance={name: json_values.text(value) for name, value in provenance.items()},
             **fields,
         )
 
@@ -93,7 +93,7 @@ def parse_date(value: object) -> datetime | None:
         if isinstance(value, int | float):
             date = datetime.fromtimestamp(value / 1000 if value > 1e11 else value, UTC)
         else:
-            date = datetime.fromisoformat(loose.text(value).strip())
+            date = datetime.fromisoformat(json_values.text(value).strip())
         date = date.replace(tzinfo=date.tzinfo or UTC)
         return date if _EARLIEST < date < _LATEST else None
     except (ValueError, OverflowError, OSError):

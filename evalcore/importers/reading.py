@@ -8,12 +8,12 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
+from evalcore import importers
+from evalcore._util.progress import Progress, silent
 from evalcore.errors import EvalcoreError
-from evalcore.importers import formats
 from evalcore.importers.files import ResultsFile
 from evalcore.inputs.files import Source, StrPath, files_under, plain_suffix
-from evalcore.inputs.tables import TABLE_SUFFIXES
-from evalcore.progress import Progress, silent
+from evalcore.inputs.tables.reading import TABLE_SUFFIXES
 from evalcore.run import Run
 
 _RESULT_SUFFIXES = {".eval", *TABLE_SUFFIXES}
@@ -89,6 +89,6 @@ def _skipped(path: Path, error: Exception) -> Reading:
 
 @cache
 def _importers() -> list[ModuleType]:
-    names = (module.name for module in pkgutil.iter_modules(formats.__path__))
-    modules = [importlib.import_module(f"{formats.__name__}.{name}") for name in names]
+    names = (module.name for module in pkgutil.iter_modules(importers.__path__) if module.ispkg)
+    modules = [importlib.import_module(f"{importers.__name__}.{name}") for name in names]
     return sorted(modules, key=lambda module: getattr(module, "LAST_RESORT", False))

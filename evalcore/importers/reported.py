@@ -1,20 +1,52 @@
-"""A Result from the value and error that another tool reported, and the examples behind them."""
+"""Results and settings from what another tool reported."""
 
+import ast
 import math
+import re
+import textwrap
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from evalcore._util.code_fingerprints import syntax_digest
 from evalcore.evidence import SUM_COLUMNS, Evidence, has_sums
-from evalcore.metrics.clusters import Clusters
-from evalcore.metrics.estimates import Z_95, Estimate, estimate, exp_or_infinity, normal_estimate, wilson
-from evalcore.protocol import Setting
+from evalcore.importers import json_values
+from evalcore.protocol import Scheme, Setting, digest, fingerprint, fingerprint_set, sample_count
 from evalcore.result import Estimator, Metric, Result
+from evalcore.stats.estimators import Clusters, estimate, exp_or_infinity
+from evalcore.stats.intervals import Z_95, Estimate, normal_estimate, wilson
 
 _METHOD = "from the reported standard error"
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_SECRET = re.compile(
+    r"api_?key|secret|password|credential|headers|(^|_)(auth|access|hf)_?token$|^token$", re.I
+)
+_LONGEST_DETAIL = 200
+_STEP = re.compile(r"(?:^|[-_/.])(?:global_?)?(?:step|checkpoint|ckpt|iter)[-_]?([0-9]{1,12})(?=$|[-_/])")
+#: The arguments that make another model of the same weights. The rest say only where and how fast it ran.
+_ALTERING_ARGUMENTS = (
+    "subfolder",
+    "peft",
+    "delta",
+    "lora_local_path",
+    "gguf_file",
+    "autogptq",
+    "gptqmodel",
+    "quantized",
+    "quantization",
+    "load_in_4bit",
+    "load_in_8bit",
+    "bnb_4bit_quant_type",
+    "add_bos_token",
+    "enable_thinking",
+    "chat_template",
+)
 
 
 def reported_result(
@@ -91,3 +123,124 @@ def _from_error(metric: Metric, value: float, stderr: float | None, n: int | Non
         factor = exp_or_infinity(Z_95 * stderr / value)
         return Estimate(value, stderr, value / factor, value * factor, _METHOD)
     return normal_estimate(value, stderr, _METHOD)
+
+
+def recorded(values: Mapping[str, Any], *, label: str | None = None) -> Setting:
+    """A setting of named values, without secrets, and with long values such as code kept as digests.
+
+    >>> recorded({"grader": "big", "api_key": "hunter2", "check": "<function f at 0x7f00>"}).label
+    'check=<function f>, grader=big'
+    """
+    return Setting.of(_steady(values), label=label)
+
+
+def without_addresses(text: str) -> str:
+    """Python prints an object with its place in memory, which changes from run to run."""
+    return _ADDRESS.sub("", text)
+
+
+class Model(NamedTuple):
+    """A model's name, which all of its checkpoints share, with its step and its `model` condition."""
+
+    name: str | None
+    step: int | None
+    setting: Setting | None
+
+    @classmethod
+    def of(cls, name: str, arguments: Mapping[str, Any], *, commit: str = "") -> "Model":
+        """From a name or path, and the arguments that it was loaded with.
+
+        >>> Model.of("org/net", {"revision": "step300"})[:2], Model.of("out/net/checkpoint-50/", {})[:2]
+        (('org/net', 300), ('out/net', 50))
+        """
+        name = name.rstrip("/")
+        if not name:
+            return cls(None, None, None)
+        step = json_values.count(arguments.get("iteration"))
+        in_path = _STEP.search(name, max(name.rfind("/"), 1))
+        if in_path and in_path.end() == len(name):
+            name, step = name[: in_path.start()], int(in_path[1])
+        revision = json_values.text(arguments.get("revision"))
+        if in_revision := _STEP.search(revision):
+            step = int(in_revision[1])
+        # `step300` says nothing more than the step does, unlike `stage2-step300`.
+        plain = revision in {"main", "None"} or _STEP.fullmatch(revision)
+        changes = {
+            key: value for key, value in json_values.picked(arguments, _ALTERING_ARGUMENTS).items() if value
+        }
+        named = _steady({**changes, **({} if plain or not revision else {"revision": revision})})
+        listed = ", ".join(key if value is True else f"{key}={value}" for key, value in named.items())
+        setting = recorded({"name": name, **named}, label=f"{name} ({listed})" if listed else name)
+        if re.fullmatch("[0-9a-f]{40}", commit):  # It outranks the name: a repository's main branch moves.
+            commits = fingerprint(Scheme.CONTENT, [commit, _steady(changes)])
+            details = {**setting.details, "commit": commit}
+            setting = replace(setting, fingerprints=(commits, *setting.fingerprints), details=details)
+        return cls(name, step, setting)
+
+    def run_name(self, *traits: str) -> str:
+        """A short name for a run: the model without its owner, its step, and what else sets the run apart."""
+        short = re.split(r"[/\\]", self.name or "")[-1]
+        return "-".join(filter(None, [short, "" if self.step is None else f"step{self.step}", *traits]))
+
+
+def dataset_setting(
+    label: str,
+    source: Mapping[str, Any],
+    *,
+    repository: str = "",
+    extent: object = None,
+    contents: Sequence[str] | None = None,
+) -> Setting:
+    """The `dataset` setting, with a fingerprint for each kind of fact that is known.
+
+    Args:
+        source: What selects the data within `repository`, such as a subset and a split.
+        extent: The split's size or its ids, which can tell two datasets apart but not prove them the same.
+        contents: Digests of the examples that were scored.
+    """
+    # The Hub moved `gsm8k` to `openai/gsm8k`, so an owner counts only when both sides name one.
+    owner, _, name = repository.rpartition("/")
+    setting = recorded({**source, **({"name": name} if name else {})}, label=label)
+    stronger = [] if contents is None else [fingerprint_set(Scheme.CONTENT, contents)]
+    if owner:
+        stronger.append(fingerprint(Scheme.IDS, repository))
+    if extent:
+        stronger.append(fingerprint(Scheme.CLASS_COUNTS, extent))
+    details = {**setting.details, **({"name": repository} if name else {})}
+    return Setting(label, (*stronger, *setting.fingerprints), details)
+
+
+def count_setting(dataset: str, *, examples: int | None, whole: bool, samples: int = 1) -> Setting | None:
+    """The `sample_count` setting. A whole split equals itself, even where its size was not recorded."""
+    repeats = {"samples": samples} if samples > 1 else {}
+    proof = (fingerprint(Scheme.WHOLE_SPLIT, [dataset, samples]),) if whole else ()
+    if examples is None:
+        label = "the whole split" + (f" × {samples} samples" if repeats else "")
+        return Setting(label, proof, repeats) if whole else None
+    counted = sample_count(examples=examples, **repeats)
+    return replace(counted, fingerprints=(*proof, *counted.fingerprints))
+
+
+def _steady(value: Any) -> Any:
+    """A value without what changes between identical runs."""
+    if isinstance(value, Mapping):
+        kept = (key for key in sorted(value) if value[key] is not None and not _SECRET.search(key))
+        return {json_values.text(key): _steady(value[key]) for key in kept}
+    if isinstance(value, list | tuple):
+        return [_steady(item) for item in value]
+    if isinstance(value, str):
+        text = without_addresses(json_values.text(value))
+        if text.lstrip().startswith(("def ", "@")):
+            return f"code {_code_digest(text)}"
+        return text if len(text) <= _LONGEST_DETAIL else f"{text[:60]}… {digest(text)}"
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@lru_cache(maxsize=256)
+def _code_digest(source: str) -> str:
+    """The source is parsed, and never run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return syntax_digest(ast.parse(textwrap.dedent(source)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return digest(source)

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evalcore._util.text import listed
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.arrays import is_array_file, read_arrays
-from evalcore.inputs.tables import Table, read_table
-from evalcore.phrases import listed
+from evalcore.inputs.tables.reading import Table, read_table
 
 _LABEL = ("label", "labels", "target", "targets", "y_true", "y")
 _ID = ("id", "ids", "example_id", "example_ids")

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
 
+from evalcore._util.text import encodable
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
-from evalcore.phrases import encodable
 
 StrPath = str | os.PathLike[str]
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from evalcore._util.text import encodable
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.decoding import read_lines, read_text
 from evalcore.inputs.files import ZIP_MAGIC, Source, StrPath, files_under, plain_suffix
 from evalcore.inputs.json_text import is_json
-from evalcore.inputs.tables import TABLE_SUFFIXES, stream_tables
-from evalcore.phrases import encodable
+from evalcore.inputs.tables.reading import TABLE_SUFFIXES, stream_tables
 
 _TEXT_SUFFIXES = {".txt", ".text", ".md", ".rst", ".raw", ".tokens"}
 

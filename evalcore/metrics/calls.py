@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from PIL import Image
 
+from evalcore._util.code_fingerprints import callable_setting
+from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.function_identity import callable_setting
-from evalcore.phrases import counted
 
 T = TypeVar("T")
 

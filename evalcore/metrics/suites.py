@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.accuracy import top_k_accuracy
-from evalcore.metrics.calibration import calibration_error
-from evalcore.metrics.per_class import balanced_accuracy
-from evalcore.metrics.perplexity import bits_per_byte_from, perplexity, word_perplexity
-from evalcore.metrics.predictions import Predictions, classifier
-from evalcore.metrics.two_cwc import two_cwc
+from evalcore.metrics.classification.accuracy import top_k_accuracy
+from evalcore.metrics.classification.calibration import calibration_error
+from evalcore.metrics.classification.per_class import balanced_accuracy
+from evalcore.metrics.classification.two_cwc import two_cwc
+from evalcore.metrics.likelihood.perplexity import bits_per_byte_from, perplexity, word_perplexity
+from evalcore.metrics.likelihood.predictions import Predictions, classifier
 from evalcore.result import Result
 
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
-from evalcore.comparison.gate import Check, Decision, Gate
+from evalcore._util.text import counted, listed
+from evalcore.analysis.gate import Check, Decision, Gate
 from evalcore.comparison.verdicts import Outcome
-from evalcore.phrases import counted, listed
-from evalcore.reports.markdown import escape, pipe_table
+from evalcore.reports.formats.md import escape, pipe_table
 from evalcore.reports.numbers import format_n, format_p_value, format_value
-from evalcore.reports.records import comparison_record
-from evalcore.reports.strict_json import dump_document
+from evalcore.reports.records import comparison_record, dump_document
 from evalcore.reports.wording import cause, change, explain, status, subject
 from evalcore.result import Direction
 

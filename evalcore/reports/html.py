@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from importlib import resources
+from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
 
-from evalcore.reports.layout import Layout
-from evalcore.reports.plain import visible
-from evalcore.reports.review import ReviewReport
-from evalcore.reports.settings import DifferingSettings
+from evalcore.reports.review.report import ReviewReport
+from evalcore.reports.table.layout import Layout
+from evalcore.reports.table.settings import DifferingSettings
+from evalcore.reports.terminal import visible
 from evalcore.result import ResultKey
 
 CellLink = Callable[[str, ResultKey], str]
@@ -21,6 +21,7 @@ CellLink = Callable[[str, ResultKey], str]
 RunLink = Callable[[str], str]
 """The address of a run, from its reference."""
 
+_TEMPLATES = Path(__file__).with_name("templates")
 _DEFAULTS: dict[str, object] = {"cell_link": None, "run_link": None, "printable": False}
 
 
@@ -63,14 +64,13 @@ def settings_html(differing: DifferingSettings) -> str:
 @cache
 def stylesheet() -> str:
     """The CSS of every fragment. It applies within class `ec` only, and follows `color-scheme`."""
-    folder = resources.files(__package__) / "templates"
-    return "\n".join((folder / f"{name}.css").read_text("utf-8") for name in ("theme", "table", "review"))
+    return "\n".join((_TEMPLATES / f"{name}.css").read_text("utf-8") for name in ("theme", "table", "review"))
 
 
-def escaping_templates(package: str) -> jinja2.Environment:
-    """A package's templates, which escape every value and refuse an unknown name."""
+def escaping_templates(folder: Path) -> jinja2.Environment:
+    """A folder's templates, which escape every value and refuse an unknown name."""
     return jinja2.Environment(
-        loader=jinja2.PackageLoader(package),
+        loader=jinja2.FileSystemLoader(folder),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -91,7 +91,7 @@ def _render(template: str, **values: object) -> str:
 
 @cache
 def _templates() -> jinja2.Environment:
-    return escaping_templates(__package__).overlay(finalize=_shown, keep_trailing_newline=True)
+    return escaping_templates(_TEMPLATES).overlay(finalize=_shown, keep_trailing_newline=True)
 
 
 def _shown(value: object) -> object:

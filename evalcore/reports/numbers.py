@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from evalcore.comparison.compare import Comparison
-from evalcore.comparison.replicates import spread
+from evalcore.comparison.difference import spread
 from evalcore.result import Result
 
 _FEWEST_DIGITS, _USUAL_DIGITS, _MOST_DIGITS = 3, 4, 6

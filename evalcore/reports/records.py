@@ -1,18 +1,22 @@
-"""Runs, results and comparisons as JSON values with every digit, for the formats that programs read."""
+"""Runs, results and comparisons as strict JSON with every digit, for the formats that programs read."""
 
 from __future__ import annotations
 
+import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evalcore.comparison.compare import Bridge, Comparison
-from evalcore.comparison.replicates import spread
+from evalcore.comparison.difference import spread
 from evalcore.comparison.verdicts import Reason
 from evalcore.protocol import Setting
 from evalcore.result import Result
 from evalcore.run import Run
 
 Record = dict[str, Any]
+
+SCHEMA_VERSION = 1
 
 
 def run_record(run: Run) -> Record:
@@ -91,3 +95,23 @@ def _bridge(bridge: Bridge) -> Record:
 
 def _labels(settings: Mapping[str, Setting]) -> dict[str, str]:
     return {name: setting.label for name, setting in settings.items()}
+
+
+def dump_document(document: Mapping[str, object]) -> str:
+    """A versioned document, in which a number that is not finite is "NaN", "Infinity" or "-Infinity"."""
+    return json.dumps(_strict({"schema_version": SCHEMA_VERSION, **document}), indent=2, allow_nan=False)
+
+
+def spelled(value: float) -> float | str:
+    """A number, or its name if it is not finite."""
+    return float(value) if math.isfinite(value) else json.dumps(value)
+
+
+def _strict(value: object) -> object:
+    if isinstance(value, float):
+        return spelled(value)
+    if isinstance(value, Mapping):
+        return {name: _strict(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return _strict(value.tolist()) if hasattr(value, "tolist") else value

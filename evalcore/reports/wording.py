@@ -6,9 +6,10 @@ import os.path
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from evalcore._util.text import shortened
 from evalcore.comparison.compare import Bridge, Comparison
-from evalcore.comparison.difference import SIGNIFICANCE
 from evalcore.comparison.verdicts import Outcome, Reason, Verdict, field_names
+from evalcore.protocol import Scheme, Setting, digest
 from evalcore.reports.numbers import (
     decimals_near,
     delta_decimals,
@@ -22,6 +23,7 @@ from evalcore.reports.numbers import (
     format_value,
 )
 from evalcore.result import Direction, Metric, Result
+from evalcore.stats.significance import SIGNIFICANCE
 
 _LONGEST_VALUE = 120
 _ARROWS = {Direction.LOWER: " ↓", Direction.HIGHER: " ↑", Direction.NONE: ""}
@@ -32,6 +34,10 @@ _STATUS = {
     Verdict.UNVERIFIED: "unverified",
     Verdict.COMPARABLE: "untested",
 }
+
+_LONGEST_LABEL = 64
+# These are named by their users, so that one name may stand for other content.
+_KNOWN_BY_CONTENT = ("dataset", "reference")
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,3 +217,22 @@ def _bridge(bridge: Bridge) -> str:
     unknown = f" {reason_sentence(bridge.verdict, bridge.reasons)}" if bridge.reasons else ""
     found = f"{_against(bridge, bridge.baseline)}: {status(bridge)}"
     return f"Bridge, {bridge.label} ({', '.join(facts)}): {found}.{unknown}"
+
+
+def signature(result: Result) -> str:
+    """The metric and each protocol field that it depends on. A field that is not known is a question mark."""
+    fields = (
+        f"{name}:{_short(name, result.protocol.get(name))}" for name in result.definition.protocol_fields
+    )
+    return " | ".join([result.metric, *fields])
+
+
+def _short(name: str, setting: Setting | None) -> str:
+    if setting is None:
+        return "?"
+    label, mark = setting.label, ""
+    if len(label) > _LONGEST_LABEL:
+        label, mark = shortened(label, _LONGEST_LABEL), digest(label)
+    if name in _KNOWN_BY_CONTENT and setting.fingerprints:
+        mark = next(filter(None, map(setting.fingerprint, Scheme)), mark)
+    return label + (f" #{mark[-6:]}" if mark else "") + (" (declared)" if setting.declared else "")

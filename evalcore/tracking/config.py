@@ -12,7 +12,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.inputs.texts import read_text_file
 from evalcore.protocol import FIELDS, PROTOCOL_FIELDS
 from evalcore.result import Direction
-from evalcore.tracking.declarations import declared_setting
+from evalcore.tracking.declarations import check_field, declared_setting
 
 
 class MetricConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -68,8 +68,3 @@ def read_config(path: str | os.PathLike[str] | None = None) -> Config:
         for field in metric.protocol or ():
             check_field(field, PROTOCOL_FIELDS, where=f"{file}: ")
     return config
-
-
-def check_field(name: str, known: tuple[str, ...] = FIELDS, *, where: str = "") -> None:
-    if name not in known:
-        raise EvalcoreError(f"{where}{name!r} is not a field. The fields are {', '.join(known)}.")

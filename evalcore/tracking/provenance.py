@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from evalcore import __version__
-from evalcore.tracking.redaction import redact_arguments
+from evalcore._util.redaction import redact_arguments
 
 _LIBRARIES = ("numpy", "torch", "transformers")
 

@@ -7,18 +7,17 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
+from evalcore._util.redaction import redact
 from evalcore.result import ResultKey
 from evalcore.run import Run, short_id
-from evalcore.tracking import documents
-from evalcore.tracking.address import Address
-from evalcore.tracking.artifacts import Artifacts
+from evalcore.tracking.backend.address import Address
+from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.declarations import with_declaration
-from evalcore.tracking.documents import Document, UnreadableError
-from evalcore.tracking.evidence_files import stored_evidence
-from evalcore.tracking.plain import PlainReader
-from evalcore.tracking.records import Measurement, read_record
-from evalcore.tracking.redaction import redact
-from evalcore.tracking.schema import (
+from evalcore.tracking.format import documents
+from evalcore.tracking.format.documents import Document, UnreadableError
+from evalcore.tracking.format.evidence import stored_evidence
+from evalcore.tracking.format.records import Measurement, read_record
+from evalcore.tracking.format.schema import (
     DECLARATION,
     ORIGIN_TAG,
     RESULTS,
@@ -26,7 +25,8 @@ from evalcore.tracking.schema import (
     DeclarationDocument,
     ResultsDocument,
 )
-from evalcore.tracking.stored_run import StoredRun
+from evalcore.tracking.format.stored_run import StoredRun
+from evalcore.tracking.plain_metrics import PlainReader
 
 _MLFLOW_PROVENANCE = {
     "mlflow.source.name": "source",

@@ -15,14 +15,21 @@ import msgspec
 
 from evalcore.errors import EvalcoreError
 from evalcore.protocol import digest, is_digest
-from evalcore.tracking.address import Address, StoreLike
-from evalcore.tracking.artifacts import Artifacts
-from evalcore.tracking.client import connected
-from evalcore.tracking.documents import FORMAT, now_in_milliseconds
+from evalcore.tracking.backend.address import Address, StoreLike
+from evalcore.tracking.backend.artifacts import Artifacts
+from evalcore.tracking.backend.client import connected
+from evalcore.tracking.format.documents import FORMAT, now_in_milliseconds
+from evalcore.tracking.format.schema import (
+    BASELINE_TAG,
+    FROZEN,
+    NOTE,
+    REVIEWS_TAG,
+    FrozenDocument,
+    NoteDocument,
+)
+from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.provenance import current_user
 from evalcore.tracking.reading import as_datetime, read_documents
-from evalcore.tracking.schema import BASELINE_TAG, FROZEN, NOTE, REVIEWS_TAG, FrozenDocument, NoteDocument
-from evalcore.tracking.stored_run import StoredRun
 from evalcore.tracking.writing import Writer
 
 NOTE_LIMIT = 100_000

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from evalcore._util.text import shortened
 from evalcore.errors import EvalcoreError
-from evalcore.phrases import shortened
 from evalcore.protocol import digest
 from evalcore.run import Run
-from evalcore.tracking import display, documents
-from evalcore.tracking.address import Address, Backend
-from evalcore.tracking.artifacts import Artifacts
-from evalcore.tracking.creation import ARTIFACT_FOLDER
-from evalcore.tracking.evidence_files import save_evidence
-from evalcore.tracking.records import write_record
-from evalcore.tracking.schema import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
-from evalcore.tracking.stored_run import StoredRun
+from evalcore.tracking.backend.address import Address, Backend
+from evalcore.tracking.backend.artifacts import Artifacts
+from evalcore.tracking.backend.databases import ARTIFACT_FOLDER
+from evalcore.tracking.format import display, documents
+from evalcore.tracking.format.evidence import save_evidence
+from evalcore.tracking.format.records import write_record
+from evalcore.tracking.format.schema import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
+from evalcore.tracking.format.stored_run import StoredRun
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

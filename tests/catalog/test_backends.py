@@ -13,15 +13,15 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from pandas.testing import assert_frame_equal
 
 import evalcore as ec
-from evalcore.catalog.full import FullCatalog
+from evalcore.analysis.table import compare_runs
+from evalcore.catalog.catalog import FullCatalog
 from evalcore.catalog.sources import server as server_source
 from evalcore.catalog.sources import source_for
-from evalcore.comparison.table import compare_runs
 from evalcore.run import Run
 from evalcore.tracking import log_run, reviews
-from evalcore.tracking.address import Address
-from evalcore.tracking.client import using_mlflow
-from evalcore.tracking.schema import BASELINE_TAG
+from evalcore.tracking.backend.address import Address
+from evalcore.tracking.backend.client import using_mlflow
+from evalcore.tracking.format.schema import BASELINE_TAG
 
 from support.stores import PASSWORD, USER, client_of, plain_run, postgres_uri, rate
 

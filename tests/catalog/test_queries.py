@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 import evalcore as ec
-from evalcore.catalog.full import FullCatalog
+from evalcore.catalog.catalog import FullCatalog
 from evalcore.catalog.sources.database import SqliteSource
 from evalcore.result import ResultKey
 from evalcore.run import Run
 from evalcore.tracking import log_run, reviews
-from evalcore.tracking.address import Address
-from evalcore.tracking.schema import BASELINE_TAG
+from evalcore.tracking.backend.address import Address
+from evalcore.tracking.format.schema import BASELINE_TAG
 
 from support.stores import client_of, rate
 

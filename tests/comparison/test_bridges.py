@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import evalcore as ec
-from evalcore.comparison.table import compare_runs
+from evalcore.analysis.table import compare_runs
 
 from support.measured import classifier, images, language, rate, run, under
 

@@ -11,9 +11,9 @@ from scipy import stats
 import evalcore as ec
 from benchmarks.statistics import CASES, simulate
 from evalcore.comparison.compare import adjust_family
-from evalcore.comparison.paired import sign_flip_test
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import Evidence
+from evalcore.stats.significance import sign_flip_test
 
 from support.measured import classifier, images, language, rate, under
 

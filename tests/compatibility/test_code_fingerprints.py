@@ -2,7 +2,7 @@
 
 import ast
 
-from evalcore.syntax import syntax_digest
+from evalcore._util.code_fingerprints import syntax_digest
 
 # Python 3.12 adds a field to functions, and knows the emoji, which `ast.unparse` then stops escaping.
 SOURCE = """

@@ -8,9 +8,9 @@ import pytest
 from compatibility.format_1 import impossible, measurements
 
 import evalcore as ec
-from evalcore.catalog.full import FullCatalog
-from evalcore.comparison.weeks import Week
-from evalcore.reports.weekly import frozen_review
+from evalcore.analysis.review import Week
+from evalcore.catalog.catalog import FullCatalog
+from evalcore.reports.review.weekly import frozen_review
 
 
 @pytest.fixture(scope="module")

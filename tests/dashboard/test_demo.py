@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 
 import evalcore as ec
-from evalcore.catalog.full import FullCatalog
-from evalcore.comparison.weeks import Week
-from evalcore.dashboard.demo import SAMPLE_DATA, demo_store, illustrative_dates
+from evalcore.analysis.review import Week
+from evalcore.catalog.catalog import FullCatalog
+from evalcore.dashboard.server.demo import SAMPLE_DATA, demo_store, illustrative_dates
 from evalcore.tracking.reviews import add_note, pin_baseline
 
 from support.browser import dashboard, visitor

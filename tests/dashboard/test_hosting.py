@@ -13,7 +13,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 import evalcore as ec
-from evalcore.dashboard.hosting import Hosting
+from evalcore.dashboard.server.hosting import Hosting
 from evalcore.errors import EvalcoreError
 
 from support import stores

@@ -10,7 +10,7 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from evalcore.catalog.full import FullCatalog
+from evalcore.catalog.catalog import FullCatalog
 from evalcore.tracking import log_run
 
 from support import lab as planted

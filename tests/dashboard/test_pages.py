@@ -16,8 +16,8 @@ from streamlit.testing.v1 import AppTest
 
 import evalcore as ec
 from evalcore.dashboard import app
-from evalcore.dashboard.hosting import Hosting
-from evalcore.dashboard.site import Site
+from evalcore.dashboard.server.hosting import Hosting
+from evalcore.dashboard.server.site import Site
 from evalcore.tracking import log_run
 
 from support import measured, stores

@@ -4,7 +4,7 @@ import pytest
 
 from evalcore.comparison.compare import compare
 from evalcore.importers.reading import read_all
-from evalcore.tracking.bundles import load_bundle, save_bundle
+from evalcore.tracking.format.bundles import load_bundle, save_bundle
 
 from support.fuzzing import damaged_bytes, damaged_json, generators
 from support.result_files import (

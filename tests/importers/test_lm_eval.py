@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import pytest
 from scipy.stats import binomtest
 
+from evalcore.analysis.trends import trend
 from evalcore.comparison.compare import compare
-from evalcore.comparison.trends import trend
 from evalcore.importers.reading import read_all
 from evalcore.result import Direction
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from evalcore.comparison.trends import trend
+from evalcore.analysis.trends import trend
 from evalcore.importers.reading import read_all
 
 

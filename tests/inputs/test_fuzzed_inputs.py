@@ -10,7 +10,7 @@ import pytest
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.arrays import read_arrays
-from evalcore.inputs.tables import read_table
+from evalcore.inputs.tables.reading import read_table
 
 from support.fuzzing import damaged_bytes, damaged_json, generators
 from support.result_files import deflate_zip

@@ -8,7 +8,7 @@ import pytest
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
 from evalcore.inputs.arrays import read_arrays
-from evalcore.inputs.tables import read_table, stream_tables
+from evalcore.inputs.tables.reading import read_table, stream_tables
 
 from support.result_files import deflate_zip, zstd_zip
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalcore.errors import EvalcoreError
-from evalcore.inputs.tables import read_table, stream_tables
+from evalcore.inputs.tables.reading import read_table, stream_tables
 
 from support.table_files import EXACT, SAVED, delimited, workbook
 

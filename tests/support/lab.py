@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 import evalcore as ec
-from evalcore.metrics.outcomes import Outcomes
+from evalcore.metrics.text.rates import Outcomes
 from evalcore.tracking import log_run
 from evalcore.tracking.reviews import pin_baseline
 

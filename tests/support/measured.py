@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 import evalcore as ec
-from evalcore.conditions import condition_settings
+from evalcore.protocol import condition_settings
 from evalcore.run import Run
 
 VOCABULARY = 40

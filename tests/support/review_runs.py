@@ -7,8 +7,7 @@ from functools import cache
 import numpy as np
 
 import evalcore as ec
-from evalcore.conditions import condition_settings
-from evalcore.protocol import Setting, digest
+from evalcore.protocol import Setting, condition_settings, digest
 from evalcore.result import Direction, Metric, Result
 from evalcore.run import Run
 

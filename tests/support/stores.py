@@ -17,8 +17,8 @@ import pytest
 import requests
 
 import evalcore as ec
-from evalcore.tracking.address import Address
-from evalcore.tracking.client import connected
+from evalcore.tracking.backend.address import Address
+from evalcore.tracking.backend.client import connected
 
 USER, PASSWORD = "admin", "correct-horse-battery"
 PATIENCE_SECONDS = 180

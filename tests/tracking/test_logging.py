@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 import evalcore as ec
 from evalcore.result import ResultKey
 from evalcore.tracking import log_results
-from evalcore.tracking.address import Address
-from evalcore.tracking.client import using_mlflow
-from evalcore.tracking.display import metric_key
+from evalcore.tracking.backend.address import Address
+from evalcore.tracking.backend.client import using_mlflow
+from evalcore.tracking.format.display import metric_key
 
 from support import measured
 from support.stores import client_of, rate
@@ -126,7 +126,7 @@ def test_a_variant_that_the_user_chose_is_not_superseded_by_another():
 
 def test_a_later_log_supersedes_even_when_the_clock_went_back(own_run, monkeypatch):
     ec.log(rate(1))
-    monkeypatch.setattr("evalcore.tracking.documents.now_in_milliseconds", lambda: 1000)
+    monkeypatch.setattr("evalcore.tracking.format.documents.now_in_milliseconds", lambda: 1000)
     assert [result.value for result in log_results([rate(2)]).results] == [0.2]
     assert variants(own_run) == {("", None): 0.2}
 

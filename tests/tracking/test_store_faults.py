@@ -13,8 +13,8 @@ import pytest
 
 import evalcore as ec
 from benchmarks.faults import kill_writers, write_together
-from evalcore.catalog.full import FullCatalog
-from evalcore.tracking import outbox
+from evalcore.catalog.catalog import FullCatalog
+from evalcore.tracking import delivery
 
 from support.stores import client_of, rate
 
@@ -60,7 +60,7 @@ def test_a_failure_at_any_call_is_sent_later_exactly_once(in_users_run, took_eff
                 assert "the line went dead" in str(error)  # noqa: PT017
         catalog = ec.Catalog()
         assert (catalog.results()["value"].tolist(), catalog.problems()) in (([], []), ([0.2, 0.1], []))
-        (kept,) = outbox.waiting()
+        (kept,) = delivery.waiting()
         shutil.copytree(kept.folder, copy := f"copy {failing_call}")
 
         assert cli("send").exit_code == 0
@@ -139,7 +139,7 @@ def test_a_full_disk_keeps_what_it_can_and_tells_the_values(is_full, told, monke
 
 def test_a_kill_during_creation_leaves_no_half_store(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("evalcore.tracking.creation._is_on_local_disk", lambda path: sys.exit())
+        patch.setattr("evalcore.tracking.backend.databases._is_on_local_disk", lambda path: sys.exit())
         with pytest.raises(SystemExit):
             ec.log(rate())
     assert not Path("mlflow.db").exists()
@@ -155,7 +155,7 @@ def test_a_kill_during_creation_leaves_no_half_store(monkeypatch):
 )
 def test_wal_is_only_used_on_a_local_disk(file_system, journal, monkeypatch, tmp_path):
     (tmp_path / "mounts").write_text(f"root / xfs rw 0 0\nserver {tmp_path} {file_system} rw 0 0\n")
-    monkeypatch.setattr("evalcore.tracking.creation._MOUNTS", tmp_path / "mounts")
+    monkeypatch.setattr("evalcore.tracking.backend.databases._MOUNTS", tmp_path / "mounts")
     ec.log(rate())
     with closing(sqlite3.connect("mlflow.db")) as database:
         assert database.execute("PRAGMA journal_mode").fetchone() == (journal,)

@@ -4,7 +4,7 @@ from evalcore.catalog.sources.base import Source
 from evalcore.catalog.sources.database import PostgresSource, SqliteSource
 from evalcore.catalog.sources.folder import FolderSource
 from evalcore.catalog.sources.server import ServerSource
-from evalcore.tracking.address import Address, Backend
+from evalcore.tracking.backend.address import Address, Backend
 
 _SOURCES: dict[Backend, type[Source]] = {
     Backend.SQLITE: SqliteSource,

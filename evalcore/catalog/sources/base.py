@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator
 
 import msgspec
 
-from evalcore.tracking.address import Address
-from evalcore.tracking.stored_run import StoredExperiment, StoredRun
+from evalcore.tracking.backend.address import Address
+from evalcore.tracking.format.stored_run import StoredExperiment, StoredRun
 
 
 class Checkpoint(msgspec.Struct, frozen=True):

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from evalcore.catalog.sources.base import Checkpoint, Source
-from evalcore.tracking.address import Address
-from evalcore.tracking.databases import check_tables, is_someone_elses, no_store, open_database, query
-from evalcore.tracking.schema import BASELINE_TAG, METRIC_PREFIX
-from evalcore.tracking.stored_run import (
+from evalcore.tracking.backend.address import Address
+from evalcore.tracking.backend.databases import check_tables, is_someone_elses, no_store, open_database, query
+from evalcore.tracking.format.schema import BASELINE_TAG, METRIC_PREFIX
+from evalcore.tracking.format.stored_run import (
     CONTEXT_TAG,
     IGNORED_METRIC_PREFIXES,
     IGNORED_TAGS,

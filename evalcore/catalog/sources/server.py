@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from evalcore.catalog.sources.base import Checkpoint, Source
-from evalcore.tracking.client import using_mlflow
-from evalcore.tracking.documents import now_in_milliseconds
-from evalcore.tracking.schema import BASELINE_TAG, UPDATED_TAG
-from evalcore.tracking.stored_run import (
+from evalcore.tracking.backend.client import using_mlflow
+from evalcore.tracking.format.documents import now_in_milliseconds
+from evalcore.tracking.format.schema import BASELINE_TAG, UPDATED_TAG
+from evalcore.tracking.format.stored_run import (
     CONTEXT_TAG,
     IGNORED_METRIC_PREFIXES,
     IGNORED_TAGS,

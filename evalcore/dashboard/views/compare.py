@@ -8,11 +8,13 @@ from itertools import islice
 
 import streamlit as st
 
-from evalcore.comparison.table import ComparisonTable
-from evalcore.dashboard import panels
-from evalcore.dashboard.actions import pin_button
-from evalcore.dashboard.cells import cell_link, open_cell
-from evalcore.dashboard.choices import (
+from evalcore.analysis.table import ComparisonTable
+from evalcore.dashboard.components import panels
+from evalcore.dashboard.components.actions import pin_button
+from evalcore.dashboard.components.charts import Scale
+from evalcore.dashboard.components.drawer import cell_link, open_cell
+from evalcore.dashboard.components.links import View, run_link
+from evalcore.dashboard.components.pickers import (
     MOST_RUNS,
     RunPicker,
     as_options,
@@ -20,16 +22,12 @@ from evalcore.dashboard.choices import (
     choose_experiment,
     toolbar,
 )
-from evalcore.dashboard.links import run_link
-from evalcore.dashboard.scales import Scale
-from evalcore.dashboard.site import Site
-from evalcore.dashboard.view import View
+from evalcore.dashboard.server.site import Site
 from evalcore.reports.formats import Format, formats
 from evalcore.reports.html import settings_html, table_html
-from evalcore.reports.layout import Layout
-from evalcore.reports.selection import choose_table
-from evalcore.reports.settings import differing_settings
-from evalcore.reports.tabulation import lay_out
+from evalcore.reports.table.building import choose_table, lay_out
+from evalcore.reports.table.layout import Layout
+from evalcore.reports.table.settings import differing_settings
 from evalcore.run import Run
 
 _TABS = {"table": "Table", "intervals": "Intervals", "settings": "Settings that differ", "export": "Export"}

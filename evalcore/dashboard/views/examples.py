@@ -9,13 +9,15 @@ import pandas as pd
 import pyarrow as pa
 import streamlit as st
 
+from evalcore.analysis.table import compare_runs
 from evalcore.comparison.changes import Change, ExampleChanges, example_changes, examples_alone
 from evalcore.comparison.compare import Comparison
-from evalcore.comparison.table import compare_runs
 from evalcore.comparison.verdicts import Outcome
-from evalcore.dashboard import exhibits, panels
-from evalcore.dashboard.cells import comparison_of
-from evalcore.dashboard.choices import (
+from evalcore.dashboard.components import examples, panels
+from evalcore.dashboard.components.drawer import comparison_of
+from evalcore.dashboard.components.examples import Example, galleries_of
+from evalcore.dashboard.components.links import View
+from evalcore.dashboard.components.pickers import (
     RunPicker,
     as_options,
     asked_runs,
@@ -23,10 +25,7 @@ from evalcore.dashboard.choices import (
     choose_series,
     toolbar,
 )
-from evalcore.dashboard.exhibits import Example
-from evalcore.dashboard.galleries import galleries_of
-from evalcore.dashboard.site import Site
-from evalcore.dashboard.view import View
+from evalcore.dashboard.server.site import Site
 from evalcore.errors import EvalcoreError
 from evalcore.result import Estimator, Result, ResultKey
 from evalcore.run import Run
@@ -66,7 +65,7 @@ def show(site: Site, view: View) -> None:
     panels.show(
         "examples",
         examples=list(zip(listed.to_dict("records"), before, after, strict=True)),
-        example_value=functools.partial(exhibits.example_value, definition),
+        example_value=functools.partial(examples.example_value, definition),
         definition=definition,
         baseline=baseline,
         run=run,
@@ -77,7 +76,7 @@ def show(site: Site, view: View) -> None:
 
 
 def _rows(table: pa.Table, rows: Iterable[int], run: Run, result: Result) -> list[Example | None]:
-    readable = exhibits.readable_tokens(run, result.dataset)
+    readable = examples.readable_tokens(run, result.dataset)
     return [Example.at(table, row, readable) for row in rows]
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from evalcore.comparison.leaderboard import Group, leaderboard
-from evalcore.comparison.replicates import replicate_values
-from evalcore.dashboard import panels
-from evalcore.dashboard.choices import choose_experiment, choose_tracked_series, runs_with, toolbar
-from evalcore.dashboard.scales import Scale
-from evalcore.dashboard.site import Site
-from evalcore.dashboard.view import View
+from evalcore.analysis.leaderboard import Group, leaderboard
+from evalcore.dashboard.components import panels
+from evalcore.dashboard.components.charts import Scale
+from evalcore.dashboard.components.links import View
+from evalcore.dashboard.components.pickers import choose_experiment, choose_tracked_series, runs_with, toolbar
+from evalcore.dashboard.server.site import Site
+from evalcore.result import replicate_values
 
 _MOST_RUNS = 2000
 _MOST_GROUPS = 12

@@ -7,21 +7,20 @@ from datetime import timedelta
 
 import streamlit as st
 
-from evalcore.comparison.weeks import Week
-from evalcore.dashboard import panels
-from evalcore.dashboard.actions import pin_button, write
-from evalcore.dashboard.cells import cell_link, open_cell
-from evalcore.dashboard.choices import RunPicker, asked_runs, choose_experiment, toolbar
-from evalcore.dashboard.links import run_link
-from evalcore.dashboard.site import Site
-from evalcore.dashboard.view import View
-from evalcore.dashboard.visitors import author
+from evalcore._util.text import moment
+from evalcore.analysis.review import Week
+from evalcore.dashboard.components import panels
+from evalcore.dashboard.components.actions import pin_button, write
+from evalcore.dashboard.components.drawer import cell_link, open_cell
+from evalcore.dashboard.components.links import View, run_link
+from evalcore.dashboard.components.pickers import RunPicker, asked_runs, choose_experiment, toolbar
+from evalcore.dashboard.components.sign_in import author
+from evalcore.dashboard.server.site import Site
 from evalcore.errors import EvalcoreError
-from evalcore.phrases import moment
 from evalcore.reports.html import review_html, review_page
-from evalcore.reports.plain import visible
-from evalcore.reports.review import ReviewReport
-from evalcore.reports.weekly import current_review, freeze, frozen_review, latest_week
+from evalcore.reports.review.report import ReviewReport
+from evalcore.reports.review.weekly import current_review, freeze, frozen_review, latest_week
+from evalcore.reports.terminal import visible
 from evalcore.tracking.reviews import NOTE_LIMIT, add_note
 
 _WEEKS_LISTED = 156

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import streamlit as st
 
-from evalcore.dashboard import charts, panels
-from evalcore.dashboard.actions import pin_button
-from evalcore.dashboard.choices import toolbar
-from evalcore.dashboard.galleries import galleries_of
-from evalcore.dashboard.links import key_parameters
-from evalcore.dashboard.scales import Scale
-from evalcore.dashboard.site import Site
-from evalcore.dashboard.view import View
+from evalcore.dashboard.components import charts, panels
+from evalcore.dashboard.components.actions import pin_button
+from evalcore.dashboard.components.charts import Scale
+from evalcore.dashboard.components.examples import galleries_of
+from evalcore.dashboard.components.links import View, key_parameters
+from evalcore.dashboard.components.pickers import toolbar
+from evalcore.dashboard.server.site import Site
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.result import Result

@@ -5,10 +5,10 @@ from __future__ import annotations
 from datetime import UTC, datetime, timedelta
 
 from evalcore.catalog.filters import RunFilters
-from evalcore.dashboard import panels
-from evalcore.dashboard.choices import as_options, experiment_names, toolbar
-from evalcore.dashboard.site import Site
-from evalcore.dashboard.view import View
+from evalcore.dashboard.components import panels
+from evalcore.dashboard.components.links import View
+from evalcore.dashboard.components.pickers import as_options, experiment_names, toolbar
+from evalcore.dashboard.server.site import Site
 
 _RUNS_A_PAGE = 40
 _MOST_MODELS = 1000

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Literal
 
-from evalcore.comparison.trends import trend
-from evalcore.dashboard import charts, panels
-from evalcore.dashboard.choices import choose_experiment, choose_tracked_series, runs_with, toolbar
-from evalcore.dashboard.site import Site
-from evalcore.dashboard.view import View
+from evalcore.analysis.trends import trend
+from evalcore.dashboard.components import charts, panels
+from evalcore.dashboard.components.links import View
+from evalcore.dashboard.components.pickers import choose_experiment, choose_tracked_series, runs_with, toolbar
+from evalcore.dashboard.server.site import Site
 
 _MOST_RUNS = 500
 _MOST_SEGMENTS = 60

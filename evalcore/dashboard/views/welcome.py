@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import streamlit as st
 
-from evalcore.dashboard import panels
-from evalcore.dashboard.site import Site
-from evalcore.dashboard.view import View
+from evalcore.dashboard.components import panels
+from evalcore.dashboard.components.links import View
+from evalcore.dashboard.server.site import Site
 from evalcore.errors import StoreNotFoundError
 
 _FROM_PYTHON = """\

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from evalcore.arrays import as_numpy
+from evalcore._util.arrays import as_numpy
 from evalcore.errors import EvalcoreError
 
 #: The values that stand for black and for white.

@@ -9,17 +9,22 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
+from evalcore._util.code_fingerprints import callable_setting
+from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.evidence import Chart
 from evalcore.metrics.calls import explaining
 from evalcore.metrics.examples import as_ids
-from evalcore.metrics.function_identity import callable_setting
+from evalcore.metrics.images.categories import labelling, vote
 from evalcore.metrics.images.features import Features, FeatureStatistics
 from evalcore.metrics.images.galleries import gallery
-from evalcore.metrics.images.intervals import share_ladder
-from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
-from evalcore.metrics.images.voting import labelling, vote
-from evalcore.phrases import counted
+from evalcore.metrics.images.measurement import (
+    AGAINST_REFERENCE,
+    CONDITIONS,
+    Measurement,
+    require_features,
+    share_ladder,
+)
 from evalcore.protocol import Scheme, Setting, SettingLike, fingerprint
 from evalcore.result import Direction, Metric, Result
 

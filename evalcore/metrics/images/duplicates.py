@@ -7,22 +7,20 @@ import threading
 
 import numpy as np
 
-from evalcore.arrays import Integers
+from evalcore._util.arrays import Integers
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.images.distances import Block, Points, inside
-from evalcore.metrics.images.features import Features
+from evalcore.metrics.images.distances import Block, Points, inside, lower_triangle, visit_tiles
+from evalcore.metrics.images.features import Features, Rows, blocks
 from evalcore.metrics.images.galleries import gallery
-from evalcore.metrics.images.intervals import share_ladder
-from evalcore.metrics.images.lookup import look_up_held_out
 from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
     CONDITIONS,
     Measurement,
     require_distinct,
     require_features,
+    share_ladder,
 )
-from evalcore.metrics.images.rows import Rows, blocks
-from evalcore.metrics.images.tiles import lower_triangle, visit_tiles
+from evalcore.metrics.images.neighbours import look_up_held_out
 from evalcore.result import Direction, Metric, Result
 
 DUPLICATE_SHARE = Metric(

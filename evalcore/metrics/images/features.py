@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evalcore.arrays import Floats, Integers, as_numpy
+from evalcore._util.arrays import Floats, Integers, as_numpy
 from evalcore.errors import EvalcoreError
-from evalcore.inputs.images.pictures import Images, Picture, list_pictures
+from evalcore.inputs.images.sets import Images, Picture, list_pictures
 from evalcore.metrics.examples import as_ids
-from evalcore.metrics.images.extraction import Extraction
-from evalcore.metrics.images.rows import Rows, mean_of, probe_vector, row_blocks
 from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint, fingerprint_set
 
 # Squared distances between larger values would overflow float32.
 _LARGEST_VALUE = 1e15
+
+INCEPTION = "inception"
+# One label for every extractor, so that a change of extractor is not reported a second time as preprocessing.
+OWN_PREPROCESSING = Setting("the extractor's own", details={"own": True})
+
+Rows = NDArray[np.floating[Any]]
+
+BLOCK_ROWS = 1000
 
 
 class Features:
@@ -253,3 +259,74 @@ def _as_rows(given: ArrayLike) -> Rows:
         )
     rows.flags.writeable = False
     return rows
+
+
+class Extraction(NamedTuple):
+    """An extractor and its preprocessing. Either is None where it is not known."""
+
+    extractor: Setting | None
+    preprocessing: Setting | None
+
+    @classmethod
+    def of(cls, extractor: SettingLike | None, preprocessing: SettingLike | None) -> Extraction:
+        if isinstance(extractor, str):
+            extractor = extractor_name(extractor) or None
+        if preprocessing is None and extractor is not None:
+            preprocessing = OWN_PREPROCESSING
+        return cls(*(None if given is None else Setting.of(given) for given in (extractor, preprocessing)))
+
+    def shared_with(self, other: Extraction) -> Extraction:
+        """What is known of both. Features that are known to be made in different ways are refused."""
+        return Extraction(*map(_shared, self._fields, self, other))
+
+
+def extractor_name(name: str) -> str:
+    """One name for an extractor that goes by several.
+
+    >>> extractor_name("facebook/dinov2-base"), extractor_name("Inception-v3")
+    ('dinov2-base', 'inception')
+    """
+    name = name.strip()
+    if name.lower() in {INCEPTION, "inception-v3", "inception_v3", "inceptionv3", "inception-v3-compat"}:
+        return INCEPTION
+    return name.removeprefix("facebook/") if name.startswith("facebook/dinov2") else name
+
+
+def _shared(field: str, one: Setting | None, other: Setting | None) -> Setting | None:
+    if one is None or other is None:
+        return None
+    measured = one.fingerprints and other.fingerprints
+    if one.fingerprints != other.fingerprints if measured else one.label != other.label:
+        second = "another of that name" if one.label == other.label else repr(other.label)
+        raise EvalcoreError(
+            f"One set's {field} is {one.label!r} and another's is {second}. "
+            "Distances between their features would mean nothing."
+        )
+    fuller = max(one, other, key=lambda setting: (len(setting.fingerprints), len(setting.details)))
+    return replace(fuller, declared=one.declared or other.declared)
+
+
+def blocks(count: int, cuts: Iterable[int] = ()) -> list[slice]:
+    """Slices of at most BLOCK_ROWS that cover range(count), and that no cut falls inside."""
+    ends = sorted({cut for cut in cuts if cut < count} | {count})
+    return [
+        slice(start, min(start + BLOCK_ROWS, end))
+        for begin, end in zip([0, *ends], ends, strict=False)
+        for start in range(begin, end, BLOCK_ROWS)
+    ]
+
+
+def row_blocks(values: Rows, rows: Integers) -> Iterator[Rows]:
+    """The chosen rows, a block at a time, so that no step needs a second copy of a whole set."""
+    return (values[rows[block]] for block in blocks(len(rows)))
+
+
+def mean_of(values: Rows, rows: Integers) -> Floats:
+    sums = [block.sum(axis=0, dtype=np.float64) for block in row_blocks(values, rows)]
+    mean: Floats = np.sum(sums, axis=0) / len(rows)
+    return mean
+
+
+def probe_vector(dimensions: int) -> Floats:
+    """A fixed direction with no pattern, along which two matrices that differ are all but sure to."""
+    return np.cos(np.arange(dimensions, dtype=np.float64))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 from PIL import Image
 
-from evalcore.arrays import Floats, Integers
+from evalcore._util.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.images.features import Features
 

@@ -6,13 +6,12 @@ import math
 
 import numpy as np
 
-from evalcore.arrays import Floats
-from evalcore.metrics.clusters import jackknife_error
-from evalcore.metrics.estimates import normal_estimate
-from evalcore.metrics.images.features import Features
+from evalcore._util.arrays import Floats
+from evalcore.metrics.images.features import Features, blocks
 from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
-from evalcore.metrics.images.rows import blocks
 from evalcore.result import Direction, Metric, Result
+from evalcore.stats.estimators import jackknife_error
+from evalcore.stats.intervals import normal_estimate
 
 KID = Metric(
     "kid",

@@ -8,12 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from evalcore._util.arrays import Flags
 from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.evidence import Chart, Evidence
-from evalcore.metrics.estimates import Estimate
 from evalcore.metrics.images.features import Features, FeatureStatistics, check_dimensions
 from evalcore.protocol import Setting, SettingLike, sample_count
 from evalcore.result import Metric, Result
+from evalcore.stats.intervals import Estimate, share_estimate
 
 DATASET = "images"
 EXTRACTION = ("extractor", "preprocessing")
@@ -124,3 +125,11 @@ class Measurement:
             notes=(*notes, *self._notes),
             **estimates[-1]._asdict(),
         )
+
+
+def share_ladder(flags: Flags, sizes: Sequence[int]) -> list[Estimate]:
+    """The share of flagged images among the first of each size."""
+    return [
+        share_estimate(float(flags[:size].mean()), size, method="Wilson, by generated image")
+        for size in sizes
+    ]

@@ -7,14 +7,11 @@ import math
 import numpy as np
 from scipy import special
 
-from evalcore.arrays import Flags, Floats
+from evalcore._util.arrays import Flags, Floats
 from evalcore.errors import NotApplicableError
 from evalcore.evidence import Chart
-from evalcore.metrics.estimates import Estimate
 from evalcore.metrics.images.features import Features, check_dimensions
 from evalcore.metrics.images.galleries import gallery
-from evalcore.metrics.images.intervals import bounded_estimate
-from evalcore.metrics.images.lookup import NEIGHBOURS, Lookup, look_up, look_up_held_out
 from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
     CONDITIONS,
@@ -22,8 +19,10 @@ from evalcore.metrics.images.measurement import (
     require_distinct,
     require_features,
 )
+from evalcore.metrics.images.neighbours import NEIGHBOURS, Lookup, look_up, look_up_held_out
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Metric, Result
+from evalcore.stats.intervals import Estimate, bounded_estimate
 
 MEMORISATION_RATE = Metric(
     "memorisation_rate",

@@ -9,18 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.arrays import Flags, Floats, Integers
+from evalcore._util.arrays import Flags, Floats, Integers
 from evalcore.errors import require_count
-from evalcore.metrics.estimates import Estimate
-from evalcore.metrics.images.distances import Block, Points, inside, true_cells
-from evalcore.metrics.images.features import Features
+from evalcore.metrics.images.distances import Block, Points, inside, true_cells, visit_tiles
+from evalcore.metrics.images.features import Features, Rows, blocks
 from evalcore.metrics.images.galleries import gallery
-from evalcore.metrics.images.intervals import bounded_estimate, error_of_mean, share_estimate, share_ladder
-from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
+from evalcore.metrics.images.measurement import (
+    AGAINST_REFERENCE,
+    CONDITIONS,
+    Measurement,
+    require_features,
+    share_ladder,
+)
 from evalcore.metrics.images.neighbours import neighbour_radii
-from evalcore.metrics.images.rows import Rows, blocks
-from evalcore.metrics.images.tiles import visit_tiles
 from evalcore.result import Direction, Metric, Result
+from evalcore.stats.intervals import Estimate, bounded_estimate, error_of_mean, share_estimate
 
 PRECISION = Metric(
     "prdc_precision",

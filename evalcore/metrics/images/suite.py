@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import cast
 
+from evalcore._util.progress import Progress, silent
 from evalcore.errors import EvalcoreError, NotApplicableError
+from evalcore.metrics.images import IMAGE_METRICS
 from evalcore.metrics.images.categories import category_coverage
 from evalcore.metrics.images.condition_match import Classifier, condition_match_rate
 from evalcore.metrics.images.duplicates import duplicate_share
@@ -14,10 +16,8 @@ from evalcore.metrics.images.features import Features, FeatureStatistics
 from evalcore.metrics.images.fid import fid
 from evalcore.metrics.images.kid import kid
 from evalcore.metrics.images.memorisation import memorisation_rate
-from evalcore.metrics.images.names import IMAGE_METRICS
 from evalcore.metrics.images.prdc import prdc
 from evalcore.metrics.images.vendi import vendi
-from evalcore.progress import Progress, silent
 from evalcore.protocol import SettingLike
 from evalcore.result import Result
 

@@ -7,13 +7,11 @@ import math
 import numpy as np
 from scipy import linalg, special
 
-from evalcore.arrays import Floats, Integers
-from evalcore.metrics.estimates import Estimate
-from evalcore.metrics.images.features import Features
-from evalcore.metrics.images.intervals import bounded_estimate, error_of_mean
+from evalcore._util.arrays import Floats, Integers
+from evalcore.metrics.images.features import Features, Rows, row_blocks
 from evalcore.metrics.images.measurement import CONDITIONS, EXTRACTION, Measurement, require_features
-from evalcore.metrics.images.rows import Rows, row_blocks
 from evalcore.result import Direction, Metric, Result
+from evalcore.stats.intervals import Estimate, bounded_estimate, error_of_mean
 
 VENDI = Metric(
     "vendi",

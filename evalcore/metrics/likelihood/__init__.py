@@ -1,1 +1,1 @@
-"""What lies behind Predictions: reducing scores to losses and ranks, and working out what was scored."""
+"""Perplexity and bits per byte, and the Predictions that they and the classification metrics start from."""

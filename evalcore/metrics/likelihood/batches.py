@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from evalcore.arrays import Flags, Integers, as_numpy
+from evalcore._util.arrays import Flags, Integers, as_numpy
 from evalcore.errors import EvalcoreError, require_known
 from evalcore.metrics.examples import as_ids
-from evalcore.metrics.likelihood.blocks import join_lists, lists, split_lists
 from evalcore.metrics.likelihood.byte_spans import place_in_text, spans_column
 from evalcore.metrics.likelihood.padding import IGNORED
 from evalcore.metrics.likelihood.ranks import Ranks, Scale, rank_targets
 from evalcore.metrics.likelihood.scored import Setup
+from evalcore.metrics.likelihood.sums import join_lists, lists, split_lists
 from evalcore.metrics.likelihood.tokenizers import can_encode, describe_tokenizer, encode_texts
 from evalcore.protocol import Setting, SettingLike
 

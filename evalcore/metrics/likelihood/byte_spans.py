@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from evalcore.arrays import Integers
+from evalcore._util.arrays import Integers
 from evalcore.metrics.likelihood.padding import IGNORED, run_length
 from evalcore.metrics.likelihood.tokenizers import Encoded, character_edges
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.arrays import Integers
+from evalcore._util.arrays import Integers
 
 IGNORED = -100
 

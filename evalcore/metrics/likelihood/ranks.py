@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evalcore.arrays import Flags, Floats, Integers
+from evalcore._util.arrays import Flags, Floats, Integers
 from evalcore.errors import EvalcoreError
 
 NO_LABEL = -1

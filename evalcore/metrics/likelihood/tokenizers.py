@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evalcore.arrays import Integers
+from evalcore._util.arrays import Integers
 from evalcore.errors import EvalcoreError
 from evalcore.protocol import Scheme, Setting, digest
 

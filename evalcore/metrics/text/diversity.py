@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import count
+from typing import Literal
 
 import numpy as np
 
-from evalcore.arrays import Flags, Floats
-from evalcore.errors import require_count
-from evalcore.metrics.samples import SAMPLED_CONDITIONS, Samples, first_seen_codes
-from evalcore.metrics.text.bleu import SelfBleu
-from evalcore.metrics.text.ngrams import Counts, run_starts
-from evalcore.metrics.text.pooling import Pooled, Within
-from evalcore.metrics.text.words import folded
-from evalcore.phrases import counted
+from evalcore._util.arrays import Flags, Floats, Integers
+from evalcore._util.text import counted
+from evalcore.errors import EvalcoreError, NotApplicableError, require_count
+from evalcore.metrics.text.ngrams import Corpus, Counts, folded, run_starts, stable_sort
+from evalcore.metrics.text.samples import SAMPLED_CONDITIONS, Samples, first_seen_codes
+from evalcore.protocol import Setting, digest
 from evalcore.result import Direction, Estimator, Metric, Result
+from evalcore.stats.estimators import jackknife_error
+from evalcore.stats.intervals import t_95
 
 _metric = partial(Metric, estimator=Estimator.RATIO, conditions=SAMPLED_CONDITIONS)
 _share = partial(_metric, estimator=Estimator.RATE, share=True)
+
+Within = Literal["prompt", "all"]
+# Given which samples are present, each one's part of a numerator and of a denominator.
+_Shares = Callable[[Flags], tuple[Floats, Floats | Integers | Flags]]
+
+_JACKKNIFE_GROUPS = 20
+
+# What an order of n-grams with no match counts as: smoothing method 1 of Chen and Cherry (2014).
+_NO_MATCH = 0.1
 
 
 def distinct_n(
@@ -130,3 +144,122 @@ def _firsts(counts: Counts, present: Flags) -> Floats:
     """For each sample, how many of its n-grams no present sample before it has."""
     kept = counts.where(present[counts.texts])
     return np.bincount(kept.texts[run_starts(kept.grams)], minlength=len(present)).astype(np.float64)
+
+
+class Pooled:
+    """Samples, and which of them are compared with each other."""
+
+    def __init__(self, samples: Samples | Iterable[str], within: Within | None, dataset: str | None) -> None:
+        if within not in (None, "prompt", "all"):
+            raise EvalcoreError(f'within is "prompt" or "all", but got {within!r}.')
+        self._samples = samples if isinstance(samples, Samples) else Samples(samples)
+        self._dataset = dataset
+        self._within = within or ("all" if self._samples.depth.samples == 1 else "prompt")
+        outputs = self._samples.texts("Measuring diversity")
+        self._present = np.array([output is not None for output in outputs])
+        self.texts = [output or "" for output in outputs]
+        self.pools = self._samples.codes * (self._within == "prompt")
+
+    def corpus(self) -> Corpus:
+        return Corpus(self.texts, self.pools)
+
+    def result(self, metric: Metric, shares: _Shares, *, needs: str, **settings: int) -> Result:
+        samples = self._samples
+        totals, weights = (samples.sums(part) for part in shares(self._present))
+        if not weights.any():
+            raise NotApplicableError(
+                f"{metric.label} needs {needs}{' in a prompt' * (self._within == 'prompt')}."
+            )
+        if self._within == "prompt":
+            totals, weights = totals / np.maximum(weights, 1), (weights > 0).astype(np.float64)
+        failed = np.count_nonzero(~self._present)
+        result = samples.result(
+            metric,
+            {"total": totals, "weight": weights},
+            scorer=Setting.of({"within": self._within, **settings}),
+            dataset=self._dataset,
+            caption=counted(len(samples) - failed, "sample") + (f", {failed:,} failed" if failed else ""),
+            details={"samples": len(samples), "failed": int(failed), "missing": samples.depth.missing},
+        )
+        if self._within == "all":
+            result = self._as_whole_set(result, shares)
+        if result.low is None or result.high is None:
+            return result
+        return replace(result, low=max(result.low, 0.0), high=min(result.high, 1.0))
+
+    def _as_whole_set(self, result: Result, shares: _Shares) -> Result:
+        """Pooled, a sample's share depends on all the others, so the jackknife has to measure afresh."""
+        groups = self._jackknife_groups()
+        parts = int(groups.max()) + 1
+        sums = [[part.sum() for part in shares(self._present & (groups != left))] for left in range(parts)]
+        error = jackknife_error(np.array([total / weight if weight else math.nan for total, weight in sums]))
+        whole = replace(result.definition, estimator=Estimator.WHOLE_SET)
+        if not error:
+            return replace(result, definition=whole, stderr=None, low=None, high=None, method="")
+        margin = t_95(parts - 1) * error
+        return replace(
+            result,
+            definition=whole,
+            stderr=error,
+            low=result.value - margin,
+            high=result.value + margin,
+            method=f"jackknife over {parts} groups of prompts, at this number of samples",
+        )
+
+    def _jackknife_groups(self) -> Integers:
+        """Prompts dealt into groups in an order that their content decides, and their place does not."""
+        samples = self._samples
+        names = samples.groups or samples.prompts or samples.ids
+        if names is None:
+            # Copies of one text must scatter as other samples do, so each is told apart by a number.
+            copies: defaultdict[str, Iterator[int]] = defaultdict(count)
+            names = [f"{next(copies[text])} {text}" for text in self.texts]
+        shuffled = np.unique([digest(name) for name in names], return_inverse=True)[1]
+        groups: Integers = shuffled[samples.codes] % _JACKKNIFE_GROUPS
+        return groups
+
+
+class SelfBleu:
+    """Scores a corpus, or any part of it, from one count of its n-grams."""
+
+    def __init__(self, corpus: Corpus, n: int) -> None:
+        self._corpus = corpus
+        self._orders = [_shared_and_ranked(counts) for counts in corpus.counts_up_to(n)]
+
+    def scores(self, present: Flags) -> Floats:
+        """The BLEU of each present text against the others present. NaN for the rest, and for one alone."""
+        corpus = self._corpus
+        matches = [_matches(counts.where(present[counts.texts]), len(present)) for counts in self._orders]
+        precisions = [
+            np.maximum(matched, _NO_MATCH) / np.maximum(corpus.sizes(n), 1)
+            for n, matched in enumerate(matches, start=1)
+        ]
+        nearest = np.full(len(present), np.nan)
+        nearest[present] = _nearest_lengths(corpus.lengths[present], corpus.pools[present])
+        brevity = np.minimum(1 - nearest / np.maximum(corpus.lengths, 1), 0)
+        scores: Floats = np.exp(brevity + np.log(precisions).mean(axis=0)) * (matches[0] > 0)
+        return scores
+
+
+def _shared_and_ranked(counts: Counts) -> Counts:
+    """The n-grams that several texts hold, each with the text that holds it most often first."""
+    shared = counts.where(np.bincount(counts.grams)[counts.grams] > 1)
+    most = int(shared.times.max(initial=0))
+    return shared.where(stable_sort(shared.grams.astype(np.int64) * most + most - shared.times)[1])
+
+
+def _matches(ranked: Counts, texts: int) -> Floats:
+    leads = run_starts(ranked.grams)
+    clipped = ranked.times * ~leads
+    clipped[:-1] += clipped[1:] * leads[:-1]  # a leader gets the count of the runner-up
+    return np.bincount(ranked.texts, clipped, texts).astype(np.float64)
+
+
+def _nearest_lengths(lengths: Integers, pools: Integers) -> Floats:
+    """The closest length of another text in the pool, the shorter of two as close; NaN if there is none."""
+    order = stable_sort(pools * (lengths.max(initial=0) + 1) + lengths)[1]
+    gaps = np.where(np.diff(pools[order]) == 0, np.diff(lengths[order]), np.inf)
+    below, above = np.append(np.inf, gaps), np.append(gaps, np.inf)
+    nearest = np.empty(len(lengths))
+    nearest[order] = lengths[order] + np.where(below <= above, -below, above)
+    return np.where(np.isfinite(nearest), nearest, np.nan)

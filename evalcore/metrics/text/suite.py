@@ -9,13 +9,12 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from evalcore._util.progress import Progress, silent
 from evalcore.errors import EvalcoreError, NotApplicableError
-from evalcore.metrics.outcomes import Outcomes
-from evalcore.metrics.pass_at_k import pass_all_k, pass_at_k
-from evalcore.metrics.rates import rate_metric, rate_result
-from evalcore.metrics.samples import Samples
 from evalcore.metrics.text.diversity import distinct_n, duplicate_outputs, repetition, self_bleu
-from evalcore.progress import Progress, silent
+from evalcore.metrics.text.pass_at_k import pass_all_k, pass_at_k
+from evalcore.metrics.text.rates import Outcomes, rate_metric, rate_result
+from evalcore.metrics.text.samples import Samples
 from evalcore.result import Direction, Result
 
 _DIVERSITY: tuple[Callable[[Samples], Result], ...] = (

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.folders import cache_folder
-from evalcore.models.images.preprocessing import Pixels
+from evalcore._util.files import cache_folder
+from evalcore.models.images.extractor import Pixels
 
 #: For each extractor. Beyond it, the features that were used longest ago make room.
 MAX_BYTES = 4 * 2**30

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.images.extraction import extractor_name
-from evalcore.models.images.extractor import Extractor, batched_on
-from evalcore.models.images.preprocessing import Recipe
+from evalcore.metrics.images.features import extractor_name
+from evalcore.models.images.extractor import Extractor, Recipe, batched_on
 from evalcore.models.loading import (
     choose_device,
     loading_quietly,

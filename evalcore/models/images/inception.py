@@ -12,9 +12,8 @@ from typing import Any
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.files import Source, StrPath
-from evalcore.metrics.images.extraction import INCEPTION
-from evalcore.models.images.extractor import Extractor, batched_on
-from evalcore.models.images.preprocessing import ALIASED, Recipe
+from evalcore.metrics.images.features import INCEPTION
+from evalcore.models.images.extractor import ALIASED, Extractor, Recipe, batched_on
 from evalcore.models.loading import choose_device, require_torch
 
 WEIGHTS_URL = "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/pt_inception-2015-12-05-6726825d.pth"

@@ -6,24 +6,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evalcore._util.code_fingerprints import callable_setting
+from evalcore._util.progress import Progress
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.images.decoding import PixelRange
-from evalcore.inputs.images.pictures import Picture
-from evalcore.inputs.images.saved import SavedFeatures, SavedImages, read_image_set
-from evalcore.metrics.function_identity import callable_setting
-from evalcore.metrics.images.extraction import Extraction
-from evalcore.metrics.images.features import Features, FeatureStatistics
+from evalcore.inputs.images.sets import Picture, SavedFeatures, SavedImages, read_image_set
+from evalcore.metrics.images.features import Extraction, Features, FeatureStatistics
 from evalcore.models.distributed import World
-from evalcore.models.images.extracting import (
+from evalcore.models.images.extractor import Extractor, resize_label
+from evalcore.models.images.features import (
     DEFAULT_EXTRACTOR,
     ExtractorLike,
     extract,
     labelled,
     load_extractor,
 )
-from evalcore.models.images.extractor import Extractor, resize_label
 from evalcore.models.images.hub import hub_classifier
-from evalcore.progress import Progress
 from evalcore.protocol import Setting
 
 

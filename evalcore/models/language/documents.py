@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalcore.errors import EvalcoreError
-from evalcore.inputs.tables import read_table
+from evalcore.inputs.tables.reading import read_table
 from evalcore.inputs.texts import is_table, read_documents
 from evalcore.metrics.examples import Examples
 

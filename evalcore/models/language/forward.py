@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evalcore.arrays import Integers
+from evalcore._util.arrays import Integers
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.likelihood.ranks import Ranks, rank_targets
 from evalcore.models.language.windows import Window, of_like_length

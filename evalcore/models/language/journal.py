@@ -12,8 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evalcore.atomic import published
-from evalcore.folders import cache_folder
+from evalcore._util.files import cache_folder, published
 from evalcore.metrics.likelihood.ranks import Ranks
 from evalcore.models.language.windows import Window
 

@@ -10,29 +10,23 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
-from evalcore.arrays import Integers
+from evalcore._util.arrays import Integers
+from evalcore._util.progress import Progress, silent
 from evalcore.errors import EvalcoreError, require_count
 from evalcore.metrics.examples import Examples, as_ids
 from evalcore.metrics.likelihood.batches import identity_columns
-from evalcore.metrics.likelihood.blocks import join_lists
 from evalcore.metrics.likelihood.byte_spans import spans_at, spans_column
+from evalcore.metrics.likelihood.predictions import Predictions
 from evalcore.metrics.likelihood.ranks import Ranks
-from evalcore.metrics.likelihood.scored import Setup
-from evalcore.metrics.likelihood.sequences import uncut_fingerprint
+from evalcore.metrics.likelihood.scored import Setup, uncut_fingerprint
+from evalcore.metrics.likelihood.sums import join_lists
 from evalcore.metrics.likelihood.tokenizers import describe_tokenizer
-from evalcore.metrics.predictions import Predictions
-from evalcore.models.causal_lm import (
-    CausalLM,
-    LoadOptions,
-    as_causal_lm,
-    evaluating,
-)
 from evalcore.models.distributed import World, torchrun_world
-from evalcore.models.language.encoding import Tokenized, tokenize, tokenize_chats
+from evalcore.models.language.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
 from evalcore.models.language.forward import Scorer
 from evalcore.models.language.journal import Journal
+from evalcore.models.language.tokenization import Tokenized, tokenize, tokenize_chats
 from evalcore.models.language.windows import Window, Windowing, batches_by_length
-from evalcore.progress import Progress, silent
 from evalcore.protocol import Setting, digest
 
 _USUAL_WINDOW = 2048

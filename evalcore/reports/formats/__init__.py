@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from evalcore.errors import EvalcoreError
 
 if TYPE_CHECKING:
-    from evalcore.reports.layout import Layout
+    from evalcore.reports.table.layout import Layout
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,9 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 
-from evalcore.reports.flat import COLUMNS, Field, flat_rows
 from evalcore.reports.formats import Format
-from evalcore.reports.layout import Layout
-from evalcore.reports.strict_json import spelled
+from evalcore.reports.records import spelled
+from evalcore.reports.table.layout import COLUMNS, Field, Layout, flat_rows
 
 
 def render_csv(layout: Layout) -> str:

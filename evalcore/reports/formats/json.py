@@ -1,8 +1,8 @@
 """Strict JSON, with every digit."""
 
 from evalcore.reports.formats import Format
-from evalcore.reports.layout import Layout
-from evalcore.reports.strict_json import dump_document
+from evalcore.reports.records import dump_document
+from evalcore.reports.table.layout import Layout
 
 
 def render_json(layout: Layout) -> str:

@@ -8,8 +8,8 @@ import textwrap
 from rich.cells import cell_len
 
 from evalcore.reports.formats import Format
-from evalcore.reports.layout import Cell, Heading, Layout
-from evalcore.reports.plain import aligned, side_by_side, visible
+from evalcore.reports.table.layout import Cell, Heading, Layout
+from evalcore.reports.terminal import aligned, side_by_side, visible
 
 _WIDEST_PROSE = 110
 _CAPTION_WIDTH = 26

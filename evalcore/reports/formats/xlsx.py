@@ -8,11 +8,10 @@ from typing import Any
 import xlsxwriter
 
 from evalcore.comparison.verdicts import Outcome, Verdict
-from evalcore.reports.flat import COLUMNS, Field, flat_rows
 from evalcore.reports.formats import Format
-from evalcore.reports.layout import Cell, Heading, Layout
-from evalcore.reports.plain import visible
-from evalcore.reports.strict_json import spelled
+from evalcore.reports.records import spelled
+from evalcore.reports.table.layout import COLUMNS, Cell, Field, Heading, Layout, flat_rows
+from evalcore.reports.terminal import visible
 
 _PARTS = {"Value": 11, "n": 8, "Δ": 12, "Δ, 95% interval": 19, "Outcome": 30}
 _FIRST_LINE = 3

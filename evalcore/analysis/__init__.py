@@ -1,0 +1,1 @@
+"""What spans runs: candidates, tables, leaderboards, trends, the review and the gate."""

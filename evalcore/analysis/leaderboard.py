@@ -1,0 +1,156 @@
+"""Rankings, within groups whose members can all be compared with each other."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from evalcore.analysis.candidates import fold_seeds
+from evalcore.analysis.series import Entry, condition_identities, entries
+from evalcore.comparison.difference import may_pair, measure_difference
+from evalcore.comparison.rule import apply_rule
+from evalcore.comparison.verdicts import Reason, Verdict
+from evalcore.evidence import fetch_together
+from evalcore.protocol import PROTOCOL_FIELDS
+from evalcore.result import Direction, Result
+from evalcore.run import Run
+from evalcore.stats.significance import SIGNIFICANCE
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """A run's place in its group.
+
+    Attributes:
+        rank: Shared with the best run that it cannot be told from. None where there is no ranking.
+        tied: Whether another run shares its rank.
+    """
+
+    run: Run
+    result: Result
+    rank: int | None = None
+    tied: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Runs that were measured alike, best first where they rank.
+
+    Attributes:
+        size: How many runs it has, of which `standings` may hold only the first.
+        verdict, reasons: How it stands to the first group. The first group's own say whether it is verified.
+    """
+
+    standings: Sequence[Standing]
+    size: int
+    verdict: Verdict
+    reasons: Sequence[Reason]
+
+
+def leaderboard(
+    runs: Iterable[Run], dataset: str, metric: str, *, baseline: str | None = None, top: int = 50
+) -> list[Group]:
+    """Rank runs on one metric. The baseline's group comes first, or else the largest that is verified.
+
+    Args:
+        baseline: A run's id.
+        top: How many runs of each group to place. Telling ties reads each one's evidence.
+    """
+    # The baseline goes first so that, if it has replicates, they fold into it.
+    ordered = sorted(runs, key=lambda run: run.run_id != baseline)
+    groups = [
+        line
+        for alike in _by_protocol(entries(fold_seeds(ordered), dataset, metric))
+        for line in _by_one_condition(alike)
+    ]
+    groups.sort(
+        key=lambda group: (
+            not any(entry.run.run_id == baseline for entry in group),
+            not _is_verified(group),
+            -len(group),
+        )
+    )
+    return [_ranked(group, groups[0], top) for group in groups]
+
+
+def _by_protocol(found: Iterable[Entry]) -> list[list[Entry]]:
+    identical: dict[Hashable, list[Entry]] = defaultdict(list)
+    for entry in found:
+        identical[frozenset(entry.result.protocol.items())].append(entry)
+    classes: list[list[list[Entry]]] = []
+    for members in sorted(identical.values(), key=len, reverse=True):
+        fits = (
+            parts
+            for parts in classes
+            if all(_measured_alike(part[0].result, members[0].result) for part in parts)
+        )
+        if (parts := next(fits, None)) is None:
+            classes.append([members])
+        else:
+            parts.append(members)
+    return [[entry for part in parts for entry in part] for parts in classes]
+
+
+def _measured_alike(first: Result, second: Result) -> bool:
+    ruling = apply_rule(first, second, use_evidence=False)
+    return not ruling.differing and not any(reason.field in PROTOCOL_FIELDS for reason in ruling.unknown)
+
+
+def _by_one_condition(alike: Sequence[Entry]) -> Iterator[list[Entry]]:
+    """Runs that all differ pairwise in one condition at most must all vary the same one."""
+    lines: dict[Hashable, list[int]] = defaultdict(list)
+    for index, entry in enumerate(alike):
+        conditions = condition_identities(entry.result)
+        for varied in entry.result.definition.condition_fields:
+            fixed = frozenset(item for item in conditions.items() if item[0] != varied)
+            lines[varied, varied in entry.result.conditions, fixed].append(index)
+    placed: set[int] = set()
+    for line in sorted(lines.values(), key=len, reverse=True):
+        if members := [index for index in line if index not in placed]:
+            placed.update(members)
+            yield [alike[index] for index in members]
+
+
+def _is_verified(group: Sequence[Entry]) -> bool:
+    return apply_rule(group[0].result, group[-1].result, use_evidence=False).verdict is Verdict.COMPARABLE
+
+
+def _ranked(group: Sequence[Entry], main: Sequence[Entry], top: int) -> Group:
+    direction = group[0].result.definition.direction
+    if _is_verified(group) and direction is not Direction.NONE:
+        sign = 1 if direction is Direction.LOWER else -1
+        numbers = [entry for entry in group if not math.isnan(entry.result.value)]
+        standings = _with_ranks(sorted(numbers, key=lambda entry: sign * entry.result.value)[:top])
+        standings += [Standing(*entry) for entry in group if math.isnan(entry.result.value)]
+    else:
+        standings = [Standing(*entry) for entry in group]
+    # A group may stand apart because of only some of the main group's members.
+    rulings = (apply_rule(member.result, group[-1].result) for member in main[:top])
+    ruling = next((ruling for ruling in rulings if ruling.reasons), None)
+    if ruling is None:
+        return Group(standings[:top], len(group), Verdict.COMPARABLE, ())
+    return Group(standings[:top], len(group), ruling.verdict, ruling.reasons)
+
+
+def _with_ranks(ordered: Sequence[Entry]) -> list[Standing]:
+    fetch_together(result.evidence for _, result in ordered if may_pair(ordered[0].result, result))
+    tiers: list[list[Entry]] = []
+    for entry in ordered:
+        if tiers and _cannot_be_told_apart(tiers[-1][0].result, entry.result):
+            tiers[-1].append(entry)
+        else:
+            tiers.append([entry])
+    standings: list[Standing] = []
+    for tier in tiers:
+        rank = len(standings) + 1
+        standings += [Standing(*entry, rank, tied=len(tier) > 1) for entry in tier]
+    return standings
+
+
+def _cannot_be_told_apart(leader: Result, other: Result) -> bool:
+    if leader.value == other.value:
+        return True
+    p_value = measure_difference(leader, other).p_value
+    return p_value is not None and p_value >= SIGNIFICANCE

@@ -1,0 +1,192 @@
+"""Runs × metrics, each cell compared with a baseline run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from evalcore.analysis.candidates import fold_seeds
+from evalcore.comparison.compare import Comparison, adjust_family, compare_within_runs
+from evalcore.comparison.difference import may_pair
+from evalcore.comparison.rule import apply_rule, protocol_differences, same_dataset
+from evalcore.comparison.verdicts import Verdict
+from evalcore.evidence import fetch_together
+from evalcore.result import Direction, Metric, Result, ResultKey
+from evalcore.run import Run
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """One series. A candidate's result stands under the baseline's key when it is about the same data.
+
+    Attributes:
+        baseline: The baseline's result, if it has one under this key.
+        best: References of the runs with the best value. Empty unless they can be compared with every other
+            run that is comparable with the baseline.
+    """
+
+    key: ResultKey
+    definition: Metric
+    baseline: Result | None
+    best: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One candidate run. It has no cell for a column that it was not measured on."""
+
+    run: Run
+    cells: Mapping[ResultKey, Comparison]
+
+
+@dataclass(frozen=True, slots=True)
+class ComparisonTable:
+    """Candidates against a baseline.
+
+    Attributes:
+        family_size: How many tests Holm's correction was applied over, or None if it was not.
+    """
+
+    baseline: Run
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+    family_size: int | None = None
+
+    def adjusted(self) -> ComparisonTable:
+        """The same table, with every test in it taken as one family."""
+        family, size = adjust_family([cell for row in self.rows for cell in row.cells.values()])
+        cells = iter(family)
+        rows = [Row(row.run, {key: next(cells) for key in row.cells}) for row in self.rows]
+        return replace(self, rows=rows, family_size=size)
+
+
+def compare_runs(
+    baseline: Run,
+    candidates: Sequence[Run],
+    *,
+    keep: Callable[[ResultKey], bool] | None = None,
+    fold: bool = True,
+) -> ComparisonTable:
+    """Compare each result of each candidate with the baseline's.
+
+    Args:
+        keep: Which columns to make. The others cost nothing.
+        fold: Whether replicate seeds become one row. They stay apart if that would leave no candidate.
+    """
+    others = list({run.reference or id(run): run for run in candidates}.values())
+    others = [run for run in others if not run.run_id or run.reference != baseline.reference]
+    if fold and len(folded := fold_seeds([baseline, *others])) > 1:
+        baseline, *others = folded
+    shown = baseline.shown()
+    rows = [_row(run, shown, keep) for run in others]
+    definitions = {key: result.definition for key, result in shown.items() if keep is None or keep(key)}
+    for row in rows:
+        for key, cell in row.cells.items():
+            definitions.setdefault(key, cell.candidate.definition)
+    datasets = {name: place for place, name in enumerate(dict.fromkeys(key.dataset for key in definitions))}
+    columns = [
+        Column(key, definitions[key], shown.get(key), _best(key, baseline.reference, shown.get(key), rows))
+        for key in sorted(definitions, key=lambda key: datasets[key.dataset])
+    ]
+    return ComparisonTable(baseline, columns, rows)
+
+
+def _row(run: Run, baseline: Mapping[ResultKey, Result], keep: Callable[[ResultKey], bool] | None) -> Row:
+    shown = run.shown()
+    related = list(baseline.values()), list(shown.values())
+    by_metric: dict[str, list[Result]] = {}
+    for result in baseline.values():
+        by_metric.setdefault(result.metric, []).append(result)
+    matches = {key: _counterpart(result, by_metric.get(key.metric, ())) for key, result in shown.items()}
+    places: dict[ResultKey, ResultKey] = {}
+    for key in sorted(shown, key=lambda key: matches[key][0]):
+        counterpart = matches[key][1]
+        place = counterpart.key if counterpart and counterpart.key not in places else key
+        if place != key and place.dataset != key.dataset and place in shown:
+            place = key
+        # A column that the baseline has is only for results that are compared with the one at its head.
+        while place in places or (counterpart and place in baseline and place != counterpart.key):
+            place = place._replace(variant=f"{place.variant} (other)".strip())
+        places[place] = key
+    order = {key: index for index, key in enumerate(shown)}
+    pairs = {
+        place: (matches[key][1], shown[key])
+        for place, key in sorted(places.items(), key=lambda entry: order[entry[1]])
+        if keep is None or keep(place)
+    }
+    fetch_together(side.evidence for pair in pairs.values() if may_pair(*pair) for side in pair if side)
+    return Row(run, {place: compare_within_runs(*pair, related) for place, pair in pairs.items()})
+
+
+def _counterpart(result: Result, rivals: Sequence[Result]) -> tuple[tuple[int, ...], Result | None]:
+    """The baseline's result that was measured most like this one, and how far from it that is."""
+    about_same_data = [rival for rival in rivals if rival.dataset == result.dataset]
+    about_same_data = about_same_data or [rival for rival in rivals if same_dataset(rival, result)]
+
+    def distance(rival: Result) -> tuple[int, ...]:
+        differences = len(protocol_differences(rival, result, use_evidence=False))
+        changes = (
+            len(apply_rule(rival, result, use_evidence=False).changed) if len(about_same_data) > 1 else 0
+        )
+        return rival.dataset != result.dataset, differences, changes, rival.variant != result.variant
+
+    return min(
+        ((distance(rival), rival) for rival in about_same_data),
+        key=lambda pair: pair[0],
+        default=((2,), None),
+    )
+
+
+def _best(key: ResultKey, reference: str, baseline: Result | None, rows: Sequence[Row]) -> frozenset[str]:
+    cells = {row.run.reference: row.cells[key] for row in rows if key in row.cells}
+    cells = {name: cell for name, cell in cells.items() if cell.verdict is Verdict.COMPARABLE}
+    direction = next((cell.direction for cell in cells.values()), Direction.NONE)
+    if baseline is None or direction is Direction.NONE:
+        return frozenset()
+    rivals = {reference: baseline} | {name: cell.candidate for name, cell in cells.items()}
+    rivals = {name: result for name, result in rivals.items() if not math.isnan(result.value)}
+    if len(rivals) < 2:
+        return frozenset()
+    top = (min if direction is Direction.LOWER else max)(result.value for result in rivals.values())
+    best = {name: result for name, result in rivals.items() if result.value == top}
+    winner = next(iter(best.values()))
+    # Comparability is not transitive: one run may change the model, and another the prompt.
+    verdicts = (apply_rule(rival, winner, use_evidence=False).verdict for rival in rivals.values())
+    undisputed = all(verdict is Verdict.COMPARABLE for verdict in verdicts)
+    return frozenset(best if undisputed and len(best) < len(rivals) else ())
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether a name is the one given, or fits a pattern such as `top_*`."""
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def unmatched(patterns: Iterable[str], names: Iterable[str]) -> list[str]:
+    """The patterns that none of the names fits."""
+    known = set(names)
+    return [pattern for pattern in patterns if not any(matches(name, pattern) for name in known)]
+
+
+def column_filter(
+    runs: Iterable[Run], *, metrics: Sequence[str] = (), datasets: Sequence[str] = (), subtasks: bool = False
+) -> Callable[[ResultKey], bool]:
+    """Whether a series is wanted. Subtasks fold into their group, unless asked for or datasets are named."""
+    unfolded = set()
+    for results in (run.shown() for run in runs):
+        measured = {(key.dataset, key.metric) for key in results}
+        for key, result in results.items():
+            # A subtask hides only behind a group that has a figure for the same metric.
+            if subtasks or datasets or (result.details.get("group"), key.metric) not in measured:
+                unfolded.add((key.dataset, key.metric))
+    wanted = {
+        (dataset, metric)
+        for dataset, metric in unfolded
+        if _is_chosen(metric, metrics) and _is_chosen(dataset, datasets)
+    }
+    return lambda key: (key.dataset, key.metric) in wanted
+
+
+def _is_chosen(name: str, patterns: Sequence[str]) -> bool:
+    return not patterns or any(matches(name, pattern) for pattern in patterns)

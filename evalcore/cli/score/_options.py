@@ -1,0 +1,115 @@
+"""What the `score` commands share: their options, and how their results are logged and shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from evalcore.cli._options import (
+    PATH,
+    Command,
+    experiment_option,
+    gathered,
+    json_option,
+    retrieval_option,
+    sampling_option,
+    tracking_uri_option,
+)
+from evalcore.protocol import SettingLike
+from evalcore.result import SPLITS, Result
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The values of the shared options."""
+
+    name: str | None
+    model: str | None
+    dataset: str | None
+    split: str | None
+    step: int | None
+    seed: int | None
+    experiment: str | None
+    tracking_uri: str | None
+    as_json: bool
+
+    def finish(self, results: Sequence[Result], **conditions: SettingLike | None) -> None:
+        """Log the results as one run, and print them."""
+        from evalcore.reports.runs import logged_as_json, logged_as_text
+        from evalcore.tracking import log_results
+
+        run = log_results(
+            results,
+            model=self.model,
+            step=self.step,
+            seed=self.seed,
+            split=self.split,
+            run_name=self.name,
+            experiment=self.experiment,
+            tracking_uri=self.tracking_uri,
+            **conditions,
+        )
+        click.echo(logged_as_json(run) if self.as_json else logged_as_text(run))
+
+
+#: The command receives these as `scoring`.
+scoring_options = gathered(
+    "scoring",
+    click.option("--name", help="The run's name.  [default: the model's]"),
+    click.option("--model", help="The name of the model that was tested."),
+    click.option("--dataset", help="The dataset's name.  [default for texts and prompts: their file's]"),
+    click.option("--split", type=click.Choice(SPLITS), help="What the data is for."),
+    click.option("--step", type=click.IntRange(min=0), help="The checkpoint's training step."),
+    click.option("--seed", type=click.IntRange(min=0), help="The seed of this replicate."),
+    experiment_option,
+    tracking_uri_option,
+    json_option,
+    into=Scoring,
+)
+
+
+def column_options(**described: str) -> Callable[[Command], Command]:
+    """A --ROLE-column option for each role. The command receives them as `columns`."""
+    return gathered(
+        "columns",
+        *(
+            click.option(f"--{role.replace('_', '-')}-column", f"{role}_column", metavar="NAME", help=text)
+            for role, text in described.items()
+        ),
+    )
+
+
+def _rubric_text(_context: click.Context, _option: click.Parameter, path: Path | None) -> str | None:
+    if path is None:
+        return None
+    from evalcore.inputs.texts import read_text_file
+
+    return read_text_file(path)
+
+
+condition_options = gathered(
+    "conditions",
+    click.option("--prompt", metavar="TEXT", help="The system prompt, or a name for it and any shots."),
+    sampling_option,
+    retrieval_option,
+)
+judge_option = click.option("--judge", metavar="NAME", help="Who gave the labels in the file.")
+rubric_option = click.option(
+    "--rubric",
+    type=PATH,
+    metavar="FILE",
+    callback=_rubric_text,
+    help="A text file of the judge's instructions.",
+)
+
+SAMPLE_COLUMNS = {
+    "id": "The prompt's id.  [default: prompt_id]",
+    "prompt": "The prompt's text.  [default: prompt]",
+    "output": "What the model wrote.  [default: output]",
+    "expected": "The right answer, or a list of them.  [default: expected]",
+    "group": "Prompts that are not independent.  [default: group]",
+    "slice": "A category to filter examples by.  [default: slice]",
+}

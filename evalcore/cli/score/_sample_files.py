@@ -1,0 +1,239 @@
+"""A table of samples: which column plays which role, the Samples that it holds, and what --check means."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evalcore._util.progress import Progress
+from evalcore.cli.score._options import Scoring
+from evalcore.errors import EvalcoreError
+from evalcore.inputs.files import plain_stem
+from evalcore.inputs.tables import cells
+from evalcore.inputs.tables.reading import Table, read_table
+from evalcore.metrics.text import checks
+from evalcore.metrics.text.rates import Outcomes
+from evalcore.metrics.text.samples import Samples
+from evalcore.models.callables import import_callable
+from evalcore.protocol import Setting
+
+_SPELLINGS = {
+    "id": (
+        "prompt_id",
+        "task_id",
+        "question_id",
+        "query_id",
+        "problem_id",
+        "example_id",
+        "item_id",
+        "doc_id",
+    ),
+    "prompt": ("prompt", "question", "query", "input"),
+    "output": ("output", "outputs", "completion", "completions", "response", "responses", "generation"),
+    "expected": ("expected", "expected_answer", "target", "reference", "ground_truth"),
+    "group": ("group",),
+    "slice": ("slice", "category"),
+}
+# These hold 0 and 1 in a small file, and are never a behaviour.
+_BOOKKEEPING = """id index idx row sample sample_id sample_idx sample_index sample_no sample_number
+    completion_id n k attempt trial repeat epoch run seed step fold temperature top_p"""
+_ROWS_GLANCED_AT = 1000
+
+Check = Callable[[Samples], Outcomes]
+
+_SYNTAX = re.compile(r"(?:(?P<name>[^=:]+)=)?(?P<kind>\w+)(?::(?P<argument>.+))?", re.DOTALL)
+_AGAINST_EXPECTED = {
+    "exact": checks.exact_match,
+    "normalised": checks.normalised_match,
+    "normalized": checks.normalised_match,
+    "contains": checks.contains,
+}
+
+
+class ColumnRoles:
+    """A table whose columns are found by option, or else by their usual names."""
+
+    def __init__(
+        self, path: Path, named: Mapping[str, str | None], spellings: Mapping[str, tuple[str, ...]]
+    ) -> None:
+        self.table = read_table(path)
+        self._spellings = {**spellings, "model": ("model",), "dataset": ("dataset",)}
+        self.columns = {
+            option.removesuffix("_column"): self.table.require(name) for option, name in named.items() if name
+        }
+        for role, names in self._spellings.items():
+            if role not in self.columns and (found := self._first_free(names)):
+                self.columns[role] = found
+
+    def _first_free(self, names: tuple[str, ...]) -> str | None:
+        found = (self.table.find(name) for name in names)
+        return next((name for name in found if name and name not in self.columns.values()), None)
+
+    def require(self, role: str) -> str:
+        option = f"--{role.replace('_', '-')}-column"
+        return self.columns.get(role) or self.table.require(self._spellings[role][0], option=option)
+
+    def ids(self, role: str) -> list[str] | None:
+        return self.table.ids(self.columns[role]) if role in self.columns else None
+
+    def texts(self, role: str) -> list[str] | None:
+        return self.table.texts(self.columns[role]) if role in self.columns else None
+
+    def labels(self, role: str) -> list[str | None] | None:
+        """A column's trimmed cells, with None for the empty ones."""
+        if role not in self.columns:
+            return None
+        return [label or None for label in self.table.ids(self.columns[role], missing="")]
+
+    def named(self, scoring: Scoring) -> Scoring:
+        """The options, with the names that the file gives.
+
+        A file of outputs is seldom called after its dataset, so its name goes to the run. Two models' files
+        then meet in one column, where their prompts' fingerprints decide whether they compare.
+        """
+        model, dataset = scoring.model or self._only("model"), scoring.dataset or self._only("dataset")
+        name = scoring.name or model or plain_stem(self.table.path)
+        return replace(scoring, model=model, dataset=dataset, name=name)
+
+    def _only(self, role: str) -> str | None:
+        names = sorted(set(filter(None, self.labels(role) or ())))
+        if len(names) > 1:
+            raise self.table.error(
+                f"names {len(names):,} {role}s, such as {names[0]!r} and {names[1]!r}. "
+                f"Score each from a file of its own, or pool them under one name with --{role}",
+                column=self.columns[role],
+            )
+        return names[0] if names else None
+
+
+class SampleFile(ColumnRoles):
+    """A row a sample; or a row a prompt, with a list of `outputs`."""
+
+    def __init__(
+        self,
+        path: Path,
+        named: Mapping[str, str | None],
+        spellings: Mapping[str, tuple[str, ...]] | None = None,
+    ) -> None:
+        super().__init__(path, named, {**(spellings or {}), **_SPELLINGS})
+        # Beside the prompts' texts, a bare id may as well number the samples.
+        if not self.columns.keys() & {"id", "prompt"} and (found := self.table.find("id")):
+            self.columns["id"] = found
+        if cells.header_key(output := self.columns.get("output", "")).endswith("s"):
+            self.table = _row_a_sample(self.table, output)
+
+    def samples(self, **settings: Any) -> Samples:
+        outputs = None
+        if "output" in self.columns:
+            # CSV cannot tell an empty output from a lost one, and every format must give the same result.
+            outputs = [text or None for text in self.table.texts(self.columns["output"], missing="")]
+        lists = self.prompt_lists()
+        if lists["prompt_ids"] is None and lists["prompts"] is None:
+            if outputs is None or len(self.columns) < len(self.table.names):
+                self.require("id")
+            if len(np.unique(self.table.row_numbers)) < len(self.table):
+                lists["prompt_ids"] = self.table.row_numbers
+        return Samples(outputs, **lists, **settings)
+
+    def prompt_lists(self) -> dict[str, Any]:
+        """What the file says of each row's prompt, as arguments for Samples."""
+        return {
+            "prompt_ids": self.ids("id"),
+            "prompts": self.texts("prompt"),
+            "expected": self._expected(),
+            "groups": self.ids("group"),
+            "slices": self.labels("slice"),
+        }
+
+    def behaviours(self) -> list[str]:
+        """The spare columns that are mostly true or false, so that a stray cell is an error, not a loss."""
+        bookkeeping = set(map(cells.header_key, _BOOKKEEPING.split()))
+        return [
+            name
+            for name in self.table.names
+            if name not in self.columns.values()
+            and cells.header_key(name) not in bookkeeping
+            and (self.table.is_flags(name) or self._mostly_flags(name))
+        ]
+
+    def _mostly_flags(self, name: str) -> bool:
+        texts = self.table.ids(name, missing="")[:_ROWS_GLANCED_AT]
+        filled = [text for text in texts if not cells.is_missing(text)]
+        flags = 0
+        for text in filled:
+            with suppress(cells.CellError):
+                flags += not np.isnan(cells.flag(text))
+        return 2 * flags > len(filled)
+
+    def _expected(self) -> list[Any] | None:
+        """A list is several right answers, and so is a printed list of quoted texts. "[1, 2]" is one."""
+        if "expected" not in self.columns:
+            return None
+        return [
+            [cells.as_text(item) for item in cells.items(value, separators="")]
+            if not isinstance(value, str) or value.lstrip().startswith(('["', "['"))
+            else value or None
+            for value in self.table.values(self.columns["expected"])
+        ]
+
+
+def _row_a_sample(table: Table, column: str) -> Table:
+    lists = [outputs or [""] for outputs in table.lists(column, separators="")]
+    rows = np.repeat(np.arange(len(table)), [len(outputs) for outputs in lists])
+    columns = {name: data.take(rows) for name, data in table.columns.items() if name != column}
+    columns[column] = pa.chunked_array([[text for outputs in lists for text in outputs]], pa.large_string())
+    return replace(table, columns=columns, row_numbers=table.row_numbers[rows])
+
+
+def parse_check(text: str, file: SampleFile, *, scorer: Setting | None, progress: Progress) -> Check:
+    """The check that `text` describes. What can be found wrong without the outputs is found now."""
+    parts = _SYNTAX.fullmatch(text)
+    name, kind, argument = parts.groups() if parts else (None, None, None)
+    check: Check
+    if kind in _AGAINST_EXPECTED and argument is None:
+        file.require("expected")
+        check = _AGAINST_EXPECTED[kind]
+    elif kind == "json" and argument is None:
+        check = checks.valid_json
+    elif kind == "contains" and argument:
+        check = partial(checks.contains, phrases=argument.split("|"))
+    elif kind == "regex" and argument:
+        check = partial(checks.regex, pattern=argument)
+    elif kind == "python" and argument:
+        check = partial(checks.function, check=import_callable(argument), progress=progress)
+    elif kind == "column" and argument:
+        return column_check(file, file.table.require(argument), name=name, scorer=scorer)
+    else:
+        raise EvalcoreError(
+            f"--check {text!r} is none of exact, normalised, contains, contains:PHRASE, regex:PATTERN, json, "
+            "column:NAME and python:FILE.py:FUNCTION. Each may have NAME= before it."
+        )
+    return partial(_named, _needing_outputs(check, file), name)
+
+
+def column_check(file: SampleFile, column: str, *, name: str | None = None, scorer: Setting | None) -> Check:
+    return partial(
+        _named, partial(checks.labels, values=file.table.flags(column), scorer=scorer), name or column
+    )
+
+
+def _needing_outputs(check: Check, file: SampleFile) -> Check:
+    def run(samples: Samples) -> Outcomes:
+        if samples.outputs is None:
+            file.require("output")
+        return check(samples)
+
+    return run
+
+
+def _named(check: Check, name: str | None, samples: Samples) -> Outcomes:
+    outcomes = check(samples)
+    return replace(outcomes, behaviour=name or outcomes.behaviour)

@@ -1,0 +1,93 @@
+"""`evalcore score lm`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from evalcore._util.progress import silent
+from evalcore.cli._options import COUNT, LOADING_OPTIONS, PATH, gathered, typed
+from evalcore.cli._output import progress_bars
+from evalcore.cli.score._options import Scoring, scoring_options
+from evalcore.models.language.windows import CONVENTIONS
+
+
+@click.command("lm")
+@click.argument("source", metavar="MODEL")
+@click.argument("text", type=PATH)
+@click.option(
+    "--window",
+    type=COUNT,
+    metavar="N",
+    help="The most tokens that the model reads at once.  [default: its limit]",
+)
+@click.option(
+    "--stride", type=COUNT, metavar="N", help="How far each window moves on.  [default: the window]"
+)
+@click.option(
+    "--convention",
+    type=click.Choice(CONVENTIONS),
+    default="lm-eval",
+    show_default=True,
+    help="Whose way of laying the windows.",
+)
+@click.option(
+    "--bos/--no-bos",
+    default=None,
+    help="Open each document with a BOS.  [default: lm-eval does, transformers does not]",
+)
+@click.option("--chat-template", is_flag=True, help="Put each prompt in the model's chat template.")
+@click.option(
+    "--join",
+    is_flag=True,
+    help="Score a table's rows, or a file's lines, as one text with blank lines between them.",
+)
+@click.option("--limit", type=COUNT, metavar="N", help="Score only the first N documents.")
+@click.option("--top-k", type=COUNT, multiple=True, metavar="K", help="Repeatable.  [default: 1 and 5]")
+@click.option("--text-column", metavar="NAME", help="The text to score.  [default: text, or else completion]")
+@click.option("--prompt-column", metavar="NAME", help="Text that comes first, and is not scored.")
+@click.option("--id-column", metavar="NAME", help="What to call each document.  [default: its row]")
+@click.option("--group-column", metavar="NAME", help="Documents in one group are not independent.")
+@click.option("--slice-column", metavar="NAME", help="A category to filter the examples by.")
+@click.option("--batch-size", type=COUNT, metavar="N", help="Windows in a batch.  [default: by their length]")
+@gathered("loading", *LOADING_OPTIONS)
+@scoring_options
+def command(
+    source: str, text: Path, top_k: tuple[int, ...], loading: dict[str, Any], scoring: Scoring, **options: Any
+) -> None:
+    """Measure a language model's perplexity, bits per byte and top-k accuracy.
+
+    MODEL is a Hugging Face name or a folder. TEXT is a text file, a folder of them, a table with `text`, or
+    a table with `prompt` and `completion`. Repeat an interrupted command to resume it, and start it with
+    torchrun to share it between processes.
+    """
+    from evalcore.inputs.files import plain_stem
+    from evalcore.metrics.suites import language_metrics
+    from evalcore.models.distributed import torchrun_world
+    from evalcore.models.language.documents import read_corpus
+    from evalcore.models.language.scoring import score_texts
+
+    def given(*names: str) -> dict[str, Any]:
+        return {name: options[name] for name in names}
+
+    columns = given("text_column", "prompt_column", "id_column", "group_column", "slice_column")
+    corpus = read_corpus(text, lines=options["join"], **columns).first(options["limit"])
+    corpus = corpus.joined() if options["join"] else corpus
+    with torchrun_world() as world, progress_bars() as progress:
+        predictions = score_texts(
+            source,
+            corpus.texts,
+            prompts=corpus.prompts,
+            example_ids=corpus.ids,
+            groups=corpus.groups,
+            slices=corpus.slices,
+            dataset=scoring.dataset or plain_stem(text),
+            progress=progress if world.leads else silent,
+            distributed=True,
+            **given("window", "stride", "convention", "bos", "chat_template", "batch_size"),
+            **typed(loading),
+        )
+    if world.leads:
+        scoring.finish(language_metrics(predictions, top_k=top_k))

@@ -1,0 +1,92 @@
+"""The drawer that a click on a cell opens: its reason, its bridge and its examples.
+
+Its words come from the table's layout, so that a frozen review's cells read as they did.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+from urllib.parse import quote
+
+import streamlit as st
+
+from evalcore.analysis.table import compare_runs
+from evalcore.comparison.changes import Change, example_changes
+from evalcore.comparison.compare import Comparison
+from evalcore.dashboard.components import examples, panels
+from evalcore.dashboard.components.examples import galleries_of
+from evalcore.dashboard.components.links import View, examples_link
+from evalcore.dashboard.server.site import Site
+from evalcore.errors import EvalcoreError
+from evalcore.reports.table.layout import Cell, Layout
+from evalcore.result import Result, ResultKey
+from evalcore.run import Run
+
+_EXAMPLES_PREVIEWED = 4
+
+
+def cell_link(reference: str, key: ResultKey) -> str:
+    """What to add to the view's own link, which a large table would otherwise repeat by the megabyte."""
+    return "".join(f"&cell={_quoted(part)}" for part in (reference, *key))
+
+
+@functools.lru_cache(maxsize=4096)
+def _quoted(text: str) -> str:
+    return quote(text, safe="@")
+
+
+def open_cell(site: Site, view: View, layout: Layout | None) -> None:
+    """Open the cell that the address names, if it names one."""
+    if not (asked := st.query_params.get_all("cell")):
+        return
+    cells = layout.every_cell() if layout else ()
+    cell = next((cell for cell in cells if cell.verdict and [cell.reference, *cell.key] == asked), None)
+    if layout is None or cell is None:
+        view.problems.append("The link's cell is not in this table.")
+        return
+    view.show(cell=asked)
+    column = [metric.key for metric in layout.metrics].index(cell.key)
+    run = next(run for run in layout.runs if run.reference == cell.reference)
+
+    @st.dialog("Against the baseline", width=640, position="right", on_dismiss=lambda: view.go(cell=None))
+    def drawer() -> None:
+        sides = [("Baseline", layout.runs[0], layout.cells[0][column]), ("Candidate", run, cell)]
+        panels.show("cell", cell=cell, metric=layout.metrics[column], sides=sides)
+        try:
+            panels.show("preview", **_preview(site, layout.runs[0].reference or "", cell))
+        except EvalcoreError as error:
+            if not cell.is_grey:  # for which the drawer has already said why
+                panels.notice(error, key="preview", tone="same")
+
+    drawer()
+
+
+def comparison_of(baseline: Run, run: Run, result: Result) -> Comparison | None:
+    """One of a run's results against its counterpart. None if the run is the baseline itself."""
+    table = compare_runs(baseline, [run], keep=lambda key: key.metric == result.metric, fold=False)
+    cells = (cell for row in table.rows for cell in row.cells.values())
+    return next((cell for cell in cells if cell.candidate.key == result.key), None)
+
+
+def _preview(site: Site, baseline_reference: str, cell: Cell) -> dict[str, Any]:
+    baseline, run = site.catalog.run(baseline_reference), site.catalog.run(cell.reference)
+    result = run.shown().get(ResultKey(*(str(cell.record.get(name)) for name in ResultKey._fields)))
+    if result is None or (comparison := comparison_of(baseline, run, result)) is None:
+        raise EvalcoreError("The store no longer has this result, so its examples cannot be shown.")
+    preview: dict[str, Any] = {
+        "href": examples_link(baseline, run, result.key),
+        "seed": result.seed,
+        "changes": [],
+        "counts": {},
+    }
+    if comparison.baseline is None or galleries_of(result):
+        return preview
+    changes = example_changes(comparison)
+    counts = changes.frame.change.value_counts()
+    return preview | {
+        "changes": changes.frame.head(_EXAMPLES_PREVIEWED).to_dict("records"),
+        "label": changes.basis.candidate.definition.label,
+        "counts": {change.value: counts[change] for change in Change if change in counts},
+        "example_value": functools.partial(examples.example_value, changes.basis.candidate.definition),
+    }

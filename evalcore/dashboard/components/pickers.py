@@ -1,0 +1,136 @@
+"""The pickers that several pages share: experiment, runs, dataset and metric."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from evalcore.analysis.review import default_baseline
+from evalcore.dashboard.components.links import View
+from evalcore.dashboard.components.panels import short_names
+from evalcore.dashboard.server.site import Site
+from evalcore.errors import EvalcoreError
+from evalcore.reports.terminal import visible
+from evalcore.result import ResultKey
+from evalcore.run import Run, short_id
+
+MOST_RUNS = 200
+_RECENT_RUNS = 10
+
+
+def toolbar(*, wrap: bool = True) -> DeltaGenerator:
+    """A row of controls."""
+    return st.container(horizontal=True, wrap=wrap, vertical_alignment="bottom")
+
+
+def as_options(names: Iterable[str]) -> dict[str, str]:
+    return {name: visible(name) for name in names}
+
+
+def experiment_names(site: Site, view: View) -> list[str]:
+    """Those that have runs, with the most recently used first. A link may name one whose runs are gone."""
+    experiments = site.remember("experiments", site.catalog.experiments)
+    return list(experiments.name[(experiments.runs > 0) | (experiments.name == view.asked("experiment"))])
+
+
+def choose_experiment(site: Site, view: View, *, default: str | None = None, width: int = 210) -> str:
+    """The choice follows the visitor from page to page, and so is always written into the address."""
+    names = experiment_names(site, view)
+    chosen = view.choose("experiment", names, default or st.session_state.get("experiment"))
+    st.session_state["experiment"] = chosen
+    if not default and view.asked("experiment") is None and chosen != names[0]:
+        st.query_params["experiment"] = chosen
+    return view.select("experiment", "Experiment", as_options(names), chosen, resets=None, width=width)
+
+
+def asked_runs(site: Site, view: View, name: str) -> list[Run] | None:
+    """The runs that the address names, by id, name or `RUN@STEP`. None if it does not say."""
+    if (references := view.asked_all(name)) is None:
+        return None
+    if len(references) > MOST_RUNS:
+        view.problems.append(f"The link names {len(references):,} runs. The first {MOST_RUNS} are shown.")
+    found = {}
+    for reference in references[:MOST_RUNS]:
+        try:
+            run = site.catalog.run(reference)
+            found[run.reference] = run
+        except EvalcoreError as error:
+            view.problems.append(str(error))
+    return list(found.values()) if found or not references else None
+
+
+class RunPicker:
+    """An experiment's latest runs, and any others that a link names."""
+
+    def __init__(self, site: Site, experiment: str) -> None:
+        self._catalog = site.catalog
+        self.pinned = site.catalog.baseline(experiment)
+        listed = site.remember(
+            ("listed", experiment), lambda: site.catalog.runs(experiment=experiment, limit=MOST_RUNS)
+        )
+        measured = listed[listed.results > 0]
+        self._labels: dict[str, str] = dict(zip(measured.run_id, measured.name, strict=True))
+
+    def recent(self) -> list[Run]:
+        """The last few that have results, oldest first."""
+        return self._catalog.load(reversed(list(self._labels)[:_RECENT_RUNS]))
+
+    def baseline_for(self, runs: Sequence[Run]) -> Run:
+        """The pinned run, or else the first of these."""
+        ordered = sorted(runs or self.recent(), key=lambda run: run.started.timestamp() if run.started else 0)
+        if baseline := self.pinned or default_baseline(ordered, []):
+            return baseline
+        raise EvalcoreError("No run here has a result yet. Choose another experiment, or log one.")
+
+    def options(self, *chosen: Run | None) -> dict[str, str]:
+        """Labels by reference. Runs of one name are told apart by their ids."""
+        labels = self._labels | {run.reference: run.label for run in (self.pinned, *chosen) if run}
+        short = short_names(labels.values())
+        uses = Counter(map(short.get, labels.values()))
+        return {
+            reference: short[label] + (f" ({short_id(reference)})" if uses[short[label]] > 1 else "")
+            for reference, label in labels.items()
+        }
+
+
+def choose_series(view: View, labels: Mapping[ResultKey, str], default: ResultKey) -> tuple[str, str]:
+    """A dataset, and one of the metrics measured on it."""
+    datasets = as_options(key.dataset for key in labels)
+    dataset = view.select("dataset", "Dataset", datasets, view.choose("dataset", datasets, default.dataset))
+    named = {key.metric: label for key, label in labels.items() if key.dataset == dataset}
+    uses = Counter(named.values())
+    metrics = {name: visible(label if uses[label] == 1 else name) for name, label in named.items()}
+    return dataset, view.select("metric", "Metric", metrics, view.choose("metric", metrics, default.metric))
+
+
+def choose_tracked_series(site: Site, view: View, experiment: str) -> list[ResultKey]:
+    """Every variant of one of an experiment's metrics. By default, one that ranks and that most runs have."""
+    series = site.remember(("series", experiment), lambda: site.catalog.series(experiment=experiment))
+    if series.empty:
+        raise EvalcoreError("No run here has a result yet. Choose another experiment, or log one.")
+    keys = list(map(ResultKey, series.dataset, series.metric, series.variant))
+    counts = dict(zip(keys, series.runs * (series.direction != "none"), strict=True))
+    leading = RunPicker(site, experiment).baseline_for([]).shown()
+    default = max([*(key for key in leading if key in counts), *keys], key=counts.__getitem__)
+    # One metric can have several labels, as FID does. The baseline's is the one that is ranked and coloured.
+    labels = {
+        key: leading[key].definition.label if key in leading else label
+        for key, label in zip(keys, series.label, strict=True)
+    }
+    chosen = choose_series(view, labels, default)
+    return [key for key in keys if key[:2] == chosen]
+
+
+def runs_with(
+    site: Site, experiment: str, series: Sequence[ResultKey], *, most: int
+) -> tuple[list[Run], int]:
+    """The baseline and the latest runs, with one metric's results alone, and how many runs have it in all."""
+    dataset, metric, _ = series[0]
+    listed = site.catalog.runs(experiment=experiment, dataset=dataset, metric=metric, limit=most)
+    count = site.catalog.count_runs(experiment=experiment, dataset=dataset, metric=metric)
+    pinned = site.catalog.baseline(experiment)
+    ids = dict.fromkeys([*listed.run_id, *([pinned.run_id] if pinned else [])])
+    return [run for run in site.catalog.load(ids, series=series) if run.results], count

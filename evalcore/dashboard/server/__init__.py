@@ -1,0 +1,1 @@
+"""The process behind the pages: who may reach it, and the store that visitors share."""

@@ -1,0 +1,106 @@
+"""What every visitor shares: one catalog of the store, and what has been worked out from it."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from cachetools import TTLCache
+
+from evalcore.catalog import FullCatalog
+from evalcore.dashboard.server.hosting import Hosting
+from evalcore.errors import EvalcoreError
+from evalcore.tracking.backend.address import Address
+
+T = TypeVar("T")
+
+_RETRY_SECONDS = 2
+_KEPT_ANSWERS = 64
+# Evidence can go missing or come back without the catalog changing.
+_KEPT_SECONDS = 300
+
+
+class Site:
+    """The store may not exist yet, or be down. It is tried in the background until it opens.
+
+    Attributes:
+        failure: Why there is no catalog yet.
+        tried: Set once the first attempt to open the store has ended.
+    """
+
+    def __init__(self, hosting: Hosting) -> None:
+        self.hosting = hosting
+        self.address = Address.of(hosting.tracking_uri)
+        self.failure: EvalcoreError | None = None
+        self.tried = threading.Event()
+        self._catalog: FullCatalog | None = None
+        self._answers: TTLCache[Hashable, Future[Any]] = TTLCache(_KEPT_ANSWERS, _KEPT_SECONDS)
+        self._held_stamp: Hashable = None
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        threading.Thread(target=self._open, name="evalcore-open", daemon=True).start()
+
+    @property
+    def is_open(self) -> bool:
+        return self._catalog is not None
+
+    @property
+    def catalog(self) -> FullCatalog:
+        assert self._catalog is not None, "pages are drawn only once the store is open"
+        return self._catalog
+
+    @property
+    def stamp(self) -> Hashable:
+        """Changes whenever a page may have to be drawn again."""
+        if self._catalog is None:
+            return str(self.failure)
+        status = self._catalog.status
+        return self._catalog.version, status.error and status.age.total_seconds() // 60
+
+    def for_one_drawing(self) -> Site:
+        """The same site, which files its answers under the store's present state even if that moves on.
+
+        Otherwise what is made from an earlier answer would be kept as if it were of the later state.
+        """
+        held = copy.copy(self)
+        held._held_stamp = self.stamp
+        return held
+
+    def remember(self, key: Hashable, work: Callable[[], T], *, lasting: bool = False) -> T:
+        """Do `work` once for each state of the store, however many visitors ask at the same moment.
+
+        Args:
+            lasting: Whether `key` holds all that the work reads, so that other runs' changes do not matter.
+        """
+        key = key if lasting else (self._held_stamp or self.stamp, key)
+        mine: Future[T] = Future()
+        with self._lock:
+            answer: Future[T] = self._answers.setdefault(key, mine)
+        if answer is mine:
+            try:
+                mine.set_result(work())
+            except BaseException as error:
+                mine.set_exception(error)
+                with self._lock:
+                    self._answers.pop(key, None)
+        return answer.result()
+
+    def close(self) -> None:
+        """Stop following the store, for a process that goes on."""
+        self._closed.set()
+        if self._catalog is not None:
+            self._catalog.close()
+
+    def _open(self) -> None:
+        while self._catalog is None and not self._closed.is_set():
+            try:
+                self._catalog = FullCatalog(self.address, allow_stale=True)
+                self._catalog.keep_fresh()
+            except EvalcoreError as error:
+                self.failure = error
+            finally:
+                self.tried.set()
+            self._closed.wait(_RETRY_SECONDS)

@@ -1,0 +1,182 @@
+"""What the names that people give to metrics and settings mean."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+from evalcore.inputs.tables.cells import CellError, header_key, readings, whole_number
+from evalcore.metrics.classification.two_cwc import TWO_CWC
+from evalcore.metrics.images.fid import FID
+from evalcore.metrics.images.kid import KID
+from evalcore.metrics.images.prdc import COVERAGE, DENSITY, PRECISION, RECALL
+from evalcore.metrics.images.vendi import VENDI
+from evalcore.metrics.likelihood.perplexity import BITS_PER_BYTE, PERPLEXITY, WORD_PERPLEXITY
+from evalcore.metrics.text.samples import SAMPLED_CONDITIONS
+from evalcore.protocol import SAMPLING_SYNONYMS, Setting, condition_settings, sample_count
+from evalcore.result import Direction, Estimator, Metric
+
+_UNKNOWN = Metric("", "", Direction.NONE, conditions=SAMPLED_CONDITIONS)
+_SHARE = Metric("", "", Direction.HIGHER, Estimator.RATE, conditions=SAMPLED_CONDITIONS, share=True)
+_BYTE_PERPLEXITY = replace(WORD_PERPLEXITY, name="byte_perplexity", label="Byte perplexity", about="")
+
+#: Metrics that have one declaration whoever computed them, with their other spellings.
+_OWN_METRICS = {
+    PERPLEXITY: "ppl token_perplexity token_ppl",
+    WORD_PERPLEXITY: "word_ppl",
+    _BYTE_PERPLEXITY: "byte_ppl",
+    BITS_PER_BYTE: "bpb",
+    replace(TWO_CWC, protocol=("masking",)): "2cwc",  # as it is for a classifier
+    FID: "fid_score frechet_inception_distance",
+    KID: "kid_mean",
+    VENDI: "vendi_score",
+    **dict.fromkeys((PRECISION, RECALL, DENSITY, COVERAGE), ""),
+}
+_OWN_BY_KEY = {
+    header_key(spelling): metric
+    for metric, others in _OWN_METRICS.items()
+    for spelling in (metric.name, *others.split())
+}
+
+#: Other metrics keep their names, and are told by the words in them. The first that matches decides.
+_KINDS = (
+    (r"std|stderr|var|diff|delta|gap|count|weight|scale|steps|grad", _UNKNOWN),
+    (r"(word|byte)_(perplexity|ppl)", _BYTE_PERPLEXITY),
+    (r"bits_per_byte|bpb", BITS_PER_BYTE),
+    (r"perplexity|ppl", PERPLEXITY),
+    (r"fid", FID),
+    (r"kid", KID),
+    (r"acc|accuracy|exact_match|em|mc[12]|pass_at_[0-9]+", _SHARE),
+    (r"loss|nll|mse|rmse|mae|wer|cer|ter|ece|brier|error_rate", replace(_UNKNOWN, direction=Direction.LOWER)),
+    (
+        r"f1|mcc|auc|auroc|precision|recall|(sacre)?bleu[1-4]?|chrf|rouge[12l]?(sum)?|meteor|ndcg|mrr",
+        replace(_UNKNOWN, direction=Direction.HIGHER),
+    ),
+    (r"rate", replace(_SHARE, direction=Direction.NONE)),
+)
+
+
+_LABELS = {"acc": "Accuracy", "acc_norm": "Accuracy, length-normalised", "exact_match": "Exact match"}
+
+#: For each field, the parts that people record and their spellings. A part named as its field stands alone.
+_PARTS = {
+    "dataset": {"dataset": "dataset_name eval_dataset data task task_name benchmark"},
+    "tokenizer": {"tokenizer": "tokeniser tokenizer_name tokenizer_id tokenizer_name_or_path"},
+    "masking": {"masking": "mask loss_mask loss_masking mask_policy scored_tokens"},
+    "context": {
+        "context": "",
+        "window": "window_size context_length context_window ctx_len max_length max_seq_len "
+        "max_seq_length seq_len seq_length sequence_length block_size",
+        "stride": "",
+        "bos": "add_bos add_bos_token",
+    },
+    "sample_count": {
+        "examples": "n sample_count sample_size samples n_samples num_samples n_examples num_examples "
+        "eval_samples num_eval_samples max_eval_samples n_prompts num_prompts",
+        "samples": "samples_per_prompt samples_a_prompt num_return_sequences",
+        "generated": "n_generated num_generated n_images num_images",
+        "reference": "n_reference num_reference n_real num_real",
+    },
+    "extractor": {"extractor": "feature_extractor fid_extractor feature_model"},
+    "preprocessing": {"preprocessing": "preprocess resize resizer"},
+    "reference": {"reference": "reference_set reference_dataset real_dataset"},
+    "scorer": {"scorer": "grader judge judge_model metric_version evaluator", "rubric": ""},
+    "model": {"model": "model_name model_id model_name_or_path"},
+    "prompt": {
+        "prompt": "prompt_template prompt_version template",
+        "system": "system_prompt",
+        "shots": "n_shot n_shots num_shots num_fewshot fewshot",
+    },
+    "sampling": {
+        "sampling": "decoding sampler",
+        "top_p": "",
+        "top_k": "",
+        **SAMPLING_SYNONYMS,
+    },
+    "retrieval": {"retrieval": "retriever"},
+}
+_PART_BY_KEY = {
+    header_key(spelling): (field, part)
+    for field, parts in _PARTS.items()
+    for part, others in parts.items()
+    for spelling in (others if field == "sample_count" and part != "examples" else f"{part} {others}").split()
+}
+
+
+def metric_named(name: str, direction: Direction | None = None) -> Metric:
+    """The declaration that a metric's name implies. An unknown metric has no direction, unless one is given.
+
+    >>> metric_named("PPL").name, metric_named("Pass@10").name, metric_named("zing").direction.value
+    ('perplexity', 'pass_at_10', 'none')
+    """
+    metric = _declaration(name.strip())
+    return metric if direction is None else replace(metric, direction=direction)
+
+
+def metric_as_spelled(name: str, direction: Direction | None = None) -> Metric:
+    """As `metric_named`, for a program's name for a metric, whose case its users know it by.
+
+    >>> metric_as_spelled("rougeL").name
+    'rougeL'
+    """
+    metric = metric_named(name, direction)
+    return replace(metric, name=name) if metric.name == name.casefold() else metric
+
+
+@lru_cache(maxsize=4096)
+def _declaration(name: str) -> Metric:
+    key = header_key(name)
+    if key in _OWN_BY_KEY:
+        return _OWN_BY_KEY[key]
+    if k := re.fullmatch(r"pass(?:at)?([0-9]+)", key):
+        return replace(_SHARE, name=f"pass_at_{k[1]}", label=f"pass@{k[1]}", unbiased_in_n=True)
+    if k := re.fullmatch(r"(?:acc|accuracy)?top([0-9]+)(?:acc|accuracy)?", key):
+        return replace(_SHARE, name=f"top_{k[1]}_accuracy", label=f"Top-{k[1]} accuracy")
+    plain = re.sub(r"[\s_-]+", "_", name.casefold())
+    words = re.sub(r"[\W_]+", "_", plain.replace("@", "_at_"))
+    kind = next((kind for pattern, kind in _KINDS if re.search(f"(^|_)({pattern})(_|$)", words)), _UNKNOWN)
+    return replace(kind, name=plain, label=_LABELS.get(plain, "Accuracy" if plain == "accuracy" else name))
+
+
+def field_named(name: str) -> str | None:
+    """The protocol field or condition that a parameter or column of this name records, if any."""
+    return _PART_BY_KEY.get(header_key(name), (None,))[0]
+
+
+def settings_from(values: Mapping[str, str]) -> dict[str, Setting]:
+    """The settings that these parameters record, by field. Other names, and empty values, are passed over.
+
+    >>> found = settings_from({"Max length": "1,024", "N": "1,200", "lr": "0.1"})
+    >>> {field: setting.label for field, setting in found.items()}
+    {'context': 'window=1024', 'sample_count': '1,200 examples'}
+    >>> [setting.label for setting in settings_from({"prompt_version": "1.10", "temp": "1,10"}).values()]
+    ['1.10', 'temperature=1.1']
+    """
+    found: dict[str, dict[str, str | float]] = {}
+    for name, text in values.items():
+        if header_key(name) in _PART_BY_KEY and text.strip():
+            field, part = _PART_BY_KEY[header_key(name)]
+            found.setdefault(field, {}).setdefault(part, _value(text.strip(), field, part))
+    return {field: _setting(field, parts) for field, parts in found.items()}
+
+
+def _value(text: str, field: str, part: str) -> str | float:
+    """A name stays text, as version 1.10 is not version 1.1."""
+    if part in (field, "rubric", "system") and field != "context":
+        return text
+    if field in ("sample_count", "context") or part in ("shots", "top_k", "max_new_tokens"):
+        try:
+            return int(whole_number(text))
+        except CellError:
+            return text
+    found = readings(text)
+    value = found.get(".", found.get(",", math.nan))
+    return value if math.isfinite(value) else text
+
+
+def _setting(field: str, parts: dict[str, str | float]) -> Setting:
+    if field == "sample_count":
+        counts = {part: parts[part] for part in _PARTS[field] if part in parts}
+        return sample_count(**{part: n if isinstance(n, int) else str(n) for part, n in counts.items()})
+    return condition_settings(**{field: parts[field] if list(parts) == [field] else parts})[field]

@@ -1,0 +1,1 @@
+"""Tables from CSV, TSV, JSON, JSON Lines, Parquet and XLSX."""

@@ -1,0 +1,131 @@
+"""The rows of a CSV file or a sheet as tables: finds the header, and skips what is not data."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from statistics import median_high
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evalcore.inputs import limits
+from evalcore.inputs.tables.cells import as_text, header_key, readings
+from evalcore.inputs.tables.table import Table, to_column
+
+Row = Sequence[Any]
+NumberedRow = tuple[int, Row]
+
+#: How many rows are looked at to find the header.
+SAMPLE_ROWS = 60
+_CELLS_A_BATCH = 1_000_000
+#: Alone on the first line, these head a column of prose, which could else pass for a table under a title.
+_PROSE_HEADERS = {"text", "prompt", "output", "input", "question", "sentence", "document", "content", "body"}
+
+
+def is_blank(row: Row) -> bool:
+    for cell in row:  # noqa: SIM110 (a generator costs three times as much, on every row of the file)
+        if cell != "" and not (isinstance(cell, str) and cell.isspace()):
+            return False
+    return True
+
+
+def header_position(rows: Sequence[Row]) -> int:
+    """Which of the first rows, none of them blank, is the header: titles and notes above it are narrower."""
+    filled = [_filled(row) for row in rows]
+    if (
+        len(filled[0]) == 1
+        and _extent(rows[0]) == len(rows[0])
+        and header_key(filled[0][0]) in _PROSE_HEADERS
+    ):
+        return 0
+    width = median_high(len(cells) for cells in filled[len(rows) // 2 :])
+    for position, cells in enumerate(filled):
+        # An index column has no name.
+        named = len(cells) + (not as_text(rows[position][0]).strip() and _extent(rows[position]) >= width)
+        is_note = cells[0].endswith(":") or (cells[0].startswith("#") and len(cells) < max(width, 2))
+        if is_note or (named < width and named <= max(2, width / 2)):
+            continue
+        if _could_be_names(cells):
+            return position
+        break
+    return next((position for position, cells in enumerate(filled) if len(cells) > 1 and width > 1), 0)
+
+
+def grid_tables(rows: Iterable[NumberedRow], *, empty: Table, size: int, ragged: bool) -> Iterator[Table]:
+    """Tables like `empty`, of up to `size` rows. With `ragged`, rows omit their last empty cells."""
+    filled = (row for row in rows if not is_blank(row[1]))
+    sample = list(islice(filled, SAMPLE_ROWS))
+    if not sample:
+        return
+    position = header_position([row for _, row in sample])
+    header, body = sample[position][1], sample[position + 1 :]
+    names = _names(header, empty)
+    size = max(1, min(size, _CELLS_A_BATCH // len(names)))
+    # Files joined end to end repeat their header.
+    data = (row for row in _without_total(chain(body, filled), header) if row[1] != header or len(names) == 1)
+    while batch := list(islice(data, size)):
+        cells = [
+            row if len(row) == len(names) else _fitted(row, number, len(names), empty, ragged=ragged)
+            for number, row in batch
+        ]
+        columns = dict(zip(names, map(_column, zip(*cells, strict=True)), strict=True))
+        numbers = np.array([number for number, _ in batch], dtype=np.int64)
+        yield Table(empty.path, columns, numbers, empty.sheet, empty.decimal_comma)
+
+
+def _column(cells: Sequence[Any]) -> pa.ChunkedArray:
+    return pa.chunked_array([to_column(cells)])
+
+
+def _filled(row: Row) -> list[str]:
+    return [text for cell in row if (text := as_text(cell).strip())]
+
+
+def _extent(row: Row) -> int:
+    return max((index + 1 for index, cell in enumerate(row) if as_text(cell).strip()), default=0)
+
+
+def _could_be_names(cells: list[str]) -> bool:
+    """Names are words, except that classes may be numbered in order."""
+    numbers = [cell for cell in cells if readings(cell) and cell[-1].isdigit()]
+    first = 0 if "0" in numbers else 1
+    return len(numbers) != 1 and numbers == [str(first + index) for index in range(len(numbers))]
+
+
+def _names(header: Row, empty: Table) -> list[str]:
+    limits.check_shape(empty.path, rows=1, columns=_extent(header))
+    # A column without a name gets the one that pandas would give it, so that both are treated alike.
+    names = [as_text(cell).strip() or f"Unnamed: {i}" for i, cell in enumerate(header[: _extent(header)])]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise empty.error(f"{count} columns are named {name!r}. Give each column its own name in the header")
+    return names
+
+
+def _fitted(row: Row, number: int, width: int, empty: Table, *, ragged: bool) -> Row:
+    if len(row) > width and is_blank(row[width:]):
+        return row[:width]
+    if len(row) < width and ragged:
+        return [*row, *[""] * (width - len(row))]
+    advice = (
+        "Give every column a name" if ragged else "Put quotes round cells that hold a separator or line break"
+    )
+    found = _extent(row) if len(row) > width else len(row)
+    raise empty.error(f"row {number} has {found} cell(s), but the header has {width}. {advice}")
+
+
+def _without_total(rows: Iterator[NumberedRow], header: Row) -> Iterator[NumberedRow]:
+    """Leave out a last row that is a spreadsheet's totals: the word, and nothing else but numbers."""
+    last = next(rows, None)
+    if last is None:
+        return
+    for row in rows:
+        yield last
+        last = row
+    label, *rest = _filled(last[1])
+    is_total = re.fullmatch(r"(grand)?totals?", header_key(label)) and rest and all(map(readings, rest))
+    # A class may be called "total", and then it has a column.
+    if not is_total or any(header_key(label) in header_key(name) for name in _filled(header)):
+        yield last

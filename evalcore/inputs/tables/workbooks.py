@@ -1,0 +1,61 @@
+"""XLSX workbooks. Formulas are never run: a cell's value is the one that was saved with it."""
+
+import datetime
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from evalcore.errors import EvalcoreError
+from evalcore.inputs.archives import open_archive
+from evalcore.inputs.files import Source
+from evalcore.inputs.tables.grid import NumberedRow, grid_tables
+from evalcore.inputs.tables.table import Table
+
+_LAST_ROW = 1_048_576
+
+
+def workbook_tables(source: Source, *, size: int) -> Iterator[Table]:
+    """The rows of each visible sheet in turn."""
+    import openpyxl  # Slow to import, and only workbooks need it.
+
+    with open_archive(source) as archive:
+        if not any(name.startswith("xl/") for name in archive.names):
+            raise EvalcoreError(
+                f"{source.path}: is a zip archive, but not an XLSX workbook. Save the table as XLSX or CSV."
+            )
+        with _explained(source.path), warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(archive.file, read_only=True, data_only=True, keep_links=False)
+        for sheet in book.worksheets:
+            if sheet.sheet_state == "visible":
+                empty = Table.empty(source.path, sheet=sheet.title)
+                yield from grid_tables(_rows(sheet, source.path), empty=empty, size=size, ragged=True)
+
+
+def _rows(sheet: Any, path: Path) -> Iterator[NumberedRow]:
+    # Some programs state a wrong size for the sheet, which would cut rows off.
+    sheet.reset_dimensions()
+    with _explained(path):
+        for number, row in enumerate(sheet.iter_rows(values_only=True), start=1):
+            if number > _LAST_ROW:
+                raise ValueError("it has more rows than a sheet can")
+            yield number, [_value(cell) for cell in row]
+
+
+def _value(cell: Any) -> Any:
+    if isinstance(cell, datetime.date | datetime.time):
+        return cell.isoformat()
+    if isinstance(cell, str) and "_x00" in cell:
+        from openpyxl.utils.escape import unescape
+
+        return unescape(cell)  # A workbook stores a carriage return as _x000D_.
+    return "" if cell is None else cell
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # openpyxl reports damage with whatever its parsing happens to raise.
+        raise EvalcoreError(f"{path}: the workbook is damaged ({error}).") from error

@@ -1,0 +1,102 @@
+"""A classifier's results for each class, and their mean."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from evalcore.evidence import Chart
+from evalcore.metrics.likelihood.predictions import Predictions, classifier, evidence_of, result_of
+from evalcore.metrics.likelihood.ranks import NO_LABEL
+from evalcore.metrics.likelihood.sums import sum_columns
+from evalcore.result import UNNAMED_DATASET, Direction, Estimator, Metric, Result
+from evalcore.stats.estimators import Clusters, estimate, exp_or_infinity
+
+BALANCED_ACCURACY = Metric(
+    "balanced_accuracy",
+    "Balanced accuracy",
+    Direction.HIGHER,
+    protocol=("masking",),
+    share=True,
+    about="The mean of each class's accuracy, so that a rare class counts as much as a common one.",
+)
+CLASS_RECALL = Metric(
+    "class_recall",
+    "Class recall",
+    Direction.HIGHER,
+    Estimator.RATE,
+    protocol=("masking",),
+    share=True,
+    about="How often this class's examples were recognised. It ignores what else was given its label.",
+)
+_CHARTED_CLASSES = 40
+
+
+def balanced_accuracy(predictions: Predictions) -> Result:
+    """The mean recall of the classes that have examples.
+
+    >>> balanced_accuracy(Predictions.from_probs([[0.9, 0.1]] * 4, [0, 0, 0, 1])).value
+    0.5
+    """
+    scored, hits = classifier(predictions, "balanced_accuracy").scored, predictions.ranks.within_top(1)
+    present, class_of, sizes = np.unique(scored.targets, return_inverse=True, return_counts=True)
+    names = np.array(predictions.setup.label_names())[present]
+    recalls = np.bincount(class_of, hits) / sizes
+    worst = np.lexsort((names, recalls))[:_CHARTED_CLASSES]
+    sums = sum_columns(hits / sizes[class_of], 1 / sizes[class_of], scored.counts)
+    columns = evidence_of(predictions, hits) | sums
+    title = (
+        "Recall of each class" if len(worst) == len(present) else f"The {len(worst)} classes of lowest recall"
+    )
+    result = result_of(
+        predictions,
+        BALANCED_ACCURACY,
+        columns,
+        scorer="mean recall, ties shared",
+        caption=f"lowest {recalls[worst[0]]:.1%}, for {names[worst[0]]}",
+        charts=[Chart("bars", title, "Class", "Recall", names[worst].tolist(), recalls[worst].tolist())],
+    )
+    # The weights depend on the whole set, so it is not declared a rate, but a rate's interval suits it.
+    return replace(result, **estimate(Clusters.of(pa.table(columns)), Estimator.RATE)._asdict())
+
+
+def per_class(predictions: Predictions) -> dict[str, Result]:
+    """The recall of each class that has examples, on a dataset of its own that is named `DATASET/LABEL`.
+
+    `details` holds the class's precision, F1 and perplexity. A tie for first place predicts no class.
+
+    >>> recall = per_class(Predictions.from_probs([[0.9, 0.1]] * 4, [0, 0, 0, 1]))["0"]
+    >>> recall.value, recall.details["precision"]
+    (1.0, 0.75)
+    """
+    scored, setup, ranks = classifier(predictions, "per_class").scored, predictions.setup, predictions.ranks
+    rows, names = predictions.rows.filter(scored.counts > 0), setup.label_names()
+    claimed = np.bincount(ranks.predicted[ranks.predicted != NO_LABEL], minlength=len(names))
+    order = np.argsort(scored.targets, kind="stable")
+    present, starts = np.unique(scored.targets[order], return_index=True)
+    results = {}
+    for label, members in zip(present.tolist(), np.split(order, starts[1:]), strict=True):
+        name, own = names[label], ranks.part(members)
+        part = Predictions(
+            replace(setup, dataset=setup.dataset and f"{setup.dataset}/{name}"), rows.take(members), own
+        )
+        hits, right = own.within_top(1), int((own.predicted == label).sum())
+        precision = right / int(claimed[label]) if claimed[label] else None
+        parent = setup.dataset or UNNAMED_DATASET
+        result = result_of(
+            part,
+            CLASS_RECALL,
+            evidence_of(part, hits),
+            scorer="top 1, ties shared",
+            caption="never predicted" if precision is None else f"precision {precision:.1%}",
+            details={
+                "group": parent,
+                "precision": precision,
+                "f1": 2 * right / int(claimed[label] + len(members)),
+                "perplexity": exp_or_infinity(float(own.nll.mean())),
+            },
+        )
+        results[name] = replace(result, dataset=f"{parent}/{name}")
+    return results

@@ -1,0 +1,171 @@
+"""Perplexity by token or example, and the same loss by byte and by word, which suit any tokenizer."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evalcore._util.arrays import Floats, Integers
+from evalcore.errors import EvalcoreError, EvidenceUnavailableError
+from evalcore.metrics.estimates import result_from_evidence
+from evalcore.metrics.likelihood.byte_spans import Spans, spans_at, words_in
+from evalcore.metrics.likelihood.predictions import Predictions, checked, evidence_of, result_of
+from evalcore.metrics.likelihood.scored import ScoredText
+from evalcore.metrics.likelihood.sums import join_lists, lists, sum_columns
+from evalcore.protocol import Setting
+from evalcore.result import Direction, Estimator, Metric, Result
+
+BY_TOKEN = ("tokenizer", "masking", "context")
+BY_TEXT = ("masking", "context")
+
+PERPLEXITY = Metric(
+    "perplexity",
+    "Perplexity",
+    Direction.LOWER,
+    Estimator.EXP_RATIO,
+    protocol=BY_TOKEN,
+    about="How many equal choices the model was in effect torn between, and not how often it was right.",
+)
+WORD_PERPLEXITY = Metric(
+    "word_perplexity",
+    "Word perplexity",
+    Direction.LOWER,
+    Estimator.EXP_RATIO,
+    protocol=BY_TEXT,
+    about="Perplexity by space-separated word, whatever the tokenizer. It misleads on code and Chinese.",
+)
+BITS_PER_BYTE = Metric(
+    "bits_per_byte",
+    "Bits per byte",
+    Direction.LOWER,
+    Estimator.RATIO,
+    protocol=BY_TEXT,
+    about="How far the model could compress the text, whatever its tokenizer, and not how well it writes.",
+)
+
+_ASSUMED = "The tokenizer was only named, so the scored tokens are taken to cover each text in full."
+_BYTE_SCORER = Setting.of({"unit": "byte"}, label="mean loss by UTF-8 byte, in bits")
+
+
+def perplexity(predictions: Predictions) -> Result:
+    """exp(ΣNLL / scored positions), so that every token weighs the same whatever its batch or document.
+
+    It is infinite if a target has probability 0.
+
+    >>> round(perplexity(Predictions.from_probs([[0.5, 0.5], [0.875, 0.125]], [0, 1])).value, 12)
+    4.0
+    """
+    scored, nll = checked(predictions).scored, predictions.ranks.nll
+    columns = evidence_of(predictions, nll, readable=True)
+    unit = "token" if predictions.setup.sequences else "example"
+    details: dict[str, object] = {"scored": len(nll)}
+    if isinstance(text := scored.text, ScoredText):
+        sizes = [np.diff(spans)[:, 0] for spans in _spans(text, scored.counts)]
+        columns["token_bytes"] = join_lists(sizes)
+        details["scored_bytes"] = {
+            "label": text.masking.label,
+            "fingerprints": list(text.masking.fingerprints),
+            "assumed": text.spans is None,
+        }
+    impossible = int(np.isinf(nll).sum())
+    result = result_of(
+        predictions,
+        PERPLEXITY,
+        columns,
+        scorer=f"mean loss by {unit}",
+        settings={"unit": unit},
+        caption=f"{len(nll):,} tokens" if predictions.setup.sequences else "",
+        notes=[f"{impossible:,} of {len(nll):,} targets were given probability 0."] if impossible else [],
+        details=details,
+    )
+    return _no_lower_than(1.0, result)
+
+
+def bits_per_byte(predictions: Predictions) -> Result:
+    """ΣNLL / ln 2 / the UTF-8 bytes that the scored tokens cover. The predictions need `texts`."""
+    _text_of(predictions, BITS_PER_BYTE)
+    if result := bits_per_byte_from(perplexity(predictions)):
+        return result
+    raise EvalcoreError("Bits per byte cannot be computed: the scored tokens cover no bytes.")
+
+
+def bits_per_byte_from(result: Result) -> Result | None:
+    """The bits per byte behind a token perplexity, or None if it did not record the bytes that it covers."""
+    covered = result.details.get("scored_bytes")
+    if not covered or result.evidence is None:
+        return None
+    try:
+        table = result.evidence.table()
+    except EvidenceUnavailableError:
+        return None
+    counts = pc.list_value_length(table["token_bytes"]).to_numpy()
+    nll, sizes = (pc.list_flatten(table[name]).to_numpy() for name in ("token_values", "token_bytes"))
+    if not sizes.any():
+        return None
+    columns = {name: table[name] for name in table.column_names if name != "token_texts"}
+    columns |= _weighted(nll / math.log(2), sizes, sizes, counts)
+    masking = Setting(covered["label"], tuple(covered["fingerprints"]))
+    measured = result_from_evidence(
+        BITS_PER_BYTE,
+        pa.table(columns),
+        dataset=result.dataset,
+        protocol={**result.protocol, "masking": masking, "scorer": _BYTE_SCORER},
+        caption=f"{sizes.sum():,} bytes",
+        notes=(*result.notes, *([_ASSUMED] if covered["assumed"] else [])),
+        details={name: value for name, value in result.details.items() if name != "scored_bytes"},
+    )
+    shared = ("conditions", "n", "variant", "step", "seed", "split")
+    return _no_lower_than(0.0, replace(measured, **{name: getattr(result, name) for name in shared}))
+
+
+def word_perplexity(predictions: Predictions) -> Result:
+    """exp(ΣNLL / the words that the scored tokens cover), counted as in lm-eval. It needs `texts`."""
+    text, scored = _text_of(predictions, WORD_PERPLEXITY), predictions.scored
+    spans = _spans(text, scored.counts)
+    words = np.concatenate(list(map(words_in, text.texts, spans)))
+    if not words.any():
+        raise EvalcoreError("Word perplexity cannot be computed: no word ends within the scored tokens.")
+    sizes = np.diff(np.concatenate(spans))[:, 0]
+    result = result_of(
+        predictions,
+        WORD_PERPLEXITY,
+        {**scored.columns, **_weighted(predictions.ranks.nll, words, sizes, scored.counts)},
+        scorer="mean loss by word",
+        settings={"unit": "word"},
+        masking=text.masking,
+        caption=f"{words.sum():,} words",
+        notes=[_ASSUMED] if text.spans is None else [],
+    )
+    return _no_lower_than(1.0, result)
+
+
+def _no_lower_than(floor: float, result: Result) -> Result:
+    """A loss is never negative, though the t interval of a few examples can reach that far."""
+    return result if result.low is None else replace(result, low=max(result.low, floor))
+
+
+def _text_of(predictions: Predictions, metric: Metric) -> ScoredText:
+    if isinstance(text := checked(predictions).scored.text, str):
+        raise EvalcoreError(f"{metric.label} cannot be computed: {text}.")
+    return text
+
+
+def _weighted(values: Floats, weights: Integers, sizes: Integers, counts: Integers) -> dict[str, pa.Array]:
+    return {
+        **sum_columns(values, weights, counts, sizes=sizes),
+        "token_values": lists(values, counts),
+        "token_weights": lists(weights.astype(np.int32), counts),
+        "token_bytes": lists(sizes.astype(np.int32), counts),
+    }
+
+
+def _spans(text: ScoredText, counts: Integers) -> list[Spans]:
+    """Without offsets a text is split evenly. Its total is still exact, and only its blocks are rough."""
+    return text.spans or [
+        spans_at(np.arange(count + 1) * len(entry.encode()) // max(count, 1), np.arange(count))
+        for entry, count in zip(text.texts, counts, strict=True)
+    ]

@@ -1,0 +1,229 @@
+"""Images to Features: decoded in parallel, embedded in batches, and cached."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from evalcore._util.code_fingerprints import callable_setting
+from evalcore._util.progress import Progress, silent
+from evalcore.errors import EvalcoreError, require_count
+from evalcore.inputs.files import StrPath
+from evalcore.inputs.images.decoding import PixelRange
+from evalcore.inputs.images.sets import EncodedPicture, Images, Picture, list_pictures
+from evalcore.metrics.calls import explaining
+from evalcore.metrics.examples import as_ids
+from evalcore.metrics.images.features import INCEPTION, Extraction, Features, extractor_name
+from evalcore.models.distributed import World
+from evalcore.models.images.cache import Entry, FeatureCache
+from evalcore.models.images.extractor import Extractor, Recipe
+from evalcore.models.images.hub import hub_extractor
+from evalcore.models.images.inception import inception_extractor
+from evalcore.protocol import digest
+
+DEFAULT_EXTRACTOR = "dinov2-small"
+BATCH_SIZE = 32
+
+ExtractorLike = str | Callable[[list[Image.Image]], Any]
+
+
+def extract_features(
+    images: Images,
+    *,
+    extractor: ExtractorLike = DEFAULT_EXTRACTOR,
+    labels: Iterable[object] | None = None,
+    pixel_range: PixelRange | None = None,
+    resize: str | None = None,
+    weights: StrPath | None = None,
+    device: str | None = None,
+    batch_size: int = BATCH_SIZE,
+    skip_unreadable: bool = False,
+    cache: bool = True,
+    progress: Progress = silent,
+) -> Features:
+    """The features of images, with all that identifies them.
+
+    Args:
+        images: A folder, a zip archive, an array or tensor, or a list of files, PIL images or arrays.
+        extractor: "pixels", "inception", "dinov2-small" or another size, any Hugging Face vision model's name
+            or folder, or a function from a list of RGB PIL images to an array with a row for each.
+        labels: Each image's category or requested condition. Left out, they are the class folders.
+        pixel_range: Black and white in an array of floats, such as (-1, 1).
+        resize: A filter to use in place of the extractor's own.
+        weights: Inception's weights, where they cannot be downloaded.
+        skip_unreadable: Leave out damaged and oversized images. Results then say so.
+    """
+    pictures = labelled(list_pictures(images, pixel_range=pixel_range), labels)
+    loaded = load_extractor(extractor, resize=resize, weights=weights, device=device)
+    features = extract(
+        pictures,
+        loaded,
+        batch_size=batch_size,
+        skip_unreadable=skip_unreadable,
+        cache=cache,
+        progress=progress,
+    )
+    assert features is not None
+    return features
+
+
+def labelled(pictures: list[Picture], labels: Iterable[object] | None) -> list[Picture]:
+    """The pictures under these labels, if any are given."""
+    if labels is None:
+        return pictures
+    names = as_ids(labels, name="labels", count=len(pictures))
+    return [replace(picture, label=name) for picture, name in zip(pictures, names, strict=True)]
+
+
+def load_extractor(
+    extractor: ExtractorLike,
+    *,
+    resize: str | None = None,
+    weights: StrPath | None = None,
+    device: str | None = None,
+) -> Extractor:
+    name = None if callable(extractor) else extractor_name(os.fspath(extractor))
+    if name == INCEPTION:
+        return inception_extractor(weights, resize=resize, device=device)
+    if weights is not None:
+        raise EvalcoreError("A file of weights is for the inception extractor alone.")
+    if callable(extractor):
+        if resize is not None:
+            raise EvalcoreError(
+                "A function gets each image at its own size, so there is no resize to choose."
+            )
+        # Nothing here can see a function's weights change, so its features are never cached.
+        setting = callable_setting(extractor)
+        return Extractor(Extraction.of(setting, None), lambda image: image, explaining(extractor))
+    if name == "pixels":
+        return Extractor.with_recipe(
+            name, _flattened, Recipe(16, 16, "bilinear"), resize=resize, layer="pixels", weights=None
+        )
+    return hub_extractor(str(name), resize=resize, device=device)
+
+
+def extract(
+    pictures: Sequence[Picture],
+    extractor: Extractor,
+    *,
+    batch_size: int = BATCH_SIZE,
+    skip_unreadable: bool = False,
+    cache: bool = True,
+    world: World | None = None,
+    task: str = "Extracting features",
+    progress: Progress = silent,
+) -> Features | None:
+    """The pictures' features, in their order. In a world of several processes only the leader gets them."""
+    require_count(batch_size, name="batch_size")
+    world = world or World()
+    # Whole batches are shared out. A network's last digits depend on the batch, and so stay the same.
+    starts = world.share(range(0, len(pictures), batch_size))
+    batches = [pictures[start : start + batch_size] for start in starts]
+    outcomes: dict[int, Entry | EvalcoreError] = {}
+    total = sum(map(len, batches))
+    progress(task, 0, total)
+    with closing(FeatureCache(extractor.cache_key if cache else None)) as store:
+        reader = _Reader(extractor, store, skip_unreadable)
+        with closing(reader.ahead(batches)) as read:
+            for start, batch in zip(starts, read, strict=True):
+                outcomes |= enumerate(_embedded(batch, extractor, store), start)
+                progress(task, len(outcomes), total)
+    shards = world.gather(outcomes)
+    if shards is None:
+        return None
+    outcomes = {place: outcome for shard in shards for place, outcome in shard.items()}
+    return _assembled(pictures, [outcomes[place] for place in range(len(pictures))], extractor.extraction)
+
+
+class _Prepared(NamedTuple):
+    """An image whose features are not in the cache."""
+
+    source: str
+    content: str
+    pixels: Any
+
+
+_Read = Entry | _Prepared | EvalcoreError
+
+
+class _Reader(NamedTuple):
+    extractor: Extractor
+    store: FeatureCache
+    skip_unreadable: bool
+
+    def ahead(self, batches: Sequence[Sequence[Picture]]) -> Generator[list[_Read], None, None]:
+        """Decode the next batch on other threads while the caller embeds this one."""
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+            waiting: list[Future[_Read]] = []
+            for batch in [*batches, ()]:
+                ready, waiting = waiting, [pool.submit(self._read, picture) for picture in batch]
+                if ready:
+                    yield [future.result() for future in ready]
+
+    def _read(self, picture: Picture) -> _Read:
+        source = None
+        try:
+            if isinstance(picture, EncodedPicture):
+                source = digest(encoded := picture.read())
+                if entry := self.store.find(source):
+                    return entry
+                image = picture.open(encoded)
+            else:
+                image = picture.open()
+        except EvalcoreError as error:
+            if self.skip_unreadable:
+                return error
+            raise EvalcoreError(f"{error} To leave out such images, pass --skip-unreadable.") from error
+        content = digest(f"{image.size} {digest(image.tobytes())}")
+        if entry := self.store.find(content):
+            return entry._replace(source=source or content)
+        return _Prepared(source or content, content, self.extractor.prepare(image))
+
+
+def _embedded(batch: list[_Read], extractor: Extractor, store: FeatureCache) -> list[Entry | EvalcoreError]:
+    fresh = {item.content: item.pixels for item in batch if isinstance(item, _Prepared)}
+    rows = Features(extractor.embed(list(fresh.values()))).values if fresh else ()
+    if len(rows) != len(fresh):
+        raise EvalcoreError(f"The extractor gave {len(rows):,} rows of features for {len(fresh):,} images.")
+    found = dict(zip(fresh, rows, strict=True))
+    outcomes = [
+        Entry(item.source, item.content, found[item.content]) if isinstance(item, _Prepared) else item
+        for item in batch
+    ]
+    store.keep([outcome for outcome in outcomes if isinstance(outcome, Entry)])
+    return outcomes
+
+
+def _assembled(
+    pictures: Sequence[Picture], outcomes: list[Entry | EvalcoreError], extraction: Extraction
+) -> Features:
+    entries = [outcome for outcome in outcomes if isinstance(outcome, Entry)]
+    kept = [
+        picture for picture, outcome in zip(pictures, outcomes, strict=True) if isinstance(outcome, Entry)
+    ]
+    if outcomes and not entries:
+        raise EvalcoreError(f"None of the {len(outcomes):,} images can be read. The first: {outcomes[0]}")
+    # Copies of one image get one row, though they met in different batches.
+    rows = {entry.content: entry.row for entry in reversed(entries)}
+    labels = [picture.label for picture in kept]
+    features = Features(
+        [rows[entry.content] for entry in entries],
+        extractor=extraction.extractor,
+        preprocessing=extraction.preprocessing,
+        labels=None if None in labels else labels,
+        images=kept,
+        contents=[entry.content for entry in entries],
+    )
+    features.skipped = [str(outcome) for outcome in outcomes if isinstance(outcome, EvalcoreError)]
+    return features
+
+
+def _flattened(images: list[Any]) -> Any:
+    return np.stack(images).reshape(len(images), -1)

@@ -1,0 +1,90 @@
+"""Documents as the tokens that a model reads, and as the tokens and bytes of their own text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evalcore._util.arrays import Integers
+from evalcore.errors import EvalcoreError
+from evalcore.metrics.likelihood.tokenizers import Encoded, encode_texts
+
+
+class Tokenized(NamedTuple):
+    """One document. `inputs` and `own` end alike, and differ by the BOS or the chat template before that.
+
+    Attributes:
+        inputs: What the model reads.
+        first: The index in `inputs` from which tokens are scored.
+        own: The document's own tokens, which identify it.
+    """
+
+    inputs: Integers
+    first: int
+    own: Encoded
+
+    @property
+    def added(self) -> int:
+        """What to take from an index of `inputs` for the same token of `own`."""
+        return len(self.inputs) - len(self.own.tokens)
+
+
+def tokenize(
+    tokenizer: Any, texts: Sequence[str], prompts: Sequence[str] | None, *, bos: bool
+) -> list[Tokenized]:
+    """Each text, or each prompt and completion as one text, so that masking does not change the tokens."""
+    prefix = np.array([_bos_token(tokenizer)] if bos else [], np.int32)
+    prompts = prompts or [""] * len(texts)
+    documents = []
+    for prompt, own in zip(
+        prompts, encode_texts(tokenizer, list(map(str.__add__, prompts, texts))), strict=True
+    ):
+        # A text that spells out the BOS has one already.
+        added = prefix[:0] if np.array_equal(own.tokens[:1], prefix) else prefix
+        first = len(added) + _tokens_within(prompt, own, tokenizer)
+        documents.append(Tokenized(np.concatenate([added, own.tokens]), max(first, 1), own))
+    return documents
+
+
+def tokenize_chats(tokenizer: Any, replies: Sequence[str], prompts: Sequence[str]) -> list[Tokenized]:
+    """Each prompt in the model's chat template, which brings its own BOS, and then its reply."""
+    if not getattr(tokenizer, "chat_template", None):
+        raise EvalcoreError("This model has no chat template, so it cannot be scored as a chat.")
+    openings = [
+        tokenizer.apply_chat_template(
+            [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False
+        )
+        for prompt in prompts
+    ]
+    chats = encode_texts(tokenizer, list(map(str.__add__, openings, replies)))
+    documents = []
+    for prompt, asked, opening, chat in zip(
+        prompts, encode_texts(tokenizer, prompts), openings, chats, strict=True
+    ):
+        first, edges = max(_tokens_within(opening, chat, tokenizer), 1), None
+        if asked.edges is not None and chat.edges is not None:
+            reply_ends = chat.edges[first + 1 :] - len(opening.encode()) + len(prompt.encode())
+            edges = np.concatenate([asked.edges, reply_ends])
+        own = Encoded(np.concatenate([asked.tokens, chat.tokens[first:]]), edges)
+        documents.append(Tokenized(chat.tokens, first, own))
+    return documents
+
+
+def _tokens_within(prompt: str, whole: Encoded, tokenizer: Any) -> int:
+    """How many tokens lie wholly in the prompt. One that straddles its end belongs to the completion."""
+    if not prompt:
+        return 0
+    if whole.edges is not None:
+        return int(np.searchsorted(whole.edges[1:], len(prompt.encode()), side="right"))
+    alone = encode_texts(tokenizer, [prompt])[0].tokens[: len(whole.tokens)]
+    return int(np.cumprod(alone == whole.tokens[: len(alone)]).sum())
+
+
+def _bos_token(tokenizer: Any) -> int:
+    """The end token stands in for a missing BOS, as it does in lm-eval."""
+    for token in (tokenizer.bos_token_id, tokenizer.eos_token_id):
+        if token is not None:
+            return int(token)
+    raise EvalcoreError("This tokenizer has no BOS or end token to start a document with. Pass --no-bos.")

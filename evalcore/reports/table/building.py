@@ -1,0 +1,233 @@
+"""From runs to a table's Layout: which columns it has, and what each cell says."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from evalcore._util.text import counted, listed
+from evalcore.analysis.table import Column, ComparisonTable, column_filter, compare_runs, matches, unmatched
+from evalcore.comparison.compare import Bridge, Comparison
+from evalcore.comparison.difference import spread
+from evalcore.comparison.rule import protocol_differences
+from evalcore.comparison.verdicts import field_names
+from evalcore.errors import EvalcoreError
+from evalcore.reports import numbers
+from evalcore.reports.records import Record, comparison_record, result_record
+from evalcore.reports.table.layout import BridgeSummary, Cell, Heading, Layout
+from evalcore.reports.wording import (
+    Explanation,
+    cause,
+    explain,
+    explain_baseline,
+    metric_heading,
+    signature,
+    status,
+)
+from evalcore.result import Result, ResultKey
+from evalcore.run import Run, short_id
+
+_MOST_NAMES_LISTED = 20
+
+
+def lay_out(table: ComparisonTable, *, transposed: bool = False) -> Layout:
+    """Work out every number, sentence and footnote of a table."""
+    runs = [table.baseline, *(row.run for row in table.rows)]
+    columns = [_ColumnOfCells(column, table) for column in table.columns]
+    cells = [[column.baseline_cell(table.baseline) for column in columns]]
+    cells += [[column.cell(row.run, row.cells.get(column.key)) for column in columns] for row in table.rows]
+    places = [(run, metric) for run in range(len(table.rows)) for metric in range(len(columns))]
+    footnotes: dict[str, int] = {}
+    for run, metric in sorted(places, key=lambda place: place[::-1]) if transposed else places:
+        cell, comparison = cells[run + 1][metric], table.rows[run].cells.get(columns[metric].key)
+        if cell and comparison and (text := _footnote(cell.explanation, comparison)):
+            cells[run + 1][metric] = replace(cell, footnote=footnotes.setdefault(text, len(footnotes) + 1))
+    return Layout(
+        runs=run_headings(runs),
+        metrics=[column.heading() for column in columns],
+        cells=cells,
+        footnotes=list(footnotes),
+        legend=_legend(table),
+        family_size=table.family_size,
+        transposed=transposed,
+    )
+
+
+def run_headings(runs: Sequence[Run]) -> list[Heading]:
+    """Headings for a baseline and its candidates. Runs of one name are told apart by their ids."""
+    uses = Counter(run.label for run in runs)
+    headings = []
+    for index, run in enumerate(runs):
+        details = [
+            "baseline" if index == 0 else "",
+            run.model if run.model and run.model not in run.name else "",
+            run.status.lower() if run.status != "FINISHED" else "",
+        ]
+        headings.append(
+            Heading(
+                title=f"{run.label} ({short_id(run.run_id)})" if uses[run.label] > 1 else run.label,
+                detail=" · ".join(filter(None, details)),
+                reference=run.reference,
+                is_baseline=index == 0,
+            )
+        )
+    return headings
+
+
+class _ColumnOfCells:
+    """Makes one column's cells, which share their digits, their n and their signature where they can."""
+
+    def __init__(self, column: Column, table: ComparisonTable) -> None:
+        self.column, self.key = column, column.key
+        cells = [row.cells[self.key] for row in table.rows if self.key in row.cells]
+        results = [*filter(None, [column.baseline]), *(cell.candidate for cell in cells)]
+        self.first = results[0]
+        of_values = statistics.median_high(map(numbers.value_decimals, results))
+        of_deltas = [numbers.delta_decimals(cell) for cell in cells if cell.outcome]
+        self.decimals = max(of_values, statistics.median_low(of_deltas or [0]))
+
+    def heading(self) -> Heading:
+        return Heading(
+            title=" · ".join(filter(None, [metric_heading(self.column.definition), self.key.variant])),
+            detail=f"{self.key.dataset} · {numbers.format_n(self.first)}",
+            about=self.column.definition.about,
+            key=self.key,
+            signature=signature(self.first),
+        )
+
+    def baseline_cell(self, run: Run) -> Cell | None:
+        if (result := self.column.baseline) is None:
+            return None
+        return self._cell(run, result, explain_baseline(result), result_record(result))
+
+    def cell(self, run: Run, comparison: Comparison | None) -> Cell | None:
+        if comparison is None:
+            return None
+        return replace(
+            self._cell(run, comparison.candidate, self._explain(comparison), comparison_record(comparison)),
+            verdict=comparison.verdict,
+            outcome=comparison.outcome,
+            status=status(comparison),
+            cause=cause(comparison),
+            delta=numbers.format_delta(comparison),
+            delta_interval=numbers.format_delta_interval(comparison),
+            bridge=_bridge(comparison.bridge) if comparison.bridge else None,
+        )
+
+    def _cell(self, run: Run, result: Result, explanation: Explanation, record: Record) -> Cell:
+        decimals = numbers.decimals_near(result, self.decimals)
+        return Cell(
+            reference=run.reference,
+            key=self.key,
+            value=numbers.format_value(result, decimals),
+            interval=numbers.format_interval(result, decimals),
+            n="" if result.n == self.first.n else numbers.format_n(result),
+            caption=result.caption,
+            best=run.reference in self.column.best,
+            explanation=explanation,
+            record={"run_id": run.run_id, "run": run.label, **record, "signature": signature(result)},
+        )
+
+    def _explain(self, comparison: Comparison) -> Explanation:
+        """With no baseline nothing is grey, yet two values in one column still invite a comparison."""
+        said = explain(comparison)
+        if comparison.baseline is not None:
+            return said
+        if apart := protocol_differences(self.first, comparison.candidate, use_evidence=False):
+            reason = f"{said.reason} It differs in {field_names(apart)} from the first run that has one."
+            return replace(said, reason=reason, remedy="Make that run the baseline to see how the two stand.")
+        return said
+
+
+def _bridge(bridge: Bridge) -> BridgeSummary:
+    return BridgeSummary(
+        label=bridge.label,
+        status=status(bridge),
+        outcome=bridge.outcome,
+        delta=numbers.format_delta(bridge),
+        n=numbers.format_n(bridge.candidate),
+        delta_interval=numbers.format_delta_interval(bridge),
+    )
+
+
+def _footnote(said: Explanation, comparison: Comparison) -> str:
+    """No cell's own numbers, so that cells with one reason share one footnote."""
+    if said.remedy:
+        bridge = f"Bridge: {comparison.bridge.label}." if comparison.bridge else ""
+        return " ".join(filter(None, [said.reason, bridge, said.remedy]))
+    untested = [f"{comparison.method.capitalize()}."] if comparison.method and not comparison.outcome else []
+    return " ".join([*untested, *comparison.notes])
+
+
+def _legend(table: ComparisonTable) -> list[str]:
+    cells = [cell for row in table.rows for cell in row.cells.values()]
+    results = [cell.candidate for cell in cells] + [col.baseline for col in table.columns if col.baseline]
+    legend = ["Brackets hold 95% intervals, and Δ is the run minus the baseline."]
+    if any(cell.delta is not None and cell.candidate.definition.share for cell in cells):
+        legend.append("“pp” is percentage points.")
+    if any(spread(result) is not None for result in results):
+        legend.append("± is the standard deviation between seeds.")
+    if table.family_size:
+        legend.append(
+            f"Outcomes are at the 5% level after Holm's correction over "
+            f"{counted(table.family_size, 'test')}; intervals are not widened."
+        )
+    elif any(cell.outcome for cell in cells):
+        legend.append("Each outcome is a test of its own, at the 5% level.")
+    if folded := _folded_subtasks(table):
+        legend.append(f"Not shown: {counted(folded, 'subtask')} of the groups here.")
+    return legend
+
+
+def _folded_subtasks(table: ComparisonTable) -> int:
+    shown = {column.key.dataset for column in table.columns}
+    runs = [table.baseline, *(row.run for row in table.rows)]
+    groups = {result.dataset: result.details.get("group") for run in runs for result in run.results}
+    reached = set(shown)
+    while below := {dataset for dataset, group in groups.items() if group in reached} - reached:
+        reached |= below
+    return len(reached - shown)
+
+
+def choose_table(
+    baseline: Run,
+    candidates: Sequence[Run],
+    *,
+    metrics: Sequence[str] = (),
+    datasets: Sequence[str] = (),
+    subtasks: bool = False,
+    fold: bool = True,
+) -> ComparisonTable:
+    """Compare runs on the chosen columns, which come in the order in which they are named.
+
+    Args:
+        metrics, datasets: Names, or patterns such as `top_*`. None means all.
+        subtasks: Whether a group such as MMLU shows its subtasks. Those named in `datasets` always show.
+        fold: Whether replicate seeds become one row.
+    """
+    runs = [baseline, *candidates]
+    keys = [key for run in runs for key in run.shown()]
+    _require("metric", metrics, {key.metric for key in keys})
+    _require("dataset", datasets, {key.dataset for key in keys})
+    keep = column_filter(runs, metrics=metrics, datasets=datasets, subtasks=subtasks)
+    if keys and not any(map(keep, keys)):
+        raise EvalcoreError(f"None of these runs has {' or '.join(metrics)} on {' or '.join(datasets)}.")
+    table = compare_runs(baseline, candidates, keep=keep, fold=fold)
+    seen = list(dict.fromkeys(column.key.dataset for column in table.columns))
+
+    def place(key: ResultKey) -> tuple[int, int, int]:
+        return _position(key.dataset, datasets), seen.index(key.dataset), _position(key.metric, metrics)
+
+    return replace(table, columns=sorted(table.columns, key=lambda column: place(column.key)))
+
+
+def _position(name: str, patterns: Sequence[str]) -> int:
+    return next((index for index, pattern in enumerate(patterns) if matches(name, pattern)), 0)
+
+
+def _require(kind: str, patterns: Sequence[str], names: set[str]) -> None:
+    if absent := unmatched(patterns, names):
+        known = listed(sorted(names), most=_MOST_NAMES_LISTED) or "no results"
+        raise EvalcoreError(f"None of these runs has the {kind} {absent[0]!r}. They have {known}.")

@@ -1,0 +1,1 @@
+"""Estimators, intervals, tests and corrections. They take numbers, and know no metric."""

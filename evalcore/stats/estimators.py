@@ -1,0 +1,126 @@
+"""Ratios of sums over independent units, with jackknife errors and intervals."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evalcore._util.arrays import Floats
+from evalcore.result import Estimator
+from evalcore.stats.intervals import Estimate, t_95, wilson
+
+# With fewer units than this on either side of a rate, their spread says too little about its error.
+FEW_EVENTS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Clusters:
+    """The sums of each independent unit: a group, an example, or a block of the only text.
+
+    Attributes:
+        unit: What one unit is, in words.
+        samples: How many samples each unit's rate rests on.
+    """
+
+    totals: Floats
+    weights: Floats
+    samples: Floats
+    unit: str
+
+    @classmethod
+    def of(cls, evidence: pa.Table) -> Clusters:
+        """Sum a table of evidence. Two tables with their rows in step give clusters in step."""
+        totals, weights = _floats(evidence["total"]), _floats(evidence["weight"])
+        samples = _floats(evidence["samples"]) if "samples" in evidence.column_names else weights
+        if len(evidence) == 1 and "block_totals" in evidence.column_names:
+            blocks = [_floats(pc.list_flatten(evidence[name])) for name in ("block_totals", "block_weights")]
+            if len(blocks[0]) > 1:
+                return cls(blocks[0], blocks[1], blocks[1], "block, within this text")
+        if "cluster" not in evidence.column_names:
+            return cls(totals, weights, samples, "example")
+        codes = pc.dictionary_encode(evidence["cluster"].combine_chunks(), "encode").indices.to_numpy()
+        if not codes.any():
+            return cls(totals, weights, samples, "example, within this group")
+        totals, weights, samples = (
+            np.bincount(codes, column).astype(np.float64) for column in (totals, weights, samples)
+        )
+        return cls(totals, weights, samples, "group")
+
+    def __len__(self) -> int:
+        return len(self.totals)
+
+    @property
+    def ratio(self) -> float:
+        """Σtotal / Σweight. The sums are exact, so the order of examples cannot move the last digit."""
+        weight = math.fsum(self.weights.tolist())
+        return math.fsum(self.totals.tolist()) / weight if weight else math.nan
+
+    def leave_one_out(self) -> Floats:
+        """The ratio without each unit in turn."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios: Floats = (self.totals.sum() - self.totals) / (self.weights.sum() - self.weights)
+        return ratios
+
+    def effective_count(self) -> float:
+        """How many equally heavy units would be as informative as these (Kish)."""
+        return float(self.weights.sum() ** 2 / np.square(self.weights).sum())
+
+    def degrees_of_freedom(self) -> float:
+        """One less than the effective count, as a few long documents can decide the error."""
+        return max(self.effective_count() - 1, 1.0)
+
+
+def jackknife_error(leave_one_out: Floats) -> float | None:
+    """The jackknife's standard error, or None where it cannot be estimated."""
+    count = len(leave_one_out)
+    if count < 2 or not np.isfinite(leave_one_out).all():
+        return None
+    return math.sqrt((count - 1) * float(np.var(leave_one_out)))
+
+
+def _floats(column: pa.ChunkedArray) -> Floats:
+    return np.asarray(column.to_numpy(), dtype=np.float64)
+
+
+def estimate(clusters: Clusters, estimator: Estimator) -> Estimate:
+    """The value that `estimator` gives on these clusters, with its interval."""
+    ratio = clusters.ratio
+    error = jackknife_error(clusters.leave_one_out())
+    if estimator is Estimator.RATE and math.isfinite(ratio):
+        return _rate(clusters, ratio, error)
+    if error is None:
+        return Estimate(exp_or_infinity(ratio) if estimator is Estimator.EXP_RATIO else ratio)
+    margin = t_95(clusters.degrees_of_freedom()) * error
+    method = f"jackknife by {clusters.unit}"
+    if estimator is Estimator.EXP_RATIO:
+        value, low, high = (exp_or_infinity(ratio + shift) for shift in (0, -margin, margin))
+        return Estimate(value, value * error, low, high, method) if value < math.inf else Estimate(value)
+    return Estimate(ratio, error, ratio - margin, ratio + margin, method)
+
+
+def has_few_events(clusters: Clusters) -> bool:
+    """Whether too few units show the event, or too few lack it, for their spread to be trusted."""
+    with_event = np.count_nonzero(clusters.totals > 0)
+    without_event = np.count_nonzero(clusters.totals < clusters.weights)
+    return bool(min(with_event, without_event) < min(FEW_EVENTS, len(clusters)))
+
+
+def exp_or_infinity(exponent: float) -> float:
+    """exp, where math.exp would raise above 709."""
+    with np.errstate(over="ignore"):
+        return float(np.exp(exponent))
+
+
+def _rate(clusters: Clusters, rate: float, error: float | None) -> Estimate:
+    binary = np.isin(clusters.weights, (0, 1)).all() and np.isin(clusters.totals, (0, 1)).all()
+    if binary or not error or has_few_events(clusters):
+        low, high = wilson(rate, clusters.effective_count())
+        return Estimate(rate, error, low, high, f"Wilson, one trial for each {clusters.unit}")
+    # The number of independent trials that would give the error seen between clusters (Korn and Graubard).
+    trials = rate * (1 - rate) / error**2
+    low, high = wilson(rate, trials, quantile=t_95(clusters.degrees_of_freedom()))
+    return Estimate(rate, error, low, high, f"Wilson, with the jackknife error by {clusters.unit}")

@@ -1,0 +1,200 @@
+"""Every significance test, and the interval of a difference that goes with each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from evalcore._util.arrays import Floats
+from evalcore.result import Estimator
+from evalcore.stats.estimators import FEW_EVENTS, Clusters, exp_or_infinity, has_few_events, jackknife_error
+from evalcore.stats.intervals import Z_95, t_95
+
+SIGNIFICANCE = 0.05
+
+# A difference this many times the interval's half-width is found four times in five.
+_DETECTABLE_MARGINS = (Z_95 + float(special.ndtri(0.8))) / Z_95
+
+# Every share of up to 16 samples is a whole number of these parts, so that equal sums stay equal.
+_PARTS = 720_720
+_FINEST_GRID = 10_000
+_MOST_UNITS_FLIPPED = 200
+# A difference this small, relative to the values, is float32's rounding, which another batch size changes.
+_ROUNDING = 1e-6
+
+
+class Relative(NamedTuple):
+    """A delta and the ends of its interval, as shares of the baseline."""
+
+    delta: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """Candidate minus baseline. Without an error there is no interval, no p-value and no claim.
+
+    Attributes:
+        relative: For a perplexity, the change as a share of the baseline.
+        lost_evidence: Why stored evidence could not be read, if that kept the test from being paired.
+    """
+
+    delta: float
+    low: float | None = None
+    high: float | None = None
+    p_value: float | None = None
+    method: str = ""
+    relative: Relative | None = None
+    lost_evidence: str = ""
+
+    @property
+    def margin(self) -> float | None:
+        """Half the width of the 95% interval."""
+        return None if self.low is None or self.high is None else (self.high - self.low) / 2
+
+    @property
+    def detectable(self) -> float | None:
+        """The smallest true difference that this much data would find four times in five."""
+        if self.low is None or self.high is None or self.low == self.high:
+            return None
+        # An interval may be skewed, or cut off at ±1. Its side towards zero is the one that decides.
+        reach = self.delta - self.low if self.delta > 0 else self.high - self.delta
+        return _DETECTABLE_MARGINS * reach
+
+    @property
+    def data_needed(self) -> float | None:
+        """How many times as much data would settle a true difference of this size, four times in five."""
+        if self.detectable is None or abs(self.delta) < 1e-6 * self.detectable:
+            return None
+        return (self.detectable / self.delta) ** 2
+
+
+def t_difference(delta: float, error: float, degrees_of_freedom: float, method: str) -> Difference:
+    """A difference whose error is estimated from few units, so that it follows Student's t."""
+    margin = t_95(degrees_of_freedom) * error
+    p_value = 2 * special.stdtr(degrees_of_freedom, -abs(delta) / error) if error else not delta
+    return Difference(delta, delta - margin, delta + margin, float(p_value), method)
+
+
+def paired_difference(baseline: Clusters, candidate: Clusters, estimator: Estimator) -> Difference | None:
+    """The difference between two sets of clusters that are in step, or None if it has no error."""
+    if len(baseline) != len(candidate) or len(baseline) < 2:
+        return None
+    if estimator is Estimator.RATE and np.array_equal(baseline.weights, candidate.weights):
+        return _rates(baseline, candidate)
+    if estimator is Estimator.RATE and (has_few_events(baseline) or has_few_events(candidate)):
+        # The two count other examples, so signs cannot be flipped, and rare events defeat the jackknife.
+        return None
+    before, after = baseline.leave_one_out(), candidate.leave_one_out()
+    if not (np.isfinite(before).all() and np.isfinite(after).all()):
+        return None
+    error, delta = jackknife_error(after - before) or 0.0, candidate.ratio - baseline.ratio
+    if max(abs(delta), error) < _ROUNDING * abs(baseline.ratio):
+        error = delta = 0.0
+    freedom = min(baseline.degrees_of_freedom(), candidate.degrees_of_freedom())
+    found = t_difference(delta, error, freedom, f"paired jackknife by {baseline.unit}")
+    if estimator is Estimator.EXP_RATIO:
+        return _as_perplexity(found, baseline.ratio, (before, after), t_95(freedom))
+    return found
+
+
+def sign_flip_test(changes: Floats) -> float:
+    """The chance of a sum this far from zero, if each unit's change were as likely to have the other sign.
+
+    With changes of one size this is the exact McNemar test. It is exact too for up to 200 changes of any
+    size, to a grid of one part in 10,000, and beyond that the sum is taken to be normal.
+    """
+    steps = np.rint(changes * _PARTS).astype(np.int64)
+    steps = steps[steps != 0]
+    if not len(steps):
+        return 1.0
+    steps //= np.gcd.reduce(steps)
+    sizes = np.abs(steps)
+    if sizes.max() == 1:
+        rarer = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
+        return min(2 * float(special.bdtr(rarer, len(steps), 0.5)), 1.0)
+    if len(steps) > _MOST_UNITS_FLIPPED:
+        # The sum moves in steps of two, hence the continuity correction of one.
+        distance = max(abs(int(steps.sum())) - 1, 0) / math.sqrt(np.square(steps, dtype=np.float64).sum())
+        return 2 * float(special.ndtr(-distance))
+    if sizes.sum() > _FINEST_GRID:
+        sizes = np.ceil(sizes * (_FINEST_GRID / sizes.sum())).astype(np.int64)
+    ways = np.zeros(min(sizes[steps > 0].sum(), sizes[steps < 0].sum()) + 1)
+    ways[0] = 1
+    for size in sizes.tolist():
+        ways[size:] += ways[:-size]
+    return min(2 * float(ways.sum()) / 2.0 ** len(sizes), 1.0)
+
+
+def _rates(baseline: Clusters, candidate: Clusters) -> Difference | None:
+    counted = baseline.weights > 0
+    changes, weights = (candidate.totals - baseline.totals)[counted], baseline.weights[counted]
+    if len(changes) < 2:
+        return None
+    delta, p_value = candidate.ratio - baseline.ratio, sign_flip_test(changes)
+    binary = bool((weights == 1).all() and np.isin(changes, (-1, 0, 1)).all())
+    quantile = Z_95 if binary else t_95(baseline.degrees_of_freedom())
+    if binary or np.count_nonzero(changes) < FEW_EVENTS:
+        # A few changes understate their own spread. Add one in each direction, as Bonett and Price do.
+        size = np.abs(changes).max() or 1.0
+        changes, weights = np.append(changes, [size, -size]), np.append(weights, [weights.mean()] * 2)
+    padded = Clusters(changes, weights, weights, baseline.unit)
+    margin = quantile * (jackknife_error(padded.leave_one_out()) or 0.0)
+    low, high = max(min(padded.ratio - margin, delta), -1.0), min(max(padded.ratio + margin, delta), 1.0)
+    # The test is exact and the interval is not, so about zero the test has the last word.
+    if p_value >= SIGNIFICANCE:
+        low, high = min(low, 0.0), max(high, 0.0)
+    else:
+        low, high = (max(low, 0.0), high) if delta > 0 else (low, min(high, 0.0))
+    one_sample_each = binary and max(baseline.samples.max(), candidate.samples.max()) <= 1
+    method = "exact McNemar test" if one_sample_each else f"paired sign flips by {baseline.unit}"
+    return Difference(delta, low, high, p_value, method)
+
+
+def _as_perplexity(
+    in_loss: Difference, loss: float, left_out: tuple[Floats, Floats], quantile: float
+) -> Difference | None:
+    """Restate a change in mean loss. The interval holds every difference that its test would accept.
+
+    Scaling the ratio's interval by the baseline would treat the baseline's own value as certain.
+    """
+    count, change, margin = len(left_out[0]), in_loss.delta, in_loss.margin or 0.0
+    if not math.isfinite(exp_or_infinity(2 * (abs(change) + margin) + max(loss, 0))):
+        return None
+    (before, shared), (_, after) = ((count - 1) * np.cov(left_out, bias=True)).tolist()
+    ratio = math.exp(change)
+
+    def surprise(share: float) -> float:
+        """How far the data lie beyond what the test accepts, if the true difference is this share."""
+        # The share is added to whichever side keeps both logarithms defined.
+        lower, upper = 1 + max(share, 0), ratio + max(-share, 0)
+        pull_before, pull_after = 1 / lower, ratio / upper
+        variance = pull_before**2 * before + pull_after**2 * after - 2 * pull_before * pull_after * shared
+        return abs(math.log(upper / lower)) - quantile * math.sqrt(max(variance, 0))
+
+    share, low, high = (math.expm1(change + side * margin) for side in (0, -1, 1))
+    reach = max(high - low, abs(share) * 1e-3)
+    bounds = [_first_crossing(surprise, share, side * reach) for side in (-1, 1)]
+    delta, lowest, highest = (math.exp(loss) * value for value in (share, *bounds))
+    return replace(in_loss, delta=delta, low=lowest, high=highest, relative=Relative(share, low, high))
+
+
+def _first_crossing(function: Callable[[float], float], start: float, step: float) -> float:
+    """Where a function that is negative at `start` turns positive, in the direction of `step`."""
+    from scipy.optimize import brentq
+
+    if not step or function(start) >= 0:
+        return start
+    # Zero is tried first, so that the interval agrees with the test about it.
+    if start * step < 0 and function(0.0) > 0:
+        return float(brentq(function, start, 0.0))
+    inside = 0.0 if start * step < 0 else start
+    while math.isfinite(inside + step) and function(inside + step) <= 0:
+        inside, step = inside + step, 2 * step
+    return float(brentq(function, inside, inside + step)) if math.isfinite(inside + step) else inside + step

@@ -1,0 +1,140 @@
+"""Which store a tracking URI means, worked out without importing MLflow or touching the store."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+from urllib.request import url2pathname
+
+from evalcore._util.redaction import HIDDEN, redact
+from evalcore.errors import EvalcoreError
+from evalcore.protocol import digest
+
+_DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+_USER = re.compile(r"://(?P<name>[^:/@]*)(?::(?P<password>.*))?@")
+_SECRET_QUERY = re.compile(r"(?<=[?&])\w*(?:password|token)=[^&]*&?")
+
+
+class Backend(Enum):
+    SQLITE = auto()
+    POSTGRES = auto()
+    SERVER = auto()
+    FOLDER = auto()  # MLflow's legacy mlruns
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """Where a store is. As text it has no secrets, so it may be shown anywhere.
+
+    Attributes:
+        uri: What MLflow is given, with any password.
+        path: The database file or folder of a local store.
+    """
+
+    backend: Backend
+    uri: str = field(repr=False)
+    path: Path | None = None
+
+    @classmethod
+    def of(cls, tracking_uri: StoreLike) -> Address:
+        """Resolve a URI or a path. None means the store that MLflow would use."""
+        if isinstance(tracking_uri, Address):
+            return tracking_uri
+        uri = os.fspath(tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or _default_store()).strip()
+        if not uri.startswith(("sqlite:", "file:")):
+            uri = _USER.sub(_with_escaped_password, uri, count=1)
+        scheme, separator, rest = uri.partition("://")
+        match scheme.lower().partition("+")[0] if separator else None:
+            case "sqlite":
+                return cls._database(unquote(rest.partition("?")[0].removeprefix("/")))
+            case "postgresql" | "postgres":
+                # SQLAlchemy defaults to another driver than the one that our extra installs.
+                return cls(Backend.POSTGRES, f"{scheme if '+' in scheme else 'postgresql+psycopg2'}://{rest}")
+            case "http" | "https":
+                return cls(Backend.SERVER, uri.rstrip("/"))
+            case None if not uri.lower().startswith(("sqlite:", "http:", "https:", "databricks")):
+                return cls._local(url2pathname(uri[5:]) if uri.startswith("file:") else uri)
+            case "file":
+                return cls._local(url2pathname(urlsplit(uri).path))
+        raise EvalcoreError(
+            f"{redact(uri)} is not a store that evalcore can open. Give sqlite:///FILE, postgresql://..., "
+            "an mlruns folder, or the http(s):// address of an MLflow server, which can front any database."
+        )
+
+    @classmethod
+    def _local(cls, name: str) -> Address:
+        path = Path(name).expanduser().resolve()
+        if path.suffix in _DATABASE_SUFFIXES or path.is_file():
+            return cls._database(name)
+        if (path / "mlflow.db").is_file():
+            return cls._database(str(path / "mlflow.db"))
+        return cls(Backend.FOLDER, path.as_uri(), path)
+
+    @classmethod
+    def _database(cls, name: str) -> Address:
+        if name in ("", ":memory:"):
+            raise EvalcoreError("A SQLite store needs a file, as in sqlite:///mlflow.db.")
+        path = Path(name).expanduser().resolve()
+        return cls(Backend.SQLITE, f"sqlite:///{quote(path.as_posix(), safe='/: ')}", path)
+
+    @property
+    def without_secrets(self) -> str:
+        """The URI to keep on disk. It works again where the environment supplies the credentials."""
+        if self.path:
+            return self.uri
+        user = r"://\g<name>@" if self.backend is Backend.POSTGRES else "://"
+        return _SECRET_QUERY.sub("", _USER.sub(user, self.uri)).rstrip("?&")
+
+    @property
+    def key(self) -> str:
+        """A name for this store's files in caches."""
+        return digest(self.without_secrets)
+
+    @property
+    def is_default(self) -> bool:
+        """Whether this is the store that MLflow itself would use now."""
+        try:
+            return self.key == Address.of(None).key
+        except EvalcoreError:
+            return False
+
+    def explain(self, error: BaseException) -> str:
+        """The gist of a library's error about this store, without secrets."""
+        while (cause := error.__cause__ or error.__context__) and isinstance(cause, Exception):
+            if type(error).__module__.partition(".")[0] not in (
+                "mlflow",
+                "sqlalchemy",
+                "requests",
+                "urllib3",
+            ):
+                break
+            error = cause
+        text = str(error).strip().partition("\n")[0] or type(error).__name__
+        if (user := _USER.search(self.uri)) and user["password"]:
+            text = text.replace(user["password"], HIDDEN).replace(unquote(user["password"]), HIDDEN)
+        return redact(text)[:300].rstrip(".")
+
+    def __str__(self) -> str:
+        return self.without_secrets.replace("postgresql+psycopg2:", "postgresql:")
+
+
+StoreLike = Address | str | os.PathLike[str] | None
+
+
+def is_mlruns(folder: Path) -> bool:
+    """Whether a folder is a legacy store, and not just a place for artifacts."""
+    return any(folder.glob("[0-9]*/meta.yaml"))
+
+
+def _with_escaped_password(user: re.Match[str]) -> str:
+    """Libraries would take what follows an "@" or "/" in a password for the host, and quote it in errors."""
+    password = "" if user["password"] is None else f":{quote(unquote(user['password']), safe='')}"
+    return f"://{user['name']}{password}@"
+
+
+def _default_store() -> str:
+    return "mlruns" if is_mlruns(Path("mlruns")) else "mlflow.db"

@@ -1,0 +1,135 @@
+"""A run's files. Whatever a store says, nothing outside that run's own artifacts is read."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+from evalcore._util.files import cache_folder, publish, published
+from evalcore.errors import EvalcoreError
+from evalcore.protocol import digest
+from evalcore.tracking.backend.address import Address, Backend
+from evalcore.tracking.backend.client import using_mlflow
+from evalcore.tracking.backend.databases import ARTIFACT_FOLDER
+
+_FOLDER = "evalcore"
+_SERVER_SCHEMES = ("mlflow-artifacts", "http", "https")
+_CLOUD_SCHEMES = ("s3", "gs", "wasbs", "abfss", "r2", "b2", "hdfs", "viewfs")
+
+
+@dataclass(frozen=True, slots=True)
+class Artifacts:
+    """The files that evalcore keeps with one run, each named by its content.
+
+    Attributes:
+        uri: The run's `artifact_uri`, which anyone who can write to the store may have chosen.
+    """
+
+    address: Address
+    run_id: str
+    uri: str
+
+    @property
+    def are_remote(self) -> bool:
+        """Whether they lie on a server or in cloud storage."""
+        scheme = self.uri.partition(":")[0]
+        return scheme in _CLOUD_SCHEMES or (scheme in _SERVER_SCHEMES and not self.address.path)
+
+    def save(self, name: str, content: bytes) -> None:
+        """Store a file. Call it within `using_mlflow`."""
+        self._check_uri()
+        if (recorded := self._recorded_folder()) is None:
+            with tempfile.TemporaryDirectory() as folder:
+                (Path(folder) / name).write_bytes(content)
+                self._repository().log_artifact(str(Path(folder) / name), _FOLDER)
+            return
+        # In a store that has moved, new runs are still recorded under their experiment's old folder.
+        folders = self._folders_in_moved_store(recorded)
+        home = next((folder for folder in folders if folder.parent.parent.is_dir()), recorded)
+        publish(home / _FOLDER / name, content)
+
+    def find(self, name: str) -> Path:
+        """The path of a file on this machine, to which it is downloaded once if need be."""
+        if not (folders := _local_folders(self)):
+            return self._download(name)
+        for folder, *above in folders:
+            if (path := folder / name).is_file():
+                if any(map(os.path.islink, (path, folder, *above))):
+                    raise EvalcoreError(f"{path} is a link that leads out of the run's artifacts.")
+                return path
+        raise EvalcoreError(
+            f"{name} is not in {folders[-1][0]}. If the store was moved or copied, put its artifact "
+            "folder beside it. If the run was logged on another machine, mount that folder here."
+        )
+
+    def _check_uri(self) -> None:
+        parts = urlsplit(self.uri)
+        path = PurePosixPath(unquote(parts.path).replace("\\", "/"))
+        if (
+            not re.fullmatch(r"[\w-]+", self.run_id)
+            or path.parts[-2:] != (self.run_id, "artifacts")
+            or ".." in path.parts
+        ):
+            raise EvalcoreError("The run's artifact location is not a folder of its own.")
+
+    def _recorded_folder(self) -> Path | None:
+        if self.address.path and self.uri.startswith("mlflow-artifacts:"):
+            # A server's database, opened directly. Its files are where `mlflow server` puts them by default.
+            return self.address.path.with_name(ARTIFACT_FOLDER) / urlsplit(self.uri).path.lstrip("/")
+        if self.uri.startswith("file:"):
+            return Path(url2pathname(urlsplit(self.uri).path))
+        is_path = len(urlsplit(self.uri).scheme) < 2  # One letter is a Windows drive.
+        return Path(self.uri) if is_path else None
+
+    def _folders_in_moved_store(self, recorded: Path) -> Iterator[Path]:
+        """Where `ROOT/[EXPERIMENT/]RUN/artifacts` would be if it had travelled with the store."""
+        if path := self.address.path:
+            root, depths = (path, [3]) if self.address.backend is Backend.FOLDER else (path.parent, [3, 4])
+            names = recorded.relative_to(recorded.anchor).parts
+            yield from (root.joinpath(*names[-depth:]) for depth in depths)
+
+    def _download(self, name: str) -> Path:
+        path = cache_folder("artifacts") / self.address.key / self.run_id / name
+        if not (path.is_file() and _is_whole(path, path.stat().st_mtime_ns, path.stat().st_size)):
+            with using_mlflow(self.address), published(path) as draft:
+                # Every repository implements this. `download_artifacts` would list the path first.
+                self._repository()._download_file(f"{_FOLDER}/{name}", str(draft))
+        return path
+
+    def _repository(self) -> Any:
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        parts = urlsplit(self.uri)
+        server = urlsplit(self.address.without_secrets).netloc
+        proxied = parts.scheme in _SERVER_SCHEMES and parts.netloc in ("", server)
+        if not (proxied or parts.scheme in _CLOUD_SCHEMES):
+            # MLflow would send the user's credentials to whichever host the run names.
+            raise EvalcoreError(
+                f"The run's artifacts are at {parts.scheme}://{parts.hostname}, which is neither this "
+                "store's server nor cloud storage."
+            )
+        return get_artifact_repository(self.uri, tracking_uri=self.address.uri)
+
+
+@functools.lru_cache(maxsize=1024)  # A table asks for each of its cells.
+def _local_folders(artifacts: Artifacts) -> list[tuple[Path, Path, Path]]:
+    """Where a run's files may be on this machine, each with the two folders above it, which are the run's."""
+    artifacts._check_uri()
+    if (recorded := artifacts._recorded_folder()) is None:
+        return []
+    folders = [*artifacts._folders_in_moved_store(recorded), recorded]
+    return [(folder / _FOLDER, folder, folder.parent) for folder in folders]
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_whole(path: Path, modified: int, size: int) -> bool:
+    """`modified` and `size` keep the answer from outliving a change to the file."""
+    return digest(path.read_bytes()) == path.stem

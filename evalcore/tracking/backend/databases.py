@@ -1,0 +1,210 @@
+"""MLflow's databases: plain connections that never migrate one, and safe creation before a write."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from evalcore._util.files import published
+from evalcore.errors import StoreNotFoundError, StoreUnavailableError
+from evalcore.tracking.backend.address import Address
+
+_BUSY_SECONDS = 30
+_POSTGRES_PATIENCE = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
+
+ARTIFACT_FOLDER = "mlartifacts"  # beside the database
+
+_MOUNTS = Path("/proc/mounts")
+_POSTGRES_LOCK = int.from_bytes(b"evalcore")
+_NETWORK_FILE_SYSTEMS = re.compile(r"nfs.*|cifs|smb.*|lustre|gpfs|beegfs|ceph|afs|9p|virtiofs|wekafs|fuse.*")
+
+_prepared: dict[str, int] = {}
+
+
+def open_database(address: Address) -> Any:
+    """A DB-API connection that can only read, and that holds no transaction between statements."""
+    if address.path is None:
+        return _open_postgres(address)
+    if not address.path.is_file():
+        raise no_store(address)
+    # mode=ro would fail on the journal that a killed writer leaves, which only a writable connection undoes.
+    mode = "immutable=1" if is_someone_elses(address.path) else "mode=rw"
+    connection = sqlite3.connect(
+        f"{address.path.as_uri()}?{mode}", uri=True, timeout=_BUSY_SECONDS, check_same_thread=False
+    )
+    connection.execute("PRAGMA query_only = ON")
+    return connection
+
+
+def is_someone_elses(path: Path) -> bool:
+    """Whether a SQLite file is at rest, and not ours to write.
+
+    To read it as usual we would have to make its WAL files, which either fails or locks its owner out.
+    """
+    in_use = any(Path(f"{path}-{suffix}").exists() for suffix in ("wal", "journal"))
+    return not in_use and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK))
+
+
+def query(connection: Any, statement: str, parameters: Any = ()) -> list[Any]:
+    cursor = connection.cursor()
+    try:
+        cursor.execute(statement, parameters)
+        rows: list[Any] = cursor.fetchall()
+        return rows
+    finally:
+        cursor.close()
+
+
+def table_names(connection: Any) -> set[str]:
+    if isinstance(connection, sqlite3.Connection):
+        statement = "SELECT name FROM sqlite_master WHERE type = 'table'"
+    else:
+        statement = "SELECT tablename FROM pg_tables WHERE schemaname = ANY (current_schemas(false))"
+    return {name for (name,) in query(connection, statement)}
+
+
+def check_tables(connection: Any, address: Address) -> set[str]:
+    """The names of the tables, which must be those of MLflow."""
+    tables = table_names(connection)
+    if not tables:
+        raise no_store(address)
+    if not {"alembic_version", "runs", "latest_metrics"} <= tables:
+        raise StoreUnavailableError(f"{address} is a database, but not one of MLflow's.")
+    return tables
+
+
+def no_store(address: Address) -> StoreNotFoundError:
+    return StoreNotFoundError(
+        f"There is no MLflow store at {address}. Log a result to start one, "
+        "or name another with --tracking-uri."
+    )
+
+
+def _open_postgres(address: Address) -> Any:
+    try:
+        import psycopg2
+    except ImportError:
+        raise StoreUnavailableError(
+            "A PostgreSQL store needs its driver: pip install psycopg2-binary"
+        ) from None
+    from sqlalchemy import make_url
+
+    url = make_url(address.uri)
+    arguments = url.translate_connect_args(username="user", database="dbname")
+    connection = psycopg2.connect(**{**_POSTGRES_PATIENCE, **arguments, **url.query})
+    connection.set_session(readonly=True, autocommit=True)
+    return connection
+
+
+def prepare_database(address: Address, *, create: bool) -> None:
+    """After this, MLflow's client can open the database without changing its schema."""
+    if create and address.path and _is_empty(address.path):
+        _create_sqlite(address.path)
+    inode = address.path.stat().st_ino if address.path and address.path.exists() else 0
+    if _prepared.get(address.uri) != inode:
+        _check(address, create=create)
+        _forget_connections(address)
+        _prepared[address.uri] = inode
+
+
+def checkpoint(path: Path) -> None:
+    """Move what was written from the WAL into the database, as people copy that file alone."""
+    with (
+        suppress(sqlite3.Error),
+        closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as connection,
+    ):
+        connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+def _forget_connections(address: Address) -> None:
+    """MLflow keeps its connections, and would go on writing to a file that was deleted or replaced."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    if engine := SqlAlchemyStore._engine_map.get(address.uri):
+        engine.dispose()
+
+
+def _check(address: Address, *, create: bool) -> None:
+    with closing(open_database(address)) as connection:
+        if create and not address.path:
+            _create_postgres_tables(address, connection)
+        check_tables(connection, address)
+        revisions = query(connection, "SELECT version_num FROM alembic_version")
+    if revisions != [(_current_revision(),)]:
+        from mlflow import __version__
+
+        raise StoreUnavailableError(
+            f"The store {address} was made by another version of MLflow than {__version__}, and writing "
+            "would change its schema for everyone. It can still be read. To write to it, log through the "
+            "MLflow server that owns it, or back it up and run `mlflow db upgrade` on it."
+        )
+
+
+def _is_empty(path: Path) -> bool:
+    return not path.exists() or path.stat().st_size == 0
+
+
+def _create_sqlite(path: Path) -> None:
+    """Of several processes, one creates the file. A kill leaves a whole store, or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = path.with_name(f".{path.name}.lock")
+    with FileLock(lock):
+        if _is_empty(path):
+            artifacts = path.with_name(ARTIFACT_FOLDER)
+            artifacts.mkdir(exist_ok=True)
+            for leftover in ("-wal", "-shm", "-journal"):  # SQLite would replay a deleted store's journal
+                path.with_name(path.name + leftover).unlink(missing_ok=True)
+            with published(path) as draft:
+                draft.write_bytes(_empty_store())
+                with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+                    connection.execute("UPDATE experiments SET artifact_location = ?", [str(artifacts)])
+                    if _is_on_local_disk(path):
+                        connection.execute("PRAGMA journal_mode = WAL")
+        lock.unlink(missing_ok=True)  # Whoever still waits for it will find the store.
+
+
+@functools.cache
+def _empty_store() -> bytes:
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "mlflow.db"
+        SqlAlchemyStore(Address.of(path).uri, folder).engine.dispose()
+        return path.read_bytes()
+
+
+def _create_postgres_tables(address: Address, connection: Any) -> None:
+    """The lock is released when the connection closes."""
+    from mlflow import MlflowClient
+
+    query(connection, "SELECT pg_advisory_lock(%s)", [_POSTGRES_LOCK])
+    # MLflow makes its first tables, then migrates them in one transaction, which a kill undoes.
+    tables = table_names(connection)
+    if tables <= {"experiments", "runs", "tags", "metrics", "params"}:
+        MlflowClient(address.uri)
+
+
+@functools.cache
+def _current_revision() -> str:
+    from mlflow.store.db.utils import _get_latest_schema_revision
+
+    return str(_get_latest_schema_revision())
+
+
+def _is_on_local_disk(path: Path) -> bool:
+    """WAL doubles the speed of logging, but needs shared memory, which a network file system lacks."""
+    try:
+        mounts = [line.split()[1:3] for line in _MOUNTS.read_text().splitlines()]
+    except OSError:
+        return False
+    kinds = {Path(point.replace("\\040", " ")): kind for point, kind in mounts}
+    kind = next((kinds[folder] for folder in path.parents if folder in kinds), "")
+    return not _NETWORK_FILE_SYSTEMS.fullmatch(kind)

@@ -1,0 +1,1 @@
+"""The stored format, which docs/storage.md specifies."""

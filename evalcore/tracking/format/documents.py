@@ -1,0 +1,126 @@
+"""Versioned JSON documents, kept in a run's tags however long they are.
+
+A document's first part is in the tag named after it, and further parts are in `NAME.1`, `NAME.2` and so on.
+The first part is written last, so it is the commit marker: parts without it are ignored.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import re
+import secrets
+import time
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+import msgspec
+
+from evalcore._util.text import encodable
+
+FORMAT = 1
+PREFIX = "evalcore."
+TAG_LIMIT = 8000
+
+_NAME = re.compile(r"evalcore\.([a-z]+)\.([0-9a-f-]+)")
+
+T = TypeVar("T", bound="Document")
+
+
+class Part(msgspec.Struct, omit_defaults=True, gc=False):
+    """A JSON object of the stored format. Keys that hold their default are left out."""
+
+
+class Document(Part):
+    format: int
+
+
+class UnreadableError(Exception):
+    """A document that is damaged or of a newer format. The message completes "This record ..."."""
+
+
+def now_in_milliseconds() -> int:
+    return time.time_ns() // 10**6
+
+
+def new_id() -> str:
+    """The time in milliseconds, by which documents are ordered, and a random part."""
+    return f"{now_in_milliseconds():013d}-{secrets.token_hex(6)}"
+
+
+def moved_after(identifier: str, others: Iterable[str]) -> str:
+    """The same id at a time after all these others, even if their writers' clocks ran ahead."""
+    later = (int(other[:13]) + 1 for other in others if other[:13].isdecimal())
+    return f"{max([int(identifier[:13]), *later]):013d}{identifier[13:]}"
+
+
+def same_id(first: str, second: str) -> bool:
+    return first[13:] == second[13:]
+
+
+def encode(document: Document) -> str:
+    """Compact JSON, which any database can hold."""
+    return _compact(_plain(msgspec.to_builtins(document, builtin_types=[msgspec.Raw])))
+
+
+def embedded(value: object) -> msgspec.Raw:
+    """A value as the JSON that a reader may leave unparsed."""
+    return msgspec.Raw(_compact(value))
+
+
+def storable(text: str) -> str:
+    """Text without what databases refuse: NUL, and the surrogates left by undecodable file names."""
+    return encodable(text).replace("\0", "\ufffd")
+
+
+def decode(text: str, kind: type[T]) -> T:
+    """Read and check a document."""
+    try:
+        document: T = _decoder(kind).decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        if kind is not Document:
+            decode(text, Document)  # A newer format explains the error better than its details do.
+        raise UnreadableError(f"is damaged ({error})") from None
+    if document.format != FORMAT:
+        raise UnreadableError(f"is in format {document.format}, which needs a newer evalcore")
+    return document
+
+
+def as_tags(kind: str, identifier: str, text: str) -> dict[str, str]:
+    """The tags that hold a document, with its commit marker last."""
+    name = f"{PREFIX}{kind}.{identifier}"
+    first, *rest = (text[start : start + TAG_LIMIT] for start in range(0, len(text), TAG_LIMIT))
+    return {f"{name}.{number}": part for number, part in enumerate(rest, 1)} | {name: first}
+
+
+def from_tags(tags: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """The committed documents among these tags, by kind and then by id, oldest first."""
+    found: dict[str, dict[str, str]] = {}
+    for name in sorted([name for name in tags if name.startswith(PREFIX)]):
+        if named := _NAME.fullmatch(name):
+            parts = [tags[name]]
+            while (part := tags.get(f"{name}.{len(parts)}")) is not None:
+                parts.append(part)
+            found.setdefault(named[1], {})[named[2]] = "".join(parts)
+    return found
+
+
+@functools.cache
+def _decoder(kind: type[T]) -> msgspec.json.Decoder[T]:
+    # Not strict, so that "NaN", "Infinity" and "-Infinity" are read as numbers.
+    return msgspec.json.Decoder(kind, strict=False)
+
+
+def _compact(value: object) -> str:
+    return storable(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    return json.loads(bytes(value)) if isinstance(value, msgspec.Raw) else value

@@ -1,0 +1,74 @@
+"""A run as MLflow holds it, whichever backend it came from."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import msgspec
+
+from evalcore.tracking.format.schema import METRIC_PREFIX, UPDATED_TAG
+
+#: Metrics that only repeat evalcore's records, or that describe the machine.
+IGNORED_METRIC_PREFIXES = (METRIC_PREFIX, "system/")
+#: Tags that are long or change often, and that nothing reads.
+IGNORED_TAGS = (
+    "mlflow.note.content",
+    "mlflow.log-model.history",
+    "mlflow.loggedArtifacts",
+    "mlflow.runName",
+    "mlflow.source.git.diff",
+    UPDATED_TAG,
+)
+CONTEXT_TAG = "mlflow.data.context"
+
+
+class StoredRun(msgspec.Struct, array_like=True, gc=False):
+    """A run that is not deleted.
+
+    Attributes:
+        started: Milliseconds since 1970.
+        metrics: The last value of each plain metric, and its step.
+        inputs: The name, digest and context of each dataset that `mlflow.log_input` recorded, sorted.
+    """
+
+    run_id: str
+    name: str
+    experiment_id: str
+    status: str
+    started: int
+    artifact_uri: str
+    tags: dict[str, str] = {}
+    params: dict[str, str] = {}
+    metrics: dict[str, tuple[float, int]] = {}
+    inputs: tuple[tuple[str, str, str], ...] = ()
+
+    @classmethod
+    def of(cls, run: Any) -> StoredRun:
+        """The records of one of MLflow's Run objects, without its plain metrics."""
+        info = run.info
+        started = info.start_time or 0
+        return cls(
+            info.run_id,
+            info.run_name,
+            info.experiment_id,
+            info.status,
+            started,
+            info.artifact_uri,
+            run.data.tags,
+        )
+
+
+class StoredExperiment(msgspec.Struct, frozen=True):
+    """An experiment that is not deleted, with the value of its baseline tag."""
+
+    experiment_id: str
+    name: str
+    baseline: str | None = None
+
+
+def metric_value(stored: float | str) -> float:
+    """MLflow's databases keep infinity as the largest finite number."""
+    value = float(stored)
+    return math.copysign(math.inf, value) if abs(value) >= sys.float_info.max else value

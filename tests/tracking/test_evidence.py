@@ -1,0 +1,163 @@
+import pickle
+import shutil
+import socket
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import evalcore as ec
+from evalcore.catalog.catalog import FullCatalog
+from evalcore.errors import EvidenceUnavailableError
+from evalcore.evidence import Evidence, fetch_together
+from evalcore.tracking import reviews
+
+from support.stores import client_of, rate
+
+
+def evidence_of(run_id, store=None):
+    return ec.Catalog(store).run(run_id).results[0].evidence
+
+
+def change(statement, *parameters):
+    with closing(sqlite3.connect("mlflow.db")) as database, database:
+        database.execute(statement, parameters)
+
+
+def test_evidence_is_read_only_when_asked_for_and_only_once():
+    run_id = ec.log(rate())
+    (file,) = Path("mlartifacts").rglob("*.parquet")
+    file.rename("away")
+    evidence = evidence_of(run_id)
+    with pytest.raises(EvidenceUnavailableError, match="put its artifact folder beside it"):
+        evidence.table()
+
+    Path("away").rename(file)
+
+    assert evidence.table(["total", "absent"]).column_names == ["total"]
+    assert evidence.table() is evidence.table()
+    assert pickle.loads(pickle.dumps(evidence)).table().equals(rate().evidence.table())
+
+
+def test_a_damaged_file_says_what_to_do():
+    run_id = ec.log(rate())
+    (file,) = Path("mlartifacts").rglob("*.parquet")
+    file.write_bytes(file.read_bytes()[:100])
+    with pytest.raises(EvidenceUnavailableError, match="score it again"):
+        evidence_of(run_id).table()
+
+
+@pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
+def test_a_moved_store_finds_its_evidence_and_keeps_new_evidence_with_it(relocate):
+    old = ec.log(rate(1), experiment="lab", tracking_uri="first/mlflow.db")
+    relocate("first", "second 100% #é?")
+    new = ec.log(rate(2), experiment="lab", tracking_uri="second 100% #é?")
+    shutil.rmtree("first", ignore_errors=True)
+
+    for run_id, events in ((old, 1), (new, 2)):
+        assert evidence_of(run_id, "second 100% #é?").table().equals(rate(events).evidence.table())
+
+
+def test_a_moved_store_that_mlflow_made_finds_its_evidence(monkeypatch):
+    from mlflow import MlflowClient
+
+    Path("first").mkdir()
+    with monkeypatch.context() as patch:
+        patch.chdir("first")
+        client_of(None)
+        MlflowClient(f"sqlite:///{Path.cwd()}/mlflow.db").create_experiment(
+            "lab", str(Path("mlruns/1").absolute())
+        )
+        run_id = ec.log(rate(), experiment="lab")
+    shutil.move("first", "second")
+    assert len(evidence_of(run_id, "second").table()) == 10
+
+
+@pytest.fixture
+def runs():
+    """A run, and another run's evidence file with the same name as its own, which is gone."""
+    run_id, other = ec.log(rate()), ec.log(rate())
+    (own,) = Path("mlartifacts", run_id).rglob("*.parquet")
+    own.unlink()
+    return run_id, own, Path(str(own).replace(run_id, other)).absolute()
+
+
+@pytest.mark.parametrize("name", ["../../../{other}/artifacts/evalcore/{stem}", "{folder}/{stem}"])
+def test_a_record_cannot_name_a_file_outside_its_run(runs, name):
+    run_id, own, foreign = runs
+    path = name.format(other=foreign.parts[-4], stem=own.stem, folder=foreign.parent)
+    change("UPDATE tags SET value = replace(value, ?, ?) WHERE run_uuid = ?", own.stem, path, run_id)
+    with pytest.raises(EvidenceUnavailableError, match="does not name a file of this run"):
+        evidence_of(run_id).table()
+
+
+@pytest.mark.parametrize(
+    "location", ["{foreign}", "file://{foreign}", "{foreign}/%2e%2e/{run_id}/artifacts", ""]
+)
+def test_a_run_cannot_claim_another_folder(runs, location):
+    run_id, _, foreign = runs
+    uri = location.format(foreign=foreign.parents[1], run_id=run_id)
+    change("UPDATE runs SET artifact_uri = ? WHERE run_uuid = ?", uri, run_id)
+    with pytest.raises(EvidenceUnavailableError, match="not a folder of its own"):
+        evidence_of(run_id).table()
+
+
+@pytest.mark.parametrize("levels_up", [0, 1, 2, 3])
+def test_a_link_cannot_lead_out_of_a_run(runs, levels_up):
+    run_id, own, foreign = runs
+    link, destination = ([path, *path.parents][levels_up] for path in (own, foreign))
+    shutil.rmtree(link, ignore_errors=True)
+    link.symlink_to(destination)
+    with pytest.raises(EvidenceUnavailableError, match="leads out of the run's artifacts"):
+        evidence_of(run_id).table()
+
+
+def test_a_run_cannot_send_the_reader_to_another_server(runs):
+    run_id = runs[0]
+    with socket.create_server(("127.0.0.1", 0)) as bystander:
+        bystander.setblocking(False)
+        uri = f"http://127.0.0.1:{bystander.getsockname()[1]}/{run_id}/artifacts"
+        change("UPDATE runs SET artifact_uri = ? WHERE run_uuid = ?", uri, run_id)
+        with pytest.raises(EvidenceUnavailableError, match="neither this store's server nor cloud storage"):
+            evidence_of(run_id).table()
+        with pytest.raises(BlockingIOError):
+            bystander.accept()
+
+
+def test_a_frozen_review_that_was_edited_is_refused():
+    ec.log(rate())
+    reviews.freeze_review("Default", "as it was", week="2026-W01")
+    (file,) = Path("mlartifacts").rglob("*.json")
+    file.write_text("as we wish it had been")
+    (frozen,) = FullCatalog().frozen_reviews("Default")
+    with pytest.raises(ec.EvalcoreError, match="changed after it was frozen"):
+        frozen.read()
+
+
+@pytest.mark.parametrize("seeds", [[None], [0, 1]])
+def test_the_gate_does_not_pass_a_regression_whose_examples_are_lost(cli, seeds):
+    for name, right in {"base": 120, "new": 108}.items():
+        for seed in seeds if name == "new" else [None]:
+            outcomes = [number < right for number in range(200)]
+            result = ec.behaviour_rate(outcomes, prompt_ids=range(200), behaviour="correct", dataset="quiz")
+            ec.log(result, model=name, seed=seed)
+    candidates = ec.Catalog().runs(search="new").run_id
+    assert cli("gate", "base", *candidates).exit_code == 1
+    shutil.rmtree("mlartifacts")
+    done = cli("gate", "base", *candidates)
+    assert done.exit_code == 3
+    assert "put its artifact folder beside it" in done.stdout
+    assert "The stored examples cannot be read" in cli("compare", "base", *candidates).stdout
+
+
+def test_fetching_ahead_stops_at_a_failure():
+    asked = []
+
+    def down(columns):
+        asked.append(time.sleep(0.05))
+        raise EvidenceUnavailableError("down")
+
+    fetch_together(Evidence(down, remote=True) for _ in range(1000))
+    assert 0 < len(asked) < 1000
