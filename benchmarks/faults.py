@@ -18,7 +18,7 @@ from benchmarks.harness import heading, target
 from evalcore.catalog import FullCatalog
 from evalcore.result import Result
 
-RESULTS_A_CALL = 40  # enough that a record takes several tags
+RESULTS_PER_CALL = 40  # enough that a record takes several tags
 
 
 class Audit(NamedTuple):
@@ -102,8 +102,8 @@ def _write(store: Path, number: int, calls: int | None, sender: Connection) -> N
 
 
 def _results() -> list[Result]:
-    outcomes = [[index < events for index in range(RESULTS_A_CALL)] for events in range(RESULTS_A_CALL)]
-    ids = [f"prompt {index}" for index in range(RESULTS_A_CALL)]
+    outcomes = [[index < events for index in range(RESULTS_PER_CALL)] for events in range(RESULTS_PER_CALL)]
+    ids = [f"prompt {index}" for index in range(RESULTS_PER_CALL)]
     return [
         ec.behaviour_rate(each, prompt_ids=ids, behaviour="refusal", dataset=f"set {sum(each)}")
         for each in outcomes
@@ -123,7 +123,7 @@ def _audit(store: Path, acknowledged: list[int]) -> Audit:
 
 def _is_whole(results: list[Result]) -> bool:
     events = [sum(r.evidence.table(["total"])["total"].to_pylist()) for r in results if r.evidence]
-    return events == [round(r.value * RESULTS_A_CALL) for r in results] == list(range(RESULTS_A_CALL))
+    return events == [round(r.value * RESULTS_PER_CALL) for r in results] == list(range(RESULTS_PER_CALL))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ IDENTITY_COLUMNS = ("content", "token_hash", "id")
 SUM_COLUMNS = ("cluster", "total", "weight", "samples", "block_totals", "block_weights")
 
 _CHARTS_KEY = b"evalcore.charts"
-_FETCHES_AT_ONCE = 8
+MAX_CONCURRENT_FETCHES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,10 +91,10 @@ class Evidence:
         return [Chart(**chart) for chart in json.loads(metadata.get(_CHARTS_KEY, b"[]"))]
 
 
-def fetch_together(wanted: Iterable[Evidence | None]) -> None:
+def prefetch(wanted: Iterable[Evidence | None]) -> None:
     """Fetch evidence that is about to be read, several files at once. A failure shows when it is read."""
     if remote := [evidence for evidence in dict.fromkeys(wanted) if evidence and evidence._remote]:
-        pool = ThreadPoolExecutor(_FETCHES_AT_ONCE)
+        pool = ThreadPoolExecutor(MAX_CONCURRENT_FETCHES)
         try:
             wait([pool.submit(evidence.table, []) for evidence in remote], return_when=FIRST_EXCEPTION)
         finally:

@@ -30,7 +30,7 @@ FIELDS = (*CONDITION_FIELDS, *PROTOCOL_FIELDS)
 
 #: Sampling settings, each with the other names that it goes by.
 SAMPLING_SYNONYMS = {"temperature": "temp", "max_new_tokens": "max_tokens", "guidance_scale": "cfg_scale"}
-_USUAL_NAMES = {other: usual for usual, others in SAMPLING_SYNONYMS.items() for other in others.split()}
+_CANONICAL_NAMES = {other: usual for usual, others in SAMPLING_SYNONYMS.items() for other in others.split()}
 
 # A prompt or a model's name is text, even if it has an equals sign.
 _MADE_OF_VALUES = ("sampling", "retrieval")
@@ -186,7 +186,7 @@ def condition_settings(**given: SettingLike | None) -> dict[str, Setting]:
     read = {field: _read(field, value) for field, value in given.items() if value is not None}
     if isinstance(sampling := read.get("sampling"), Mapping):
         read["sampling"] = {
-            _usual_name(name, sampling): sampling[name] for name in sampling if name != "seed"
+            _canonical_name(name, sampling): sampling[name] for name in sampling if name != "seed"
         }
     return {field: Setting.of(value) for field, value in read.items()}
 
@@ -221,6 +221,6 @@ def _read(field: str, value: SettingLike) -> SettingLike:
     return value
 
 
-def _usual_name(name: str, given: Mapping[str, Any]) -> str:
-    usual = _USUAL_NAMES.get(name, name)
+def _canonical_name(name: str, given: Mapping[str, Any]) -> str:
+    usual = _CANONICAL_NAMES.get(name, name)
     return name if usual in given else usual

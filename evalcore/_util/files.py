@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 @contextmanager
-def published(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Give a temporary path to write to, which takes the place of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
@@ -19,8 +19,8 @@ def published(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def publish(path: Path, content: bytes) -> None:
-    with published(path) as draft:
+def write_atomically(path: Path, content: bytes) -> None:
+    with atomic_write(path) as draft:
         draft.write_bytes(content)
 
 

@@ -20,7 +20,7 @@ _ASSIGNMENT = re.compile(rf"""({_SECRET_NAME}|\bsig|signature)(["']?[=:] ?["']?)
 _PASSWORD_IN_URI = re.compile(r"(://[^\s:/@]*):\S*@")
 _TOKEN_IN_URI = re.compile(r"(https?://)[^\s:/@]+@")
 # Shorter values of secret variables, such as "1" or "true", would match harmless text.
-_SHORTEST_SECRET = 6
+MIN_SECRET_LENGTH = 6
 
 
 def redact(text: str) -> str:
@@ -30,7 +30,7 @@ def redact(text: str) -> str:
     'postgresql://ana:***@db/mlflow?sslpassword=***'
     """
     for name in filter(_SECRET_VARIABLE.fullmatch, os.environ):
-        if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
+        if len(value := os.environ.get(name, "")) >= MIN_SECRET_LENGTH:
             text = text.replace(value, HIDDEN)
     text = _TOKEN_IN_URI.sub(rf"\1{HIDDEN}@", _PASSWORD_IN_URI.sub(rf"\1:{HIDDEN}@", text))
     return _ASSIGNMENT.sub(rf"\1\2{HIDDEN}", text)

@@ -8,11 +8,11 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from evalcore.analysis.candidates import fold_seeds
-from evalcore.analysis.series import Entry, condition_identities, entries
+from evalcore.analysis.series import RunResult, condition_identities, entries
 from evalcore.comparison.difference import may_pair, measure_difference
 from evalcore.comparison.rule import apply_rule
 from evalcore.comparison.verdicts import Reason, Verdict
-from evalcore.evidence import fetch_together
+from evalcore.evidence import prefetch
 from evalcore.protocol import PROTOCOL_FIELDS
 from evalcore.result import Direction, Result
 from evalcore.run import Run
@@ -20,7 +20,7 @@ from evalcore.stats.significance import SIGNIFICANCE
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class Placement:
     """A run's place in its group.
 
     Attributes:
@@ -39,11 +39,11 @@ class Group:
     """Runs that were measured alike, best first where they rank.
 
     Attributes:
-        size: How many runs it has, of which `standings` may hold only the first.
+        size: How many runs it has, of which `placements` may hold only the first.
         verdict, reasons: How it stands to the first group. The first group's own say whether it is verified.
     """
 
-    standings: Sequence[Standing]
+    placements: Sequence[Placement]
     size: int
     verdict: Verdict
     reasons: Sequence[Reason]
@@ -75,11 +75,11 @@ def leaderboard(
     return [_ranked(group, groups[0], top) for group in groups]
 
 
-def _by_protocol(found: Iterable[Entry]) -> list[list[Entry]]:
-    identical: dict[Hashable, list[Entry]] = defaultdict(list)
+def _by_protocol(found: Iterable[RunResult]) -> list[list[RunResult]]:
+    identical: dict[Hashable, list[RunResult]] = defaultdict(list)
     for entry in found:
         identical[frozenset(entry.result.protocol.items())].append(entry)
-    classes: list[list[list[Entry]]] = []
+    classes: list[list[list[RunResult]]] = []
     for members in sorted(identical.values(), key=len, reverse=True):
         fits = (
             parts
@@ -94,11 +94,13 @@ def _by_protocol(found: Iterable[Entry]) -> list[list[Entry]]:
 
 
 def _measured_alike(first: Result, second: Result) -> bool:
-    ruling = apply_rule(first, second, use_evidence=False)
-    return not ruling.differing and not any(reason.field in PROTOCOL_FIELDS for reason in ruling.unknown)
+    rule_result = apply_rule(first, second, use_evidence=False)
+    return not rule_result.differing and not any(
+        reason.field in PROTOCOL_FIELDS for reason in rule_result.unknown
+    )
 
 
-def _by_one_condition(alike: Sequence[Entry]) -> Iterator[list[Entry]]:
+def _by_one_condition(alike: Sequence[RunResult]) -> Iterator[list[RunResult]]:
     """Runs that all differ pairwise in one condition at most must all vary the same one."""
     lines: dict[Hashable, list[int]] = defaultdict(list)
     for index, entry in enumerate(alike):
@@ -113,40 +115,40 @@ def _by_one_condition(alike: Sequence[Entry]) -> Iterator[list[Entry]]:
             yield [alike[index] for index in members]
 
 
-def _is_verified(group: Sequence[Entry]) -> bool:
+def _is_verified(group: Sequence[RunResult]) -> bool:
     return apply_rule(group[0].result, group[-1].result, use_evidence=False).verdict is Verdict.COMPARABLE
 
 
-def _ranked(group: Sequence[Entry], main: Sequence[Entry], top: int) -> Group:
+def _ranked(group: Sequence[RunResult], main: Sequence[RunResult], top: int) -> Group:
     direction = group[0].result.definition.direction
     if _is_verified(group) and direction is not Direction.NONE:
         sign = 1 if direction is Direction.LOWER else -1
         numbers = [entry for entry in group if not math.isnan(entry.result.value)]
-        standings = _with_ranks(sorted(numbers, key=lambda entry: sign * entry.result.value)[:top])
-        standings += [Standing(*entry) for entry in group if math.isnan(entry.result.value)]
+        placements = _with_ranks(sorted(numbers, key=lambda entry: sign * entry.result.value)[:top])
+        placements += [Placement(*entry) for entry in group if math.isnan(entry.result.value)]
     else:
-        standings = [Standing(*entry) for entry in group]
+        placements = [Placement(*entry) for entry in group]
     # A group may stand apart because of only some of the main group's members.
-    rulings = (apply_rule(member.result, group[-1].result) for member in main[:top])
-    ruling = next((ruling for ruling in rulings if ruling.reasons), None)
-    if ruling is None:
-        return Group(standings[:top], len(group), Verdict.COMPARABLE, ())
-    return Group(standings[:top], len(group), ruling.verdict, ruling.reasons)
+    rule_results = (apply_rule(member.result, group[-1].result) for member in main[:top])
+    rule_result = next((rule_result for rule_result in rule_results if rule_result.reasons), None)
+    if rule_result is None:
+        return Group(placements[:top], len(group), Verdict.COMPARABLE, ())
+    return Group(placements[:top], len(group), rule_result.verdict, rule_result.reasons)
 
 
-def _with_ranks(ordered: Sequence[Entry]) -> list[Standing]:
-    fetch_together(result.evidence for _, result in ordered if may_pair(ordered[0].result, result))
-    tiers: list[list[Entry]] = []
+def _with_ranks(ordered: Sequence[RunResult]) -> list[Placement]:
+    prefetch(result.evidence for _, result in ordered if may_pair(ordered[0].result, result))
+    tiers: list[list[RunResult]] = []
     for entry in ordered:
         if tiers and _cannot_be_told_apart(tiers[-1][0].result, entry.result):
             tiers[-1].append(entry)
         else:
             tiers.append([entry])
-    standings: list[Standing] = []
+    placements: list[Placement] = []
     for tier in tiers:
-        rank = len(standings) + 1
-        standings += [Standing(*entry, rank, tied=len(tier) > 1) for entry in tier]
-    return standings
+        rank = len(placements) + 1
+        placements += [Placement(*entry, rank, tied=len(tier) > 1) for entry in tier]
+    return placements
 
 
 def _cannot_be_told_apart(leader: Result, other: Result) -> bool:

@@ -9,17 +9,17 @@ from evalcore.result import Result
 from evalcore.run import Run
 
 
-class Entry(NamedTuple):
+class RunResult(NamedTuple):
     """A result, and the run that it belongs to."""
 
     run: Run
     result: Result
 
 
-def entries(runs: Iterable[Run], dataset: str, metric: str, *, every_step: bool = False) -> list[Entry]:
+def entries(runs: Iterable[Run], dataset: str, metric: str, *, every_step: bool = False) -> list[RunResult]:
     """The runs' results for one metric, in every variant: each series' last, or all of its steps."""
     return [
-        Entry(run, result)
+        RunResult(run, result)
         for run in runs
         for result in (run.results if every_step else run.shown().values())
         if (result.dataset, result.metric) == (dataset, metric)

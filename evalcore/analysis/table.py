@@ -12,7 +12,7 @@ from evalcore.comparison.compare import Comparison, adjust_family, compare_withi
 from evalcore.comparison.difference import may_pair
 from evalcore.comparison.rule import apply_rule, protocol_differences, same_dataset
 from evalcore.comparison.verdicts import Verdict
-from evalcore.evidence import fetch_together
+from evalcore.evidence import prefetch
 from evalcore.result import Direction, Metric, Result, ResultKey
 from evalcore.run import Run
 
@@ -116,7 +116,7 @@ def _row(run: Run, baseline: Mapping[ResultKey, Result], keep: Callable[[ResultK
         for place, key in sorted(places.items(), key=lambda entry: order[entry[1]])
         if keep is None or keep(place)
     }
-    fetch_together(side.evidence for pair in pairs.values() if may_pair(*pair) for side in pair if side)
+    prefetch(side.evidence for pair in pairs.values() if may_pair(*pair) for side in pair if side)
     return Row(run, {place: compare_within_runs(*pair, related) for place, pair in pairs.items()})
 
 

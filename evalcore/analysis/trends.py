@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from evalcore.analysis.series import Entry, condition_identities, entries
+from evalcore.analysis.series import RunResult, condition_identities, entries
 from evalcore.comparison.rule import apply_rule
 from evalcore.comparison.verdicts import Reason, Verdict
 from evalcore.result import Result
@@ -83,11 +83,13 @@ def trend(
 
 
 def _beside(main: Point, segment: Segment) -> Segment:
-    rulings = (apply_rule(main.result, segment.points[index].result) for index in (0, -1))
-    return replace(segment, apart=next((ruling.reasons for ruling in rulings if ruling.reasons), ()))
+    rule_results = (apply_rule(main.result, segment.points[index].result) for index in (0, -1))
+    return replace(
+        segment, apart=next((rule_result.reasons for rule_result in rule_results if rule_result.reasons), ())
+    )
 
 
-def _training_run(entry: Entry, has_curve: bool) -> tuple[Hashable, str]:
+def _training_run(entry: RunResult, has_curve: bool) -> tuple[Hashable, str]:
     run, result = entry
     if has_curve or run.model is None:
         return run.run_id or run.name, run.name
@@ -104,12 +106,14 @@ def _segments(points: Sequence[Point]) -> list[Segment]:
         if segments:
             last = segments[-1]
             # Against its start too, since small steps can add up to a confounded one.
-            rulings = [apply_rule(last.points[index].result, point.result) for index in (-1, 0)]
+            rule_results = [apply_rule(last.points[index].result, point.result) for index in (-1, 0)]
             allowed = Verdict.COMPARABLE if last.verified else Verdict.UNVERIFIED
-            refusal = next((ruling for ruling in rulings if ruling.verdict is not allowed), None)
+            refusal = next(
+                (rule_result for rule_result in rule_results if rule_result.verdict is not allowed), None
+            )
             if refusal is None and verified == last.verified:
                 last.points.append(point)
                 continue
-            reasons = (refusal or rulings[0]).reasons
+            reasons = (refusal or rule_results[0]).reasons
         segments.append(Segment([point], reasons, verified))
     return segments

@@ -16,7 +16,7 @@ import msgspec
 import pyarrow as pa
 
 from evalcore import __version__
-from evalcore._util.files import cache_folder, published
+from evalcore._util.files import atomic_write, cache_folder
 from evalcore.catalog.index import Index, Packer
 from evalcore.catalog.sources.base import Checkpoint
 from evalcore.catalog.tables import SCHEMAS
@@ -27,8 +27,8 @@ from evalcore.tracking.format.stored_run import StoredExperiment
 from evalcore.tracking.plain_metrics import PlainReader
 
 _LAYOUT = 3
-_ROWS_A_FILE = 120_000
-_RUNS_A_FILE = 500
+ROWS_PER_FILE = 120_000
+RUNS_PER_FILE = 500
 
 
 class SyncState(msgspec.Struct):
@@ -73,7 +73,7 @@ class Snapshot:
     def save(self, index: Index, state: SyncState) -> None:
         """A full or read-only disk only costs the next start its speed."""
         header = _Header(self._made_for, state, list(index.experiments.values()), index.packer.shared)
-        with suppress(OSError), published(self.path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        with suppress(OSError), atomic_write(self.path) as draft, zipfile.ZipFile(draft, "w") as archive:
             archive.writestr("header", msgspec.msgpack.encode(header))
             for number, (name, content) in enumerate(_parts(index)):
                 archive.writestr(f"{name}/{number}", content)
@@ -83,13 +83,13 @@ def _parts(index: Index) -> Iterator[tuple[str, bytes]]:
     """In pieces, so that neither saving nor loading holds the whole catalog twice."""
     for name in SCHEMAS:
         with index.cursor() as cursor:
-            for batch in cursor.sql(f"FROM cache.{name}").to_arrow_reader(_ROWS_A_FILE):
+            for batch in cursor.sql(f"FROM cache.{name}").to_arrow_reader(ROWS_PER_FILE):
                 content = pa.BufferOutputStream()
                 with pa.ipc.new_stream(content, batch.schema) as writer:
                     writer.write(batch)
                 yield name, content.getvalue().to_pybytes()
     runs = iter(index.packed.items())
-    while part := dict(itertools.islice(runs, _RUNS_A_FILE)):
+    while part := dict(itertools.islice(runs, RUNS_PER_FILE)):
         yield "packed", msgspec.msgpack.encode(part)
 
 

@@ -23,10 +23,10 @@ from evalcore.tracking.config import Config
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.plain_metrics import PlainReader
 
-_RUNS_AT_ONCE = 500
+RUNS_PER_BATCH = 500
 # Reconciling waits this many times its own duration, so that it takes a small share of the store's time.
 # While new runs keep coming they go first, for up to the longer wait.
-_REST, _LONGEST_REST = 10, 30
+BACKOFF_FACTOR, MAX_BACKOFF_FACTOR = 10, 30
 
 
 class Sync:
@@ -74,7 +74,7 @@ class Sync:
             state.behind = True
             if before and not reconcile:
                 self._take_recent(before)
-        rest = _REST if self.index.version == version else _LONGEST_REST
+        rest = BACKOFF_FACTOR if self.index.version == version else MAX_BACKOFF_FACTOR
         rested = abs(started - state.reconciled) >= rest * state.reconcile_seconds
         if reconcile or (state.behind and (rested or (self._opening and marks))):
             self._reconcile()
@@ -122,7 +122,7 @@ class Sync:
 
     def _take_batch(self, runs: Iterator[StoredRun]) -> list[str]:
         self._check_open()
-        batch = list(itertools.islice(runs, _RUNS_AT_ONCE))
+        batch = list(itertools.islice(runs, RUNS_PER_BATCH))
         self.index.update(batch)
         return [run.run_id for run in batch]
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from evalcore._util.redaction import redact_values
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Setting
-from evalcore.tracking.format.records import Measurement, Series
+from evalcore.tracking.format.records import LoggedValue, Series
 from evalcore.tracking.format.schema import ORIGIN_TAG, REVIEWS_TAG
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.plain_metrics import PlainReader
@@ -128,7 +128,7 @@ class RowMaker:
         """The rows to add to each table."""
         heads: list[tuple[Any, ...]] = []
         owners: list[int] = []
-        measurements: list[Measurement] = []
+        measurements: list[LoggedValue] = []
         for run in runs:
             self._last_run += 1
             contents = read_contents(run, self._plain)
@@ -143,7 +143,7 @@ class RowMaker:
             "results": results,
         }
 
-    def _results(self, owners: list[int], measurements: list[Measurement]) -> pa.Table:
+    def _results(self, owners: list[int], measurements: list[LoggedValue]) -> pa.Table:
         """A column at a time, which is several times as fast as a row at a time."""
         entries = [each.entry for each in measurements]
         conditions: list[int] = []

@@ -19,7 +19,7 @@ from evalcore.run import short_id
 if TYPE_CHECKING:
     from evalcore.run import Run
 
-_MOST_NOTES = 3
+MAX_NOTES = 3
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ def _as_text(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) 
             run.run_id and f"run {short_id(run.run_id)}",
         ]
         lines.append(f"  {'+' if run.is_new else '='} {run.name}  ({', '.join(filter(None, facts))})")
-        lines += [f"    {note}" for note in run.notes[:_MOST_NOTES] if run.is_new]
+        lines += [f"    {note}" for note in run.notes[:MAX_NOTES] if run.is_new]
     lines += [f"Skipped {file}: {reason}" for file, reason in skipped.items()]
     new = [run for run in imported if run.is_new]
     summary = f"{'Would import' if dry_run else 'Imported'} {counted(len(new), 'run')}"

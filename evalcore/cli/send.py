@@ -21,13 +21,13 @@ def command(folders: tuple[Path, ...], tracking_uri: str | None, dry_run: bool) 
     """
     from evalcore._util.text import counted
     from evalcore.reports.terminal import visible
-    from evalcore.tracking.delivery import waiting
+    from evalcore.tracking.delivery import Kept, waiting
 
-    waiting = [delivery.Kept(folder) for folder in folders] or waiting()
-    if not waiting:
+    outbox = [Kept(folder) for folder in folders] or waiting()
+    if not outbox:
         click.echo("No results are waiting to be sent.")
     failures = 0
-    for kept in waiting:
+    for kept in outbox:
         try:
             delivery = kept.delivery(tracking_uri)
             what = f"{delivery.run.name} ({counted(len(delivery.run.results), 'result')})"
@@ -44,5 +44,5 @@ def command(folders: tuple[Path, ...], tracking_uri: str | None, dry_run: bool) 
         click.echo(visible(f"{what} {state} in {delivery.address}, run {run_id}"))
     if failures:
         raise EvalcoreError(
-            f"{failures} of {len(waiting)} could not be sent. Nothing is lost: try again later."
+            f"{failures} of {len(outbox)} could not be sent. Nothing is lost: try again later."
         )

@@ -36,7 +36,7 @@ class BridgeKind(StrEnum):
     SHARED_SIZE = "shared_size"
 
 
-class Crossing(NamedTuple):
+class BridgeCandidate(NamedTuple):
     """Two results that stand in for two that cannot be compared. The rule still has to pass them."""
 
     kind: BridgeKind
@@ -45,17 +45,17 @@ class Crossing(NamedTuple):
     candidate: Result
 
 
-def crossings(
+def bridge_candidates(
     baseline: Result,
     candidate: Result,
     differing: set[str],
     related: Related,
-) -> Iterator[Crossing]:
+) -> Iterator[BridgeCandidate]:
     """The ways round the protocol fields that differ, nearest first."""
     if "tokenizer" in differing:
         first, second = _bits_per_byte(baseline, related[0]), _bits_per_byte(candidate, related[1])
         if first and second:
-            yield Crossing(BridgeKind.BITS_PER_BYTE, "bits per byte over the same text", first, second)
+            yield BridgeCandidate(BridgeKind.BITS_PER_BYTE, "bits per byte over the same text", first, second)
     elif differing <= {"dataset", "sample_count", "masking"}:
         counts = differing_counts(baseline, candidate)
         if differing == {"sample_count"} and counts and "examples" not in counts:
@@ -73,18 +73,20 @@ def _bits_per_byte(result: Result, related: Sequence[Result]) -> Result | None:
     return next(measured_alike, None) or bits_per_byte_from(result)
 
 
-def _across_sizes(baseline: Result, candidate: Result, counts: set[str]) -> Iterator[Crossing]:
+def _across_sizes(baseline: Result, candidate: Result, counts: set[str]) -> Iterator[BridgeCandidate]:
     if candidate.definition.unbiased_in_n:
         either = {"sample_count": Setting("any")}
         label = "the full estimates, which are unbiased in n"
-        yield Crossing(BridgeKind.FULL_ESTIMATES, label, _under(baseline, either), _under(candidate, either))
+        yield BridgeCandidate(
+            BridgeKind.FULL_ESTIMATES, label, _under(baseline, either), _under(candidate, either)
+        )
     elif counts == {"generated"}:
         first, second = (
             {rung["n"]: rung for rung in side.details.get("ladder", ())} for side in (baseline, candidate)
         )
         if size := max(first.keys() & second.keys(), default=0):
             rungs = _at_rung(baseline, first[size]), _at_rung(candidate, second[size])
-            yield Crossing(BridgeKind.SHARED_SIZE, f"both at {size:,} generated images", *rungs)
+            yield BridgeCandidate(BridgeKind.SHARED_SIZE, f"both at {size:,} generated images", *rungs)
 
 
 def _at_rung(result: Result, rung: Mapping[str, Any]) -> Result:
@@ -94,7 +96,7 @@ def _at_rung(result: Result, rung: Mapping[str, Any]) -> Result:
     return _under(smaller, {"sample_count": sample_count(**counts)})
 
 
-def _on_shared_part(baseline: Result, candidate: Result, differing: set[str]) -> Iterator[Crossing]:
+def _on_shared_part(baseline: Result, candidate: Result, differing: set[str]) -> Iterator[BridgeCandidate]:
     if Estimator.WHOLE_SET in (baseline.definition.estimator, candidate.definition.estimator):
         return
     pairing = pair(baseline, candidate, None)
@@ -111,11 +113,13 @@ def _on_shared_part(baseline: Result, candidate: Result, differing: set[str]) ->
     elif "masking" in differing or not _scored_alike(first, second, in_both, candidate):
         if in_both >= _TOKEN_COLUMNS and (shared := on_shared_positions(first, second)):
             label = "both on the positions that both scored with the same context"
-            yield Crossing(BridgeKind.SHARED_POSITIONS, label, *_rescored(baseline, candidate, shared))
+            yield BridgeCandidate(BridgeKind.SHARED_POSITIONS, label, *_rescored(baseline, candidate, shared))
         return
     if len(first):
         label = f"both on the {counted(len(first), 'example')} that they share"
-        yield Crossing(BridgeKind.SHARED_EXAMPLES, label, *_rescored(baseline, candidate, (first, second)))
+        yield BridgeCandidate(
+            BridgeKind.SHARED_EXAMPLES, label, *_rescored(baseline, candidate, (first, second))
+        )
 
 
 def _is_by_token(result: Result) -> bool:

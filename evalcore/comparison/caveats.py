@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from evalcore.comparison.identity import field_agrees, fingerprints_agree, partly_seen
-from evalcore.comparison.rule import Ruling, open_fields_of
+from evalcore.comparison.rule import RuleResult, open_fields_of
 from evalcore.comparison.verdicts import Reason, field_names
 from evalcore.metrics.likelihood.scored import FULL_CONTEXT
 from evalcore.protocol import Scheme
@@ -11,14 +11,22 @@ from evalcore.result import Result
 from evalcore.stats.significance import Difference
 
 
-def caveats(baseline: Result, candidate: Result, ruling: Ruling, difference: Difference) -> list[str]:
+def caveats(
+    baseline: Result, candidate: Result, rule_result: RuleResult, difference: Difference
+) -> list[str]:
     """What a reader should know of a comparison that the rule allows."""
     open_fields = open_fields_of(baseline, candidate)
     found = []
     if difference.lost_evidence:
         found.append("The stored examples cannot be read, so the test is not paired and may mislead.")
-    if "model" not in candidate.conditions and ruling.changed and ruling.changed[0].field != "model":
-        found.append(f"Neither names its model, so more than the {field_names(ruling.changed)} may differ.")
+    if (
+        "model" not in candidate.conditions
+        and rule_result.changed
+        and rule_result.changed[0].field != "model"
+    ):
+        found.append(
+            f"Neither names its model, so more than the {field_names(rule_result.changed)} may differ."
+        )
     declared = [
         Reason(name, None, None)
         for name in open_fields

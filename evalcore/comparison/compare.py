@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from evalcore.comparison.bridges import BridgeKind, Related, crossings
+from evalcore.comparison.bridges import BridgeKind, Related, bridge_candidates
 from evalcore.comparison.caveats import caveats
 from evalcore.comparison.difference import measure_difference
 from evalcore.comparison.remedies import remedy
-from evalcore.comparison.rule import Ruling, apply_rule
+from evalcore.comparison.rule import RuleResult, apply_rule
 from evalcore.comparison.verdicts import Outcome, Reason, Verdict, claim
 from evalcore.errors import EvalcoreError
 from evalcore.result import Direction, Estimator, Result, is_folded
@@ -93,7 +93,7 @@ class Comparison:
 
     @property
     def detectable(self) -> float | None:
-        """When inconclusive, the smallest difference that this n would find four times in five, if any."""
+        """When inconclusive, the smallest difference that this n would detect with 80% power, if any."""
         size = (
             self.difference.detectable if self.difference and self.outcome is Outcome.INCONCLUSIVE else None
         )
@@ -142,9 +142,9 @@ def compare_within_runs(baseline: Result | None, candidate: Result, related: Rel
     """Compare two results, with the other results of their runs at hand for a bridge."""
     if baseline is None:
         return Comparison(baseline=None, candidate=candidate, verdict=Verdict.NO_BASELINE)
-    ruling = apply_rule(baseline, candidate)
-    bridge = _bridge(baseline, candidate, ruling, related)
-    return Comparison(**_findings(baseline, candidate, ruling, bridge))
+    rule_result = apply_rule(baseline, candidate)
+    bridge = _bridge(baseline, candidate, rule_result, related)
+    return Comparison(**_findings(baseline, candidate, rule_result, bridge))
 
 
 def adjust_family(comparisons: Sequence[Comparison]) -> tuple[list[Comparison], int]:
@@ -155,31 +155,33 @@ def adjust_family(comparisons: Sequence[Comparison]) -> tuple[list[Comparison], 
     return family, len(tests)
 
 
-def _findings(baseline: Result, candidate: Result, ruling: Ruling, bridge: Bridge | None) -> dict[str, Any]:
+def _findings(
+    baseline: Result, candidate: Result, rule_result: RuleResult, bridge: Bridge | None
+) -> dict[str, Any]:
     """The attributes of a Comparison, with as much of a difference as the verdict allows."""
     found: dict[str, Any] = {
         "baseline": baseline,
         "candidate": candidate,
-        "verdict": ruling.verdict,
-        "reasons": list(ruling.reasons),
-        "changed": list(ruling.changed),
+        "verdict": rule_result.verdict,
+        "reasons": list(rule_result.reasons),
+        "changed": list(rule_result.changed),
         "bridge": bridge,
-        "remedy": remedy(ruling, bridged=bridge is not None),
+        "remedy": remedy(rule_result, bridged=bridge is not None),
     }
-    if ruling.verdict is Verdict.COMPARABLE:
+    if rule_result.verdict is Verdict.COMPARABLE:
         difference = measure_difference(baseline, candidate)
-        found |= {"difference": difference, "notes": caveats(baseline, candidate, ruling, difference)}
-    elif ruling.verdict is Verdict.UNVERIFIED:
+        found |= {"difference": difference, "notes": caveats(baseline, candidate, rule_result, difference)}
+    elif rule_result.verdict is Verdict.UNVERIFIED:
         found["difference"] = Difference(candidate.value - baseline.value)
     return found
 
 
-def _bridge(baseline: Result, candidate: Result, ruling: Ruling, related: Related) -> Bridge | None:
+def _bridge(baseline: Result, candidate: Result, rule_result: RuleResult, related: Related) -> Bridge | None:
     """No bridge gets round two changed conditions."""
-    if not ruling.differing or len(ruling.changed) > 1:
+    if not rule_result.differing or len(rule_result.changed) > 1:
         return None
-    differing = {reason.field for reason in ruling.differing}
-    for kind, label, first, second in crossings(baseline, candidate, differing, related):
+    differing = {reason.field for reason in rule_result.differing}
+    for kind, label, first, second in bridge_candidates(baseline, candidate, differing, related):
         crossed = apply_rule(first, second)
         if not crossed.verdict.is_grey:
             if any(map(is_folded, (baseline, candidate))) and not any(map(is_folded, (first, second))):

@@ -41,7 +41,7 @@ _CAUSES_FIRST = (
 
 
 @dataclass(frozen=True, slots=True)
-class Ruling:
+class RuleResult:
     """All that the rule finds between two results.
 
     Attributes:
@@ -68,7 +68,7 @@ class Ruling:
         return self.differing or (self.changed if len(self.changed) > 1 else self.unknown)
 
 
-def apply_rule(baseline: Result, candidate: Result, *, use_evidence: bool = True) -> Ruling:
+def apply_rule(baseline: Result, candidate: Result, *, use_evidence: bool = True) -> RuleResult:
     """Judge two results. Evidence never changes a verdict: it only tells a cause from its consequences."""
     unknown = [
         Reason.between(name, baseline.protocol.get(name), candidate.protocol.get(name))
@@ -86,7 +86,7 @@ def apply_rule(baseline: Result, candidate: Result, *, use_evidence: bool = True
         elif known_to_differ(first, second):
             changed.append(Reason.between(name, first, second))
     differing = protocol_differences(baseline, candidate, use_evidence=use_evidence)
-    return Ruling(tuple(differing), tuple(changed), tuple(unknown))
+    return RuleResult(tuple(differing), tuple(changed), tuple(unknown))
 
 
 def protocol_differences(baseline: Result, candidate: Result, *, use_evidence: bool = True) -> list[Reason]:

@@ -12,7 +12,7 @@ from evalcore.protocol import FIELDS, Setting
 from evalcore.result import Direction
 from evalcore.stats.significance import SIGNIFICANCE
 
-_LONGEST_DETAILS = 60
+MAX_DETAILS_LENGTH = 60
 
 
 class Verdict(StrEnum):
@@ -85,7 +85,7 @@ def _marked(setting: Setting, other: Setting) -> str:
         for name, value in setting.details.items()
         if other.details.get(name, value) != value
     ]
-    if apart and len(details := ", ".join(apart)) <= _LONGEST_DETAILS:
+    if apart and len(details := ", ".join(apart)) <= MAX_DETAILS_LENGTH:
         return f"{setting.label} ({details})"
     schemes = {entry.partition(":")[0] for entry in other.fingerprints}
     for entry in setting.fingerprints:

@@ -32,9 +32,9 @@ PAGES: dict[str, tuple[str, str, Page]] = {
 }
 _LOGO = str(panels.ASSETS / "logo.svg")
 _POLL_SECONDS = 3
-_RESTS_PER_DRAWING = 4
-_LONGEST_REST_SECONDS = 20
-_MOST_PROBLEMS = 5
+BACKOFF_FACTOR = 4
+MAX_BACKOFF_SECONDS = 20
+MAX_PROBLEMS = 5
 
 
 def main(site: Site) -> None:
@@ -68,8 +68,8 @@ def draw(site: Site, path: str) -> None:
     # A place of its own, so that a notice which comes and goes does not rebuild the page below it.
     notices = st.container()
     try:
-        has_runs = site.is_open and site.remember("count", site.catalog.count_runs)
-        (PAGES[path][2] if has_runs else welcome.show)(site.for_one_drawing(), view)
+        has_runs = site.is_open and site.cached("count", site.catalog.count_runs)
+        (PAGES[path][2] if has_runs else welcome.show)(site.at_current_version(), view)
     except EvalcoreError as error:
         panels.notice(error, key="error", tone="caution")
     except Exception:
@@ -80,7 +80,7 @@ def draw(site: Site, path: str) -> None:
         _notices(site, view)
     panels.show("status", view=view, hosting=site.hosting, signed_in=st.user.get("email"))
     # In a store that never rests, a slow page must not take all of the server's time.
-    rest = min(_RESTS_PER_DRAWING * (time.monotonic() - began), _LONGEST_REST_SECONDS)
+    rest = min(BACKOFF_FACTOR * (time.monotonic() - began), MAX_BACKOFF_SECONDS)
     _follow_the_store(site, stamp, time.monotonic() + max(rest, 1))
 
 
@@ -90,7 +90,7 @@ def _notices(site: Site, view: View) -> None:
         advice = "The page catches up by itself when the store is back."
         panels.notice(f"{snapshot} {status.error} {advice}", key="stale", tone="caution")
     if view.problems:
-        panels.notice(" ".join(view.problems[:_MOST_PROBLEMS]), key="link", tone="caution")
+        panels.notice(" ".join(view.problems[:MAX_PROBLEMS]), key="link", tone="caution")
 
 
 def _age(age: timedelta) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evalcore.importers import json_values
-from evalcore.inputs.files import Source, explained, plain_stem
+from evalcore.inputs.files import InputFile, explained, plain_stem
 from evalcore.inputs.json_text import is_json, is_json_lines, read_json, read_json_lines
 from evalcore.run import Run
 
@@ -33,7 +33,7 @@ class ResultsFile:
         companions: An importer adds the other files that it read, so that they are not reported as skipped.
     """
 
-    source: Source
+    source: InputFile
     columns: Mapping[str, str] = field(default_factory=dict)
     companions: set[Path] = field(default_factory=set)
 
@@ -53,7 +53,7 @@ class ResultsFile:
             return None
         if is_json_lines(self.source):
             return [next(read_json_lines(self.source))[1]]
-        return read_json(Source.at(self.path))
+        return read_json(InputFile.at(self.path))
 
     @cached_property
     def siblings(self) -> list[Path]:

@@ -12,7 +12,7 @@ from evalcore import importers
 from evalcore._util.progress import Progress, silent
 from evalcore.errors import EvalcoreError
 from evalcore.importers.files import ResultsFile
-from evalcore.inputs.files import Source, StrPath, files_under, plain_suffix
+from evalcore.inputs.files import InputFile, StrPath, files_under, plain_suffix
 from evalcore.inputs.tables.reading import TABLE_SUFFIXES
 from evalcore.run import Run
 
@@ -49,7 +49,7 @@ def read_all(
         if path.resolve() in companions:
             continue
         try:
-            runs = read_runs(ResultsFile(Source.at(path, streamed=True), columns or {}, companions))
+            runs = read_runs(ResultsFile(InputFile.at(path, streamed=True), columns or {}, companions))
         except EvalcoreError as error:
             skipped.append(_skipped(path, error))
         except Exception as error:  # A layout that no importer foresaw must not cost the other files.

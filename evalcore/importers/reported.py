@@ -27,7 +27,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _SECRET = re.compile(
     r"api_?key|secret|password|credential|headers|(^|_)(auth|access|hf)_?token$|^token$", re.I
 )
-_LONGEST_DETAIL = 200
+MAX_DETAIL_LENGTH = 200
 _STEP = re.compile(r"(?:^|[-_/.])(?:global_?)?(?:step|checkpoint|ckpt|iter)[-_]?([0-9]{1,12})(?=$|[-_/])")
 #: The arguments that make another model of the same weights. The rest say only where and how fast it ran.
 _ALTERING_ARGUMENTS = (
@@ -232,7 +232,7 @@ def _steady(value: Any) -> Any:
         text = without_addresses(json_values.text(value))
         if text.lstrip().startswith(("def ", "@")):
             return f"code {_code_digest(text)}"
-        return text if len(text) <= _LONGEST_DETAIL else f"{text[:60]}… {digest(text)}"
+        return text if len(text) <= MAX_DETAIL_LENGTH else f"{text[:60]}… {digest(text)}"
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 

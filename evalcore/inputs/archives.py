@@ -12,7 +12,7 @@ import zstandard
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
-from evalcore.inputs.files import Source
+from evalcore.inputs.files import InputFile
 
 _ZSTANDARD = 93
 _LOCAL_HEADER = struct.Struct("<26xHH")
@@ -70,6 +70,6 @@ class Archive:
 
 
 @contextmanager
-def open_archive(source: Source) -> Iterator[Archive]:
+def open_archive(source: InputFile) -> Iterator[Archive]:
     with source.open_seekable() as file:
         yield Archive(source.path, file)

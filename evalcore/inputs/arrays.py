@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.archives import open_archive
-from evalcore.inputs.files import ZIP_MAGIC, Source, StrPath
+from evalcore.inputs.files import ZIP_MAGIC, InputFile, StrPath
 
 
 def is_array_file(path: StrPath) -> bool:
     """Whether a file is .npy or .npz, by its content."""
-    source = Source.at(path)
+    source = InputFile.at(path)
     if source.head(4) != ZIP_MAGIC:
         return source.head(6) == np.lib.format.MAGIC_PREFIX
     with open_archive(source) as archive:
@@ -28,7 +28,7 @@ def read_arrays(path: StrPath) -> dict[str, NDArray[Any]]:
 
     Arrays of bytes become text.
     """
-    source = Source.at(path)
+    source = InputFile.at(path)
     if source.head(6) == np.lib.format.MAGIC_PREFIX:
         with source.open_seekable() as file:
             return {"arr_0": _read_array(file, where=str(source.path))}

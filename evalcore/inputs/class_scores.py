@@ -29,7 +29,7 @@ _AFFIXED = re.compile(
 )
 _POSITIVE = {"1": "0", "true": "false", "yes": "no"}
 _SUM_TOLERANCE = 1e-3
-_MOST_ROUNDING = 0.05
+MAX_ROUNDING = 0.05
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -138,7 +138,7 @@ def _class_columns(table: Table, labels: set[str], roles: set[str | None]) -> tu
     if named_plainly and len(own) < len(columns):
         # Other numbers are classes without an example only if the rows need them, or are not upset by them.
         whole, without = (_miss(table, names) for names in (columns, own))
-        columns = own if without < _MOST_ROUNDING and not whole <= without + _SUM_TOLERANCE else columns
+        columns = own if without < MAX_ROUNDING and not whole <= without + _SUM_TOLERANCE else columns
     if not columns:
         raise table.error("has no column of probabilities. It needs one for each class")
     return {name.strip(): name for name in columns}, False
@@ -201,7 +201,7 @@ def _check_cells(table: Table, scores: NDArray[Any], columns: list[str], *, are_
 def _summing_to_one(table: Table, scores: NDArray[Any]) -> NDArray[Any]:
     """Rows may miss 1 by as much as rounding to the file's decimals explains. Such rows are scaled to it."""
     decimals = next((d for d in range(2, 9) if np.allclose(scores, scores.round(d), rtol=0, atol=1e-12)), 16)
-    rounding = min(scores.shape[1] * 0.5 * 10.0**-decimals, _MOST_ROUNDING)
+    rounding = min(scores.shape[1] * 0.5 * 10.0**-decimals, MAX_ROUNDING)
     sums = scores.sum(1, keepdims=True)
     misses = np.abs(sums - 1)
     if (wrong := misses[:, 0] > max(rounding + 1e-12, _SUM_TOLERANCE)).any():

@@ -9,7 +9,7 @@ from typing import IO
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
-from evalcore.inputs.files import Source
+from evalcore.inputs.files import InputFile
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _MARKS = {
@@ -23,7 +23,7 @@ _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
 @contextmanager
-def open_text(source: Source) -> Iterator[IO[str]]:
+def open_text(source: InputFile) -> Iterator[IO[str]]:
     """Open a file as text, with its line ends as they are."""
     encoding = _encoding(source)
     with source.open() as file:
@@ -35,12 +35,12 @@ def open_text(source: Source) -> Iterator[IO[str]]:
             ) from error
 
 
-def read_text(source: Source) -> str:
+def read_text(source: InputFile) -> str:
     with open_text(source) as file:
         return file.read()
 
 
-def read_lines(source: Source) -> Generator[str]:
+def read_lines(source: InputFile) -> Generator[str]:
     """The file's lines, with their ends. Only CR and LF end a line: U+2028 and the like are text."""
     with open_text(source) as file:
         while line := file.readline(limits.MAX_LINE + 1):
@@ -51,7 +51,7 @@ def read_lines(source: Source) -> Generator[str]:
             yield line
 
 
-def opening(source: Source) -> str:
+def opening(source: InputFile) -> str:
     """The first few thousand characters, roughly decoded: enough to tell a format by."""
     head = source.head(4096)
     return head.decode(_evident_encoding(head) or "utf-8", errors="replace")
@@ -68,7 +68,7 @@ def _evident_encoding(head: bytes) -> str | None:
     return None
 
 
-def _encoding(source: Source) -> str:
+def _encoding(source: InputFile) -> str:
     head = source.head(4096)
     if encoding := _evident_encoding(head):
         return encoding

@@ -21,14 +21,14 @@ ZIP_MAGIC = b"PK\x03\x04"
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     """A file that has been checked against the limits, and can be opened any number of times."""
 
     path: Path
     gzipped: bool
 
     @classmethod
-    def at(cls, path: StrPath, *, streamed: bool = False) -> "Source":
+    def at(cls, path: StrPath, *, streamed: bool = False) -> "InputFile":
         """Check the file. One that will be `streamed` is never held whole, so it may be any size."""
         path = Path(path)
         with explained(path):
@@ -96,12 +96,12 @@ def files_under(folder: Path) -> list[Path]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not is_litter(name))
-        found += [Path(parent, name) for name in names if not is_litter(name)]
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        found += [Path(parent, name) for name in names if not is_hidden(name)]
     return sorted(found)
 
 
-def is_litter(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     """Whether a file or folder is hidden, or was left by another program."""
     return name.startswith((".", "~$")) or name in {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"}
 

@@ -10,20 +10,20 @@ from typing import Any
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
 from evalcore.inputs.decoding import opening, read_lines, read_text
-from evalcore.inputs.files import Source, plain_suffix
+from evalcore.inputs.files import InputFile, plain_suffix
 
 # Also after a comment or a code fence, so that the error is about JSON and not about a strange CSV file.
 _JSON_OPENING = re.compile(r'\s*+(?:(?:```|//|#).*+\s++)*+(\{\s*["}]|\[\s*[\[{"\]])')
 
 
-def is_json(source: Source) -> bool:
+def is_json(source: InputFile) -> bool:
     """Whether a file opens as JSON or JSON Lines does. A title such as `[draft] results` does not."""
     start = opening(source)
     meant_as_json = "json" in plain_suffix(source.path) and start.lstrip().startswith(("{", "["))
     return meant_as_json or bool(_JSON_OPENING.match(start))
 
 
-def is_json_lines(source: Source) -> bool:
+def is_json_lines(source: InputFile) -> bool:
     """Whether a JSON file's first line is a whole value, and more lines follow."""
     with closing(read_lines(source)) as lines:
         filled = (line for line in lines if not line.isspace())
@@ -37,11 +37,11 @@ def is_json_lines(source: Source) -> bool:
     return True
 
 
-def read_json(source: Source) -> Any:
+def read_json(source: InputFile) -> Any:
     return parse_json(read_text(source), path=source.path)
 
 
-def read_json_lines(source: Source) -> Iterator[tuple[int, Any]]:
+def read_json_lines(source: InputFile) -> Iterator[tuple[int, Any]]:
     """Each line's number and value."""
     for number, line in enumerate(read_lines(source), start=1):
         if not line.isspace():

@@ -7,19 +7,21 @@ from typing import NamedTuple
 from evalcore._util.text import encodable
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.decoding import read_lines, read_text
-from evalcore.inputs.files import ZIP_MAGIC, Source, StrPath, files_under, plain_suffix
+from evalcore.inputs.files import ZIP_MAGIC, InputFile, StrPath, files_under, plain_suffix
 from evalcore.inputs.json_text import is_json
 from evalcore.inputs.tables.reading import TABLE_SUFFIXES, stream_tables
 
 _TEXT_SUFFIXES = {".txt", ".text", ".md", ".rst", ".raw", ".tokens"}
 
 
-class Document(NamedTuple):
+class TextDocument(NamedTuple):
     id: str
     text: str
 
 
-def read_documents(path: StrPath, *, column: str = "text", id_column: str | None = None) -> list[Document]:
+def read_documents(
+    path: StrPath, *, column: str = "text", id_column: str | None = None
+) -> list[TextDocument]:
     """Read a text file as one document, a folder as one a file, or a table as one a row.
 
     A document's id is its file's name within the folder, its cell in `id_column`, or else its row
@@ -33,24 +35,24 @@ def read_documents(path: StrPath, *, column: str = "text", id_column: str | None
 
 def stream_documents(
     path: StrPath, *, column: str = "text", id_column: str | None = None
-) -> Iterator[Document]:
+) -> Iterator[TextDocument]:
     """As `read_documents`, holding only a few thousand rows or one file at a time."""
     path = Path(path)
     shards = table_files(path)
     for shard in shards:
         for id_, text in _table_documents(shard, column, id_column):
-            yield Document(id_ if id_column or shard == path else f"{_name(shard, path)}:{id_}", text)
+            yield TextDocument(id_ if id_column or shard == path else f"{_name(shard, path)}:{id_}", text)
     if not shards:
-        yield from (Document(_name(file, path), read_text_file(file)) for file in _text_files(path))
+        yield from (TextDocument(_name(file, path), read_text_file(file)) for file in _text_files(path))
 
 
-def stream_lines(path: StrPath) -> Iterator[Document]:
+def stream_lines(path: StrPath) -> Iterator[TextDocument]:
     """Each line that is not blank, without its end, of a text file or a folder. Ids are `name:line`."""
     for file in _text_files(Path(path)):
         name = _name(file, Path(path))
-        for number, line in enumerate(read_lines(Source.at(file, streamed=True)), start=1):
+        for number, line in enumerate(read_lines(InputFile.at(file, streamed=True)), start=1):
             if not line.isspace():
-                yield Document(f"{name}:{number}", line.rstrip("\r\n"))
+                yield TextDocument(f"{name}:{number}", line.rstrip("\r\n"))
 
 
 def table_files(path: StrPath) -> list[Path]:
@@ -69,7 +71,7 @@ def table_files(path: StrPath) -> list[Path]:
 
 def read_text_file(path: StrPath) -> str:
     """The text of one file, with LF for its line ends."""
-    text = read_text(Source.at(path))
+    text = read_text(InputFile.at(path))
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
 
 
@@ -78,18 +80,18 @@ def is_table(path: Path) -> bool:
     suffix = plain_suffix(path)
     if suffix in _TEXT_SUFFIXES | TABLE_SUFFIXES:
         return suffix in TABLE_SUFFIXES
-    source = Source.at(path, streamed=True)
+    source = InputFile.at(path, streamed=True)
     return source.head(4) in {b"PAR1", ZIP_MAGIC} or is_json(source)
 
 
-def _table_documents(path: Path, column: str, id_column: str | None) -> Iterator[Document]:
+def _table_documents(path: Path, column: str, id_column: str | None) -> Iterator[TextDocument]:
     start = 1
     for table in stream_tables(path):
         texts = table.texts(table.require(column, option="--text-column"))
         ids: Iterable[str] = map(str, range(start, start + len(table)))
         if id_column is not None:
             ids = table.ids(table.require(id_column, option="--id-column"))
-        yield from map(Document, ids, texts)
+        yield from map(TextDocument, ids, texts)
         start += len(table)
 
 

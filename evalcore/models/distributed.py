@@ -14,7 +14,7 @@ from evalcore.models.loading import require_torch
 T = TypeVar("T")
 
 # A rank with a light shard waits this long for the others. torchrun ends them all if one dies.
-_PATIENCE = timedelta(hours=24)
+_TIMEOUT = timedelta(hours=24)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +54,7 @@ def torchrun_world() -> Iterator[World]:
     distributed = require_torch().distributed
     ours = not distributed.is_initialized()
     if ours:
-        distributed.init_process_group("gloo", timeout=_PATIENCE)
+        distributed.init_process_group("gloo", timeout=_TIMEOUT)
     try:
         yield World(distributed.get_rank(), distributed.get_world_size())
     finally:

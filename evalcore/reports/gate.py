@@ -22,13 +22,13 @@ _HEADLINES = {
     Decision.PASSED: "Gate passed",
 }
 # GitHub refuses a comment of more than 65,536 characters.
-_MOST_ROWS = 60
+MAX_ROWS = 60
 
 
 def gate_as_markdown(gate: Gate) -> str:
     """The decision, then each required result with those that stop the gate first, then the reasons."""
     checks = sorted(gate.checks, key=lambda check: list(_MARKS).index(check.decision))
-    shown, several = checks[:_MOST_ROWS], len(gate.candidates) > 1
+    shown, several = checks[:MAX_ROWS], len(gate.candidates) > 1
     header = [
         "",
         *["Run"] * several,

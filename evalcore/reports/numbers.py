@@ -8,8 +8,8 @@ from evalcore.comparison.compare import Comparison
 from evalcore.comparison.difference import spread
 from evalcore.result import Result
 
-_FEWEST_DIGITS, _USUAL_DIGITS, _MOST_DIGITS = 3, 4, 6
-_MOST_DECIMALS = 7
+MIN_DIGITS, DEFAULT_DIGITS, MAX_DIGITS = 3, 4, 6
+MAX_DECIMALS = 7
 _TOO_LARGE = 1e7
 _ROUNDING = 1e-12
 
@@ -23,15 +23,15 @@ def number(value: float, decimals: int | None = None, *, signed: bool = False) -
     if math.isnan(value):
         return "NaN"
     if decimals is None:
-        decimals = _decimals(value, _USUAL_DIGITS) if value else 0
+        decimals = _decimals(value, DEFAULT_DIGITS) if value else 0
     size = abs(value)
     if math.isinf(value):
         text = "∞"
-    elif size >= _TOO_LARGE or (decimals > _MOST_DECIMALS and 0 < size < 1e-3):
+    elif size >= _TOO_LARGE or (decimals > MAX_DECIMALS and 0 < size < 1e-3):
         mantissa, exponent = f"{size:.2e}".split("e")
         text = f"{mantissa}e{int(exponent)}"
     else:
-        text = f"{size:,.{min(decimals, _MOST_DECIMALS) if size or decimals <= _MOST_DECIMALS else 0}f}"
+        text = f"{size:,.{min(decimals, MAX_DECIMALS) if size or decimals <= MAX_DECIMALS else 0}f}"
     # A signed zero says on which side of zero an interval ends. On a plain value it would only puzzle.
     sign = "−" if value < 0 and (signed or text.strip("0.")) else "+" if signed and value > 0 else ""
     return sign + text
@@ -45,10 +45,10 @@ def value_decimals(result: Result) -> int:
     if result.definition.share:
         return max(min(_decimals(margin, 2), 2) if margin else 1, _fewest_decimals(result))
     if margin <= _ROUNDING * abs(value):
-        return _decimals(value, _USUAL_DIGITS) if value else 0
+        return _decimals(value, DEFAULT_DIGITS) if value else 0
     if abs(value) <= margin:
         return _decimals(margin, 2)
-    return min(max(_decimals(margin, 2), _decimals(value, _FEWEST_DIGITS)), _decimals(value, _MOST_DIGITS))
+    return min(max(_decimals(margin, 2), _decimals(value, MIN_DIGITS)), _decimals(value, MAX_DIGITS))
 
 
 def delta_decimals(comparison: Comparison) -> int:
@@ -61,7 +61,7 @@ def delta_decimals(comparison: Comparison) -> int:
         return max(own, _decimals(delta, 1)) if 0 < delta < math.inf else own
     if delta <= margin or math.isinf(delta):
         return _decimals(margin, 2)
-    return min(_decimals(margin, 2), _decimals(delta, _USUAL_DIGITS))
+    return min(_decimals(margin, 2), _decimals(delta, DEFAULT_DIGITS))
 
 
 def decimals_near(result: Result, wanted: int) -> int:

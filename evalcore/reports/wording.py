@@ -25,7 +25,7 @@ from evalcore.reports.numbers import (
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.significance import SIGNIFICANCE
 
-_LONGEST_VALUE = 120
+MAX_VALUE_LENGTH = 120
 _ARROWS = {Direction.LOWER: " ↓", Direction.HIGHER: " ↑", Direction.NONE: ""}
 _STATUS = {
     Verdict.NO_BASELINE: "no baseline",
@@ -35,7 +35,7 @@ _STATUS = {
     Verdict.COMPARABLE: "untested",
 }
 
-_LONGEST_LABEL = 64
+MAX_LABEL_LENGTH = 64
 # These are named by their users, so that one name may stand for other content.
 _KNOWN_BY_CONTENT = ("dataset", "reference")
 
@@ -121,12 +121,12 @@ def reason_sentence(verdict: Verdict, reasons: Sequence[Reason]) -> str:
 def abridged(reason: Reason) -> Reason:
     """A reason whose values fit a sentence. Long ones, such as prompts, are cut to where they part."""
     shared = len(os.path.commonprefix([reason.baseline or "", reason.value or ""]))  # noqa: RUF071
-    start = max(shared - _LONGEST_VALUE // 4, 0)
+    start = max(shared - MAX_VALUE_LENGTH // 4, 0)
 
     def cut(text: str | None) -> str | None:
-        if text is None or len(text) <= _LONGEST_VALUE:
+        if text is None or len(text) <= MAX_VALUE_LENGTH:
             return text
-        end = start + _LONGEST_VALUE
+        end = start + MAX_VALUE_LENGTH
         return ("…" if start else "") + text[start:end] + ("…" if text[end:] else "")
 
     return Reason(reason.field, cut(reason.baseline), cut(reason.value))
@@ -201,7 +201,7 @@ def _power(comparison: Comparison) -> str:
     reach = "This is too little data to be likely to detect any difference."
     if comparison.detectable is not None:
         size = format_size(comparison.detectable, comparison.candidate)
-        reach = f"This much data would detect a difference of {size}, four times in five."
+        reach = f"This much data would detect a difference of {size} with 80% power."
     if comparison.examples_needed is None:
         return reach
     return f"{reach} About {comparison.examples_needed:,} examples would settle one of the size seen."
@@ -231,8 +231,8 @@ def _short(name: str, setting: Setting | None) -> str:
     if setting is None:
         return "?"
     label, mark = setting.label, ""
-    if len(label) > _LONGEST_LABEL:
-        label, mark = shortened(label, _LONGEST_LABEL), digest(label)
+    if len(label) > MAX_LABEL_LENGTH:
+        label, mark = shortened(label, MAX_LABEL_LENGTH), digest(label)
     if name in _KNOWN_BY_CONTENT and setting.fingerprints:
         mark = next(filter(None, map(setting.fingerprint, Scheme)), mark)
     return label + (f" #{mark[-6:]}" if mark else "") + (" (declared)" if setting.declared else "")

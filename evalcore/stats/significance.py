@@ -17,13 +17,13 @@ from evalcore.stats.intervals import Z_95, t_95
 
 SIGNIFICANCE = 0.05
 
-# A difference this many times the interval's half-width is found four times in five.
+# A difference this many times the interval's half-width is detected with 80% power.
 _DETECTABLE_MARGINS = (Z_95 + float(special.ndtri(0.8))) / Z_95
 
 # Every share of up to 16 samples is a whole number of these parts, so that equal sums stay equal.
 _PARTS = 720_720
-_FINEST_GRID = 10_000
-_MOST_UNITS_FLIPPED = 200
+MAX_GRID_POINTS = 10_000
+MAX_EXACT_UNITS = 200
 # A difference this small, relative to the values, is float32's rounding, which another batch size changes.
 _ROUNDING = 1e-6
 
@@ -60,7 +60,7 @@ class Difference:
 
     @property
     def detectable(self) -> float | None:
-        """The smallest true difference that this much data would find four times in five."""
+        """The smallest true difference that this much data would detect with 80% power."""
         if self.low is None or self.high is None or self.low == self.high:
             return None
         # An interval may be skewed, or cut off at ±1. Its side towards zero is the one that decides.
@@ -69,7 +69,7 @@ class Difference:
 
     @property
     def data_needed(self) -> float | None:
-        """How many times as much data would settle a true difference of this size, four times in five."""
+        """How many times as much data would settle a true difference of this size, with 80% power."""
         if self.detectable is None or abs(self.delta) < 1e-6 * self.detectable:
             return None
         return (self.detectable / self.delta) ** 2
@@ -119,12 +119,12 @@ def sign_flip_test(changes: Floats) -> float:
     if sizes.max() == 1:
         rarer = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
         return min(2 * float(special.bdtr(rarer, len(steps), 0.5)), 1.0)
-    if len(steps) > _MOST_UNITS_FLIPPED:
+    if len(steps) > MAX_EXACT_UNITS:
         # The sum moves in steps of two, hence the continuity correction of one.
         distance = max(abs(int(steps.sum())) - 1, 0) / math.sqrt(np.square(steps, dtype=np.float64).sum())
         return 2 * float(special.ndtr(-distance))
-    if sizes.sum() > _FINEST_GRID:
-        sizes = np.ceil(sizes * (_FINEST_GRID / sizes.sum())).astype(np.int64)
+    if sizes.sum() > MAX_GRID_POINTS:
+        sizes = np.ceil(sizes * (MAX_GRID_POINTS / sizes.sum())).astype(np.int64)
     ways = np.zeros(min(sizes[steps > 0].sum(), sizes[steps < 0].sum()) + 1)
     ways[0] = 1
     for size in sizes.tolist():

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from evalcore._util.files import cache_folder, data_folder, publish
+from evalcore._util.files import cache_folder, data_folder, write_atomically
 from evalcore.errors import EvalcoreError
 from evalcore.run import Run
 from evalcore.tracking.backend.address import Address, StoreLike
@@ -165,7 +165,7 @@ def _save(delivery: Delivery, parent: Callable[[], Path]) -> Path | None:
     try:
         folder = parent() / delivery.record_id
         save_bundle(run, folder)
-        publish(folder / _LABEL, encode(label).encode())
+        write_atomically(folder / _LABEL, encode(label).encode())
     except (OSError, EvalcoreError):
         if folder:
             shutil.rmtree(folder, ignore_errors=True)

@@ -22,7 +22,7 @@ from evalcore.tracking.provenance import provenance
 
 _STATUSES = ("FINISHED", "RUNNING", "SCHEDULED", "FAILED", "KILLED")
 _EXPERIMENT_NAME_LIMIT = 256
-_VALUES_IN_A_MESSAGE = 20
+MAX_VALUES_LISTED = 20
 
 
 def log(
@@ -114,7 +114,7 @@ def log_results(
         return Delivery(run, address, record_id).first_attempt()
     except EvalcoreError as error:
         fate = delivery.keep(Delivery(replace(run, started=datetime.now(UTC)), address, record_id))
-        values = "".join(f"\n  {result!r}" for result in described[:_VALUES_IN_A_MESSAGE])
+        values = "".join(f"\n  {result!r}" for result in described[:MAX_VALUES_LISTED])
         raise StoreUnavailableError(f"{error}\n{fate}{values}") from None
 
 

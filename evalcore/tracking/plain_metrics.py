@@ -18,8 +18,8 @@ from evalcore.result import UNNAMED_DATASET, Metric, ResultKey
 from evalcore.stats.intervals import normal_estimate
 from evalcore.tracking.config import Config, MetricConfig
 from evalcore.tracking.declarations import declared_setting
-from evalcore.tracking.format.records import Measurement, Series
-from evalcore.tracking.format.schema import ORIGIN_TAG, Entry
+from evalcore.tracking.format.records import LoggedValue, Series
+from evalcore.tracking.format.schema import ORIGIN_TAG, StoredResult
 from evalcore.tracking.format.stored_run import StoredRun
 
 _ERROR_OF = re.compile(r"(.+?)[_/.](?:stderr|std_err|se|sem)")
@@ -60,7 +60,7 @@ class PlainReader:
         setting = self._setting("model", self._recorded(run).get("model", ()))
         return None if setting is None else setting.label
 
-    def measurements(self, run: StoredRun) -> list[Measurement]:
+    def measurements(self, run: StoredRun) -> list[LoggedValue]:
         recorded = self._recorded(run)
         conditions = self._settings(recorded, CONDITION_FIELDS)
         protocol = tuple(item for item in recorded.items() if item[0] not in conditions)
@@ -69,12 +69,12 @@ class PlainReader:
         found = []
         for key, error_key, series, n in self._columns(tuple(sorted(run.metrics)), protocol, run.inputs):
             value, step = run.metrics[key]
-            entry = Entry(series=0, value=value, step=step or None, seed=seed, n=n)
+            entry = StoredResult(series=0, value=value, step=step or None, seed=seed, n=n)
             # The last error may belong to another step than the last value.
             if error_key and run.metrics[error_key][1] == step and 0 <= run.metrics[error_key][0] < math.inf:
                 estimate = normal_estimate(value, run.metrics[error_key][0], "normal, from the logged error")
                 _, entry.stderr, entry.low, entry.high, entry.method = estimate
-            found.append(Measurement(series, conditions, entry))
+            found.append(LoggedValue(series, conditions, entry))
         return found
 
     def _recorded(self, run: StoredRun) -> dict[str, _Pairs]:

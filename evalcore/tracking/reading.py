@@ -16,7 +16,7 @@ from evalcore.tracking.declarations import with_declaration
 from evalcore.tracking.format import documents
 from evalcore.tracking.format.documents import Document, UnreadableError
 from evalcore.tracking.format.evidence import stored_evidence
-from evalcore.tracking.format.records import Measurement, read_record
+from evalcore.tracking.format.records import LoggedValue, read_record
 from evalcore.tracking.format.schema import (
     DECLARATION,
     ORIGIN_TAG,
@@ -41,7 +41,7 @@ D = TypeVar("D", bound=Document)
 
 @dataclass(slots=True)
 class Contents:
-    measurements: list[Measurement] = field(default_factory=list)
+    measurements: list[LoggedValue] = field(default_factory=list)
     model: str | None = None
     provenance: dict[str, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _NAME_LIMIT = 250
-_TAGS_A_REQUEST = 25  # so that it stays under MLflow's 1 MB, even in four-byte characters
-_UPLOADS_AT_ONCE = 8
+TAGS_PER_REQUEST = 25  # so that it stays under MLflow's 1 MB, even in four-byte characters
+MAX_CONCURRENT_UPLOADS = 8
 
 
 @dataclass(frozen=True)
@@ -131,8 +131,8 @@ class Writer:
 
         *parts, marker = (RunTag(*item) for item in tags.items())
         parts = [part for part in parts if stored.tags.get(part.key) != part.value]
-        for start in range(0, len(parts) or 1, _TAGS_A_REQUEST):
-            batch = parts[start : start + _TAGS_A_REQUEST]
+        for start in range(0, len(parts) or 1, TAGS_PER_REQUEST):
+            batch = parts[start : start + TAGS_PER_REQUEST]
             self.client.log_batch(stored.run_id, tags=batch, synchronous=True, **({} if start else others))
         updated = RunTag(UPDATED_TAG, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
         self.client.log_batch(stored.run_id, tags=[updated, marker], synchronous=True)
@@ -151,7 +151,7 @@ class Writer:
         save = self.artifacts(stored).save
         if self.address.path:
             return save_evidence(run.results, save)
-        with ThreadPoolExecutor(_UPLOADS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(MAX_CONCURRENT_UPLOADS) as pool:
             uploads = []
             names = save_evidence(run.results, lambda *file: uploads.append(pool.submit(save, *file)))
             for upload in uploads:

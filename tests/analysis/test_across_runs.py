@@ -132,7 +132,7 @@ def test_two_seeds_can_still_be_compared_with_each_other():
 
 
 def places(group):
-    return [(standing.run.name, standing.rank, standing.tied) for standing in group.standings]
+    return [(placement.run.name, placement.rank, placement.tied) for placement in group.placements]
 
 
 def test_a_leaderboard_ranks_within_a_protocol_and_marks_ties():
@@ -161,7 +161,7 @@ def test_a_leaderboard_ranks_within_a_protocol_and_marks_ties():
 
 def test_a_metric_without_a_direction_never_ranks():
     (group,) = leaderboard([run(str(i), rate(i, direction="none")) for i in range(3)], "probes", METRIC)
-    assert [standing.rank for standing in group.standings] == [None] * 3
+    assert [placement.rank for placement in group.placements] == [None] * 3
 
 
 SETUPS = st.tuples(
@@ -179,7 +179,7 @@ def test_every_pair_in_a_ranked_group_is_comparable(setups):
     assert sum(group.size for group in groups) == len(runs)
     assert all(group.reasons for group in groups[1:])
     for group in groups:
-        for first, second in itertools.combinations(group.standings, 2):
+        for first, second in itertools.combinations(group.placements, 2):
             assert ec.compare(first.result, second.result).verdict == "comparable"
 
 

@@ -201,12 +201,12 @@ def account_of(catalog):
 def as_if_large(store, monkeypatch):
     """Take the path of a store that is too large to compare run by run at every refresh."""
     monkeypatch.setattr(type(source_for(FullCatalog(store).address)), "few_runs", -1)
-    monkeypatch.setattr("evalcore.catalog.sync._LONGEST_REST", math.inf)
+    monkeypatch.setattr("evalcore.catalog.sync.MAX_BACKOFF_FACTOR", math.inf)
 
 
 @pytest.mark.usefixtures("as_if_large")
 def test_the_catalog_settles_to_what_a_fresh_load_gives(store, monkeypatch, tmp_path):
-    monkeypatch.setattr("evalcore.catalog.sync._REST", 0)
+    monkeypatch.setattr("evalcore.catalog.sync.BACKOFF_FACTOR", 0)
     lab, catalog = Lab(store, seed=1), FullCatalog(store)
     for number in range(40):
         lab.act(number)
@@ -226,7 +226,7 @@ def test_the_catalog_settles_to_what_a_fresh_load_gives(store, monkeypatch, tmp_
 
 @pytest.mark.usefixtures("as_if_large")
 def test_what_is_new_shows_at_once_without_comparing_every_run(store, monkeypatch):
-    monkeypatch.setattr("evalcore.catalog.sync._REST", math.inf)
+    monkeypatch.setattr("evalcore.catalog.sync.BACKOFF_FACTOR", math.inf)
     client = client_of(store)
     old = log_run(
         Run(name="old", results=(rate(),), started=datetime(2020, 1, 1, tzinfo=UTC)), tracking_uri=store

@@ -153,5 +153,5 @@ def test_a_week_with_nothing_to_compare_says_so(cli):
 
 
 def test_a_week_with_too_many_runs_says_what_it_left_out(cli, monkeypatch):
-    monkeypatch.setattr(weekly, "MOST_NEW_RUNS", 3)
+    monkeypatch.setattr(weekly, "MAX_NEW_RUNS", 3)
     assert "has 7 runs, of which the latest 3" in cli("report", "--experiment", "Stories").stderr

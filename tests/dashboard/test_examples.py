@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from evalcore.dashboard.components.charts import Scale
+from evalcore.dashboard.components.charts import AxisScale
 from evalcore.dashboard.components.examples import EXCERPT_TOKENS, Example, galleries_of, shaded_change
 from evalcore.dashboard.components.panels import short_names
 from evalcore.evidence import Evidence
@@ -52,9 +52,9 @@ def test_only_raster_thumbnails_are_shown():
 
 
 def test_a_scale_ignores_what_is_not_finite_and_puts_it_at_the_edge():
-    scale = Scale.spanning([2, None, math.nan, math.inf, 4])
+    scale = AxisScale.spanning([2, None, math.nan, math.inf, 4])
     assert [scale.percent(value) for value in (2, 3, 4, math.inf)] == [4, 50, 96, 100]
-    assert Scale.spanning([7]).percent(7) == 50
+    assert AxisScale.spanning([7]).percent(7) == 50
 
 
 def test_long_names_keep_the_part_that_tells_them_apart():

@@ -295,7 +295,7 @@ def test_visitors_who_ask_at_once_share_one_answer_and_a_failure_is_not_kept(sit
 
     def ask():
         together.wait()
-        answers.append(site.remember("shared", lambda: calls.append(1) or object()))
+        answers.append(site.cached("shared", lambda: calls.append(1) or object()))
 
     visitors = [threading.Thread(target=ask) for _ in range(8)]
     for step in ("start", "join"):
@@ -303,14 +303,14 @@ def test_visitors_who_ask_at_once_share_one_answer_and_a_failure_is_not_kept(sit
             getattr(visitor, step)()
     assert (len(calls), len(answers), len(set(answers))) == (1, 8, 1)
     with pytest.raises(ec.EvalcoreError):
-        site.remember("flaky", lambda: site.catalog.run("absent"))
-    assert site.remember("flaky", lambda: "mended") == "mended"
+        site.cached("flaky", lambda: site.catalog.run("absent"))
+    assert site.cached("flaky", lambda: "mended") == "mended"
 
 
 def test_an_answer_begun_before_a_change_is_not_kept_for_after_it(odd_site):
     odd_site.tried.wait()
-    drawing = odd_site.for_one_drawing()
+    drawing = odd_site.at_current_version()
     ec.log(stores.rate(), experiment="later", tracking_uri=odd_site.address)
     odd_site.catalog.catch_up()
-    assert drawing.remember("made", lambda: "before") == "before"
-    assert odd_site.for_one_drawing().remember("made", lambda: "after") == "after"
+    assert drawing.cached("made", lambda: "before") == "before"
+    assert odd_site.at_current_version().cached("made", lambda: "after") == "after"

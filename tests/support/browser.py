@@ -11,7 +11,7 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 _ATTEMPT_SECONDS = 5
 _FLAGS = ["--disable-background-networking", "--disable-component-update"]
 
@@ -24,7 +24,7 @@ def find_chromium():
 def chromium():
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    expect.set_options(timeout=TIMEOUT_SECONDS * 1000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=find_chromium(), args=_FLAGS)
         try:
@@ -37,7 +37,7 @@ def chromium():
 def visitor(browser, **options):
     """A page in a browser context of its own, which shares nothing with any other."""
     context = browser.new_context(**{"viewport": {"width": 1280, "height": 720}, **options})
-    context.set_default_timeout(PATIENCE_SECONDS * 1000)
+    context.set_default_timeout(TIMEOUT_SECONDS * 1000)
     try:
         yield context.new_page()
     finally:
@@ -56,19 +56,19 @@ def dashboard(*arguments, cwd=None, env=None, python=sys.executable):
         )
         try:
             address = _announced(process, log)
-            with urllib.request.urlopen(f"{address}/_stcore/health", timeout=PATIENCE_SECONDS):
+            with urllib.request.urlopen(f"{address}/_stcore/health", timeout=TIMEOUT_SECONDS):
                 yield address
         finally:
             process.terminate()
             try:
-                process.wait(PATIENCE_SECONDS)
+                process.wait(TIMEOUT_SECONDS)
             finally:
                 process.kill()
         assert "Traceback" not in log.read_text(), log.read_text()
 
 
 def _announced(process, log):
-    deadline = time.monotonic() + 3 * PATIENCE_SECONDS
+    deadline = time.monotonic() + 3 * TIMEOUT_SECONDS
     while not (found := re.search(r"is at (http://\S+)", log.read_text())):
         assert process.poll() is None, log.read_text()
         assert time.monotonic() < deadline, log.read_text()
@@ -83,7 +83,7 @@ def choose(page, label, option):
     settled(page)
     box, entry = page.get_by_role("combobox", name=label), page.get_by_role("option", name=option, exact=True)
     # The list closes when the page scrolls, as it may still be doing to bring the box into view.
-    for _ in range(PATIENCE_SECONDS // _ATTEMPT_SECONDS):
+    for _ in range(TIMEOUT_SECONDS // _ATTEMPT_SECONDS):
         if box.get_attribute("aria-expanded") != "true":
             box.click()
             box.press("ArrowDown")

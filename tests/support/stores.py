@@ -21,7 +21,7 @@ from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.client import connected
 
 USER, PASSWORD = "admin", "correct-horse-battery"
-PATIENCE_SECONDS = 180
+TIMEOUT_SECONDS = 180
 
 
 def rate(events=3, *, of=10, dataset="probes"):
@@ -132,7 +132,7 @@ def _running(command, folder, answers, stop_signal, **options):
             command, cwd=folder, stdout=log, stderr=log, start_new_session=True, **options
         )
     try:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while True:
             with suppress(Exception):
                 if answers():

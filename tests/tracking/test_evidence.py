@@ -11,7 +11,7 @@ import pytest
 import evalcore as ec
 from evalcore.catalog.catalog import FullCatalog
 from evalcore.errors import EvidenceUnavailableError
-from evalcore.evidence import Evidence, fetch_together
+from evalcore.evidence import Evidence, prefetch
 from evalcore.tracking import reviews
 
 from support.stores import client_of, rate
@@ -159,5 +159,5 @@ def test_fetching_ahead_stops_at_a_failure():
         asked.append(time.sleep(0.05))
         raise EvidenceUnavailableError("down")
 
-    fetch_together(Evidence(down, remote=True) for _ in range(1000))
+    prefetch(Evidence(down, remote=True) for _ in range(1000))
     assert 0 < len(asked) < 1000

@@ -12,7 +12,7 @@ from typing import Any
 
 from evalcore.catalog.sources.base import Checkpoint, Source
 from evalcore.tracking.backend.address import Address
-from evalcore.tracking.backend.databases import check_tables, is_someone_elses, no_store, open_database, query
+from evalcore.tracking.backend.databases import check_tables, is_read_only, no_store, open_database, query
 from evalcore.tracking.format.schema import BASELINE_TAG, METRIC_PREFIX
 from evalcore.tracking.format.stored_run import (
     CONTEXT_TAG,
@@ -23,7 +23,7 @@ from evalcore.tracking.format.stored_run import (
     metric_value,
 )
 
-_RUNS_A_QUERY = 250
+RUNS_PER_QUERY = 250
 # Some file systems keep times only this finely, so a younger file may change again without its time changing.
 _SETTLED_SECONDS = 2
 
@@ -74,8 +74,8 @@ class _DatabaseSource(Source):
 
     def runs(self, run_ids: Collection[str]) -> Iterator[StoredRun]:
         wanted = list(run_ids)
-        for start in range(0, len(wanted), _RUNS_A_QUERY):
-            yield from self._read(wanted[start : start + _RUNS_A_QUERY])
+        for start in range(0, len(wanted), RUNS_PER_QUERY):
+            yield from self._read(wanted[start : start + RUNS_PER_QUERY])
 
     def close(self) -> None:
         if self._connection is not None:
@@ -139,7 +139,7 @@ class SqliteSource(_DatabaseSource):
             raise no_store(self.address)
         file = self._path.stat()
         # A connection notices neither another file in its place, nor changes to one opened as immutable.
-        identity = (file.st_ino, is_someone_elses(self._path) and file.st_mtime_ns)
+        identity = (file.st_ino, is_read_only(self._path) and file.st_mtime_ns)
         if self._connection is None or identity != self._identity:
             self.close()
             self._identity, self._session = identity, secrets.token_hex(8)

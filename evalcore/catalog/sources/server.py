@@ -20,7 +20,7 @@ from evalcore.tracking.format.stored_run import (
 )
 
 _PAGE = 500
-_IDS_A_SEARCH = 100
+IDS_PER_SEARCH = 100
 _CLOCK_SKEW_MILLISECONDS = 60_000
 
 
@@ -46,8 +46,8 @@ class ServerSource(Source):
 
     def runs(self, run_ids: Collection[str]) -> Iterator[StoredRun]:
         wanted = [run_id for run_id in run_ids if run_id.isalnum()]
-        for start in range(0, len(wanted), _IDS_A_SEARCH):
-            listed = ", ".join(f"'{run_id}'" for run_id in wanted[start : start + _IDS_A_SEARCH])
+        for start in range(0, len(wanted), IDS_PER_SEARCH):
+            listed = ", ".join(f"'{run_id}'" for run_id in wanted[start : start + IDS_PER_SEARCH])
             yield from self._runs(f"attributes.run_id IN ({listed})")
 
     def touched(self, since: Checkpoint) -> Iterator[StoredRun]:

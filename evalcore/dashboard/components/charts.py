@@ -26,9 +26,9 @@ from evalcore.result import Direction, Metric
 _COLOURS = ("#2e86d1", "#e0701a", "#12a57c", "#cc79a7", "#c9a400", "#56b4e9")
 _MARKERS = ("circle", "square", "diamond", "triangle-up", "cross", "star", "triangle-down")
 _GREY = "#8992a1"
-_MOST_NAMED_POINTS = 30
-_MOST_LEGEND_ENTRIES = 12
-_LONGEST_LABEL = 32
+MAX_NAMED_POINTS = 30
+MAX_LEGEND_ENTRIES = 12
+MAX_LABEL_LENGTH = 32
 # About how much of a plot's height a name takes, and how much of its width a letter does.
 _NAME_PERCENT, _LETTER_PERCENT = 9, 0.6
 
@@ -70,11 +70,11 @@ def trend_figure(lines: Sequence[Line], metric: Metric, x_title: str) -> go.Figu
     kinds: dict[tuple[int, str, bool], list[Segment]] = {}
     for index, line in enumerate(lines):
         for segment in line.segments:
-            kinds.setdefault((index, standing(segment), segment.verified), []).append(segment)
+            kinds.setdefault((index, segment_status(segment), segment.verified), []).append(segment)
     for kind, ((index, apart, _), segments) in enumerate(kinds.items()):
         name = " · ".join(filter(None, [lines[index].name, apart])) or "measured alike"
         colour = _GREY if apart else _COLOURS[index % len(_COLOURS)]
-        legend = {"name": _text(name, 2 * _LONGEST_LABEL), "legendgroup": kind}
+        legend = {"name": _text(name, 2 * MAX_LABEL_LENGTH), "legendgroup": kind}
         figure.add_traces(
             [legend | trace for trace in _traces(segments, colour, _MARKERS[kind % len(_MARKERS)])]
         )
@@ -83,10 +83,10 @@ def trend_figure(lines: Sequence[Line], metric: Metric, x_title: str) -> go.Figu
             _run_names([point for line in lines for each in line.segments for point in each.points])
         )
     figure.update_yaxes(tickformat=".1~%" if metric.share else None)
-    return figure.update_layout(showlegend=len(kinds) <= _MOST_LEGEND_ENTRIES)
+    return figure.update_layout(showlegend=len(kinds) <= MAX_LEGEND_ENTRIES)
 
 
-def standing(segment: Segment) -> str:
+def segment_status(segment: Segment) -> str:
     """Why a segment is grey, in a few words. Empty if it is not."""
     if not segment.apart:
         return ""
@@ -158,9 +158,12 @@ def _ends(point: Point) -> tuple[float, float]:
 def _run_names(points: Sequence[Point]) -> dict[str, Any]:
     """Names for the points that have room above or below, newest first. The rest are named on hover."""
     finite = [point for point in reversed(points) if math.isfinite(point.result.value)]
-    finite = finite if len(finite) <= _MOST_NAMED_POINTS else []
+    finite = finite if len(finite) <= MAX_NAMED_POINTS else []
     across = [point.x.timestamp() if isinstance(point.x, datetime) else point.x for point in finite]
-    x_scale, y_scale = Scale.spanning(across), Scale.spanning(end for point in finite for end in _ends(point))
+    x_scale, y_scale = (
+        AxisScale.spanning(across),
+        AxisScale.spanning(end for point in finite for end in _ends(point)),
+    )
     short = short_names(point.run.label for point in finite)
     # What a name must not cover: each interval, and then the middle and the ends of each name.
     bars = [
@@ -169,7 +172,7 @@ def _run_names(points: Sequence[Point]) -> dict[str, Any]:
     ]
     named: list[tuple[Point, bool]] = []
     for (x, low, high), point in zip(list(bars), finite, strict=True):
-        reach = len(short[point.run.label][:_LONGEST_LABEL]) * _LETTER_PERCENT / 2
+        reach = len(short[point.run.label][:MAX_LABEL_LENGTH]) * _LETTER_PERCENT / 2
         for is_above, bottom in ((True, high), (False, low - _NAME_PERCENT)):
             top = bottom + _NAME_PERCENT
             if not any(
@@ -182,7 +185,7 @@ def _run_names(points: Sequence[Point]) -> dict[str, Any]:
     return {
         "x": [point.x for point, _ in named],
         "y": [_ends(point)[is_above] for point, is_above in named],
-        "text": [_text(short[point.run.label], _LONGEST_LABEL) for point, _ in named],
+        "text": [_text(short[point.run.label], MAX_LABEL_LENGTH) for point, _ in named],
         "mode": "markers+text",
         "marker": {"size": 12, "opacity": 0},  # only lifts the name clear of its point
         "textposition": ["top center" if is_above else "bottom center" for _, is_above in named],
@@ -205,12 +208,12 @@ def _text(text: str, longest: int = 120) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Scale:
+class AxisScale:
     low: float
     high: float
 
     @classmethod
-    def spanning(cls, values: Iterable[float | None]) -> Scale:
+    def spanning(cls, values: Iterable[float | None]) -> AxisScale:
         finite = [value for value in values if value is not None and math.isfinite(value)]
         return cls(min(finite, default=0), max(finite, default=0))
 

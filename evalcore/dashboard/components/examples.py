@@ -31,7 +31,7 @@ _SHOWN_ELSEWHERE = {
 
 EXCERPT_TOKENS = 220
 
-_MOST_THUMBNAILS = 96
+MAX_THUMBNAILS = 96
 _THUMBNAIL_TYPES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg"}
 
 
@@ -199,7 +199,7 @@ def galleries_of(result: Result) -> dict[str, list[Thumbnail]]:
         if result.evidence is None or not result.evidence.table(["thumbnail"]).column_names:
             return found
         table = result.evidence.table()
-        for row in table.filter(table["thumbnail"].is_valid()).slice(0, _MOST_THUMBNAILS).to_pylist():
+        for row in table.filter(table["thumbnail"].is_valid()).slice(0, MAX_THUMBNAILS).to_pylist():
             facts = ({"expected": row["expected"]} if row.get("expected") else {}) | Example(row).facts
             sources = _source(row["thumbnail"]), _source(row.get("neighbour_thumbnail"))
             found.setdefault(row.get("slice") or "Images", []).append(

@@ -24,7 +24,7 @@ from evalcore.result import replicate_values
 _DASHBOARD = Path(__file__).parents[1]
 ASSETS = _DASHBOARD / "assets"
 
-_ROOM = 24
+MAX_NAME_LENGTH = 24
 
 
 def show(template: str, *, key: str | None = None, base: str = "", **values: object) -> None:
@@ -76,9 +76,9 @@ def _templates() -> jinja2.Environment:
 def short_names(names: Iterable[str]) -> dict[str, str]:
     """A label for each name. Long names lose the start that they all share, as their ends tell them apart."""
     labels = {name: visible(name) for name in names}
-    long = [label for label in labels.values() if len(label) > _ROOM]
+    long = [label for label in labels.values() if len(label) > MAX_NAME_LENGTH]
     shared = re.sub(r"[^-_/ ]*$", "", os.path.commonprefix(long))  # noqa: RUF071
-    if len(long) < 2 or len(shared) < _ROOM // 2 or shared in long:
+    if len(long) < 2 or len(shared) < MAX_NAME_LENGTH // 2 or shared in long:
         return labels
     return {
         name: "…" + label.removeprefix(shared) if label in long else label for name, label in labels.items()

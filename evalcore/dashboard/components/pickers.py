@@ -17,7 +17,7 @@ from evalcore.reports.terminal import visible
 from evalcore.result import ResultKey
 from evalcore.run import Run, short_id
 
-MOST_RUNS = 200
+MAX_RUNS = 200
 _RECENT_RUNS = 10
 
 
@@ -32,7 +32,7 @@ def as_options(names: Iterable[str]) -> dict[str, str]:
 
 def experiment_names(site: Site, view: View) -> list[str]:
     """Those that have runs, with the most recently used first. A link may name one whose runs are gone."""
-    experiments = site.remember("experiments", site.catalog.experiments)
+    experiments = site.cached("experiments", site.catalog.experiments)
     return list(experiments.name[(experiments.runs > 0) | (experiments.name == view.asked("experiment"))])
 
 
@@ -50,10 +50,10 @@ def asked_runs(site: Site, view: View, name: str) -> list[Run] | None:
     """The runs that the address names, by id, name or `RUN@STEP`. None if it does not say."""
     if (references := view.asked_all(name)) is None:
         return None
-    if len(references) > MOST_RUNS:
-        view.problems.append(f"The link names {len(references):,} runs. The first {MOST_RUNS} are shown.")
+    if len(references) > MAX_RUNS:
+        view.problems.append(f"The link names {len(references):,} runs. The first {MAX_RUNS} are shown.")
     found = {}
-    for reference in references[:MOST_RUNS]:
+    for reference in references[:MAX_RUNS]:
         try:
             run = site.catalog.run(reference)
             found[run.reference] = run
@@ -68,8 +68,8 @@ class RunPicker:
     def __init__(self, site: Site, experiment: str) -> None:
         self._catalog = site.catalog
         self.pinned = site.catalog.baseline(experiment)
-        listed = site.remember(
-            ("listed", experiment), lambda: site.catalog.runs(experiment=experiment, limit=MOST_RUNS)
+        listed = site.cached(
+            ("listed", experiment), lambda: site.catalog.runs(experiment=experiment, limit=MAX_RUNS)
         )
         measured = listed[listed.results > 0]
         self._labels: dict[str, str] = dict(zip(measured.run_id, measured.name, strict=True))
@@ -108,7 +108,7 @@ def choose_series(view: View, labels: Mapping[ResultKey, str], default: ResultKe
 
 def choose_tracked_series(site: Site, view: View, experiment: str) -> list[ResultKey]:
     """Every variant of one of an experiment's metrics. By default, one that ranks and that most runs have."""
-    series = site.remember(("series", experiment), lambda: site.catalog.series(experiment=experiment))
+    series = site.cached(("series", experiment), lambda: site.catalog.series(experiment=experiment))
     if series.empty:
         raise EvalcoreError("No run here has a result yet. Choose another experiment, or log one.")
     keys = list(map(ResultKey, series.dataset, series.metric, series.variant))

@@ -34,7 +34,7 @@ from evalcore.dashboard.server.hosting import Hosting, check_sign_in
 from evalcore.dashboard.server.site import Site
 from evalcore.errors import EvalcoreError
 
-_USUAL_PORTS = range(8501, 8601)
+DEFAULT_PORTS = range(8501, 8601)
 
 
 def serve(hosting: Hosting) -> None:
@@ -68,13 +68,13 @@ def serve(hosting: Hosting) -> None:
 
 def _listen(host: str, port: int | None) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    for candidate in _USUAL_PORTS if port is None else [port]:
+    for candidate in DEFAULT_PORTS if port is None else [port]:
         try:
             return socket.create_server((host, candidate), family=family)
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise EvalcoreError(f"Cannot listen on {host}: {error.strerror}.") from None
-    raise EvalcoreError(f"Port {port or _USUAL_PORTS[0]} is in use. Choose another with --port.")
+    raise EvalcoreError(f"Port {port or DEFAULT_PORTS[0]} is in use. Choose another with --port.")
 
 
 def _address(listener: socket.socket) -> str:

@@ -18,9 +18,9 @@ from evalcore.tracking.backend.address import Address
 T = TypeVar("T")
 
 _RETRY_SECONDS = 2
-_KEPT_ANSWERS = 64
+CACHE_SIZE = 64
 # Evidence can go missing or come back without the catalog changing.
-_KEPT_SECONDS = 300
+CACHE_TTL_SECONDS = 300
 
 
 class Site:
@@ -37,7 +37,7 @@ class Site:
         self.failure: EvalcoreError | None = None
         self.tried = threading.Event()
         self._catalog: FullCatalog | None = None
-        self._answers: TTLCache[Hashable, Future[Any]] = TTLCache(_KEPT_ANSWERS, _KEPT_SECONDS)
+        self._answers: TTLCache[Hashable, Future[Any]] = TTLCache(CACHE_SIZE, CACHE_TTL_SECONDS)
         self._held_stamp: Hashable = None
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -60,7 +60,7 @@ class Site:
         status = self._catalog.status
         return self._catalog.version, status.error and status.age.total_seconds() // 60
 
-    def for_one_drawing(self) -> Site:
+    def at_current_version(self) -> Site:
         """The same site, which files its answers under the store's present state even if that moves on.
 
         Otherwise what is made from an earlier answer would be kept as if it were of the later state.
@@ -69,7 +69,7 @@ class Site:
         held._held_stamp = self.stamp
         return held
 
-    def remember(self, key: Hashable, work: Callable[[], T], *, lasting: bool = False) -> T:
+    def cached(self, key: Hashable, work: Callable[[], T], *, lasting: bool = False) -> T:
         """Do `work` once for each state of the store, however many visitors ask at the same moment.
 
         Args:

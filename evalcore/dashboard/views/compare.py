@@ -11,11 +11,11 @@ import streamlit as st
 from evalcore.analysis.table import ComparisonTable
 from evalcore.dashboard.components import panels
 from evalcore.dashboard.components.actions import pin_button
-from evalcore.dashboard.components.charts import Scale
+from evalcore.dashboard.components.charts import AxisScale
 from evalcore.dashboard.components.drawer import cell_link, open_cell
 from evalcore.dashboard.components.links import View, run_link
 from evalcore.dashboard.components.pickers import (
-    MOST_RUNS,
+    MAX_RUNS,
     RunPicker,
     as_options,
     asked_runs,
@@ -31,8 +31,8 @@ from evalcore.reports.table.settings import differing_settings
 from evalcore.run import Run
 
 _TABS = {"table": "Table", "intervals": "Intervals", "settings": "Settings that differ", "export": "Export"}
-_LINES_A_PAGE = 100
-_PLOTS_A_PAGE = 12
+LINES_PER_PAGE = 100
+PLOTS_PER_PAGE = 12
 _PREVIEW_CHARACTERS = 200_000
 
 
@@ -60,7 +60,7 @@ def show(site: Site, view: View) -> None:
 
     key = baseline, *runs, metrics, datasets, transposed, holm, seeds, subtasks
     with st.spinner("Testing each result against the baseline's"):
-        table, layout = site.remember(key, work, lasting=True)
+        table, layout = site.cached(key, work, lasting=True)
     with top:
         _download(layout, formats()["csv"], "CSV")
     if tab == "table":
@@ -85,7 +85,7 @@ def _choose_runs(site: Site, view: View) -> tuple[Run, list[Run]]:
     view.select("baseline", "Baseline", options, baseline.reference, width=210)
     pin_button(site, view, experiment, baseline)
     references = [run.reference for run in runs if run.reference != baseline.reference]
-    view.select_many("run", "Runs", options, references, max_selections=MOST_RUNS, placeholder="Choose runs")
+    view.select_many("run", "Runs", options, references, max_selections=MAX_RUNS, placeholder="Choose runs")
     # A baseline that is replaced becomes a candidate again, if it was one.
     view.show(run=[run.reference for run in runs] or "")
     return baseline, runs
@@ -104,12 +104,12 @@ def _choose_names(view: View, kind: str, runs: Sequence[Run]) -> tuple[str, ...]
 
 
 def _table(site: Site, view: View, layout: Layout, key: Hashable) -> None:
-    parts = list(layout.parts(columns=len(layout.across) + 1, lines=_LINES_A_PAGE))
+    parts = list(layout.parts(columns=len(layout.across) + 1, lines=LINES_PER_PAGE))
     page, pages = view.page_of(len(parts), each=1)
     draw = functools.partial(
         table_html, parts[page - 1] if parts else layout, cell_link=cell_link, run_link=run_link
     )
-    panels.show_html(site.remember((key, page), draw, lasting=True), key="table", base=view.link())
+    panels.show_html(site.cached((key, page), draw, lasting=True), key="table", base=view.link())
     if pages > 1:
         panels.show("pager", view=view, page=page, pages=pages)
 
@@ -120,14 +120,16 @@ def _intervals(view: View, table: ComparisonTable) -> None:
         for column in table.columns
         if column.baseline and any(column.key in row.cells for row in table.rows)
     ]
-    page, pages = view.page_of(len(columns), each=_PLOTS_A_PAGE)
+    page, pages = view.page_of(len(columns), each=PLOTS_PER_PAGE)
     plots = []
-    for column in islice(columns, (page - 1) * _PLOTS_A_PAGE, page * _PLOTS_A_PAGE):
+    for column in islice(columns, (page - 1) * PLOTS_PER_PAGE, page * PLOTS_PER_PAGE):
         cells = [row.cells[column.key] for row in table.rows if column.key in row.cells]
         plots.append(
             (
                 column,
-                Scale.spanning([0, *(end for cell in cells for end in (cell.low, cell.delta, cell.high))]),
+                AxisScale.spanning(
+                    [0, *(end for cell in cells for end in (cell.low, cell.delta, cell.high))]
+                ),
             )
         )
     panels.show(

@@ -30,15 +30,15 @@ from evalcore.errors import EvalcoreError
 from evalcore.result import Estimator, Result, ResultKey
 from evalcore.run import Run
 
-_EXAMPLES_A_PAGE = 12
-_MOST_SLICES = 1000
+EXAMPLES_PER_PAGE = 12
+MAX_SLICES = 1000
 
 
 def show(site: Site, view: View) -> None:
     with toolbar():
         baseline, run, result = _choose(site, view)
     key = "examples", baseline and baseline.reference, run.reference, result.key
-    comparison = site.remember(key, lambda: comparison_of(baseline, run, result) if baseline else None)
+    comparison = site.cached(key, lambda: comparison_of(baseline, run, result) if baseline else None)
     if comparison is None or comparison.baseline is None:
         baseline = None
     panels.show("finding", comparison=comparison, result=result)
@@ -47,7 +47,7 @@ def show(site: Site, view: View) -> None:
         panels.show("pictures", baseline=baseline, run=run, before=beside, after=pictures)
         return
     try:
-        changes = site.remember(
+        changes = site.cached(
             (*key, "changes"),
             lambda: example_changes(comparison) if baseline and comparison else examples_alone(result),
         )
@@ -55,8 +55,8 @@ def show(site: Site, view: View) -> None:
         panels.show("alone", why=error, href=view.link(baseline="") if baseline else None)
         return
     frame = _filtered(view, changes, paired=baseline is not None)
-    page, pages = view.page_of(len(frame), each=_EXAMPLES_A_PAGE)
-    listed = frame.iloc[(page - 1) * _EXAMPLES_A_PAGE : page * _EXAMPLES_A_PAGE]
+    page, pages = view.page_of(len(frame), each=EXAMPLES_PER_PAGE)
+    listed = frame.iloc[(page - 1) * EXAMPLES_PER_PAGE : page * EXAMPLES_PER_PAGE]
     before = _rows(
         changes.baseline, listed.baseline_row, baseline or run, (comparison and comparison.baseline) or result
     )
@@ -87,7 +87,7 @@ def _choose(site: Site, view: View) -> tuple[Run | None, Run, Result]:
     baseline = picker.baseline_for([]) if named is None else next(iter(named), None)
     runs = asked[:1] if asked and asked[0].results else picker.recent() or [picker.baseline_for([])]
     key = "telling", baseline and baseline.reference, *(run.reference for run in runs)
-    run, default = site.remember(key, lambda: _most_telling(baseline, runs))
+    run, default = site.cached(key, lambda: _most_telling(baseline, runs))
     if named is None and baseline and baseline.reference == run.reference:
         baseline = None
     options = picker.options(baseline, run)
@@ -121,7 +121,7 @@ def _filtered(view: View, changes: ExampleChanges, *, paired: bool) -> pd.DataFr
     hidden = {"label_visibility": "collapsed"}
     with toolbar():
         kinds = st.container(width="content")
-        slices = sorted(map(str, frame.slice.dropna().unique()))[:_MOST_SLICES]
+        slices = sorted(map(str, frame.slice.dropna().unique()))[:MAX_SLICES]
         if slices and (
             chosen := view.select(
                 "slice", "Slice", {"": "All slices"} | as_options(slices), width=200, **hidden

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from evalcore.analysis.leaderboard import Group, leaderboard
 from evalcore.dashboard.components import panels
-from evalcore.dashboard.components.charts import Scale
+from evalcore.dashboard.components.charts import AxisScale
 from evalcore.dashboard.components.links import View
 from evalcore.dashboard.components.pickers import choose_experiment, choose_tracked_series, runs_with, toolbar
 from evalcore.dashboard.server.site import Site
 from evalcore.result import replicate_values
 
-_MOST_RUNS = 2000
-_MOST_GROUPS = 12
+MAX_RUNS = 2000
+MAX_GROUPS = 12
 
 
 def show(site: Site, view: View) -> None:
@@ -24,23 +24,23 @@ def show(site: Site, view: View) -> None:
     baseline = pinned.run_id if pinned else None
 
     def rank() -> tuple[list[Group], int]:
-        runs, count = runs_with(site, experiment, series, most=_MOST_RUNS)
+        runs, count = runs_with(site, experiment, series, most=MAX_RUNS)
         return leaderboard(runs, dataset, metric, baseline=baseline), count
 
-    groups, count = site.remember(("leaderboard", experiment, dataset, metric), rank)
-    if count > _MOST_RUNS:
-        panels.notice(f"These are the latest {_MOST_RUNS:,} of {count:,} runs.")
+    groups, count = site.cached(("leaderboard", experiment, dataset, metric), rank)
+    if count > MAX_RUNS:
+        panels.notice(f"These are the latest {MAX_RUNS:,} of {count:,} runs.")
     panels.show(
         "leaderboard",
-        groups=[(group, _scale(group)) for group in groups[:_MOST_GROUPS]],
-        hidden_groups=len(groups[_MOST_GROUPS:]),
-        definition=groups[0].standings[0].result.definition,
+        groups=[(group, _scale(group)) for group in groups[:MAX_GROUPS]],
+        hidden_groups=len(groups[MAX_GROUPS:]),
+        definition=groups[0].placements[0].result.definition,
         baseline=baseline,
     )
 
 
-def _scale(group: Group) -> Scale | None:
+def _scale(group: Group) -> AxisScale | None:
     """A lone value has nothing to stand beside."""
-    results = [standing.result for standing in group.standings]
+    results = [placement.result for placement in group.placements]
     ends = (value for result in results for value in (result.low, result.high, *replicate_values(result)))
-    return Scale.spanning(ends) if len(results) > 1 else None
+    return AxisScale.spanning(ends) if len(results) > 1 else None

@@ -24,7 +24,7 @@ from evalcore.reports.terminal import visible
 from evalcore.tracking.reviews import NOTE_LIMIT, add_note
 
 _WEEKS_LISTED = 156
-_MOST_CELLS = 400
+MAX_CELLS = 400
 _DECISIONS = ("Ship", "Hold", "Run again", "Reject")
 
 
@@ -36,7 +36,7 @@ def show(site: Site, view: View) -> None:
         frozen = _choose_version(site, view, experiment, week)
         if frozen:
             read = functools.partial(frozen_review, site.catalog, experiment=experiment, review_id=frozen)
-            report = site.remember(("frozen", experiment, frozen), read)
+            report = site.cached(("frozen", experiment, frozen), read)
         else:
             report = _live(site, view, experiment, week)
     with top:
@@ -52,21 +52,21 @@ def show(site: Site, view: View) -> None:
             on_click="ignore",
             icon=":material/download:",
         )
-    has_room = sum(report.tally.values()) <= _MOST_CELLS
+    has_room = sum(report.tally.values()) <= MAX_CELLS
     draw = functools.partial(review_html, report, cell_link=cell_link, run_link=run_link, table=has_room)
-    panels.show_html(site.remember(view.link(), draw), key="review", base=view.link())
+    panels.show_html(site.cached(view.link(), draw), key="review", base=view.link())
     if not has_room:
         panels.notice("The table of every result is too large for this page. It is in the download.")
     open_cell(site, view, report.layout)
 
 
 def _choose_week(site: Site, view: View, experiment: str) -> Week:
-    latest = chosen = site.remember(("week", experiment), lambda: latest_week(site.catalog, experiment))
+    latest = chosen = site.cached(("week", experiment), lambda: latest_week(site.catalog, experiment))
     try:
         chosen = Week.parse(view.asked("week") or str(latest))
     except EvalcoreError as error:
         view.problems.append(str(error))
-    first = site.remember("experiments", site.catalog.experiments).set_index("name").first_started[experiment]
+    first = site.cached("experiments", site.catalog.experiments).set_index("name").first_started[experiment]
     earlier = (Week(latest.start - timedelta(weeks=back)) for back in range(_WEEKS_LISTED))
     weeks = sorted({latest, chosen, *(week for week in earlier if week.end > first)}, reverse=True)
     options = {str(week): week.label for week in weeks}
@@ -91,7 +91,7 @@ def _live(site: Site, view: View, experiment: str, week: Week) -> ReviewReport:
         asked = None
     work = functools.partial(current_review, site.catalog, experiment=experiment, week=week, baseline=asked)
     with st.spinner("Testing this week's results"):
-        report = site.remember(("review", experiment, week, asked and asked.reference), work)
+        report = site.cached(("review", experiment, week, asked and asked.reference), work)
     if report.baseline:
         baseline = site.catalog.run(report.baseline)
         view.select("baseline", "Baseline", picker.options(baseline), baseline.reference, width=230)

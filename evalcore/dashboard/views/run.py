@@ -6,7 +6,7 @@ import streamlit as st
 
 from evalcore.dashboard.components import charts, panels
 from evalcore.dashboard.components.actions import pin_button
-from evalcore.dashboard.components.charts import Scale
+from evalcore.dashboard.components.charts import AxisScale
 from evalcore.dashboard.components.examples import galleries_of
 from evalcore.dashboard.components.links import View, key_parameters
 from evalcore.dashboard.components.pickers import toolbar
@@ -16,7 +16,7 @@ from evalcore.evidence import Chart
 from evalcore.result import Result
 from evalcore.run import Run
 
-_MOST_SIDEWAYS_BARS = 8
+MAX_SIDEWAYS_BARS = 8
 
 
 def show(site: Site, view: View) -> None:
@@ -76,9 +76,9 @@ def _detail(run: Run, result: Result) -> None:
 def _draw(chart: Chart, *, key: str) -> None:
     """A few named bars lie down, so that their names and values can be read."""
     named = chart.kind == "bars" and all(isinstance(value, str) for value in chart.x)
-    if named and len(chart.x) <= _MOST_SIDEWAYS_BARS and all(value >= 0 for value in chart.y):
+    if named and len(chart.x) <= MAX_SIDEWAYS_BARS and all(value >= 0 for value in chart.y):
         panels.show(
-            "bars", key=key, chart=chart, scale=Scale.spanning([0, *chart.y, *(chart.reference or ())])
+            "bars", key=key, chart=chart, scale=AxisScale.spanning([0, *chart.y, *(chart.reference or ())])
         )
     else:
         panels.show("caption", key=key, text=chart.title)

@@ -10,8 +10,8 @@ from evalcore.dashboard.components.links import View
 from evalcore.dashboard.components.pickers import as_options, experiment_names, toolbar
 from evalcore.dashboard.server.site import Site
 
-_RUNS_A_PAGE = 40
-_MOST_MODELS = 1000
+RUNS_PER_PAGE = 40
+MAX_MODELS = 1000
 _STATUSES = {"": "Any", "FINISHED": "Finished", "RUNNING": "Running", "FAILED": "Failed", "KILLED": "Killed"}
 _PERIODS = {"": "Any time", "1": "Past day", "7": "Past week", "30": "Past 30 days", "365": "Past year"}
 
@@ -22,8 +22,8 @@ def show(site: Site, view: View) -> None:
         search = view.search("Name, id, model or experiment")
         experiments = {"": "All"} | as_options(experiment_names(site, view))
         experiment = view.select("experiment", "Experiment", experiments, resets=["model"], width=200) or None
-        models = site.remember(("models", experiment), lambda: catalog.models(experiment=experiment))
-        models = [*models[:_MOST_MODELS], *{view.asked("model") or ""}.intersection(models)]
+        models = site.cached(("models", experiment), lambda: catalog.models(experiment=experiment))
+        models = [*models[:MAX_MODELS], *{view.asked("model") or ""}.intersection(models)]
         model = view.select("model", "Model", {"": "All"} | as_options(models), width=200)
         status = view.select("status", "Status", _STATUSES, width=130)
         days = view.select("days", "Started", _PERIODS, width=150)
@@ -35,14 +35,16 @@ def show(site: Site, view: View) -> None:
         since=datetime.now(UTC) - timedelta(days=int(days)) if days else None,
     )
     count = catalog.count_runs(**filters)
-    page, pages = view.page_of(count, each=_RUNS_A_PAGE)
-    runs = catalog.load(catalog.runs(limit=_RUNS_A_PAGE, offset=(page - 1) * _RUNS_A_PAGE, **filters).run_id)
+    page, pages = view.page_of(count, each=RUNS_PER_PAGE)
+    runs = catalog.load(
+        catalog.runs(limit=RUNS_PER_PAGE, offset=(page - 1) * RUNS_PER_PAGE, **filters).run_id
+    )
     panels.show(
         "runs",
         runs=runs,
         count=count,
-        baselines=set(site.remember("experiments", catalog.experiments).baseline.dropna()),
-        problems=site.remember("problems", catalog.problems),
+        baselines=set(site.cached("experiments", catalog.experiments).baseline.dropna()),
+        problems=site.cached("problems", catalog.problems),
         view=view,
         page=page,
         pages=pages,

@@ -10,8 +10,8 @@ from evalcore.dashboard.components.links import View
 from evalcore.dashboard.components.pickers import choose_experiment, choose_tracked_series, runs_with, toolbar
 from evalcore.dashboard.server.site import Site
 
-_MOST_RUNS = 500
-_MOST_SEGMENTS = 60
+MAX_RUNS = 500
+MAX_SEGMENTS = 60
 
 
 def show(site: Site, view: View) -> None:
@@ -21,14 +21,14 @@ def show(site: Site, view: View) -> None:
         series = choose_tracked_series(site, view, experiment)
         dataset, metric, _ = series[0]
         key = "trend", experiment, dataset, metric
-        runs, count = site.remember(key, lambda: runs_with(site, experiment, series, most=_MOST_RUNS))
+        runs, count = site.cached(key, lambda: runs_with(site, experiment, series, most=MAX_RUNS))
         stepped = sum(result.step is not None for run in runs for result in run.results)
         default = "step" if stepped > max(len(runs) / 2, 1) else "date"
         chosen = view.switch("by", "Along", {"date": "By date", "step": "By step"}, default)
     by: Literal["date", "step"] = "step" if chosen == "step" else "date"
     pinned = site.catalog.baseline(experiment)
     baseline = pinned.run_id if pinned else None
-    lines = site.remember((*key, by), lambda: trend(runs, dataset, metric, by=by, baseline=baseline))
+    lines = site.cached((*key, by), lambda: trend(runs, dataset, metric, by=by, baseline=baseline))
     if not lines:
         panels.notice(
             "None of these results has a step. Log checkpoints with step=, or --step, to see them here."
@@ -39,13 +39,13 @@ def show(site: Site, view: View) -> None:
     definition = main.points[0].result.definition
     figure = charts.trend_figure(lines, definition, "Step" if by == "step" else "")
     charts.draw(figure, key="trend", alt=f"{definition.label} on {dataset}, by {by}")
-    left_out = f"These are the latest {_MOST_RUNS} of {count:,} runs." if count > _MOST_RUNS else ""
-    if len(segments) > _MOST_SEGMENTS:
-        left_out += f" The table has the last {_MOST_SEGMENTS} of {len(segments):,} stretches."
+    left_out = f"These are the latest {MAX_RUNS} of {count:,} runs." if count > MAX_RUNS else ""
+    if len(segments) > MAX_SEGMENTS:
+        left_out += f" The table has the last {MAX_SEGMENTS} of {len(segments):,} stretches."
     panels.show(
         "breaks",
-        standing=charts.standing,
-        segments=segments[-_MOST_SEGMENTS:],
+        segment_status=charts.segment_status,
+        segments=segments[-MAX_SEGMENTS:],
         definition=definition,
         left_out=left_out,
     )

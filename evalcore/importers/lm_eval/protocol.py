@@ -26,7 +26,7 @@ _LOWER = {"ter", "likelihood_difference", "likelihood_diff", "pct_stereotype"}
 _DATA_KEYS = ("dataset_name", "custom_dataset", "process_docs")
 _TEMPLATE_KEYS = ("description", "doc_to_text", "doc_to_image", "doc_to_audio", "use_prompt", "gen_prefix")
 _SCORING_KEYS = ("output_type", "doc_to_target", "doc_to_choice", "process_results")
-_USUAL_DELIMITERS = {"target_delimiter": " ", "fewshot_delimiter": "\n\n"}
+_DEFAULT_DELIMITERS = {"target_delimiter": " ", "fewshot_delimiter": "\n\n"}
 
 
 def declaration(task: Task, name: str) -> Metric:
@@ -161,7 +161,7 @@ def _prompt(task: Task) -> Setting | None:
         ["description"],
     )
     template |= {
-        key: config[key] for key, usual in _USUAL_DELIMITERS.items() if config.get(key, usual) != usual
+        key: config[key] for key, usual in _DEFAULT_DELIMITERS.items() if config.get(key, usual) != usual
     }
     extras = json_values.picked(document, ["system_instruction"])
     if shots:

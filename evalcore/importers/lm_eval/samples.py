@@ -21,7 +21,7 @@ from evalcore.importers.json_values import Json
 from evalcore.importers.lm_eval.protocol import declaration
 from evalcore.importers.lm_eval.report import Task, Value
 from evalcore.importers.reported import reproduces, with_sums, without_addresses
-from evalcore.inputs.files import Source
+from evalcore.inputs.files import InputFile
 from evalcore.inputs.json_text import is_json_lines, read_json, read_json_lines
 from evalcore.protocol import digest
 from evalcore.result import Estimator
@@ -50,7 +50,7 @@ _COLUMN_TYPES = {
 
 
 @dataclass
-class Samples:
+class TaskSamples:
     """One task's rows, by filter. `damage` says why the file could not be read to its end."""
 
     task: Task
@@ -59,7 +59,7 @@ class Samples:
     _tables: dict[str, pa.Table] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, task: Task, records: Iterable[Any]) -> Samples:
+    def of(cls, task: Task, records: Iterable[Any]) -> TaskSamples:
         samples = cls(task)
         filters = list(dict.fromkeys(value.filter for value in task.values)) or ["none"]
         metrics = {value.metric for value in task.values}
@@ -153,13 +153,13 @@ def is_samples(document: object) -> bool:
     return any(map(_is_sample, json_values.sequence(document)[:1]))
 
 
-def task_samples(file: ResultsFile, task: Task) -> Samples | None:
+def task_samples(file: ResultsFile, task: Task) -> TaskSamples | None:
     """The task's samples: in the results file itself, or in a file beside it.
 
     A file with the results file's time in its name is its own. Any other must add up to a reported value.
     """
     if embedded := json_values.sequence(task.section("samples")):
-        return samples if (samples := Samples.of(task, embedded)).rows else None
+        return samples if (samples := TaskSamples.of(task, embedded)).rows else None
     own = re.search(_STAMP, file.path.name)
     name = re.escape(task.key)
     pattern = re.compile(
@@ -168,7 +168,7 @@ def task_samples(file: ResultsFile, task: Task) -> Samples | None:
     for path in file.siblings:
         named = task.key in path.name and pattern.fullmatch(path.name)
         if named and not (own and named[1] and own[0] != named[1]):
-            samples = Samples.of(task, _records(path))
+            samples = TaskSamples.of(task, _records(path))
             if samples.rows and ((own and named[1]) or (samples.complete and samples.gives_a_value)):
                 file.companions.add(path.resolve())
                 return samples
@@ -176,11 +176,11 @@ def task_samples(file: ResultsFile, task: Task) -> Samples | None:
 
 
 def _records(path: Path) -> Iterator[Any]:
-    source = Source.at(path, streamed=True)
+    source = InputFile.at(path, streamed=True)
     if is_json_lines(source):
         yield from (record for _, record in read_json_lines(source))
     else:  # Up to 0.4.2 a samples file was one list, whatever its extension.
-        yield from json_values.sequence(read_json(Source.at(path)))
+        yield from json_values.sequence(read_json(InputFile.at(path)))
 
 
 def _is_sample(record: object) -> bool:

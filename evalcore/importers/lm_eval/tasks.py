@@ -11,13 +11,13 @@ from evalcore.evidence import has_sums
 from evalcore.importers import json_values
 from evalcore.importers.lm_eval.protocol import declaration, scorer, task_settings
 from evalcore.importers.lm_eval.report import Report, Task, Value
-from evalcore.importers.lm_eval.samples import Samples
+from evalcore.importers.lm_eval.samples import TaskSamples
 from evalcore.importers.reported import count_setting, reported_result
 from evalcore.protocol import FIELDS, Scheme, Setting, fingerprint_set
 from evalcore.result import Result, ResultKey, settings_of
 
 
-def task_results(task: Task, samples: Samples | None) -> list[Result]:
+def task_results(task: Task, samples: TaskSamples | None) -> list[Result]:
     contents = samples.contents() if samples else None
     settings = task_settings(task, contents)
     return [

@@ -2,7 +2,7 @@
 
 from evalcore.errors import EvalcoreError
 from evalcore.importers.files import ResultsFile
-from evalcore.importers.table.layout import Layout
+from evalcore.importers.table.layout import TableSchema
 from evalcore.importers.table.runs import gather_runs, table_entries
 from evalcore.inputs.tables.reading import read_sheets
 from evalcore.run import Run
@@ -16,7 +16,9 @@ def read(file: ResultsFile) -> list[Run]:
     sheets = read_sheets(file.path)
     # Any JSON object reads as a table, so a model's configuration must not pass for its results.
     doubtful = isinstance(file.json, dict) and (len(sheets[0]) == 1 or sheets[0].is_nested)
-    layouts = [layout for sheet in sheets if (layout := Layout.of(sheet, file.columns, doubtful=doubtful))]
+    layouts = [
+        layout for sheet in sheets if (layout := TableSchema.of(sheet, file.columns, doubtful=doubtful))
+    ]
     entries = [
         entry for layout in layouts for entry in table_entries(layout, one_of_several=len(layouts) > 1)
     ]

@@ -15,7 +15,7 @@ import pandas as pd
 from evalcore.importers import json_values
 from evalcore.importers.files import parse_date
 from evalcore.importers.names import metric_named
-from evalcore.importers.table.layout import Heading, Layout
+from evalcore.importers.table.layout import ColumnHeader, TableSchema
 from evalcore.inputs.tables.cells import header_key, is_missing
 from evalcore.inputs.tables.reading import Table
 
@@ -25,7 +25,7 @@ _NOT_KNOWN = {"-", "--", "–", "—", "?", "n/a", "#n/a", "nan", "null", "unkno
 _IN_PERCENT = "The table's values above 1 were read as percentages."
 _SPREAD = "The table's ± was read as a standard error."
 #: Beside a percentage, a larger error without its sign is more likely in points than a share.
-_LARGEST_PLAIN_ERROR = 0.1
+MAX_PLAIN_ERROR = 0.1
 
 _DAY_AND_MONTH = re.compile(r"([0-9]{1,2})([/.-])([0-9]{1,2})\2[0-9]{2,4}\b")
 _EXCEL_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
@@ -39,11 +39,11 @@ class Spread(NamedTuple):
     high: float
 
 
-class Cell(NamedTuple):
+class ParsedCell(NamedTuple):
     """One value. `in_percent` and `spread_in_percent` say what has been divided by 100 already."""
 
     row: int
-    heading: Heading
+    heading: ColumnHeader
     dataset: str
     value: float
     spread: Spread
@@ -52,7 +52,9 @@ class Cell(NamedTuple):
     notes: tuple[str, ...]
 
 
-def column_cells(layout: Layout, column: str, names: dict[str, list[str]], default: str) -> list[Cell]:
+def column_cells(
+    layout: TableSchema, column: str, names: dict[str, list[str]], default: str
+) -> list[ParsedCell]:
     """`names` holds each role's cells, and `default` is the dataset of rows that name none."""
     return _scaled(layout.table, column, list(_cells(layout, column, names, default)))
 
@@ -63,8 +65,10 @@ def names_in(table: Table, column: str | None) -> list[str]:
     return ["" if name.lower() in _NOT_KNOWN else name for name in table.ids(column, missing="")]
 
 
-def _cells(layout: Layout, column: str, names: dict[str, list[str]], default: str) -> Iterator[Cell]:
-    table, header = layout.table, Heading.of(column)
+def _cells(
+    layout: TableSchema, column: str, names: dict[str, list[str]], default: str
+) -> Iterator[ParsedCell]:
+    table, header = layout.table, ColumnHeader.of(column)
     texts = names_in(table, column)
     halves = [_halves(text) for text in texts]
     firsts, seconds = ([pair[side] for pair in halves] for side in (0, 1))
@@ -79,12 +83,12 @@ def _cells(layout: Layout, column: str, names: dict[str, list[str]], default: st
         signed = "%" in texts[row]
         if seconds[row]:
             spread, spread_signed = spread._replace(stderr=float(errors[row])), signed
-        if signed and not spread_signed and spread.stderr > _LARGEST_PLAIN_ERROR:
+        if signed and not spread_signed and spread.stderr > MAX_PLAIN_ERROR:
             cause = f"{spread.stderr:g} is the error of a percentage. Write % after it too"
             raise table.error(cause, row=row, column=layout.values[column])
         heading, dataset = _subject(layout, column, names, row)
         notes = (_SPREAD,) if seconds[row] else ()
-        cell = Cell(
+        cell = ParsedCell(
             row, heading, dataset or default, float(values[row]), spread, signed, spread_signed, notes
         )
         yield _hundredth(cell) if (heading.percent or header.percent) and not signed else cell
@@ -101,7 +105,7 @@ def _halves(text: str) -> tuple[str, str]:
     return value.strip() + sign, error.strip() and error.strip() + sign
 
 
-def _spreads(layout: Layout, column: str) -> Iterator[tuple[Spread, bool]]:
+def _spreads(layout: TableSchema, column: str) -> Iterator[tuple[Spread, bool]]:
     """Each row's spread as other columns give it, and whether they wrote it with a percent sign."""
     table = layout.table
     ends = [layout.roles.get(role) if len(layout.values) == 1 else None for role in ("low", "high")]
@@ -114,9 +118,11 @@ def _spreads(layout: Layout, column: str) -> Iterator[tuple[Spread, bool]]:
     return zip(map(Spread, *numbers), ("%" in "".join(cells) for cells in texts), strict=True)
 
 
-def _subject(layout: Layout, column: str, names: dict[str, list[str]], row: int) -> tuple[Heading, str]:
+def _subject(
+    layout: TableSchema, column: str, names: dict[str, list[str]], row: int
+) -> tuple[ColumnHeader, str]:
     """The metric and the dataset of a cell, from its row and its header."""
-    header, dataset = Heading.of(column), names["dataset"][row]
+    header, dataset = ColumnHeader.of(column), names["dataset"][row]
     if "metric" not in layout.roles:
         return (
             (header._replace(metric="score"), dataset)
@@ -127,13 +133,13 @@ def _subject(layout: Layout, column: str, names: dict[str, list[str]], row: int)
         raise layout.table.error(
             "is empty, where a metric's name is needed", row=row, column=layout.roles["metric"]
         )
-    heading = Heading.of(names["metric"][row])
+    heading = ColumnHeader.of(names["metric"][row])
     if layout.by_model or column == layout.roles.get("value"):
         return heading, dataset or heading.dataset
     return heading, header.metric  # A row names the model and the metric, so a column is a dataset.
 
 
-def _scaled(table: Table, column: str, cells: list[Cell]) -> list[Cell]:
+def _scaled(table: Table, column: str, cells: list[ParsedCell]) -> list[ParsedCell]:
     """A share can't exceed 1, so an accuracy of 71.2 is a percentage. Beside it, 0.8 could be either."""
     series = defaultdict(list)
     for cell in cells:
@@ -153,7 +159,7 @@ def _scaled(table: Table, column: str, cells: list[Cell]) -> list[Cell]:
     return [_hundredth(cell, _IN_PERCENT) if cell.row in in_percent else cell for cell in cells]
 
 
-def _hundredth(cell: Cell, *notes: str) -> Cell:
+def _hundredth(cell: ParsedCell, *notes: str) -> ParsedCell:
     # Through its digits, since 71.2 / 100 is not the float that 0.712 is.
     value, *spread = (float(Decimal(repr(number)) / 100) for number in (cell.value, *cell.spread))
     return cell._replace(

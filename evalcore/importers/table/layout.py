@@ -42,7 +42,7 @@ _ARROWS = {"↑": Direction.HIGHER, "↓": Direction.LOWER, "⬆": Direction.HIG
 _PERCENT = re.compile(r"[(\[]\s*(in )?%\s*[)\]]|%\s*$")
 
 
-class Heading(NamedTuple):
+class ColumnHeader(NamedTuple):
     """What a metric's header says, as in `hellaswag/acc (%) ↑`."""
 
     metric: str
@@ -51,7 +51,7 @@ class Heading(NamedTuple):
     percent: bool
 
     @classmethod
-    def of(cls, header: str) -> Heading:
+    def of(cls, header: str) -> ColumnHeader:
         direction = next((way for arrow, way in _ARROWS.items() if arrow in header), None)
         bare = re.sub(r"\(?[↑↓⬆⬇]\ufe0f?\)?", "", header).strip()
         name = _PERCENT.sub("", bare).strip()
@@ -62,7 +62,7 @@ class Heading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableSchema:
     """The columns of one table, by what they hold.
 
     Attributes:
@@ -80,7 +80,7 @@ class Layout:
     others: list[str]
 
     @classmethod
-    def of(cls, table: Table, named: Mapping[str, str], *, doubtful: bool) -> Layout | None:
+    def of(cls, table: Table, named: Mapping[str, str], *, doubtful: bool) -> TableSchema | None:
         """None if it is not a table of results, which a `doubtful` one must prove by naming a known metric.
 
         `named` gives the header of any role or setting.
@@ -94,7 +94,7 @@ class Layout:
         spreads = _spreads(rest)
         measured = [name for name in rest if name not in spreads and _holds_results(table, name)]
         has_models = bool({"model", "run"} & roles.keys())
-        has_known = any(is_known(Heading.of(name).metric) for name in measured)
+        has_known = any(is_known(ColumnHeader.of(name).metric) for name in measured)
         by_model = not has_models and ("metric" in roles or ("dataset" in roles and not has_known))
         if not measured or not (has_known or ((has_models or by_model) and not doubtful)):
             return None
@@ -131,7 +131,7 @@ def _roles_and_settings(table: Table, named: Mapping[str, str]) -> tuple[dict[st
     vague = next((name for name in table.names[:1] if name.startswith("Unnamed: ")), table.find("name"))
     if vague is not None and vague not in chosen.values():
         labels = set(table.ids(vague, missing=""))
-        if "metric" not in roles and all(is_known(Heading.of(label).metric) for label in labels):
+        if "metric" not in roles and all(is_known(ColumnHeader.of(label).metric) for label in labels):
             roles = {role: column for role, column in roles.items() if column != vague} | {"metric": vague}
         elif not {"run", "model"} & roles.keys():
             roles["model"] = vague
@@ -167,4 +167,4 @@ def _holds_results(table: Table, name: str) -> bool:
     numbers = sum(
         bool(re.fullmatch(r"[*+−-]*([0-9.,][0-9.,'’eE%±+/()*†\s-]*|inf|nan)", cell, re.I)) for cell in filled
     )
-    return numbers > 0 and (numbers >= len(filled) / 2 or is_known(Heading.of(name).metric))
+    return numbers > 0 and (numbers >= len(filled) / 2 or is_known(ColumnHeader.of(name).metric))

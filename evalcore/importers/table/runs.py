@@ -12,15 +12,15 @@ from typing import NamedTuple
 from evalcore.importers.files import ResultsFile
 from evalcore.importers.names import metric_named, settings_from
 from evalcore.importers.reported import reported_result
-from evalcore.importers.table.cells import Cell, column_cells, column_dates, names_in
-from evalcore.importers.table.layout import Layout
+from evalcore.importers.table.cells import ParsedCell, column_cells, column_dates, names_in
+from evalcore.importers.table.layout import TableSchema
 from evalcore.inputs.tables.reading import Table
 from evalcore.protocol import Setting, digest, stated_n
 from evalcore.result import UNNAMED_DATASET, Direction, Result, ResultKey, settings_of
 from evalcore.run import Run
 
 #: More than this many versions of one model's result on one date is a table of examples, not of results.
-_MOST_VERSIONS = 1000
+MAX_VERSIONS = 1000
 
 _DIRECTIONS = {
     **dict.fromkeys(["higher", "up", "max", "↑", "true", "yes", "1"], Direction.HIGHER),
@@ -38,13 +38,13 @@ class _Draft:
     """A run in the making. `trait` tells it from the first run of the same name."""
 
     trait: str
-    series: dict[ResultKey, dict[int | None, Entry]] = field(default_factory=dict)
+    series: dict[ResultKey, dict[int | None, TableResult]] = field(default_factory=dict)
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[TableResult]:
         return [entry for steps in self.series.values() for entry in steps.values()]
 
-    def clash(self, entry: Entry) -> str:
+    def clash(self, entry: TableResult) -> str:
         """What keeps an entry out of this run, if anything. Checkpoints may differ in their notes."""
         steps = self.series.get(entry.result.key)
         if not steps:
@@ -62,7 +62,7 @@ class _Draft:
         return ", ".join(f"{name}={entry.others.get(name, '')[:30]}" for name in names)
 
 
-def gather_runs(entries: Iterable[Entry], file: ResultsFile) -> list[Run]:
+def gather_runs(entries: Iterable[TableResult], file: ResultsFile) -> list[Run]:
     """A run for each model and seed, and another wherever a row measures the same thing again."""
     runs = []
     for own in _grouped(_distinct(entries), lambda entry: (entry.run, entry.model, entry.result.seed)):
@@ -75,17 +75,19 @@ def gather_runs(entries: Iterable[Entry], file: ResultsFile) -> list[Run]:
     return runs
 
 
-def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:
-    groups: dict[Hashable, list[Entry]] = {}
+def _grouped(
+    entries: Iterable[TableResult], key: Callable[[TableResult], Hashable]
+) -> list[list[TableResult]]:
+    groups: dict[Hashable, list[TableResult]] = {}
     for entry in entries:
         groups.setdefault(key(entry), []).append(entry)
     return list(groups.values())
 
 
-def _distinct(entries: Iterable[Entry]) -> Iterator[Entry]:
+def _distinct(entries: Iterable[TableResult]) -> Iterator[TableResult]:
     """A result that is listed twice counts once, and must have one value."""
 
-    def identity(entry: Entry) -> Hashable:
+    def identity(entry: TableResult) -> Hashable:
         result = entry.result
         facts = frozenset(settings_of(entry.result).items()), frozenset(entry.others.items())
         return entry.run, entry.model, entry.date, result.key, result.step, result.seed, facts
@@ -103,14 +105,14 @@ def _distinct(entries: Iterable[Entry]) -> Iterator[Entry]:
         yield first
 
 
-def _drafts(entries: list[Entry], trait: str) -> list[_Draft]:
+def _drafts(entries: list[TableResult], trait: str) -> list[_Draft]:
     """Each row goes, whole, into the first run that has room for it."""
     drafts = [_Draft(trait)]
     for row in _grouped(entries, lambda entry: (entry.table.sheet, entry.row)):
         draft = next((draft for draft in drafts if not any(map(draft.clash, row))), None)
         if draft is None:
-            if len(drafts) == _MOST_VERSIONS:
-                cause = f"has more than the limit of {_MOST_VERSIONS:,} versions of one result"
+            if len(drafts) == MAX_VERSIONS:
+                cause = f"has more than the limit of {MAX_VERSIONS:,} versions of one result"
                 raise row[0].table.error(cause, row=row[0].row)
             draft = _Draft(", ".join(filter(None, [trait, max(map(drafts[0].clash, row))])))
             drafts.append(draft)
@@ -158,7 +160,7 @@ def _run(draft: _Draft, file: ResultsFile) -> Run:
     )
 
 
-class Entry(NamedTuple):
+class TableResult(NamedTuple):
     """One result, with what its row says of its run, and where it lies."""
 
     result: Result
@@ -171,7 +173,7 @@ class Entry(NamedTuple):
     column: str
 
 
-def table_entries(layout: Layout, *, one_of_several: bool) -> Iterator[Entry]:
+def table_entries(layout: TableSchema, *, one_of_several: bool) -> Iterator[TableResult]:
     """Of several sheets without a dataset column, each is taken to be named after its dataset."""
     table, roles = layout.table, layout.roles
     names = {
@@ -204,14 +206,14 @@ def table_entries(layout: Layout, *, one_of_several: bool) -> Iterator[Entry]:
                 split=_SPLITS.get(names["split"][row].lower()),
             )
             facts = {name: values[row] for name, values in others.items() if values[row]}
-            yield Entry(result, names["run"][row], model, dates[row], facts, table, row, column)
+            yield TableResult(result, names["run"][row], model, dates[row], facts, table, row, column)
 
 
 def _dataset(name: str, split: str) -> Setting:
     return Setting(f"{name} ({split.lower()})" if split else name)
 
 
-def _result(cell: Cell, direction: Direction | None, settings: dict[str, Setting]) -> Result:
+def _result(cell: ParsedCell, direction: Direction | None, settings: dict[str, Setting]) -> Result:
     stderr, low, high = cell.spread
     result = reported_result(
         metric_named(cell.heading.metric, direction),

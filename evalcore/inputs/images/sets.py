@@ -21,7 +21,7 @@ from evalcore._util.text import encodable
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
 from evalcore.inputs.arrays import is_array_file, read_arrays
-from evalcore.inputs.files import StrPath, explained, files_under, is_litter
+from evalcore.inputs.files import StrPath, explained, files_under, is_hidden
 from evalcore.inputs.images.decoding import SUFFIXES, PixelRange, as_rgb, decode, image_arrays, image_of_array
 
 #: A folder, a zip archive, an array or tensor of images, or a list of files, PIL images or arrays.
@@ -168,7 +168,7 @@ class _Zip:
 
     def names(self) -> list[str]:
         names = {member.filename for member in self._file.infolist() if not member.is_dir()}
-        return sorted(name for name in names if not any(map(is_litter, PurePosixPath(name).parts)))
+        return sorted(name for name in names if not any(map(is_hidden, PurePosixPath(name).parts)))
 
     def read(self, name: str) -> bytes:
         try:

@@ -11,7 +11,7 @@ from itertools import islice
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
 from evalcore.inputs.decoding import read_lines
-from evalcore.inputs.files import Source
+from evalcore.inputs.files import InputFile
 from evalcore.inputs.tables.cells import readings
 from evalcore.inputs.tables.grid import SAMPLE_ROWS, NumberedRow, Row, grid_tables, header_position, is_blank
 from evalcore.inputs.tables.table import Table
@@ -48,7 +48,7 @@ class _Dialect:
         return rows[header_position(rows) :] if rows else []
 
 
-def delimited_tables(source: Source, *, size: int) -> Iterator[Table]:
+def delimited_tables(source: InputFile, *, size: int) -> Iterator[Table]:
     # The csv module has one limit for the whole process, and its default is shorter than many documents.
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE))
     with closing(read_lines(source)) as all_lines:
@@ -88,7 +88,7 @@ def _is_spaced(dialect: _Dialect, lines: list[str]) -> bool:
     return bool(rows) and len(rows[0]) > 1 and all(cell.startswith(" ") for cell in rows[0][1:] if cell)
 
 
-def _quotes_balance(source: Source, dialect: _Dialect) -> bool:
+def _quotes_balance(source: InputFile, dialect: _Dialect) -> bool:
     """Many TSV files quote nothing, so that a cell may start with a quotation mark of its own."""
     try:
         deque(dialect.rows(read_lines(source)), maxlen=0)
@@ -105,7 +105,7 @@ def _has_decimal_commas(dialect: _Dialect, lines: list[str]) -> bool:
     return certain and len(commas) > len(points)
 
 
-def _numbered_rows(source: Source, dialect: _Dialect) -> Iterator[NumberedRow]:
+def _numbered_rows(source: InputFile, dialect: _Dialect) -> Iterator[NumberedRow]:
     number = 0
     try:
         for number, row in enumerate(dialect.rows(read_lines(source)), start=1):

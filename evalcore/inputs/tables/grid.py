@@ -19,7 +19,7 @@ NumberedRow = tuple[int, Row]
 
 #: How many rows are looked at to find the header.
 SAMPLE_ROWS = 60
-_CELLS_A_BATCH = 1_000_000
+CELLS_PER_BATCH = 1_000_000
 #: Alone on the first line, these head a column of prose, which could else pass for a table under a title.
 _PROSE_HEADERS = {"text", "prompt", "output", "input", "question", "sentence", "document", "content", "body"}
 
@@ -62,7 +62,7 @@ def grid_tables(rows: Iterable[NumberedRow], *, empty: Table, size: int, ragged:
     position = header_position([row for _, row in sample])
     header, body = sample[position][1], sample[position + 1 :]
     names = _names(header, empty)
-    size = max(1, min(size, _CELLS_A_BATCH // len(names)))
+    size = max(1, min(size, CELLS_PER_BATCH // len(names)))
     # Files joined end to end repeat their header.
     data = (row for row in _without_total(chain(body, filled), header) if row[1] != header or len(names) == 1)
     while batch := list(islice(data, size)):

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
-from evalcore.inputs.files import Source
+from evalcore.inputs.files import InputFile
 from evalcore.inputs.tables.table import Table
 
 
-def parquet_tables(source: Source, *, size: int, streamed: bool) -> Iterator[Table]:
+def parquet_tables(source: InputFile, *, size: int, streamed: bool) -> Iterator[Table]:
     with source.open_seekable() as file:
         try:
             reader = pq.ParquetFile(file)

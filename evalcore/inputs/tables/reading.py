@@ -7,7 +7,7 @@ from itertools import chain, groupby
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
-from evalcore.inputs.files import ZIP_MAGIC, Source, StrPath
+from evalcore.inputs.files import ZIP_MAGIC, InputFile, StrPath
 from evalcore.inputs.json_text import is_json
 from evalcore.inputs.tables.cells import header_key
 from evalcore.inputs.tables.delimited import delimited_tables
@@ -24,7 +24,7 @@ TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".parque
 _BATCH_ROWS = 2_000
 _PARQUET_BATCH_ROWS = 50_000
 _COVER_SHEETS = {"readme", "about", "notes", "info", "cover", "contents", "instructions", "legend"}
-_MOST_LINES_OF_NOTES = 20
+MAX_LINES_OF_NOTES = 20
 _UNNAMED = re.compile(r"Unnamed: [0-9]+(\.[0-9]+)?|__index_level_[0-9]+__|")
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
@@ -63,7 +63,7 @@ def _main_sheet(sheets: Iterator[Iterator[Table]]) -> Iterator[Table]:
     covers: list[list[Table]] = []
     for parts in sheets:
         first = next(parts)
-        is_brief = len(first.names) == 1 and len(first) < _MOST_LINES_OF_NOTES
+        is_brief = len(first.names) == 1 and len(first) < MAX_LINES_OF_NOTES
         if first.sheet is None or not (is_brief or header_key(first.sheet) in _COVER_SHEETS):
             return chain([first], parts)
         covers.append([first, *parts])
@@ -71,7 +71,7 @@ def _main_sheet(sheets: Iterator[Iterator[Table]]) -> Iterator[Table]:
 
 
 def _sheets(path: StrPath, *, size: int, streamed: bool) -> Iterator[Iterator[Table]]:
-    source = Source.at(path, streamed=streamed)
+    source = InputFile.at(path, streamed=streamed)
     found = False
     for _, parts in groupby(_parts(source, size=size, streamed=streamed), key=lambda part: part.sheet):
         found = True
@@ -80,7 +80,7 @@ def _sheets(path: StrPath, *, size: int, streamed: bool) -> Iterator[Iterator[Ta
         raise EvalcoreError(f"{source.path}: has no rows of data.")
 
 
-def _parts(source: Source, *, size: int, streamed: bool) -> Iterator[Table]:
+def _parts(source: InputFile, *, size: int, streamed: bool) -> Iterator[Table]:
     head = source.head(32)
     if head.startswith(b"PAR1"):
         return parquet_tables(source, size=size if streamed else _PARQUET_BATCH_ROWS, streamed=streamed)

@@ -11,19 +11,19 @@ import pyarrow as pa
 from evalcore._util.text import encodable
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
-from evalcore.inputs.files import Source, plain_suffix
+from evalcore.inputs.files import InputFile, plain_suffix
 from evalcore.inputs.json_text import is_json_lines, read_json, read_json_lines
 from evalcore.inputs.tables.cells import as_text
 from evalcore.inputs.tables.table import Table, to_column
 
 
-def json_tables(source: Source, *, size: int) -> Iterator[Table]:
+def json_tables(source: InputFile, *, size: int) -> Iterator[Table]:
     numbered: Iterable[tuple[int, Any]]
     if is_json_lines(source):
         numbered = read_json_lines(source)
     else:
         # Read whole even when the caller streams.
-        document = read_json(Source.at(source.path))
+        document = read_json(InputFile.at(source.path))
         one_line = isinstance(document, dict) and plain_suffix(source.path) in {".jsonl", ".ndjson"}
         numbered = enumerate([document] if one_line else _records(document), start=1)
     filled = (record for record in numbered if record[1] != {})

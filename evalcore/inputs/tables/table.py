@@ -19,7 +19,7 @@ from evalcore._util.text import encodable, listed, shortened
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.tables import cells
 
-_LONGEST_QUOTE = 40
+MAX_QUOTE_LENGTH = 40
 _THOUSANDS_OR_DECIMAL = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 #: Holds lists, objects and columns of mixed types, each cell as JSON.
@@ -232,7 +232,7 @@ class Table:
             try:
                 values[index] = read(text)
             except cells.CellError as error:
-                shown = f"{shortened(text, _LONGEST_QUOTE)!r} " if text.strip() else ""
+                shown = f"{shortened(text, MAX_QUOTE_LENGTH)!r} " if text.strip() else ""
                 row = int(np.argmax(positions == index))
                 raise self.error(f"{shown}{error}", row=row, column=column) from None
         return values[positions]
@@ -258,7 +258,7 @@ def _or_missing(read: Callable[[str], float], *, allowed: bool) -> Callable[[str
 
 
 def _quoted(names: Sequence[str]) -> str:
-    return listed((repr(shortened(name, _LONGEST_QUOTE)) for name in names), most=20)
+    return listed((repr(shortened(name, MAX_QUOTE_LENGTH)) for name in names), most=20)
 
 
 def to_column(values: Sequence[Any]) -> pa.Array:

@@ -9,14 +9,14 @@ from typing import Any
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.archives import open_archive
-from evalcore.inputs.files import Source
+from evalcore.inputs.files import InputFile
 from evalcore.inputs.tables.grid import NumberedRow, grid_tables
 from evalcore.inputs.tables.table import Table
 
 _LAST_ROW = 1_048_576
 
 
-def workbook_tables(source: Source, *, size: int) -> Iterator[Table]:
+def workbook_tables(source: InputFile, *, size: int) -> Iterator[Table]:
     """The rows of each visible sheet in turn."""
     import openpyxl  # Slow to import, and only workbooks need it.
 

@@ -24,12 +24,12 @@ Precision = type[np.floating[Any]]
 
 # One distance from differences costs about as much as this many from a float64 matrix product.
 _DIRECT_COST = 64
-_PAIRS_AT_ONCE = 32
+PAIRS_PER_BATCH = 32
 
 Span = tuple[slice, slice]
 
 # Each holds two blocks and a tile. Any further cores work inside the matrix products.
-_MOST_WORKERS = 16
+MAX_WORKERS = 16
 
 
 class Block(NamedTuple):
@@ -115,8 +115,8 @@ def exact(left: Points, left_points: Integers, right: Points, right_points: Inte
     """The squared distance of each pair of points. A pair gives the same bits in either order."""
     left_rows, right_rows = left.rows[left_points], right.rows[right_points]
     distances = np.empty(len(left_rows))
-    for start in range(0, len(distances), _PAIRS_AT_ONCE):
-        pairs = slice(start, start + _PAIRS_AT_ONCE)
+    for start in range(0, len(distances), PAIRS_PER_BATCH):
+        pairs = slice(start, start + PAIRS_PER_BATCH)
         differences = left.values[left_rows[pairs]].astype(np.float64, copy=False)
         differences -= right.values[right_rows[pairs]]
         distances[pairs] = np.square(differences, out=differences).sum(axis=1)
@@ -174,7 +174,7 @@ def visit_tiles(
             del other
 
     threads = min((library["num_threads"] for library in _blas().info()), default=1)
-    if (workers := min(threads, len(waiting), _MOST_WORKERS)) < 2:
+    if (workers := min(threads, len(waiting), MAX_WORKERS)) < 2:
         work()
         return
     with _blas().limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:

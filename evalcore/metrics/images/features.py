@@ -17,7 +17,7 @@ from evalcore.metrics.examples import as_ids
 from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint, fingerprint_set
 
 # Squared distances between larger values would overflow float32.
-_LARGEST_VALUE = 1e15
+MAX_FEATURE_VALUE = 1e15
 
 INCEPTION = "inception"
 # One label for every extractor, so that a change of extractor is not reported a second time as preprocessing.
@@ -251,10 +251,10 @@ def _as_rows(given: ArrayLike) -> Rows:
     # Adding zero copies, and turns −0.0 into 0.0, which has other bytes.
     dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
     rows: Rows = np.add(array, 0, dtype=dtype, order="C")
-    if rows.size and not (rows.min() >= -_LARGEST_VALUE and rows.max() <= _LARGEST_VALUE):
-        bad = np.flatnonzero(~(np.abs(rows) <= _LARGEST_VALUE).all(axis=1))
+    if rows.size and not (rows.min() >= -MAX_FEATURE_VALUE and rows.max() <= MAX_FEATURE_VALUE):
+        bad = np.flatnonzero(~(np.abs(rows) <= MAX_FEATURE_VALUE).all(axis=1))
         raise EvalcoreError(
-            f"Features hold NaN, infinity or a value beyond ±{_LARGEST_VALUE:g} in {len(bad):,} of "
+            f"Features hold NaN, infinity or a value beyond ±{MAX_FEATURE_VALUE:g} in {len(bad):,} of "
             f"{len(rows):,} rows, first in row {bad[0]}."
         )
     rows.flags.writeable = False

@@ -36,7 +36,7 @@ MEMORISATION_RATE = Metric(
 )
 
 FALSE_ALARMS = 0.01
-FEWEST_HELD_OUT = 20
+MIN_HELD_OUT = 20
 # A generator is called a copier only on evidence this strong.
 _SIGNIFICANCE = 0.001
 
@@ -55,7 +55,7 @@ def memorisation_rate(
         held_out: Real images that the generator never saw. Left out, each training image is held out in turn.
     """
     require_features("memorisation_rate", at_least=1, training=training, generated=generated)
-    require_distinct("memorisation_rate", at_least=FEWEST_HELD_OUT, training=training)
+    require_distinct("memorisation_rate", at_least=MIN_HELD_OUT, training=training)
     measurement = Measurement(generated, training, dataset=dataset)
     yardstick, notes = _yardstick(training, held_out)
     rank = max(int(FALSE_ALARMS * (len(yardstick) + 1)), 1)
@@ -121,9 +121,9 @@ def _yardstick(training: Features, held_out: Features | None) -> tuple[Floats, l
     leaked = ratios == 0
     if held_out.contents is not None and training.contents is not None:
         leaked |= np.isin(held_out.contents, training.contents)[held_out.order]
-    if (count := np.count_nonzero(~leaked)) < FEWEST_HELD_OUT:
+    if (count := np.count_nonzero(~leaked)) < MIN_HELD_OUT:
         raise NotApplicableError(
-            f"memorisation_rate needs at least {FEWEST_HELD_OUT} held-out images that are not in the "
+            f"memorisation_rate needs at least {MIN_HELD_OUT} held-out images that are not in the "
             f"training set, but there are {count}."
         )
     note = f"{leaked.sum():,} held-out images are in the training set, and were left out of the yardstick."

@@ -21,8 +21,8 @@ NO_LABEL = -1
 
 _BLOCK_VALUES = 1 << 19
 _DEVICE_BLOCK_VALUES = 1 << 25
-_BLOCKS_A_THREAD = 4
-_MOST_THREADS = 8  # memory bandwidth runs out before cores do
+BLOCKS_PER_THREAD = 4
+MAX_THREADS = 8  # memory bandwidth runs out before cores do
 _WIDE = 2048
 
 
@@ -166,7 +166,7 @@ def _sweep_in_memory(
                 for start in own_starts
             ]
 
-    threads = min(_usable_cores(), len(starts) // _BLOCKS_A_THREAD, _MOST_THREADS)
+    threads = min(_usable_cores(), len(starts) // BLOCKS_PER_THREAD, MAX_THREADS)
     if threads < 2:
         blocks = sweep_blocks(starts)
     else:

@@ -12,8 +12,8 @@ from evalcore._util.arrays import Floats, Integers
 
 BLOCKS = 20
 # Shorter blocks would be too alike to count as independent.
-TOKENS_A_BLOCK = 10
-BYTES_A_BLOCK = 40
+TOKENS_PER_BLOCK = 10
+BYTES_PER_BLOCK = 40
 
 
 def sum_columns(
@@ -60,6 +60,6 @@ def join_lists(rows: list[NDArray[Any]], dtype: type[np.generic] = np.int32) -> 
 
 def _blocks(sizes: Integers, *, by_byte: bool) -> tuple[Integers, int]:
     total = max(int(sizes.sum()), 1)
-    count = min(max(total // (BYTES_A_BLOCK if by_byte else TOKENS_A_BLOCK), 1), BLOCKS)
+    count = min(max(total // (BYTES_PER_BLOCK if by_byte else TOKENS_PER_BLOCK), 1), BLOCKS)
     starts = np.cumsum(sizes, dtype=np.int64) - sizes
     return np.minimum(starts * count // total, count - 1), count

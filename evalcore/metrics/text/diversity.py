@@ -15,7 +15,7 @@ import numpy as np
 from evalcore._util.arrays import Flags, Floats, Integers
 from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError, NotApplicableError, require_count
-from evalcore.metrics.text.ngrams import Corpus, Counts, folded, run_starts, stable_sort
+from evalcore.metrics.text.ngrams import Counts, NgramCorpus, folded, run_starts, stable_sort
 from evalcore.metrics.text.samples import SAMPLED_CONDITIONS, Samples, first_seen_codes
 from evalcore.protocol import Setting, digest
 from evalcore.result import Direction, Estimator, Metric, Result
@@ -160,8 +160,8 @@ class Pooled:
         self.texts = [output or "" for output in outputs]
         self.pools = self._samples.codes * (self._within == "prompt")
 
-    def corpus(self) -> Corpus:
-        return Corpus(self.texts, self.pools)
+    def corpus(self) -> NgramCorpus:
+        return NgramCorpus(self.texts, self.pools)
 
     def result(self, metric: Metric, shares: _Shares, *, needs: str, **settings: int) -> Result:
         samples = self._samples
@@ -222,7 +222,7 @@ class Pooled:
 class SelfBleu:
     """Scores a corpus, or any part of it, from one count of its n-grams."""
 
-    def __init__(self, corpus: Corpus, n: int) -> None:
+    def __init__(self, corpus: NgramCorpus, n: int) -> None:
         self._corpus = corpus
         self._orders = [_shared_and_ranked(counts) for counts in corpus.counts_up_to(n)]
 

@@ -60,7 +60,7 @@ class Counts(NamedTuple):
         return Counts(self.grams[keep], self.texts[keep], self.times[keep])
 
 
-class Corpus:
+class NgramCorpus:
     """Texts as word numbers. Each text belongs to a pool, and is only ever compared within it."""
 
     def __init__(self, texts: Iterable[str], pools: Integers) -> None:

@@ -53,7 +53,7 @@ _METRICS = {
 }
 
 #: The pairs that are listed for each test example and kind. All are counted.
-PAIRS_KEPT = 10
+MAX_PAIRS = 10
 
 _BATCH_CHARACTERS = 2**19
 _EXCERPT = 300
@@ -166,7 +166,7 @@ class Pair(NamedTuple):
     train_text: str
 
 
-class Example(NamedTuple):
+class TextExample(NamedTuple):
     id: str
     text: str
     source: str | None
@@ -175,7 +175,7 @@ class Example(NamedTuple):
 class Search:
     """The matches so far. Test examples with the same text, or the same source, share one record of them."""
 
-    def __init__(self, tests: Sequence[Example], n: int, threshold: float) -> None:
+    def __init__(self, tests: Sequence[TextExample], n: int, threshold: float) -> None:
         self.read, self.saw_text, self.sourced = 0, False, False
         self._tests, self._threshold = tests, threshold
         self._spaced = [evenly_spaced(entry.text) for entry in tests]
@@ -188,7 +188,7 @@ class Search:
         self._counts: Counter[tuple[str, str | None]] = Counter()
         self._best: defaultdict[tuple[str, str | None], list[tuple[float, int, str, str]]] = defaultdict(list)
 
-    def check(self, batch: Sequence[Example]) -> None:
+    def check(self, batch: Sequence[TextExample]) -> None:
         wordings = [_words_of(entry.text) for entry in batch]
         found = {
             (row, self._wordings[test]): similarity
@@ -223,10 +223,10 @@ class Search:
     def _key(self, kind: str, index: int) -> tuple[str, str | None]:
         return kind, self._tests[index].source if kind == "source" else self._spaced[index]
 
-    def _record(self, kind: str, key: str | None, similarity: float, train: Example, row: int) -> None:
+    def _record(self, kind: str, key: str | None, similarity: float, train: TextExample, row: int) -> None:
         self._counts[kind, key] += 1
         best = self._best[kind, key]
-        keep = heapq.heappush if len(best) < PAIRS_KEPT else heapq.heappushpop
+        keep = heapq.heappush if len(best) < MAX_PAIRS else heapq.heappushpop
         keep(best, (similarity, -self.read - row, train.id, shortened(train.text, _EXCERPT)))
 
 
@@ -239,7 +239,7 @@ def _words_of(text: str) -> tuple[str, ...]:
     return tuple(words(text) or text.split())
 
 
-def read_examples(entries: Iterable[object], name: str) -> Iterator[Example]:
+def read_examples(entries: Iterable[object], name: str) -> Iterator[TextExample]:
     if (
         isinstance(entries, str | bytes | Mapping)
         or hasattr(entries, "columns")
@@ -249,9 +249,9 @@ def read_examples(entries: Iterable[object], name: str) -> Iterator[Example]:
     for number, entry in enumerate(entries, start=1):
         match entry:
             case str():
-                yield Example(str(number), entry, None)
+                yield TextExample(str(number), entry, None)
             case (str(id_), str(text), str(source)):
-                yield Example(id_, text, source or None)
+                yield TextExample(id_, text, source or None)
             case (id_, str(text), *source) if len(source) <= 1:
                 yield _named(id_, text, source[0] if source else None, number)
             case {"text": str(text), **others}:
@@ -263,14 +263,14 @@ def read_examples(entries: Iterable[object], name: str) -> Iterator[Example]:
                 )
 
 
-def _named(id_: object, text: str, source: object, number: int) -> Example:
+def _named(id_: object, text: str, source: object, number: int) -> TextExample:
     name, origin = as_texts([id_, source], name="An example's id or source")
-    return Example(name or str(number), text, origin or None)
+    return TextExample(name or str(number), text, origin or None)
 
 
-def batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
+def batches(examples: Iterable[TextExample]) -> Iterator[list[TextExample]]:
     """Batches that are small enough for their words to stay in the processor's cache."""
-    batch: list[Example] = []
+    batch: list[TextExample] = []
     size = 0
     for example in examples:
         batch.append(example)

@@ -28,7 +28,7 @@ _BAD = """crash error fail failure hallucinated hallucination harmful incorrect 
     unsafe wrong"""
 _IMPLIED = dict.fromkeys(_GOOD.split(), Direction.HIGHER) | dict.fromkeys(_BAD.split(), Direction.LOWER)
 
-_MOST_BARS = 50
+MAX_BARS = 50
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -238,7 +238,7 @@ def _failure_note(outcomes: Outcomes, count_failed_as: bool | None) -> list[str]
 def _consistency_chart(events: np.ndarray, counts: np.ndarray) -> list[Chart]:
     """Whether a rate of a half means half of the prompts always, or every prompt half of the time."""
     depth = int(np.bincount(counts.astype(np.int64)).argmax())
-    if not 1 < depth <= _MOST_BARS:
+    if not 1 < depth <= MAX_BARS:
         return []
     prompts = np.bincount(events[counts == depth].astype(np.int64), minlength=depth + 1)
     labels = [f"{shown} of {depth}" for shown in range(depth + 1)]

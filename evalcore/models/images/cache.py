@@ -26,7 +26,7 @@ _SCHEMA = """
 """
 
 
-class Entry(NamedTuple):
+class CachedFeatures(NamedTuple):
     """One image's features.
 
     Attributes:
@@ -51,7 +51,7 @@ class FeatureCache:
             self._path = cache_folder("features") / f"{key}-v{_VERSION}.sqlite"
             self._database = self._connect() or self._connect()  # the first try removes a damaged file
 
-    def find(self, source: str) -> Entry | None:
+    def find(self, source: str) -> CachedFeatures | None:
         """The entry for a digest of a file or of pixels."""
         query = """
             SELECT content, row FROM features
@@ -59,10 +59,10 @@ class FeatureCache:
         """
         with self._guarded():
             if self._database and (found := self._database.execute(query, [source]).fetchone()):
-                return Entry(source, found[0], np.frombuffer(found[1], "<f4"))
+                return CachedFeatures(source, found[0], np.frombuffer(found[1], "<f4"))
         return None
 
-    def keep(self, entries: Sequence[Entry]) -> None:
+    def keep(self, entries: Sequence[CachedFeatures]) -> None:
         """Commit at once, so that an interrupted run resumes from here."""
         if self._database is None:
             return

@@ -22,7 +22,7 @@ from evalcore.metrics.calls import explaining
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.images.features import INCEPTION, Extraction, Features, extractor_name
 from evalcore.models.distributed import World
-from evalcore.models.images.cache import Entry, FeatureCache
+from evalcore.models.images.cache import CachedFeatures, FeatureCache
 from evalcore.models.images.extractor import Extractor, Recipe
 from evalcore.models.images.hub import hub_extractor
 from evalcore.models.images.inception import inception_extractor
@@ -126,7 +126,7 @@ def extract(
     # Whole batches are shared out. A network's last digits depend on the batch, and so stay the same.
     starts = world.share(range(0, len(pictures), batch_size))
     batches = [pictures[start : start + batch_size] for start in starts]
-    outcomes: dict[int, Entry | EvalcoreError] = {}
+    outcomes: dict[int, CachedFeatures | EvalcoreError] = {}
     total = sum(map(len, batches))
     progress(task, 0, total)
     with closing(FeatureCache(extractor.cache_key if cache else None)) as store:
@@ -150,7 +150,7 @@ class _Prepared(NamedTuple):
     pixels: Any
 
 
-_Read = Entry | _Prepared | EvalcoreError
+_Read = CachedFeatures | _Prepared | EvalcoreError
 
 
 class _Reader(NamedTuple):
@@ -187,26 +187,32 @@ class _Reader(NamedTuple):
         return _Prepared(source or content, content, self.extractor.prepare(image))
 
 
-def _embedded(batch: list[_Read], extractor: Extractor, store: FeatureCache) -> list[Entry | EvalcoreError]:
+def _embedded(
+    batch: list[_Read], extractor: Extractor, store: FeatureCache
+) -> list[CachedFeatures | EvalcoreError]:
     fresh = {item.content: item.pixels for item in batch if isinstance(item, _Prepared)}
     rows = Features(extractor.embed(list(fresh.values()))).values if fresh else ()
     if len(rows) != len(fresh):
         raise EvalcoreError(f"The extractor gave {len(rows):,} rows of features for {len(fresh):,} images.")
     found = dict(zip(fresh, rows, strict=True))
     outcomes = [
-        Entry(item.source, item.content, found[item.content]) if isinstance(item, _Prepared) else item
+        CachedFeatures(item.source, item.content, found[item.content])
+        if isinstance(item, _Prepared)
+        else item
         for item in batch
     ]
-    store.keep([outcome for outcome in outcomes if isinstance(outcome, Entry)])
+    store.keep([outcome for outcome in outcomes if isinstance(outcome, CachedFeatures)])
     return outcomes
 
 
 def _assembled(
-    pictures: Sequence[Picture], outcomes: list[Entry | EvalcoreError], extraction: Extraction
+    pictures: Sequence[Picture], outcomes: list[CachedFeatures | EvalcoreError], extraction: Extraction
 ) -> Features:
-    entries = [outcome for outcome in outcomes if isinstance(outcome, Entry)]
+    entries = [outcome for outcome in outcomes if isinstance(outcome, CachedFeatures)]
     kept = [
-        picture for picture, outcome in zip(pictures, outcomes, strict=True) if isinstance(outcome, Entry)
+        picture
+        for picture, outcome in zip(pictures, outcomes, strict=True)
+        if isinstance(outcome, CachedFeatures)
     ]
     if outcomes and not entries:
         raise EvalcoreError(f"None of the {len(outcomes):,} images can be read. The first: {outcomes[0]}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evalcore.errors import EvalcoreError
-from evalcore.inputs.files import Source, StrPath
+from evalcore.inputs.files import InputFile, StrPath
 from evalcore.metrics.images.features import INCEPTION
 from evalcore.models.images.extractor import ALIASED, Extractor, Recipe, batched_on
 from evalcore.models.loading import choose_device, require_torch
@@ -50,7 +50,7 @@ def _downloaded() -> Path:
 
 def _checked_weights(path: StrPath) -> dict[str, Any]:
     """The file is a pickle, so the very bytes that are loaded have their hash checked first."""
-    with Source.at(path).open() as file:
+    with InputFile.at(path).open() as file:
         content = file.read()
     if (found := hashlib.sha256(content).hexdigest()) != WEIGHTS_SHA256:
         raise EvalcoreError(

@@ -14,8 +14,8 @@ from evalcore.metrics.likelihood.ranks import Ranks, rank_targets
 from evalcore.models.language.windows import Window, of_like_length
 from evalcore.models.loading import require_torch
 
-_LOGITS_AT_ONCE = 1 << 25
-_LOGITS_AT_ONCE_ON_DEVICE = 1 << 27
+MAX_LOGITS = 1 << 25
+MAX_LOGITS_ON_DEVICE = 1 << 27
 # Changing the last token should move the first logits by rounding only: this share of what it moves its own.
 _LOOKS_AHEAD = 0.05
 
@@ -52,9 +52,7 @@ class Scorer:
         self._head = model.get_output_embeddings()
         self._on_cpu = model.device.type == "cpu"
         self.vocabulary, self.splits_head = self._probe()
-        self._at_once = max(
-            (_LOGITS_AT_ONCE if self._on_cpu else _LOGITS_AT_ONCE_ON_DEVICE) // self.vocabulary, 1
-        )
+        self._at_once = max((MAX_LOGITS if self._on_cpu else MAX_LOGITS_ON_DEVICE) // self.vocabulary, 1)
         if self._on_cpu and self.splits_head and _is_plain_float32(self._head):
             self._head = _ArrayHead(self._head, self._at_once)
 
@@ -62,7 +60,7 @@ class Scorer:
     def batch_tokens(self) -> int:
         """How many tokens make a good batch. A CPU gains nothing from large ones, which leave its cache."""
         tokens = 1024 if self._on_cpu else 16384
-        return tokens if self.splits_head else min(tokens, _LOGITS_AT_ONCE_ON_DEVICE * 2 // self.vocabulary)
+        return tokens if self.splits_head else min(tokens, MAX_LOGITS_ON_DEVICE * 2 // self.vocabulary)
 
     def __call__(self, batch: Sequence[Window], inputs: Sequence[Integers]) -> Ranks:
         """The ranks of the batch's scored tokens, window after window. `inputs` holds every document."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evalcore._util.files import cache_folder, published
+from evalcore._util.files import atomic_write, cache_folder
 from evalcore.metrics.likelihood.ranks import Ranks
 from evalcore.models.language.windows import Window
 
@@ -75,5 +75,5 @@ class Journal:
             return
         ranks = Ranks.concat([self.windows[window] for window in windows])
         path = self._folder / f"{uuid.uuid4().hex}.npz"
-        with suppress(OSError), published(path) as draft, draft.open("wb") as file:
+        with suppress(OSError), atomic_write(path) as draft, draft.open("wb") as file:
             np.savez(file, windows=windows, **ranks._asdict())

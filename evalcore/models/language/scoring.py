@@ -29,7 +29,7 @@ from evalcore.models.language.tokenization import Tokenized, tokenize, tokenize_
 from evalcore.models.language.windows import Window, Windowing, batches_by_length
 from evalcore.protocol import Setting, digest
 
-_USUAL_WINDOW = 2048
+DEFAULT_WINDOW = 2048
 
 
 def score_texts(
@@ -199,7 +199,7 @@ def _window(lm: CausalLM, wanted: int | None) -> int:
     if wanted is None:
         # A tokenizer that knows of no limit says 1e30.
         stated = lm.tokenizer.model_max_length
-        return longest or (int(stated) if stated < 1e9 else _USUAL_WINDOW)
+        return longest or (int(stated) if stated < 1e9 else DEFAULT_WINDOW)
     if longest and require_count(wanted, name="window") > longest:
         raise EvalcoreError(f"The window is {wanted:,} tokens, but {lm.setting} reads at most {longest:,}.")
     return wanted

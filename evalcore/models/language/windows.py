@@ -10,8 +10,8 @@ from evalcore.errors import EvalcoreError, require_count
 
 CONVENTIONS = ("lm-eval", "transformers")
 # Windows are run together if that pads them by at most this share, or by about what one more pass would cost.
-_MOST_PADDING = 0.1
-_TOKENS_A_PASS_COSTS = 24
+MAX_PADDING = 0.1
+PASS_OVERHEAD_TOKENS = 24
 
 
 class Window(NamedTuple):
@@ -87,7 +87,7 @@ def of_like_length(batch: Sequence[Window]) -> list[list[Window]]:
     parts: list[list[Window]] = []
     for window in batch:
         longest = parts[-1][0].length if parts else 0
-        if parts and longest - window.length <= max(_MOST_PADDING * longest, _TOKENS_A_PASS_COSTS):
+        if parts and longest - window.length <= max(MAX_PADDING * longest, PASS_OVERHEAD_TOKENS):
             parts[-1].append(window)
         else:
             parts.append([window])

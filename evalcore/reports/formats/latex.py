@@ -17,8 +17,8 @@ _PREAMBLE = r"""% Needs \usepackage{booktabs,graphicx,xcolor}.
   \ifdefined\resizebox\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}\else#1\fi}"""
 _KEY = "Bold is the best of those that can be compared. Grey italics are not compared with the baseline."
 
-_MOST_COLUMNS = 4
-_MOST_WAITING_FLOATS = 12
+MAX_COLUMNS = 4
+MAX_WAITING_FLOATS = 12
 _HEADING_WIDTH = 24
 # What a page of the article class holds below the caption, in lines of small print and their characters.
 _PAGE_LINES, _PAGE_WIDTH = 59, 85
@@ -76,14 +76,14 @@ _BREAK = "\0"
 
 def render_latex(layout: Layout) -> str:
     for lines in range(min(max(len(layout.lines()), 2), _PAGE_LINES // 3), 1, -1):
-        parts = list(layout.parts(columns=_MOST_COLUMNS + layout.transposed, lines=lines))
+        parts = list(layout.parts(columns=MAX_COLUMNS + layout.transposed, lines=lines))
         if all(_height(part) <= _PAGE_LINES for part in parts):
             break
     tables = [
         _table(part, f" (part {index} of {len(parts)})" if len(parts) > 1 else "")
         for index, part in enumerate(parts, 1)
     ]
-    for index in range(_MOST_WAITING_FLOATS, len(tables), _MOST_WAITING_FLOATS):
+    for index in range(MAX_WAITING_FLOATS, len(tables), MAX_WAITING_FLOATS):
         tables[index] = f"\\clearpage\n{tables[index]}"
     glyphs = f"\n{GLYPH_MACRO}" if any("\\ecglyph" in table for table in tables) else ""
     return "\n\n".join([_PREAMBLE + glyphs, *tables]) + "\n"

@@ -11,7 +11,7 @@ from evalcore.reports.formats import Format
 from evalcore.reports.table.layout import Cell, Heading, Layout
 from evalcore.reports.terminal import aligned, side_by_side, visible
 
-_WIDEST_PROSE = 110
+MAX_PROSE_WIDTH = 110
 _CAPTION_WIDTH = 26
 
 
@@ -23,7 +23,7 @@ def render_text(layout: Layout) -> str:
         if all(cell_len(line) <= width for grid in grids for line in grid):
             break
     legend = [*layout.legend, "★ is the best of those that can be compared."]
-    prose = min(width, _WIDEST_PROSE)
+    prose = min(width, MAX_PROSE_WIDTH)
     blocks = [
         *grids,
         _wrapped(" ".join(legend), "", prose),

@@ -16,8 +16,8 @@ from evalcore.reports.terminal import visible
 _PARTS = {"Value": 11, "n": 8, "Δ": 12, "Δ, 95% interval": 19, "Outcome": 30}
 _FIRST_LINE = 3
 _LINE = 15
-_WIDEST_NAME = 40
-_METRICS_A_PAGE = 2
+MAX_NAME_WIDTH = 40
+METRICS_PER_PAGE = 2
 _INDENTED = {"align": "left", "indent": 1}
 _MUTED = {"font_color": "#596273"}
 _GREY = _MUTED | {"pattern": 14, "fg_color": "#D5D8DE", "bg_color": "#EEEFF2"}
@@ -69,7 +69,7 @@ def render_xlsx(layout: Layout) -> bytes:
 def _write_table(table: _Sheet, layout: Layout) -> None:
     lines = layout.lines()
     table.sheet.set_column(
-        0, 0, min(max((len(_name(item)) for item, _ in lines), default=0) + 3, _WIDEST_NAME + 3)
+        0, 0, min(max((len(_name(item)) for item, _ in lines), default=0) + 3, MAX_NAME_WIDTH + 3)
     )
     table.write(_FIRST_LINE - 1, 0, layout.corner, bold=True, bottom=1)
     for index, item in enumerate(layout.across):
@@ -83,7 +83,7 @@ def _write_table(table: _Sheet, layout: Layout) -> None:
     for row, (item, cells) in enumerate(lines, _FIRST_LINE):
         table.write(row, 0, _name(item), text_wrap=True)
         has_bridge = any(cell and cell.bridge for cell in cells)
-        table.sheet.set_row(row, _LINE * max(3 if has_bridge else 1, 1 + len(_name(item)) // _WIDEST_NAME))
+        table.sheet.set_row(row, _LINE * max(3 if has_bridge else 1, 1 + len(_name(item)) // MAX_NAME_WIDTH))
         for index, cell in enumerate(cells):
             _write_cell(table, row, 1 + index * len(_PARTS), cell)
     notes = [" ".join(layout.legend), *(f"[{mark}] {text}" for mark, text in enumerate(layout.footnotes, 1))]
@@ -94,7 +94,7 @@ def _write_table(table: _Sheet, layout: Layout) -> None:
     table.sheet.hide_gridlines(2)
     table.sheet.repeat_columns(0)
     table.sheet.set_print_scale(48)
-    page = _METRICS_A_PAGE * len(_PARTS)
+    page = METRICS_PER_PAGE * len(_PARTS)
     table.sheet.set_v_pagebreaks(list(range(1 + page, 1 + len(layout.across) * len(_PARTS), page)))
 
 

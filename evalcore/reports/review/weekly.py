@@ -18,8 +18,8 @@ from evalcore.run import Run
 from evalcore.tracking.reviews import Note, freeze_review
 
 # Each new result is paired with the baseline's, which reads its evidence. Earlier runs are only counted.
-MOST_NEW_RUNS = 100
-_MOST_EARLIER_RUNS = 400
+MAX_NEW_RUNS = 100
+MAX_EARLIER_RUNS = 400
 
 
 def current_review(
@@ -39,8 +39,8 @@ def current_review(
     experiment = catalog.find_experiment(experiment)
     week = week or latest_week(catalog, experiment)
     count = catalog.count_runs(experiment=experiment, since=week.start, until=week.end)
-    reviewed = min(count, MOST_NEW_RUNS)
-    recent = catalog.runs(experiment=experiment, until=week.end, limit=reviewed + _MOST_EARLIER_RUNS)
+    reviewed = min(count, MAX_NEW_RUNS)
+    recent = catalog.runs(experiment=experiment, until=week.end, limit=reviewed + MAX_EARLIER_RUNS)
     runs = catalog.load(recent["run_id"])
     new, earlier = runs[:reviewed][::-1], runs[reviewed:][::-1]
     baseline, why = (

@@ -29,7 +29,7 @@ from evalcore.reports.wording import (
 from evalcore.result import Result, ResultKey
 from evalcore.run import Run, short_id
 
-_MOST_NAMES_LISTED = 20
+MAX_NAMES_LISTED = 20
 
 
 def lay_out(table: ComparisonTable, *, transposed: bool = False) -> Layout:
@@ -229,5 +229,5 @@ def _position(name: str, patterns: Sequence[str]) -> int:
 
 def _require(kind: str, patterns: Sequence[str], names: set[str]) -> None:
     if absent := unmatched(patterns, names):
-        known = listed(sorted(names), most=_MOST_NAMES_LISTED) or "no results"
+        known = listed(sorted(names), most=MAX_NAMES_LISTED) or "no results"
         raise EvalcoreError(f"None of these runs has the {kind} {absent[0]!r}. They have {known}.")

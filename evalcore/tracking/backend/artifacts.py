@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
-from evalcore._util.files import cache_folder, publish, published
+from evalcore._util.files import atomic_write, cache_folder, write_atomically
 from evalcore.errors import EvalcoreError
 from evalcore.protocol import digest
 from evalcore.tracking.backend.address import Address, Backend
@@ -54,7 +54,7 @@ class Artifacts:
         # In a store that has moved, new runs are still recorded under their experiment's old folder.
         folders = self._folders_in_moved_store(recorded)
         home = next((folder for folder in folders if folder.parent.parent.is_dir()), recorded)
-        publish(home / _FOLDER / name, content)
+        write_atomically(home / _FOLDER / name, content)
 
     def find(self, name: str) -> Path:
         """The path of a file on this machine, to which it is downloaded once if need be."""
@@ -99,7 +99,7 @@ class Artifacts:
     def _download(self, name: str) -> Path:
         path = cache_folder("artifacts") / self.address.key / self.run_id / name
         if not (path.is_file() and _is_whole(path, path.stat().st_mtime_ns, path.stat().st_size)):
-            with using_mlflow(self.address), published(path) as draft:
+            with using_mlflow(self.address), atomic_write(path) as draft:
                 # Every repository implements this. `download_artifacts` would list the path first.
                 self._repository()._download_file(f"{_FOLDER}/{name}", str(draft))
         return path

@@ -13,12 +13,12 @@ from typing import Any
 
 from filelock import FileLock
 
-from evalcore._util.files import published
+from evalcore._util.files import atomic_write
 from evalcore.errors import StoreNotFoundError, StoreUnavailableError
 from evalcore.tracking.backend.address import Address
 
 _BUSY_SECONDS = 30
-_POSTGRES_PATIENCE = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
+_POSTGRES_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
 
 ARTIFACT_FOLDER = "mlartifacts"  # beside the database
 
@@ -36,7 +36,7 @@ def open_database(address: Address) -> Any:
     if not address.path.is_file():
         raise no_store(address)
     # mode=ro would fail on the journal that a killed writer leaves, which only a writable connection undoes.
-    mode = "immutable=1" if is_someone_elses(address.path) else "mode=rw"
+    mode = "immutable=1" if is_read_only(address.path) else "mode=rw"
     connection = sqlite3.connect(
         f"{address.path.as_uri()}?{mode}", uri=True, timeout=_BUSY_SECONDS, check_same_thread=False
     )
@@ -44,7 +44,7 @@ def open_database(address: Address) -> Any:
     return connection
 
 
-def is_someone_elses(path: Path) -> bool:
+def is_read_only(path: Path) -> bool:
     """Whether a SQLite file is at rest, and not ours to write.
 
     To read it as usual we would have to make its WAL files, which either fails or locks its owner out.
@@ -99,7 +99,7 @@ def _open_postgres(address: Address) -> Any:
 
     url = make_url(address.uri)
     arguments = url.translate_connect_args(username="user", database="dbname")
-    connection = psycopg2.connect(**{**_POSTGRES_PATIENCE, **arguments, **url.query})
+    connection = psycopg2.connect(**{**_POSTGRES_TIMEOUTS, **arguments, **url.query})
     connection.set_session(readonly=True, autocommit=True)
     return connection
 
@@ -162,7 +162,7 @@ def _create_sqlite(path: Path) -> None:
             artifacts.mkdir(exist_ok=True)
             for leftover in ("-wal", "-shm", "-journal"):  # SQLite would replay a deleted store's journal
                 path.with_name(path.name + leftover).unlink(missing_ok=True)
-            with published(path) as draft:
+            with atomic_write(path) as draft:
                 draft.write_bytes(_empty_store())
                 with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
                     connection.execute("UPDATE experiments SET artifact_location = ?", [str(artifacts)])

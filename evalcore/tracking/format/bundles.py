@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from evalcore._util.files import publish
+from evalcore._util.files import write_atomically
 from evalcore.errors import EvalcoreError
 from evalcore.run import Run
 from evalcore.tracking.format.documents import FORMAT, Document, UnreadableError, decode, encode
@@ -32,7 +32,7 @@ class _Bundle(Document, kw_only=True):
 def save_bundle(run: Run, folder: str | os.PathLike[str]) -> None:
     """Write a run to a folder, in place of any bundle that is there."""
     evidence = Path(folder) / "evidence"
-    files = save_evidence(run.results, lambda name, content: publish(evidence / name, content))
+    files = save_evidence(run.results, lambda name, content: write_atomically(evidence / name, content))
     record = write_record(run, files)
     bundle = _Bundle(
         format=FORMAT,
@@ -44,7 +44,9 @@ def save_bundle(run: Run, folder: str | os.PathLike[str]) -> None:
         series=json.loads(record.series),
         results=json.loads(record.results),
     )
-    publish(Path(folder) / "run.json", msgspec.json.format(encode(bundle).encode(), indent=1) + b"\n")
+    write_atomically(
+        Path(folder) / "run.json", msgspec.json.format(encode(bundle).encode(), indent=1) + b"\n"
+    )
     for path in evidence.glob("*.parquet"):
         if path.stem not in files:
             path.unlink()

@@ -19,9 +19,9 @@ from evalcore.run import Run
 from evalcore.tracking.format.documents import FORMAT, UnreadableError, decode, embedded, encode
 from evalcore.tracking.format.schema import (
     NO_DETAILS,
-    Entry,
     ResultsDocument,
     SeriesDocument,
+    StoredResult,
     StoredSeries,
     StoredSetting,
     restored_details,
@@ -40,12 +40,12 @@ class Series:
     protocol: Mapping[str, Setting]
 
 
-class Measurement(msgspec.Struct, gc=False):
+class LoggedValue(msgspec.Struct, gc=False):
     """A stored result in a form that is cheap to make by the million."""
 
     series: Series
     conditions: Mapping[str, Setting]
-    entry: Entry
+    entry: StoredResult
 
     def result(self, evidence: Evidence | None = None) -> Result:
         series, entry = self.series, self.entry
@@ -112,14 +112,14 @@ def write_record(run: Run, evidence_files: Sequence[str | None]) -> Record:
     return record
 
 
-def read_record(document: ResultsDocument, series_text: str | None) -> list[Measurement]:
+def read_record(document: ResultsDocument, series_text: str | None) -> list[LoggedValue]:
     """The results in a document, given the text of the series document that it names."""
     if series_text is None:
         raise UnreadableError("has lost the tag that describes its protocol")
     try:
         series = _read_series(series_text)
         conditions = [restored_settings(stored) for stored in document.conditions]
-        return [Measurement(series[e.series], conditions[e.conditions], e) for e in document.results]
+        return [LoggedValue(series[e.series], conditions[e.conditions], e) for e in document.results]
     except IndexError:
         raise UnreadableError("is damaged (it refers to something that it does not hold)") from None
 
@@ -150,10 +150,10 @@ def _read_details(text: msgspec.Raw) -> dict[str, Any]:
     return {}
 
 
-def _entry(result: Result, series: int, conditions: int, evidence: str | None) -> Entry:
+def _entry(result: Result, series: int, conditions: int, evidence: str | None) -> StoredResult:
     stderr, low, high = (None if x is None else float(x) for x in (result.stderr, result.low, result.high))
     step, seed, n = (None if x is None else operator.index(x) for x in (result.step, result.seed, result.n))
-    return Entry(
+    return StoredResult(
         series=series,
         conditions=conditions,
         step=step,

@@ -64,7 +64,7 @@ class SeriesDocument(Document, kw_only=True):
     series: list[StoredSeries]
 
 
-class Entry(Part, kw_only=True):
+class StoredResult(Part, kw_only=True):
     """One result's numbers."""
 
     series: Index
@@ -91,7 +91,7 @@ class ResultsDocument(Document, kw_only=True):
     model: str | None = None
     provenance: dict[str, str]
     conditions: list[dict[str, StoredSetting]]
-    results: list[Entry]
+    results: list[StoredResult]
 
 
 class DeclarationDocument(Document, kw_only=True):

@@ -11,7 +11,7 @@ from evalcore.comparison.rule import protocol_differences
 from evalcore.protocol import FIELDS, digest
 from evalcore.result import Result, settings_of
 
-_LONGEST_LABEL = 40
+MAX_LABEL_LENGTH = 40
 
 
 def with_variants(results: Sequence[Result], *, logged: Iterable[Result] = ()) -> tuple[Result, ...]:
@@ -103,6 +103,6 @@ def _differences(earlier: Result, result: Result) -> list[str]:
 
 def _describe(result: Result, field: str) -> str:
     label = str({**settings_of(result), "seed": result.seed}.get(field, "none"))
-    if len(label) > _LONGEST_LABEL:
-        label = f"{label[: _LONGEST_LABEL - 6]}… {digest(label)[:4]}"
+    if len(label) > MAX_LABEL_LENGTH:
+        label = f"{label[: MAX_LABEL_LENGTH - 6]}… {digest(label)[:4]}"
     return label if "=" in label or field == "sample_count" else f"{field}={label}"
