@@ -15,7 +15,7 @@ from typing import Any
 import evalcore as ec
 from benchmarks.harness import heading, support_module, target
 from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs
-from evalcore.dashboard.components.links import link
+from dashboard.components.links import link
 from evalcore.reports.numbers import format_delta
 from evalcore.tracking.reviews import pin_baseline
 

@@ -23,7 +23,7 @@ from evalcore.models.language.causal_lm import CausalLM, load_causal_lm
 
 POSITIONS, VOCABULARY = 4096, 50257
 MODEL = "distilbert/distilgpt2"
-TEXTS = Path(__file__).parents[1] / "sample_runs" / "texts"
+TEXTS = Path(__file__).parents[1] / "sample_runs" / "data" / "language"
 
 
 def reduce_logits() -> None:

@@ -1,1 +1,1 @@
-"""The scripts that make the demo's runs, by running real models."""
+"""The demo's runs, in `runs/`, and the scripts that make them by running real models on `data/`."""

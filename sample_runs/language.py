@@ -21,7 +21,7 @@ from evalcore.models.language.documents import Corpus, read_corpus
 from evalcore.run import Run
 from sample_runs.saving import save_area
 
-TEXTS = Path(__file__).parent / "texts"
+TEXTS = Path(__file__).parent / "data" / "language"
 DATASET = "field-notes"
 CHECKPOINTS = (0, 4, 8, 16, 32)
 

@@ -7,19 +7,18 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-import evalcore
 from evalcore.run import Run
 from evalcore.tracking.format.bundles import save_bundle
 
-SAMPLE_DATA = Path(evalcore.__file__).parent / "sample_data"
+RUNS = Path(__file__).with_name("runs")
 
 
 def save_area(area: str, runs: Iterable[Run], *, experiment: str) -> None:
     """Replace an area's bundles once every run is made. The area is named after its script."""
     made = list(runs)
-    shutil.rmtree(SAMPLE_DATA / area, ignore_errors=True)
+    shutil.rmtree(RUNS / area, ignore_errors=True)
     for number, run in enumerate(made, 1):
         results = tuple(replace(result, split=result.split or "test") for result in run.results)
         provenance = {"command": f"python -m sample_runs.{area}"}
         described = replace(run, experiment=experiment, results=results, provenance=provenance)
-        save_bundle(described, SAMPLE_DATA / area / f"{number:02}-{run.name}")
+        save_bundle(described, RUNS / area / f"{number:02}-{run.name}")

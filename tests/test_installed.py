@@ -40,7 +40,8 @@ def python(tmp_path_factory, wheel):
 
 def test_the_wheel_holds_one_package_with_all_of_its_files(wheel):
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    assert packed == set(call("git", "ls-files", "evalcore", cwd=ROOT).splitlines())
+    tracked = call("git", "ls-files", "evalcore", "dashboard", ".streamlit", "sample_runs/runs", cwd=ROOT)
+    assert packed == {f"evalcore/{name.removeprefix('evalcore/')}" for name in tracked.splitlines()}
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -61,7 +62,7 @@ def test_the_demo_serves_the_themed_app(python, source, browser, tmp_path):
     assert "site-packages" in call(python, "-c", "import evalcore; print(evalcore.__file__)", cwd=tmp_path)
     assert call(python.with_name("evalcore"), "--version", cwd=tmp_path).startswith("evalcore")
 
-    theme = tomllib.loads((ROOT / "evalcore/dashboard/.streamlit/config.toml").read_text())["theme"]["dark"]
+    theme = tomllib.loads((ROOT / ".streamlit/config.toml").read_text())["theme"]["dark"]
     background = tuple(bytes.fromhex(theme["backgroundColor"].removeprefix("#")))
     home = {"EVALCORE_HOME": str(tmp_path / "home")}
     with (

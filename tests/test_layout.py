@@ -1,11 +1,13 @@
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-PACKAGE = Path(__file__).resolve().parents[1] / "evalcore"
+ROOT = Path(__file__).resolve().parents[1]
+PACKAGE = ROOT / "evalcore"
 
 # Each layer may import those after it, and the modules at the top of the package.
 LAYERS = [
@@ -24,13 +26,19 @@ LAYERS = [
 ]
 
 
+def sources():
+    """Each source file, with its layer."""
+    yield from ((path, path.relative_to(PACKAGE).parts[0]) for path in PACKAGE.rglob("*.py"))
+    yield from ((path, "dashboard") for path in (ROOT / "dashboard").rglob("*.py"))
+
+
 def imported_modules(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            assert node.level == 0 or PACKAGE not in path.parents, f"{path} has a relative import"
+            yield from (f"{'.' * node.level}{node.module}.{alias.name}" for alias in node.names)
 
 
 def depth(name):
@@ -38,19 +46,36 @@ def depth(name):
 
 
 def test_every_package_has_its_place_in_the_order():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == {*LAYERS, "_util"}
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == {*LAYERS[1:], "_util"}
 
 
 def test_imports_point_down_the_layers():
     upward = [
-        f"{path.relative_to(PACKAGE)} imports {module}"
-        for path in PACKAGE.rglob("*.py")
-        if path.name != "__main__.py"
+        f"{path.relative_to(ROOT)} imports {module}"
+        for path, layer in sources()
+        if path != PACKAGE / "__main__.py"
         for module in imported_modules(path)
-        if module.startswith("evalcore.")
-        and depth(module.split(".")[1]) < depth(path.relative_to(PACKAGE).parts[0])
+        if module.startswith("evalcore.") and depth(module.split(".")[1]) < depth(layer)
     ]
     assert upward == []
+
+
+def test_the_dashboard_never_names_itself():
+    """It goes by one name when installed, and by another in a bare checkout."""
+    modules = {module for path, _ in sources() for module in imported_modules(path)}
+    assert {name for name in modules if name.startswith(("dashboard.", "evalcore.dashboard"))} == set()
+
+
+def test_the_rule_leaves_tokens_and_images_to_their_families():
+    known = r"IGNORED|-100|token_|TOKENS|POSITIONS\b:|BYTE_SPANS|FEATURES|ladder|metrics\.(likelihood|images)"
+    generic = [*(PACKAGE / "comparison").glob("*.py"), *(PACKAGE / "analysis").glob("*.py")]
+    assert [path.name for path in generic if re.search(known, path.read_text(encoding="utf-8"))] == []
+
+
+def test_the_tests_mirror_the_tree():
+    folders = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
+    strays = {folder for folder in folders if not ((PACKAGE / folder).is_dir() or (ROOT / folder).is_dir())}
+    assert strays == {Path("compatibility")}
 
 
 @pytest.mark.parametrize(
@@ -64,8 +89,8 @@ def test_imports_point_down_the_layers():
 )
 def test_each_heavy_library_stays_in_its_layer(library, layers):
     users = {
-        path.relative_to(PACKAGE).parts[0]
-        for path in PACKAGE.rglob("*.py")
+        layer
+        for path, layer in sources()
         if any(module.split(".")[0] == library for module in imported_modules(path))
     }
     assert users <= layers

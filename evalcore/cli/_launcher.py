@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
 
@@ -30,5 +31,6 @@ def launch(**settings: object) -> NoReturn:
     """Become the server. Settings travel in the environment, where a password is not in the process list."""
     # A stray streamlit.py in the working folder must not be imported, unless that folder is the checkout.
     flags = [] if Path(evalcore.__file__).resolve().parents[1] == Path.cwd() else ["-P"]
-    command = [sys.executable, *flags, "-m", "evalcore.dashboard"]
+    module = "evalcore.dashboard" if find_spec("evalcore.dashboard") else "dashboard"  # in a bare checkout
+    command = [sys.executable, *flags, "-m", module]
     os.execve(sys.executable, command, os.environ | {"EVALCORE_DASHBOARD": json.dumps(settings)})

@@ -4,6 +4,7 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
+from evalcore.dashboard.server.demo import SAMPLE_RUNS, demo_store, illustrative_dates
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
@@ -11,7 +12,6 @@ from playwright.sync_api import expect
 import evalcore as ec
 from evalcore.analysis.review import Week
 from evalcore.catalog.catalog import FullCatalog
-from evalcore.dashboard.server.demo import SAMPLE_DATA, demo_store, illustrative_dates
 from evalcore.tracking.reviews import add_note, pin_baseline
 
 from support.browser import dashboard, visitor
@@ -30,7 +30,7 @@ def test_dates_are_in_order_and_past_and_the_last_few_share_a_week(count, now):
 
 @pytest.fixture
 def samples(tmp_path):
-    for bundle in sorted((SAMPLE_DATA / "classifiers").iterdir())[:2]:
+    for bundle in sorted((SAMPLE_RUNS / "classifiers").iterdir())[:2]:
         shutil.copytree(bundle, tmp_path / "classifiers" / bundle.name)
     return tmp_path
 

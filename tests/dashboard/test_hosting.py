@@ -1,29 +1,44 @@
 """Who can reach the dashboard, and what it does when its store is away."""
 
+import os
 import re
 import socket
 import subprocess
 import sys
+import sysconfig
+import tomllib
 import urllib.request
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from evalcore.dashboard.server.hosting import Hosting
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 import evalcore as ec
-from evalcore.dashboard.server.hosting import Hosting
 from evalcore.errors import EvalcoreError
 
 from support import stores
-from support.browser import dashboard, settled, visitor
+from support.browser import dashboard, serving, settled, visitor
 from support.openid_provider import CLIENT_ID, openid_provider
 
+ROOT = Path(__file__).resolve().parents[2]
+# With -S, no hook of an editable install is run: this is a checkout with only requirements.txt installed.
+STREAMLIT_RUN = [sys.executable, "-S", "-P", "-m", "streamlit", "run", ROOT / "dashboard" / "app.py"]
+NOT_INSTALLED = {"PYTHONPATH": sysconfig.get_path("purelib")}
 
-def refusal(*arguments, cwd):
-    command = [sys.executable, "-m", "evalcore", *arguments]
-    finished = subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=180)
+
+def refusal(*arguments, cwd, program=(sys.executable, "-m", "evalcore"), env=None):
+    finished = subprocess.run(
+        [*program, *arguments],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        timeout=180,
+    )
     assert finished.returncode == 2
     assert "Traceback" not in finished.stderr
     return finished.stderr
@@ -72,9 +87,45 @@ def test_the_command_says_why_it_will_not_start(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--server.address 0.0.0.0", "--behind-proxy"),
+        ("-- --host 0.0.0.0 --behind-proxy", "--server.address"),
+        ("-- --alow @example.org", "--alow"),
+    ],
+)
+def test_streamlit_run_says_why_it_will_not_start(arguments, cause):
+    arguments = ["--server.port", "0", *arguments.split()]
+    assert cause in refusal(*arguments, cwd=ROOT, program=STREAMLIT_RUN, env=NOT_INSTALLED)
+
+
+@pytest.mark.browser
+def test_streamlit_run_serves_the_same_app_from_a_bare_checkout(lab, browser):
+    command = [*STREAMLIT_RUN, "--server.port", "0", "--", "--tracking-uri", lab.database, "--no-browser"]
+    theme = tomllib.loads((ROOT / ".streamlit" / "config.toml").read_text())["theme"]["dark"]
+    with (
+        serving([*command, "--read-only"], cwd=ROOT, env=NOT_INSTALLED) as address,
+        visitor(browser, color_scheme="dark") as page,
+    ):
+        page.goto(address)
+        settled(page)
+        background = tuple(bytes.fromhex(theme["backgroundColor"][1:]))
+        expect(page.get_by_test_id("stApp")).to_have_css("background-color", f"rgb{background}")
+        expect(page.locator(".ec-run").first).to_be_visible()
+        expect(page.get_by_role("button", name="Add a note")).to_have_count(0)
+        assert_guarded(address)
+        with pytest.raises(ConnectionRefusedError):  # A server on every interface would answer here too.
+            socket.create_connection(("127.0.0.2", urlsplit(address).port))
+
+
 @pytest.mark.browser
 def test_only_its_own_pages_connect_and_every_response_has_the_policy(served):
-    port = urlsplit(served.address).port
+    assert_guarded(served.address)
+
+
+def assert_guarded(address):
+    port = urlsplit(address).port
 
     def connects(host, origin):
         with socket.create_connection(("127.0.0.1", port)) as line:
@@ -85,9 +136,10 @@ def test_only_its_own_pages_connect_and_every_response_has_the_policy(served):
                 return False
 
     assert connects("localhost", f"http://localhost:{port}")
+    assert connects("[::1]", f"http://[::1]:{port}")
     assert not connects("localhost", "http://localhost:1")
     assert not connects("rebound.example", f"http://rebound.example:{port}")
-    with urllib.request.urlopen(served.address) as response:
+    with urllib.request.urlopen(address) as response:
         (scripts,) = re.findall("script-src[^;]*", response.headers["Content-Security-Policy"])
     assert "unsafe-inline" not in scripts
 

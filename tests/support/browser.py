@@ -48,7 +48,14 @@ def visitor(browser, **options):
 def dashboard(*arguments, cwd=None, env=None, python=sys.executable):
     """Run `evalcore ui` or `evalcore demo`, on any free port unless one is given, and yield its address."""
     port = [] if "--port" in arguments else ["--port", "0"]
-    command = [python, "-m", "evalcore", *map(str, arguments), *port, "--no-browser"]
+    with serving([python, "-m", "evalcore", *arguments, *port, "--no-browser"], cwd=cwd, env=env) as address:
+        yield address
+
+
+@contextmanager
+def serving(command, *, cwd=None, env=None):
+    """Run any command that starts the dashboard, and yield its address."""
+    command = list(map(str, command))
     with tempfile.TemporaryDirectory() as folder, (Path(folder) / "log").open("w") as output:
         log = Path(output.name)
         process = subprocess.Popen(

@@ -16,7 +16,7 @@ from support.bigrams import verdict
 pytestmark = pytest.mark.models
 
 DISTILGPT2, GPT2, PYTHIA = "distilbert/distilgpt2", "openai-community/gpt2", "EleutherAI/pythia-14m"
-OWN_TEXTS = Path(__file__).parents[3] / "sample_runs" / "texts" / "held-out.jsonl"
+OWN_TEXTS = Path(__file__).parents[3] / "sample_runs" / "data" / "language" / "held-out.jsonl"
 
 
 @pytest.fixture(scope="module")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import streamlit as st
 
-from evalcore.dashboard.components import panels
-from evalcore.dashboard.components.links import View
-from evalcore.dashboard.server.site import Site
 from evalcore.errors import StoreNotFoundError
+
+from ..components import panels
+from ..components.links import View
+from ..server.site import Site
 
 _FROM_PYTHON = """\
 import evalcore as ec

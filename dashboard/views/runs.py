@@ -5,10 +5,11 @@ from __future__ import annotations
 from datetime import UTC, datetime, timedelta
 
 from evalcore.catalog.filters import RunFilters
-from evalcore.dashboard.components import panels
-from evalcore.dashboard.components.links import View
-from evalcore.dashboard.components.pickers import as_options, experiment_names, toolbar
-from evalcore.dashboard.server.site import Site
+
+from ..components import panels
+from ..components.links import View
+from ..components.pickers import as_options, experiment_names, toolbar
+from ..server.site import Site
 
 RUNS_PER_PAGE = 40
 MAX_MODELS = 1000

@@ -9,12 +9,19 @@ from itertools import islice
 import streamlit as st
 
 from evalcore.analysis.table import ComparisonTable
-from evalcore.dashboard.components import panels
-from evalcore.dashboard.components.actions import pin_button
-from evalcore.dashboard.components.charts import AxisScale
-from evalcore.dashboard.components.drawer import cell_link, open_cell
-from evalcore.dashboard.components.links import View, run_link
-from evalcore.dashboard.components.pickers import (
+from evalcore.reports.formats import Format, formats
+from evalcore.reports.html import settings_html, table_html
+from evalcore.reports.table.building import choose_table, lay_out
+from evalcore.reports.table.layout import Layout
+from evalcore.reports.table.settings import differing_settings
+from evalcore.run import Run
+
+from ..components import panels
+from ..components.actions import pin_button
+from ..components.charts import AxisScale
+from ..components.drawer import cell_link, open_cell
+from ..components.links import View, run_link
+from ..components.pickers import (
     MAX_RUNS,
     RunPicker,
     as_options,
@@ -22,13 +29,7 @@ from evalcore.dashboard.components.pickers import (
     choose_experiment,
     toolbar,
 )
-from evalcore.dashboard.server.site import Site
-from evalcore.reports.formats import Format, formats
-from evalcore.reports.html import settings_html, table_html
-from evalcore.reports.table.building import choose_table, lay_out
-from evalcore.reports.table.layout import Layout
-from evalcore.reports.table.settings import differing_settings
-from evalcore.run import Run
+from ..server.site import Site
 
 _TABS = {"table": "Table", "intervals": "Intervals", "settings": "Settings that differ", "export": "Export"}
 LINES_PER_PAGE = 100

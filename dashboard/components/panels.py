@@ -13,13 +13,14 @@ import streamlit as st
 
 from evalcore._util.text import counted, moment
 from evalcore.comparison.verdicts import field_names
-from evalcore.dashboard.components import examples, links
-from evalcore.dashboard.components.examples import shaded_change, shaded_tokens
 from evalcore.reports import numbers, wording
 from evalcore.reports.html import escaping_templates, stylesheet
 from evalcore.reports.terminal import visible
 from evalcore.reports.wording import metric_heading, signature
 from evalcore.result import replicate_values
+
+from . import examples, links
+from .examples import shaded_change, shaded_tokens
 
 _DASHBOARD = Path(__file__).parents[1]
 ASSETS = _DASHBOARD / "assets"

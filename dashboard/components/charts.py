@@ -15,11 +15,12 @@ import streamlit as st
 from evalcore._util.text import shortened
 from evalcore.analysis.trends import Line, Point, Segment
 from evalcore.comparison.verdicts import field_names
-from evalcore.dashboard.components.panels import short_names
 from evalcore.evidence import Chart
 from evalcore.reports.numbers import format_interval, format_n, format_value
 from evalcore.reports.terminal import visible
 from evalcore.result import Direction, Metric
+
+from .panels import short_names
 
 # Mid-tones after Okabe and Ito's colour-blind-safe palette, which read on both themes.
 # Each line also has a marker of its own.

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import streamlit as st
 
-from evalcore.dashboard.components import charts, panels
-from evalcore.dashboard.components.actions import pin_button
-from evalcore.dashboard.components.charts import AxisScale
-from evalcore.dashboard.components.examples import galleries_of
-from evalcore.dashboard.components.links import View, key_parameters
-from evalcore.dashboard.components.pickers import toolbar
-from evalcore.dashboard.server.site import Site
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.result import Result
 from evalcore.run import Run
+
+from ..components import charts, panels
+from ..components.actions import pin_button
+from ..components.charts import AxisScale
+from ..components.examples import galleries_of
+from ..components.links import View, key_parameters
+from ..components.pickers import toolbar
+from ..server.site import Site
 
 MAX_SIDEWAYS_BARS = 8
 

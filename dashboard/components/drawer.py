@@ -14,14 +14,15 @@ import streamlit as st
 from evalcore.analysis.table import compare_runs
 from evalcore.comparison.changes import Change, example_changes
 from evalcore.comparison.compare import Comparison
-from evalcore.dashboard.components import examples, panels
-from evalcore.dashboard.components.examples import galleries_of
-from evalcore.dashboard.components.links import View, examples_link
-from evalcore.dashboard.server.site import Site
 from evalcore.errors import EvalcoreError
 from evalcore.reports.table.layout import Cell, Layout
 from evalcore.result import Result, ResultKey
 from evalcore.run import Run
+
+from ..server.site import Site
+from . import examples, panels
+from .examples import galleries_of
+from .links import View, examples_link
 
 _EXAMPLES_PREVIEWED = 4
 

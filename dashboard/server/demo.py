@@ -21,7 +21,9 @@ from evalcore.tracking.backend.address import Address, StoreLike
 from evalcore.tracking.format.bundles import load_bundle
 from evalcore.tracking.reviews import pin_baseline
 
-SAMPLE_DATA = Path(__file__).resolve().parents[2] / "sample_data"
+from .. import ROOT
+
+SAMPLE_RUNS = ROOT / "sample_runs" / "runs"
 
 _OPENS_ON = "language-models"
 _RUNS_IN_LAST_WEEK = 7
@@ -29,7 +31,7 @@ _EARLIER_WEEKS = 3
 
 
 def demo_store(
-    tracking_uri: StoreLike = None, *, samples: Path = SAMPLE_DATA, progress: Progress = silent
+    tracking_uri: StoreLike = None, *, samples: Path = SAMPLE_RUNS, progress: Progress = silent
 ) -> Address:
     """The demo's store, filled on first use. It is then left alone, so that changes to it last.
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Literal
 
 from evalcore.analysis.trends import trend
-from evalcore.dashboard.components import charts, panels
-from evalcore.dashboard.components.links import View
-from evalcore.dashboard.components.pickers import choose_experiment, choose_tracked_series, runs_with, toolbar
-from evalcore.dashboard.server.site import Site
+
+from ..components import charts, panels
+from ..components.links import View
+from ..components.pickers import choose_experiment, choose_tracked_series, runs_with, toolbar
+from ..server.site import Site
 
 MAX_RUNS = 500
 MAX_SEGMENTS = 60

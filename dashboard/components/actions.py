@@ -7,11 +7,12 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from evalcore.dashboard.components.links import View
-from evalcore.dashboard.server.site import Site
 from evalcore.errors import EvalcoreError
 from evalcore.run import Run
 from evalcore.tracking.reviews import pin_baseline
+
+from ..server.site import Site
+from .links import View
 
 
 def write(site: Site, view: View, change: Callable[[], object]) -> bool:

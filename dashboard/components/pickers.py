@@ -9,13 +9,14 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from evalcore.analysis.review import default_baseline
-from evalcore.dashboard.components.links import View
-from evalcore.dashboard.components.panels import short_names
-from evalcore.dashboard.server.site import Site
 from evalcore.errors import EvalcoreError
 from evalcore.reports.terminal import visible
 from evalcore.result import ResultKey
 from evalcore.run import Run, short_id
+
+from ..server.site import Site
+from .links import View
+from .panels import short_names
 
 MAX_RUNS = 200
 _RECENT_RUNS = 10

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from evalcore.analysis.leaderboard import Group, leaderboard
-from evalcore.dashboard.components import panels
-from evalcore.dashboard.components.charts import AxisScale
-from evalcore.dashboard.components.links import View
-from evalcore.dashboard.components.pickers import choose_experiment, choose_tracked_series, runs_with, toolbar
-from evalcore.dashboard.server.site import Site
 from evalcore.result import replicate_values
+
+from ..components import panels
+from ..components.charts import AxisScale
+from ..components.links import View
+from ..components.pickers import choose_experiment, choose_tracked_series, runs_with, toolbar
+from ..server.site import Site
 
 MAX_RUNS = 2000
 MAX_GROUPS = 12

@@ -4,16 +4,19 @@ import json
 import os
 import sys
 
-from evalcore.dashboard.server.hosting import Hosting
 from evalcore.errors import EvalcoreError
+
+from .server.hosting import Hosting
 
 status = 0
 try:
     hosting = Hosting(**json.loads(os.environ.pop("EVALCORE_DASHBOARD", "{}")))
 
-    from evalcore.dashboard.server.asgi import serve
+    # After the checks, so that a refusal is instant.
+    from .app import main
+    from .server.asgi import serve
 
-    serve(hosting)
+    serve(main, hosting)
 except EvalcoreError as error:
     print(f"Error: {error}", file=sys.stderr, flush=True)
     status = 2

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 from cachetools import TTLCache
 
 from evalcore.catalog import FullCatalog
-from evalcore.dashboard.server.hosting import Hosting
 from evalcore.errors import EvalcoreError
 from evalcore.tracking.backend.address import Address
+
+from .hosting import Hosting
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import streamlit as st
 
-from evalcore.dashboard.components import panels
-from evalcore.dashboard.server.hosting import Hosting
+from ..server.hosting import Hosting
+from . import panels
 
 
 def let_in(hosting: Hosting) -> bool:

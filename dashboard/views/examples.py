@@ -13,11 +13,15 @@ from evalcore.analysis.table import compare_runs
 from evalcore.comparison.changes import Change, ExampleChanges, example_changes, examples_alone
 from evalcore.comparison.compare import Comparison
 from evalcore.comparison.verdicts import Outcome
-from evalcore.dashboard.components import examples, panels
-from evalcore.dashboard.components.drawer import comparison_of
-from evalcore.dashboard.components.examples import Example, galleries_of
-from evalcore.dashboard.components.links import View
-from evalcore.dashboard.components.pickers import (
+from evalcore.errors import EvalcoreError
+from evalcore.result import Estimator, Result, ResultKey
+from evalcore.run import Run
+
+from ..components import examples, panels
+from ..components.drawer import comparison_of
+from ..components.examples import Example, galleries_of
+from ..components.links import View
+from ..components.pickers import (
     RunPicker,
     as_options,
     asked_runs,
@@ -25,10 +29,7 @@ from evalcore.dashboard.components.pickers import (
     choose_series,
     toolbar,
 )
-from evalcore.dashboard.server.site import Site
-from evalcore.errors import EvalcoreError
-from evalcore.result import Estimator, Result, ResultKey
-from evalcore.run import Run
+from ..server.site import Site
 
 EXAMPLES_PER_PAGE = 12
 MAX_SLICES = 1000

@@ -1,22 +1,35 @@
-"""The frame around every page: sign-in, navigation, and the state of the store."""
+"""The app, and the frame around every page: sign-in, navigation, and the state of the store.
+
+`evalcore ui` serves it, and so does `streamlit run dashboard/app.py` in a checkout.
+"""
 
 from __future__ import annotations
 
 import functools
 import logging
+import sys
 import time
 from collections.abc import Callable, Hashable
 from datetime import timedelta
+from importlib.machinery import ModuleSpec
+from pathlib import Path
 
 import streamlit as st
 
+if _STREAMLIT_RUN := not __package__:
+    # `streamlit run` imports this file alone. It takes its place in the checkout, installed or not.
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+    __package__, __spec__ = "dashboard", ModuleSpec("dashboard.app", None)
+
 from evalcore._util.text import counted, moment
-from evalcore.dashboard.components import panels
-from evalcore.dashboard.components.links import View
-from evalcore.dashboard.components.sign_in import let_in
-from evalcore.dashboard.server.site import Site
-from evalcore.dashboard.views import compare, examples, leaderboard, review, run, runs, trends, welcome
 from evalcore.errors import EvalcoreError
+
+from .components import panels
+from .components.links import View
+from .components.sign_in import let_in
+from .server.asgi import streamlit_run_arguments
+from .server.site import Site
+from .views import compare, examples, leaderboard, review, run, runs, trends, welcome
 
 Page = Callable[[Site, View], None]
 
@@ -104,3 +117,8 @@ def _age(age: timedelta) -> str:
 def _follow_the_store(site: Site, drawn: Hashable, not_before: float) -> None:
     if site.stamp != drawn and time.monotonic() > not_before:
         st.rerun()
+
+
+if _STREAMLIT_RUN:
+    # Streamlit searches this file's source for a call of st.App, and serves what it makes.
+    app = st.App(**streamlit_run_arguments(main))

@@ -9,19 +9,20 @@ import streamlit as st
 
 from evalcore._util.text import moment
 from evalcore.analysis.review import Week
-from evalcore.dashboard.components import panels
-from evalcore.dashboard.components.actions import pin_button, write
-from evalcore.dashboard.components.drawer import cell_link, open_cell
-from evalcore.dashboard.components.links import View, run_link
-from evalcore.dashboard.components.pickers import RunPicker, asked_runs, choose_experiment, toolbar
-from evalcore.dashboard.components.sign_in import author
-from evalcore.dashboard.server.site import Site
 from evalcore.errors import EvalcoreError
 from evalcore.reports.html import review_html, review_page
 from evalcore.reports.review.report import ReviewReport
 from evalcore.reports.review.weekly import current_review, freeze, frozen_review, latest_week
 from evalcore.reports.terminal import visible
 from evalcore.tracking.reviews import NOTE_LIMIT, add_note
+
+from ..components import panels
+from ..components.actions import pin_button, write
+from ..components.drawer import cell_link, open_cell
+from ..components.links import View, run_link
+from ..components.pickers import RunPicker, asked_runs, choose_experiment, toolbar
+from ..components.sign_in import author
+from ..server.site import Site
 
 _WEEKS_LISTED = 156
 MAX_CELLS = 400
