@@ -101,6 +101,11 @@ def prefetch(wanted: Iterable[Evidence | None]) -> None:
             pool.shutdown(cancel_futures=True)  # An outage or Ctrl-C must not wait for the whole queue.
 
 
+def with_column(table: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table:
+    """The table with this column added, in place of any of that name."""
+    return table.select([other for other in table.column_names if other != name]).append_column(name, values)
+
+
 def has_sums(*tables: pa.Table) -> bool:
     """Whether each table holds its examples' parts of the value."""
     return all({"total", "weight"} <= set(table.column_names) for table in tables)

@@ -11,18 +11,23 @@ import numpy as np
 import pyarrow as pa
 
 from evalcore.comparison.difference import spread
-from evalcore.comparison.pairing import load_pairing
+from evalcore.comparison.families import FAMILIES
+from evalcore.comparison.pairing import Pairer
 from evalcore.comparison.rule import protocol_differences
 from evalcore.errors import UnmatchedSeedsError
 from evalcore.evidence import Evidence
 from evalcore.protocol import Setting
 from evalcore.result import Estimator, Result
 from evalcore.run import Run
-from evalcore.stats.intervals import t_95
+from evalcore.stats.intervals import t_estimate
 
 _COLUMNS_OF_EVERY_SEED = ("cluster", "weight", "input", "expected", "slice")
 # These describe how it was measured. Other details are one seed's own figures.
-_DETAILS_OF_EVERY_SEED = ("partial_tokens", "shifted", "tokens_read", "group", "subtasks")
+_DETAILS_OF_EVERY_SEED = [
+    "group",
+    "subtasks",
+    *(name for family in FAMILIES for name in family.protocol_details),
+]
 
 
 def fold_seeds(runs: Iterable[Run]) -> list[Run]:
@@ -103,18 +108,17 @@ def _fold_results(results: Sequence[Result], runs: Sequence[Run]) -> Result:
     if not deviation:
         # Seeds that all agree say nothing of the error, so each one's own interval stands.
         return folded if deviation == 0 else replace(folded, stderr=None, low=None, high=None, method="")
-    error = deviation / math.sqrt(count)
-    low, high = (folded.value + side * t_95(count - 1) * error for side in (-1, 1))
-    if first.definition.estimator is Estimator.RATE:
-        low, high = max(low, 0.0), min(high, 1.0)
-    return replace(folded, stderr=error, low=low, high=high, method=f"t interval between {count} seeds")
+    bounds = {"lowest": 0.0, "highest": 1.0} if first.definition.estimator is Estimator.RATE else {}
+    method = f"t interval between {count} seeds"
+    found = t_estimate(folded.value, deviation / math.sqrt(count), count, method, **bounds)
+    return replace(folded, **found._asdict())
 
 
 def _mean_evidence(results: Sequence[Result], columns: Sequence[str] | None) -> pa.Table:
     """Each example's total, averaged over the seeds."""
     totals = []
     for result in results:
-        pairing = load_pairing(results[0], result, [*_COLUMNS_OF_EVERY_SEED, "total"])
+        pairing = Pairer(results[0], result).load([*_COLUMNS_OF_EVERY_SEED, "total"])
         if pairing is None or not pairing.is_complete or "total" not in pairing.candidate.column_names:
             raise UnmatchedSeedsError("The examples of these seeds cannot be matched with each other.")
         rows = pairing.candidate_rows[np.argsort(pairing.baseline_rows)]

@@ -1,11 +1,11 @@
-"""What qualifies a comparison that the rule allows."""
+"""What is said beside a verdict: the caveats of a valid comparison, and the remedy for any other."""
 
 from __future__ import annotations
 
-from evalcore.comparison.identity import field_agrees, fingerprints_agree, partly_seen
+from evalcore.comparison.families import FAMILIES
 from evalcore.comparison.rule import RuleResult, open_fields_of
+from evalcore.comparison.settings import fingerprints_agree
 from evalcore.comparison.verdicts import Reason, field_names
-from evalcore.metrics.likelihood.scored import FULL_CONTEXT
 from evalcore.protocol import Scheme
 from evalcore.result import Result
 from evalcore.stats.significance import Difference
@@ -36,11 +36,7 @@ def caveats(
         found.append(f"Declared, not measured: {field_names(declared)}.")
     if "dataset" in open_fields and (doubt := _doubt_about_examples(baseline, candidate)):
         found.append(doubt)
-    if "context" in open_fields and _windows_span_other_text(baseline, candidate):
-        found.append("The windows hold equally many tokens, which span other text under another tokenizer.")
-    if "reference" in open_fields and not candidate.definition.unbiased_in_n:
-        found.append("The difference holds at this sample count, against this reference.")
-    return found
+    return found + [note for family in FAMILIES for note in family.caveats(baseline, candidate, open_fields)]
 
 
 def _doubt_about_examples(baseline: Result, candidate: Result) -> str:
@@ -54,8 +50,27 @@ def _doubt_about_examples(baseline: Result, candidate: Result) -> str:
     return ""
 
 
-def _windows_span_other_text(baseline: Result, candidate: Result) -> bool:
-    other_tokens = field_agrees(baseline, candidate, "dataset", Scheme.TOKENS) is False
-    uncut = field_agrees(baseline, candidate, "context", Scheme.UNCUT)
-    whole = uncut or candidate.protocol["context"].label == FULL_CONTEXT.label
-    return other_tokens and not whole and not partly_seen(baseline, candidate)
+def remedy(found: RuleResult, *, bridged: bool = False) -> str:
+    """What to run again, or to record. Empty when the comparison stands."""
+    own = {
+        reason: "".join(family.remedy(reason.field, bridged=bridged) for family in FAMILIES)
+        for reason in found.differing
+    }
+    steps = list(filter(None, own.values()))
+    if others := [reason for reason in own if not own[reason]]:
+        steps.append(f"Measure this again with the baseline's {_settings(others)}.")
+    if len(found.changed) > 1:
+        tested, *rest = found.changed
+        steps.append(
+            f"To test the {tested.field} alone, run this again with the baseline's {_settings(rest)}."
+        )
+    if found.unknown and not steps:
+        options = " ".join(f"--{reason.field.replace('_', '-')} …" for reason in found.unknown)
+        steps.append(
+            f"If you know the {field_names(found.unknown)}, say so with “evalcore declare RUN {options}”."
+        )
+    return " ".join(steps)
+
+
+def _settings(reasons: list[Reason]) -> str:
+    return " and ".join(f"{field_names([reason])} ({reason.baseline})" for reason in reasons)

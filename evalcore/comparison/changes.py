@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evalcore._util.arrays import Flags, Floats, Integers
-from evalcore.comparison.bridges import BridgeKind
 from evalcore.comparison.compare import Comparison, compare
-from evalcore.comparison.pairing import load_pairing
+from evalcore.comparison.pairing import Pairer
+from evalcore.comparison.verdicts import BridgeKind
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import IDENTITY_COLUMNS, has_sums
 from evalcore.result import Direction, Estimator, Result
@@ -68,7 +68,7 @@ def example_changes(comparison: Comparison) -> ExampleChanges:
     basis = _basis(comparison)
     if basis.candidate.definition.estimator is Estimator.WHOLE_SET:
         raise EvalcoreError("This metric describes a whole set, so no single example causes its difference.")
-    pairing = load_pairing(*_with_evidence(basis), None)
+    pairing = Pairer(*_with_evidence(basis)).load(None)
     if pairing is None:
         raise EvalcoreError("These examples have neither ids nor content, so they cannot be matched.")
     tables = pairing.baseline, pairing.candidate

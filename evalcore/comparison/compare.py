@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from evalcore.comparison.bridges import BridgeKind, Related, bridge_candidates
-from evalcore.comparison.caveats import caveats
+from evalcore.comparison.bridges import bridge_candidates
+from evalcore.comparison.caveats import caveats, remedy
 from evalcore.comparison.difference import measure_difference
-from evalcore.comparison.remedies import remedy
+from evalcore.comparison.families.base import Related
+from evalcore.comparison.pairing import Pairer
 from evalcore.comparison.rule import RuleResult, apply_rule
-from evalcore.comparison.verdicts import Outcome, Reason, Verdict, claim
+from evalcore.comparison.verdicts import BridgeKind, Outcome, Reason, Verdict, claim
 from evalcore.errors import EvalcoreError
 from evalcore.result import Direction, Estimator, Result, is_folded
 from evalcore.stats.corrections import holm
@@ -142,8 +143,9 @@ def compare_within_runs(baseline: Result | None, candidate: Result, related: Rel
     """Compare two results, with the other results of their runs at hand for a bridge."""
     if baseline is None:
         return Comparison(baseline=None, candidate=candidate, verdict=Verdict.NO_BASELINE)
-    rule_result = apply_rule(baseline, candidate)
-    bridge = _bridge(baseline, candidate, rule_result, related)
+    pairer = Pairer(baseline, candidate)
+    rule_result = apply_rule(baseline, candidate, pairer=pairer)
+    bridge = _bridge(pairer, rule_result, related)
     return Comparison(**_findings(baseline, candidate, rule_result, bridge))
 
 
@@ -176,18 +178,19 @@ def _findings(
     return found
 
 
-def _bridge(baseline: Result, candidate: Result, rule_result: RuleResult, related: Related) -> Bridge | None:
+def _bridge(pairer: Pairer, rule_result: RuleResult, related: Related) -> Bridge | None:
     """No bridge gets round two changed conditions."""
     if not rule_result.differing or len(rule_result.changed) > 1:
         return None
     differing = {reason.field for reason in rule_result.differing}
-    for kind, label, first, second in bridge_candidates(baseline, candidate, differing, related):
-        crossed = apply_rule(first, second)
-        if not crossed.verdict.is_grey:
-            if any(map(is_folded, (baseline, candidate))) and not any(map(is_folded, (first, second))):
+    was_folded = is_folded(pairer.baseline) or is_folded(pairer.candidate)
+    for kind, label, first, second, prefix in bridge_candidates(pairer, differing, related):
+        stand_ins = Pairer(first, second)
+        bridged = apply_rule(first, second, pairer=stand_ins)
+        if not bridged.verdict.is_grey:
+            if was_folded and not any(map(is_folded, (first, second))):
                 label += ", from the seeds' means and blind to their spread"
-            return Bridge(kind=kind, label=label, **_findings(first, second, crossed, None))
-        # Bytes get round the tokenizer, and another bridge may get round what still differs.
-        if kind is BridgeKind.BITS_PER_BYTE and (further := _bridge(first, second, crossed, ((), ()))):
-            return replace(further, kind=kind, label=f"bits per byte, {further.label}")
+            return Bridge(kind=kind, label=label, **_findings(first, second, bridged, None))
+        if prefix and (further := _bridge(stand_ins, bridged, ((), ()))):
+            return replace(further, kind=kind, label=f"{prefix}, {further.label}")
     return None

@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from evalcore._util.arrays import Integers
-from evalcore.comparison.excerpts import Excerpts, find_excerpts
-from evalcore.comparison.identity import (
-    field_differs,
-    fingerprints_agree,
-    ids_identify,
-    partly_seen,
-)
+from evalcore.comparison.families import FAMILIES
+from evalcore.comparison.settings import ids_identify
 from evalcore.errors import EvidenceUnavailableError
-from evalcore.evidence import IDENTITY_COLUMNS
-from evalcore.metrics.likelihood.sums import split_lists
-from evalcore.protocol import Scheme
+from evalcore.evidence import IDENTITY_COLUMNS, with_column
 from evalcore.result import Result
 
 
@@ -62,67 +55,56 @@ class Pairing:
         return tables[0], tables[1]
 
 
-def pair(baseline: Result, candidate: Result, columns: Sequence[str] | None = ()) -> Pairing | None:
-    """Pair two results' examples, loading `columns` (None for all). None if the evidence cannot say."""
-    try:
-        return load_pairing(baseline, candidate, columns)
-    except EvidenceUnavailableError:
-        return None
+class Pairer:
+    """Pairs two results' examples. The rows are matched once, however often they are asked for."""
 
+    def __init__(self, baseline: Result, candidate: Result) -> None:
+        self.baseline, self.candidate = baseline, candidate
+        self._matched: Pairing | None = None
 
-def load_pairing(baseline: Result, candidate: Result, columns: Sequence[str] | None) -> Pairing | None:
-    """As `pair`, but evidence that was stored and cannot be read raises EvidenceUnavailableError."""
-    if baseline.evidence is None or candidate.evidence is None:
-        return None
-    same_data = baseline.protocol.get("dataset") == candidate.protocol.get("dataset")
-    identity = [*IDENTITY_COLUMNS, *([] if same_data else ["expected"])]
-    wanted = None if columns is None else list(dict.fromkeys([*identity, *columns]))
-    first, second = baseline.evidence.table(wanted), candidate.evidence.table(wanted)
-    known = [
-        name
-        for name in _identifying_columns(baseline, candidate)
-        if all(name in table.column_names and not table[name].null_count for table in (first, second))
-    ]
-    if not known:
-        return None
-    if Scheme.TOKENS in partly_seen(baseline, candidate) and known != ["token_hash"]:
-        known = [name for name in known if name != "token_hash"]
-    pairing = _paired_on(first, second, known)
-    if known == ["id"] and not same_data and _answers_conflict(pairing):
-        return Pairing(first, second, pairing.baseline_rows[:0], pairing.candidate_rows[:0])
-    if known[0] == "token_hash" and not (pairing.is_complete or pairing.is_strict_subset):
-        found = excerpts(baseline, candidate)
-        return Pairing(first, second, *found) if found and len(found.first_rows) else pairing
-    return pairing
+    def pair(self, columns: Sequence[str] | None = ()) -> Pairing | None:
+        """The pairing, with `columns` loaded (None for all). None if the evidence cannot say."""
+        try:
+            return self.load(columns)
+        except EvidenceUnavailableError:
+            return None
 
+    def load(self, columns: Sequence[str] | None) -> Pairing | None:
+        """As `pair`, but evidence that was stored and cannot be read raises EvidenceUnavailableError."""
+        baseline, candidate = self.baseline, self.candidate
+        if baseline.evidence is None or candidate.evidence is None:
+            return None
+        same_data = baseline.protocol.get("dataset") == candidate.protocol.get("dataset")
+        identity = [*IDENTITY_COLUMNS, *([] if same_data else ["expected"])]
+        wanted = None if columns is None else list(dict.fromkeys([*identity, *columns]))
+        first, second = baseline.evidence.table(wanted), candidate.evidence.table(wanted)
+        if self._matched is not None:
+            return replace(self._matched, baseline=first, candidate=second)
+        self._matched = self._match(first, second, same_data)
+        return self._matched
 
-def excerpts(baseline: Result, candidate: Result) -> Excerpts | None:
-    """Where one result's token sequences lie within the other's, if the evidence shows that they all do."""
-    first, second = (read_evidence(side, ["tokens"]) for side in (baseline, candidate))
-    if first is None or second is None or not (first.num_columns and second.num_columns):
-        return None
-    anywhere = Scheme.TOKENS in partly_seen(baseline, candidate)
-    return find_excerpts(split_lists(first["tokens"]), split_lists(second["tokens"]), anywhere=anywhere)
+    def _match(self, first: pa.Table, second: pa.Table, same_data: bool) -> Pairing | None:
+        if not (keys := self._keys(first, second)):
+            return None
+        pairing = _paired_on(first, second, keys)
+        if keys == ["id"] and not same_data and _answers_conflict(pairing):
+            return Pairing(first, second, pairing.baseline_rows[:0], pairing.candidate_rows[:0])
+        for family in () if pairing.is_complete or pairing.is_strict_subset else FAMILIES:
+            if rows := family.pair_loosely(self.baseline, self.candidate, keys[0]):
+                return Pairing(first, second, *rows)
+        return pairing
 
-
-def read_evidence(result: Result, columns: Sequence[str] | None) -> pa.Table | None:
-    """A result's evidence, or None if it has none that can be read now."""
-    try:
-        return None if result.evidence is None else result.evidence.table(columns)
-    except EvidenceUnavailableError:
-        return None
-
-
-def _identifying_columns(baseline: Result, candidate: Result) -> list[str]:
-    datasets = baseline.protocol.get("dataset"), candidate.protocol.get("dataset")
-    if fingerprints_agree(*datasets, Scheme.TOKENS) and not fingerprints_agree(*datasets, Scheme.CONTENT):
-        return ["token_hash", "id"]
-    usable = list(IDENTITY_COLUMNS)
-    if field_differs(baseline, candidate, "tokenizer"):
-        usable.remove("token_hash")
-    if datasets[0] and datasets[1] and not ids_identify(datasets[0], datasets[1]):
-        usable.remove("id")
-    return usable
+    def _keys(self, first: pa.Table, second: pa.Table) -> list[str]:
+        held = [
+            name
+            for name in IDENTITY_COLUMNS
+            if all(name in table.column_names and not table[name].null_count for table in (first, second))
+        ]
+        ours, theirs = self.baseline.protocol.get("dataset"), self.candidate.protocol.get("dataset")
+        keys = [name for name in held if name != "id" or not (ours and theirs) or ids_identify(ours, theirs)]
+        for family in FAMILIES:
+            keys = family.pairing_keys(self.baseline, self.candidate, keys, held)
+        return keys
 
 
 def _answers_conflict(pairing: Pairing) -> bool:
@@ -174,7 +156,3 @@ def _combine(sides: Sequence[tuple[Integers, Integers]], limit: int) -> tuple[In
     (first, first_repeats), (second, second_repeats) = sides
     dense = np.unique(np.concatenate([first, second]), return_inverse=True)[1] * limit
     return dense[: len(first)] + first_repeats, dense[len(first) :] + second_repeats
-
-
-def with_column(table: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table:
-    return table.select([other for other in table.column_names if other != name]).append_column(name, values)

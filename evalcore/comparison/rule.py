@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from evalcore.comparison.causes import causes_in_evidence, counted_masking
-from evalcore.comparison.identity import (
-    field_agrees,
-    field_differs,
+from evalcore.comparison.families import FAMILIES
+from evalcore.comparison.pairing import Pairer
+from evalcore.comparison.settings import (
+    differing_counts,
     fingerprints_agree,
     known_to_differ,
-    partly_seen,
     same_content,
     same_setting,
 )
@@ -19,13 +18,8 @@ from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Scheme, Setting
 from evalcore.result import Result
 
 # A fingerprint of each kind is bound to differ once one of these fields does. Causes are named, not these.
-_FOLLOWS_FROM = {
-    Scheme.TOKENS: {"tokenizer"},
-    Scheme.FEATURES: {"extractor", "preprocessing"},
-    Scheme.MOMENTS: {"extractor", "preprocessing"},
-    Scheme.CLASS_COUNTS: {"sample_count"},
-    Scheme.POSITIONS: {"dataset", "sample_count", "tokenizer"},
-    Scheme.BYTE_SPANS: {"dataset", "sample_count"},
+_FOLLOWS_FROM = {Scheme.CLASS_COUNTS: {"sample_count"}} | {
+    scheme: causes for family in FAMILIES for scheme, causes in family.follows_from.items()
 }
 _CAUSES_FIRST = (
     "tokenizer",
@@ -68,8 +62,14 @@ class RuleResult:
         return self.differing or (self.changed if len(self.changed) > 1 else self.unknown)
 
 
-def apply_rule(baseline: Result, candidate: Result, *, use_evidence: bool = True) -> RuleResult:
-    """Judge two results. Evidence never changes a verdict: it only tells a cause from its consequences."""
+def apply_rule(
+    baseline: Result, candidate: Result, *, use_evidence: bool = True, pairer: Pairer | None = None
+) -> RuleResult:
+    """Judge two results. Evidence never changes a verdict: it only tells a cause from its consequences.
+
+    Args:
+        pairer: Theirs, if the caller will pair them too.
+    """
     unknown = [
         Reason.between(name, baseline.protocol.get(name), candidate.protocol.get(name))
         for name in open_fields_of(baseline, candidate)
@@ -85,37 +85,24 @@ def apply_rule(baseline: Result, candidate: Result, *, use_evidence: bool = True
             changed += _model_change(baseline, candidate)
         elif known_to_differ(first, second):
             changed.append(Reason.between(name, first, second))
-    differing = protocol_differences(baseline, candidate, use_evidence=use_evidence)
+    differing = protocol_differences(baseline, candidate, use_evidence=use_evidence, pairer=pairer)
     return RuleResult(tuple(differing), tuple(changed), tuple(unknown))
 
 
-def protocol_differences(baseline: Result, candidate: Result, *, use_evidence: bool = True) -> list[Reason]:
+def protocol_differences(
+    baseline: Result, candidate: Result, *, use_evidence: bool = True, pairer: Pairer | None = None
+) -> list[Reason]:
     """The protocol fields that are known to differ, leaving out those that only follow from another."""
     if baseline.metric != candidate.metric:
         return [Reason("scorer", baseline.definition.label, candidate.definition.label)]
-    if baseline.protocol == candidate.protocol:
+    if baseline.protocol == candidate.protocol or not (differing := _differing(baseline, candidate)):
         return []
-    open_fields = open_fields_of(baseline, candidate)
-    differing = {"tokenizer"} if "tokenizer" in open_fields and _retokenized(baseline, candidate) else set()
-    for name in _CAUSES_FIRST:
-        first, second = baseline.protocol.get(name), candidate.protocol.get(name)
-        hidden = partly_seen(baseline, candidate) if name == "dataset" else set()
-        excused = {scheme for scheme, causes in _FOLLOWS_FROM.items() if causes & differing} | hidden
-        if name in open_fields and first and second and _differs(name, first, second, excused):
-            differing.add(name)
-    if "extractor" in differing and all(map(_has_own_preprocessing, (baseline, candidate))):
-        differing.discard("preprocessing")
-    if "reference" in differing:
-        differing.discard("dataset")
-    if not (use_evidence and differing):
-        return [_difference(name, baseline, candidate) for name in PROTOCOL_FIELDS if name in differing]
-    causes = causes_in_evidence(baseline, candidate, differing)
-    return [
-        (counted_masking(baseline, candidate) if name == "masking" else None)
-        or _difference(name, baseline, candidate)
-        for name in PROTOCOL_FIELDS
-        if name in causes
-    ]
+    pairer = (pairer or Pairer(baseline, candidate)) if use_evidence else None
+    for family in FAMILIES:
+        differing = family.causes(baseline, candidate, differing, pairer)
+    if pairer and {"dataset", "sample_count"} <= differing:
+        differing -= _consequence_of_other_examples(pairer)
+    return [_reason(name, baseline, candidate, use_evidence) for name in PROTOCOL_FIELDS if name in differing]
 
 
 def same_dataset(baseline: Result, candidate: Result) -> bool:
@@ -129,19 +116,27 @@ def same_dataset(baseline: Result, candidate: Result) -> bool:
 def open_fields_of(baseline: Result, candidate: Result) -> list[str]:
     """The protocol fields that the metric depends on, less those that other content proves equal."""
     needed = {*baseline.definition.protocol_fields, *candidate.definition.protocol_fields}
-    if "tokenizer" in needed and field_agrees(baseline, candidate, "dataset", Scheme.TOKENS):
-        needed -= {"dataset", "tokenizer"}
-    if any(
-        field_agrees(baseline, candidate, "reference", scheme) for scheme in (Scheme.CONTENT, Scheme.FEATURES)
-    ):
-        needed -= {"dataset"}
+    for family in FAMILIES:
+        needed -= family.proven_equal(baseline, candidate, needed)
     return [name for name in PROTOCOL_FIELDS if name in needed]
+
+
+def _differing(baseline: Result, candidate: Result) -> set[str]:
+    open_fields = open_fields_of(baseline, candidate)
+    proven = {name for family in FAMILIES for name in family.proven_different(baseline, candidate)}
+    differing = proven.intersection(open_fields)
+    for name in _CAUSES_FIRST:
+        first, second = baseline.protocol.get(name), candidate.protocol.get(name)
+        if name in open_fields and first and second and first != second:
+            excused = {scheme for scheme, causes in _FOLLOWS_FROM.items() if causes & differing}
+            excused = excused.union(*(family.excused(baseline, candidate, name) for family in FAMILIES))
+            if _differs(name, first, second, excused):
+                differing.add(name)
+    return differing
 
 
 def _differs(name: str, first: Setting, second: Setting, excused: set[Scheme]) -> bool:
     """Whether one field differs in its own right, when the `excused` fingerprints have another cause."""
-    if first == second:
-        return False
     same = same_content(first, second, excused=excused)
     if same is not None:
         return not same
@@ -151,33 +146,20 @@ def _differs(name: str, first: Setting, second: Setting, excused: set[Scheme]) -
     return first.label != second.label and (named or not follows)
 
 
-def _retokenized(baseline: Result, candidate: Result) -> bool:
-    """Whether one text became other tokens, and not because a context added some to one tokenizer's."""
-    same_text = field_agrees(baseline, candidate, "dataset", Scheme.CONTENT)
-    if not same_text or field_agrees(baseline, candidate, "dataset", Scheme.TOKENS) is not False:
-        return False
-    if partly_seen(baseline, candidate):
-        return False
-    other_context = field_differs(baseline, candidate, "context")
-    return not (other_context and field_agrees(baseline, candidate, "tokenizer", Scheme.CONTENT))
+def _consequence_of_other_examples(pairer: Pairer) -> set[str]:
+    """Fewer of the same examples are a matter of count. Other examples are another dataset, however many."""
+    pairing = pairer.pair()
+    if pairing is None:
+        return set()
+    if pairing.is_strict_subset:
+        return {"dataset"}
+    return {"sample_count"} if differing_counts(pairer.baseline, pairer.candidate) == {"examples"} else set()
 
 
-def _has_own_preprocessing(result: Result) -> bool:
-    """Whether the preprocessing is simply the one that comes with the extractor."""
-    return "preprocessing" in result.protocol and bool(result.protocol["preprocessing"].details.get("own"))
-
-
-def _difference(name: str, baseline: Result, candidate: Result) -> Reason:
-    first, second = baseline.protocol.get(name), candidate.protocol.get(name)
-    if name == "tokenizer" and not known_to_differ(first, second):
-        # The tokens showed what the names do not.
-        first, second = (_as_seen_in_tokens(side) for side in (baseline, candidate))
-    return Reason.between(name, first, second)
-
-
-def _as_seen_in_tokens(result: Result) -> Setting:
-    label = str(result.protocol.get("tokenizer", "unnamed"))
-    return Setting(label, (result.protocol["dataset"].fingerprint(Scheme.TOKENS) or "",))
+def _reason(name: str, baseline: Result, candidate: Result, use_evidence: bool) -> Reason:
+    own = (family.reason(baseline, candidate, name, use_evidence=use_evidence) for family in FAMILIES)
+    plain = baseline.protocol.get(name), candidate.protocol.get(name)
+    return next(filter(None, own), None) or Reason.between(name, *plain)
 
 
 def _model_change(baseline: Result, candidate: Result) -> list[Reason]:

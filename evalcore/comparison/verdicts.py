@@ -40,6 +40,16 @@ class Outcome(StrEnum):
     INCONCLUSIVE = "inconclusive"
 
 
+class BridgeKind(StrEnum):
+    """How a bridge gets round what differs."""
+
+    BITS_PER_BYTE = "bits_per_byte"
+    SHARED_POSITIONS = "shared_positions"
+    SHARED_EXAMPLES = "shared_examples"
+    FULL_ESTIMATES = "full_estimates"
+    SHARED_SIZE = "shared_size"
+
+
 @dataclass(frozen=True, slots=True)
 class Reason:
     """A field that differs between two results, or that is not known (None) for one or both."""

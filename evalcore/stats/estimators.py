@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,6 +74,11 @@ class Clusters:
     def degrees_of_freedom(self) -> float:
         """One less than the effective count, as a few long documents can decide the error."""
         return max(self.effective_count() - 1, 1.0)
+
+
+def standard_deviation(values: Sequence[float]) -> float | None:
+    """Of a sample, or None unless it has several values and all are finite."""
+    return statistics.stdev(values) if len(values) > 1 and math.isfinite(sum(values)) else None
 
 
 def jackknife_error(leave_one_out: Floats) -> float | None:

@@ -30,6 +30,20 @@ def normal_estimate(value: float, stderr: float | None, method: str) -> Estimate
     return Estimate(value, stderr, value - Z_95 * stderr, value + Z_95 * stderr, method)
 
 
+def t_estimate(
+    value: float,
+    stderr: float,
+    count: int,
+    method: str,
+    *,
+    lowest: float = -math.inf,
+    highest: float = math.inf,
+) -> Estimate:
+    """An estimate whose error comes from `count` units. Its interval keeps to the possible values."""
+    margin = t_95(count - 1) * stderr
+    return Estimate(value, stderr, max(value - margin, lowest), min(value + margin, highest), method)
+
+
 def wilson(rate: float, count: float, *, quantile: float = Z_95) -> tuple[float, float]:
     """Wilson's score interval for a rate seen in `count` independent trials."""
     pull = quantile**2 / count

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,8 +12,15 @@ from scipy import special
 
 from evalcore._util.arrays import Floats
 from evalcore.result import Estimator
-from evalcore.stats.estimators import FEW_EVENTS, Clusters, exp_or_infinity, has_few_events, jackknife_error
-from evalcore.stats.intervals import Z_95, t_95
+from evalcore.stats.estimators import (
+    FEW_EVENTS,
+    Clusters,
+    exp_or_infinity,
+    has_few_events,
+    jackknife_error,
+    standard_deviation,
+)
+from evalcore.stats.intervals import Z_95, Estimate, t_95
 
 SIGNIFICANCE = 0.05
 
@@ -80,6 +87,49 @@ def t_difference(delta: float, error: float, degrees_of_freedom: float, method: 
     margin = t_95(degrees_of_freedom) * error
     p_value = 2 * special.stdtr(degrees_of_freedom, -abs(delta) / error) if error else not delta
     return Difference(delta, delta - margin, delta + margin, float(p_value), method)
+
+
+def unpaired_difference(baseline: Estimate, candidate: Estimate) -> Difference | None:
+    """Combine the two intervals side by side, which keeps their skew. For rates this is Newcombe's method."""
+    before, after = _reach(baseline), _reach(candidate)
+    if before is None or after is None:
+        return None
+    delta = candidate.value - baseline.value
+    down, up = math.hypot(after[0], before[1]), math.hypot(after[1], before[0])
+    towards_zero = down if delta > 0 else up
+    if not towards_zero and delta:
+        return None
+    p_value = 2 * float(special.ndtr(-Z_95 * abs(delta) / towards_zero)) if delta else 1.0
+    return Difference(delta, delta - down, delta + up, p_value, "unpaired, from the two intervals")
+
+
+def _reach(found: Estimate) -> tuple[float, float] | None:
+    """How far an estimate's interval reaches below and above its value."""
+    if found.low is not None and found.high is not None:
+        reach = found.value - found.low, found.high - found.value
+    elif found.stderr:
+        reach = Z_95 * found.stderr, Z_95 * found.stderr
+    else:
+        return None
+    return reach if math.isfinite(sum(reach)) else None
+
+
+def welch_difference(
+    delta: float, before: Sequence[float], after: Sequence[float], method: str
+) -> Difference | None:
+    """Welch's test of the difference between two samples' means. None if neither varies."""
+    counts = len(before), len(after)
+    variances = [(standard_deviation(side) or 0.0) ** 2 for side in (before, after)]
+    if not any(variances):
+        return None
+    if min(counts) == 1:
+        # A lone value is taken to vary as much as the other side's.
+        variance, freedom = max(variances) * (1 + 1 / max(counts)), max(counts) - 1.0
+    else:
+        parts = [variance / count for variance, count in zip(variances, counts, strict=True)]
+        variance = sum(parts)
+        freedom = variance**2 / sum(part**2 / (count - 1) for part, count in zip(parts, counts, strict=True))
+    return t_difference(delta, math.sqrt(variance), freedom, method)
 
 
 def paired_difference(baseline: Clusters, candidate: Clusters, estimator: Estimator) -> Difference | None:

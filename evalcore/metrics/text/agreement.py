@@ -22,7 +22,7 @@ from evalcore.metrics.text.samples import Samples, first_seen_codes, is_absent, 
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Estimator, Metric, Result
 from evalcore.stats.estimators import jackknife_error
-from evalcore.stats.intervals import Estimate, t_95
+from evalcore.stats.intervals import Estimate, t_estimate
 
 AGREEMENT = Metric(
     "judge_agreement_rate",
@@ -176,5 +176,4 @@ def cohens_kappa(first: Sequence[str], second: Sequence[str], clusters: Integers
     # Perfect agreement, or a judge with one verdict, has no spread from which to tell the error.
     if error is None or error < 1e-12:
         return Estimate(value)
-    margin = t_95(count - 1) * error
-    return Estimate(value, error, max(value - margin, -1), min(value + margin, 1), "jackknife by prompt")
+    return t_estimate(value, error, count, "jackknife by prompt", lowest=-1, highest=1)

@@ -20,7 +20,7 @@ from evalcore.metrics.text.samples import SAMPLED_CONDITIONS, Samples, first_see
 from evalcore.protocol import Setting, digest
 from evalcore.result import Direction, Estimator, Metric, Result
 from evalcore.stats.estimators import jackknife_error
-from evalcore.stats.intervals import t_95
+from evalcore.stats.intervals import t_estimate
 
 _metric = partial(Metric, estimator=Estimator.RATIO, conditions=SAMPLED_CONDITIONS)
 _share = partial(_metric, estimator=Estimator.RATE, share=True)
@@ -196,15 +196,8 @@ class Pooled:
         whole = replace(result.definition, estimator=Estimator.WHOLE_SET)
         if not error:
             return replace(result, definition=whole, stderr=None, low=None, high=None, method="")
-        margin = t_95(parts - 1) * error
-        return replace(
-            result,
-            definition=whole,
-            stderr=error,
-            low=result.value - margin,
-            high=result.value + margin,
-            method=f"jackknife over {parts} groups of prompts, at this number of samples",
-        )
+        method = f"jackknife over {parts} groups of prompts, at this number of samples"
+        return replace(result, definition=whole, **t_estimate(result.value, error, parts, method)._asdict())
 
     def _jackknife_groups(self) -> Integers:
         """Prompts dealt into groups in an order that their content decides, and their place does not."""

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from evalcore.comparison.identity import known_to_differ
 from evalcore.comparison.rule import protocol_differences
+from evalcore.comparison.settings import known_to_differ
 from evalcore.protocol import FIELDS, digest
 from evalcore.result import Result, settings_of
 

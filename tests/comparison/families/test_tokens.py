@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from evalcore.comparison.excerpts import find_excerpts
+from evalcore.comparison.families.tokens import find_excerpts
 
 WHOLES = [[1, 2, 3, 4], [1, 2, 5, 6], [7, 8, 5, 6]]
 

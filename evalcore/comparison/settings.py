@@ -66,24 +66,6 @@ def ids_identify(first: Setting, second: Setting) -> bool:
     return not (numbered and named) or first.label == second.label
 
 
-def partly_seen(baseline: Result, candidate: Result) -> set[Scheme]:
-    """The kinds of dataset fingerprint that differ, but may only because one side saw less of each example.
-
-    Targets of -100 hide tokens and labels, and targets that come already shifted lack each first token.
-    """
-    partial = [bool(side.details.get("partial_tokens")) for side in (baseline, candidate)]
-    shifts = {side.details.get("shifted") for side in (baseline, candidate)}
-    tokens = field_agrees(baseline, candidate, "dataset", Scheme.TOKENS)
-    if tokens is None:
-        return {Scheme.CONTENT, Scheme.IDS} if partial[0] != partial[1] else set()
-    # A hidden ending looks like padding, but both sides then agree up to each last scored token.
-    read = baseline.details.get("tokens_read")
-    read_alike = read is not None and read == candidate.details.get("tokens_read")
-    return (
-        {Scheme.TOKENS} if not tokens and (any(partial) or shifts == {True, False} or read_alike) else set()
-    )
-
-
 def differing_counts(baseline: Result, candidate: Result) -> set[str] | None:
     """Which of the counts behind `sample_count` differ, or None where either side does not spell them out."""
     first, second = baseline.protocol.get("sample_count"), candidate.protocol.get("sample_count")
