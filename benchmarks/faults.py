@@ -117,11 +117,11 @@ def _audit(store: Path, acknowledged: list[int]) -> Audit:
             for result in run.results:
                 shown.setdefault(result.step, []).append(result)
         problems = len(catalog.problems())
-    whole = {step for step, results in shown.items() if _is_whole(results)}
+    whole = {step for step, results in shown.items() if _matches_digest(results)}
     return Audit(len(acknowledged), len(set(acknowledged) - whole), len(shown.keys() - whole) + problems)
 
 
-def _is_whole(results: list[Result]) -> bool:
+def _matches_digest(results: list[Result]) -> bool:
     events = [sum(r.evidence.table(["total"])["total"].to_pylist()) for r in results if r.evidence]
     return events == [round(r.value * RESULTS_PER_CALL) for r in results] == list(range(RESULTS_PER_CALL))
 

@@ -21,9 +21,9 @@ from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.backend.client import connected
 from evalcore.tracking.format import display, documents
+from evalcore.tracking.format.documents import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
 from evalcore.tracking.format.evidence import save_evidence
 from evalcore.tracking.format.records import write_record
-from evalcore.tracking.format.schema import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
 from evalcore.tracking.provenance import provenance
 from evalcore.tracking.writing import Writer
 

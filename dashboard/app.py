@@ -26,7 +26,7 @@ from evalcore.errors import EvalcoreError
 
 from .components import panels
 from .components.links import View
-from .components.sign_in import let_in
+from .components.sign_in import authorize
 from .server.asgi import streamlit_run_arguments
 from .server.site import Site
 from .views import compare, examples, leaderboard, review, run, runs, trends, welcome
@@ -68,7 +68,7 @@ def main(site: Site) -> None:
     ]
     page = st.navigation(pages, position="top")
     st.set_page_config(page_title=f"{page.title} · evalcore")
-    if let_in(site.hosting):
+    if authorize(site.hosting):
         page.run()
 
 
@@ -94,7 +94,7 @@ def draw(site: Site, path: str) -> None:
     panels.show("status", view=view, hosting=site.hosting, signed_in=st.user.get("email"))
     # In a store that never rests, a slow page must not take all of the server's time.
     rest = min(BACKOFF_FACTOR * (time.monotonic() - began), MAX_BACKOFF_SECONDS)
-    _follow_the_store(site, stamp, time.monotonic() + max(rest, 1))
+    _poll_store(site, stamp, time.monotonic() + max(rest, 1))
 
 
 def _notices(site: Site, view: View) -> None:
@@ -114,7 +114,7 @@ def _age(age: timedelta) -> str:
 
 
 @st.fragment(run_every=_POLL_SECONDS)
-def _follow_the_store(site: Site, drawn: Hashable, not_before: float) -> None:
+def _poll_store(site: Site, drawn: Hashable, not_before: float) -> None:
     if site.stamp != drawn and time.monotonic() > not_before:
         st.rerun()
 

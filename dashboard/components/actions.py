@@ -22,7 +22,7 @@ def write(site: Site, view: View, change: Callable[[], object]) -> bool:
     try:
         with st.spinner("Saving"):
             change()
-            site.catalog.catch_up()
+            site.catalog.try_refresh()
     except EvalcoreError as error:
         view.problems.append(f"Nothing was saved. {error}")
         return False

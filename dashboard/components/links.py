@@ -53,6 +53,9 @@ def examples_link(baseline: Run | None, run: Run, key: ResultKey) -> str:
 class View:
     """What one run of a page shows, gathered as its widgets are drawn.
 
+    Streamlit's own binding stores labels, and drops defaults and unknown values. These store ids, which
+    outlast a rename. An untouched page follows the newest runs; the first choice writes down the whole view.
+
     Attributes:
         problems: Sentences on what the link asked for and could not be given.
     """

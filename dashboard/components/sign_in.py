@@ -8,7 +8,7 @@ from ..server.hosting import Hosting
 from . import panels
 
 
-def let_in(hosting: Hosting) -> bool:
+def authorize(hosting: Hosting) -> bool:
     """Whether to show the store. If not, the page offers to sign in and says nothing about it."""
     if not hosting.allow or (st.user.is_logged_in and hosting.admits(st.user)):
         return True

@@ -99,7 +99,7 @@ class Site:
         while self._catalog is None and not self._closed.is_set():
             try:
                 self._catalog = FullCatalog(self.address, allow_stale=True)
-                self._catalog.keep_fresh()
+                self._catalog.start_polling()
             except EvalcoreError as error:
                 self.failure = error
             finally:

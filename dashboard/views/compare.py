@@ -8,10 +8,10 @@ from itertools import islice
 
 import streamlit as st
 
-from evalcore.analysis.table import ComparisonTable
+from evalcore.analysis.table import ComparisonTable, choose_table
 from evalcore.reports.formats import Format, formats
 from evalcore.reports.html import settings_html, table_html
-from evalcore.reports.table.building import choose_table, lay_out
+from evalcore.reports.table.building import lay_out
 from evalcore.reports.table.layout import Layout
 from evalcore.reports.table.settings import differing_settings
 from evalcore.run import Run

@@ -1,5 +1,9 @@
 """Counts, lists, times and users' text, made fit for a sentence."""
 
+from __future__ import annotations
+
+import json
+import math
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -49,3 +53,8 @@ def moment(time: datetime) -> str:
 def encodable(text: str) -> str:
     """Text that has a UTF-8 form. Half an emoji, or a byte of an undecodable file name, becomes U+FFFD."""
     return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def spell_non_finite(value: float) -> float | str:
+    """A number, or its name if it is not finite."""
+    return float(value) if math.isfinite(value) else json.dumps(value)

@@ -177,7 +177,7 @@ def _candidate(run: Run, result: Result) -> Hashable:
 
 @dataclass(frozen=True, slots=True, order=True)
 class Week:
-    """From Monday to Sunday.
+    """An ISO week, from Monday to Sunday in UTC, so that colleagues anywhere see the same runs.
 
     >>> week = Week.parse("2027-01-01")
     >>> str(week), week.label

@@ -84,7 +84,7 @@ class Catalog:
 
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
         """Answer one SELECT over the tables `results`, `runs` and `experiments`."""
-        with self._index.users_query(query, parameters) as answer:
+        with self._index.read_only_query(query, parameters) as answer:
             frame: pd.DataFrame = answer.df()
         return frame
 
@@ -166,6 +166,8 @@ class Status:
 class FullCatalog(Catalog):
     """A catalog that can outlast an outage, and that answers the queries behind lists and reviews.
 
+    Pages and commands use it. None of what it adds is promised to users.
+
     Args:
         allow_stale: If the store is down, open the last snapshot instead of raising. See `status`.
     """
@@ -183,7 +185,7 @@ class FullCatalog(Catalog):
     def address(self) -> Address:
         return self._address
 
-    def catch_up(self, *, thorough: bool = False) -> None:
+    def try_refresh(self, *, thorough: bool = False) -> None:
         """Refresh. If the store is down, `status` says so."""
         try:
             self.refresh(thorough=thorough)
@@ -191,9 +193,9 @@ class FullCatalog(Catalog):
         except EvalcoreError as error:
             self._error = str(error)
 
-    def keep_fresh(self, seconds: float = 2) -> None:
+    def start_polling(self, seconds: float = 2) -> None:
         """Refresh in the background this often, until the catalog is closed or dropped."""
-        refresh, closed = weakref.WeakMethod(self.catch_up), self._sync.closed
+        refresh, closed = weakref.WeakMethod(self.try_refresh), self._sync.closed
 
         def repeat() -> None:
             while not closed.wait(seconds):
@@ -214,7 +216,7 @@ class FullCatalog(Catalog):
 
     def arrow(self, query: str, parameters: Sequence[object] = ()) -> pa.Table:
         """The answer of `sql` as an Arrow table, which unlike a DataFrame tells NULL from NaN."""
-        with self._index.users_query(query, parameters) as answer:
+        with self._index.read_only_query(query, parameters) as answer:
             return answer.to_arrow_table()
 
     def count_runs(self, **filters: Unpack[RunFilters]) -> int:

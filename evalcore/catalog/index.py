@@ -10,10 +10,9 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
-from evalcore.catalog.tables import RowMaker, as_table, new_database
+from evalcore.catalog.tables import RowBuilder, as_table, new_database
 from evalcore.errors import EvalcoreError
-from evalcore.tracking.format.documents import PREFIX, storable
-from evalcore.tracking.format.schema import SERIES
+from evalcore.tracking.format.documents import PREFIX, SERIES, storable
 from evalcore.tracking.format.stored_run import StoredExperiment, StoredRun
 from evalcore.tracking.plain_metrics import PlainReader
 from evalcore.tracking.reviews import pinned_reference
@@ -40,7 +39,7 @@ class Index:
         self.experiments: dict[str, StoredExperiment] = {}
         self.version = 0
         self._database = new_database()
-        self._rows: RowMaker | None = None
+        self._rows: RowBuilder | None = None
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         """A connection of the caller's own. Threads that share one get each other's answers."""
@@ -51,7 +50,7 @@ class Index:
             return cursor.execute(statement, parameters).fetchall()
 
     @contextmanager
-    def users_query(self, query: str, parameters: Sequence[object]) -> Iterator[duckdb.DuckDBPyRelation]:
+    def read_only_query(self, query: str, parameters: Sequence[object]) -> Iterator[duckdb.DuckDBPyRelation]:
         """The answer to a query that may be wrong, and may not write."""
         try:
             with self.cursor() as cursor:
@@ -83,8 +82,8 @@ class Index:
         changed = {key: pair for key, pair in packed.items() if self.packed.get(key) != pair[1]}
         if not changed:
             return
-        # Should anything fail, the next maker starts from what the tables really hold.
-        rows, self._rows = self._rows or self._row_maker(), None
+        # Should anything fail, the next builder starts from what the tables really hold.
+        rows, self._rows = self._rows or self._row_builder(), None
         with self._changing() as cursor:
             self._delete(cursor, changed.keys() & self.packed.keys())
             self.insert(cursor, rows.tables(run for run, _ in changed.values()))
@@ -121,8 +120,8 @@ class Index:
                    DELETE FROM cache.runs WHERE run_id IN (FROM gone)"""
             )
 
-    def _row_maker(self) -> RowMaker:
-        return RowMaker(
+    def _row_builder(self) -> RowBuilder:
+        return RowBuilder(
             self.plain,
             series=self.fetch("FROM cache.series"),
             conditions=self.fetch("FROM cache.conditions"),

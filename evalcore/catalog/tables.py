@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from evalcore._util.redaction import redact_values
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Setting
-from evalcore.tracking.format.records import LoggedValue, Series
-from evalcore.tracking.format.schema import ORIGIN_TAG, REVIEWS_TAG
+from evalcore.tracking.format.documents import ORIGIN_TAG, REVIEWS_TAG
+from evalcore.tracking.format.records import Series, StoredMeasurement
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.plain_metrics import PlainReader
-from evalcore.tracking.reading import Contents, read_contents, run_name, within_calendar
+from evalcore.tracking.reading import Contents, clamp_timestamp, read_contents, run_name
 from evalcore.tracking.reviews import review_problems
 
 #: Each protocol field's column. `dataset` is taken by the name that the series goes by.
@@ -113,7 +113,7 @@ class _Numbering:
         return new
 
 
-class RowMaker:
+class RowBuilder:
     """Continues from the rows that the tables already have."""
 
     def __init__(
@@ -128,7 +128,7 @@ class RowMaker:
         """The rows to add to each table."""
         heads: list[tuple[Any, ...]] = []
         owners: list[int] = []
-        measurements: list[LoggedValue] = []
+        measurements: list[StoredMeasurement] = []
         for run in runs:
             self._last_run += 1
             contents = read_contents(run, self._plain)
@@ -143,7 +143,7 @@ class RowMaker:
             "results": results,
         }
 
-    def _results(self, owners: list[int], measurements: list[LoggedValue]) -> pa.Table:
+    def _results(self, owners: list[int], measurements: list[StoredMeasurement]) -> pa.Table:
         """A column at a time, which is several times as fast as a row at a time."""
         entries = [each.entry for each in measurements]
         conditions: list[int] = []
@@ -184,7 +184,7 @@ def _describe(run: StoredRun, contents: Contents) -> tuple[Any, ...]:
         run.status,
         run.tags.get(ORIGIN_TAG),
         _params_encoder.encode(redact_values(run.params)),
-        within_calendar(run.started),
+        clamp_timestamp(run.started),
         len(contents.measurements),
         review_problems(run) if holds_reviews else contents.problems,
         holds_reviews,

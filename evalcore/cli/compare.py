@@ -43,7 +43,8 @@ def command(
 
     A run is named by its id, the start of its id, or its name. RUN@STEP names a step other than its last.
     """
-    from evalcore.reports.table.building import choose_table, lay_out
+    from evalcore.analysis.table import choose_table
+    from evalcore.reports.table.building import lay_out
 
     chosen = format_for(form, output)
     runs = load_runs(baseline, candidates, tracking_uri)

@@ -21,25 +21,25 @@ def command(folders: tuple[Path, ...], tracking_uri: str | None, dry_run: bool) 
     """
     from evalcore._util.text import counted
     from evalcore.reports.terminal import visible
-    from evalcore.tracking.delivery import Kept, waiting
+    from evalcore.tracking.delivery import OutboxEntry, list_outbox
 
-    outbox = [Kept(folder) for folder in folders] or waiting()
+    outbox = [OutboxEntry(folder) for folder in folders] or list_outbox()
     if not outbox:
         click.echo("No results are waiting to be sent.")
     failures = 0
-    for kept in outbox:
+    for entry in outbox:
         try:
-            delivery = kept.delivery(tracking_uri)
+            delivery = entry.delivery(tracking_uri)
             what = f"{delivery.run.name} ({counted(len(delivery.run.results), 'result')})"
             if dry_run:
-                click.echo(visible(f"{what} waits for {delivery.address}, in {kept.folder}"))
+                click.echo(visible(f"{what} waits for {delivery.address}, in {entry.folder}"))
                 continue
-            run_id, was_missing = delivery.unless_stored()
+            run_id, was_missing = delivery.store_if_missing()
         except EvalcoreError as error:
             failures += 1
-            click.echo(visible(f"{kept.folder} was not sent. {error}"), err=True)
+            click.echo(visible(f"{entry.folder} was not sent. {error}"), err=True)
             continue
-        kept.discard()
+        entry.discard()
         state = "is now" if was_missing else "was already"
         click.echo(visible(f"{what} {state} in {delivery.address}, run {run_id}"))
     if failures:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evalcore._util.text import spell_non_finite
 from evalcore.comparison.compare import Bridge, Comparison
 from evalcore.comparison.difference import spread
 from evalcore.comparison.verdicts import Reason
@@ -102,14 +102,9 @@ def dump_document(document: Mapping[str, object]) -> str:
     return json.dumps(_strict({"schema_version": SCHEMA_VERSION, **document}), indent=2, allow_nan=False)
 
 
-def spelled(value: float) -> float | str:
-    """A number, or its name if it is not finite."""
-    return float(value) if math.isfinite(value) else json.dumps(value)
-
-
 def _strict(value: object) -> object:
     if isinstance(value, float):
-        return spelled(value)
+        return spell_non_finite(value)
     if isinstance(value, Mapping):
         return {name: _strict(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

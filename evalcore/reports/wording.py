@@ -108,7 +108,7 @@ def change(comparison: Comparison) -> str:
 
 def reason_sentence(verdict: Verdict, reasons: Sequence[Reason]) -> str:
     """Why a verdict is not `comparable`, with each field and both of its values."""
-    told = "; ".join(str(abridged(reason)) for reason in reasons)
+    told = "; ".join(str(abbreviated(reason)) for reason in reasons)
     return {
         Verdict.NO_BASELINE: "The baseline has no such result.",
         Verdict.INCOMPARABLE: f"Measured in different ways: {told}.",
@@ -118,7 +118,7 @@ def reason_sentence(verdict: Verdict, reasons: Sequence[Reason]) -> str:
     }[verdict]
 
 
-def abridged(reason: Reason) -> Reason:
+def abbreviated(reason: Reason) -> Reason:
     """A reason whose values fit a sentence. Long ones, such as prompts, are cut to where they part."""
     shared = len(os.path.commonprefix([reason.baseline or "", reason.value or ""]))  # noqa: RUF071
     start = max(shared - MAX_VALUE_LENGTH // 4, 0)
@@ -170,7 +170,7 @@ def _against(comparison: Comparison, baseline: Result) -> str:
 def _remedy(comparison: Comparison) -> str:
     remedy = comparison.remedy
     for reason in (*comparison.reasons, *comparison.changed):
-        remedy = remedy.replace(f"({reason.baseline})", f"({abridged(reason).baseline})")
+        remedy = remedy.replace(f"({reason.baseline})", f"({abbreviated(reason).baseline})")
     return remedy
 
 
@@ -183,7 +183,7 @@ def _method(comparison: Comparison) -> str:
         facts.append(format_p_value(comparison.p_value))
     if comparison.adjusted_p_value is not None:
         facts.append(f"and {format_p_value(comparison.adjusted_p_value)} after Holm's correction")
-    tested = "".join(f" It tests the {_tested(abridged(reason))}." for reason in comparison.changed)
+    tested = "".join(f" It tests the {_tested(abbreviated(reason))}." for reason in comparison.changed)
     return f"{', '.join(facts)}.{tested}"
 
 

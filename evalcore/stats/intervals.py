@@ -58,7 +58,7 @@ def t_95(degrees_of_freedom: float) -> float:
 
 
 def error_of_mean(influences: Floats) -> float:
-    """The standard error of a value that each image moves by its influence over their number."""
+    """The standard error of a value that each unit moves by its influence over their number."""
     return float(np.std(influences, ddof=1)) / math.sqrt(len(influences))
 
 
@@ -71,7 +71,7 @@ def bounded_estimate(
 
 
 def share_estimate(share: float, count: int, *, extra_variance: float = 0.0, method: str) -> Estimate:
-    """A share of `count` images, with Wilson's interval, widened for any variance beyond the binomial."""
+    """A share of `count` trials, with Wilson's interval, widened for any variance beyond the binomial."""
     binomial = share * (1 - share) / count
     trials = count * binomial / (binomial + extra_variance) if binomial else count
     # A share of 0 or 1 is still uncertain, so the error is taken one event nearer to a half.

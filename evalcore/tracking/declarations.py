@@ -22,9 +22,8 @@ from evalcore.result import UNNAMED_DATASET, Result, ResultKey, settings_of
 from evalcore.run import Run
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.client import connected
-from evalcore.tracking.format.documents import FORMAT
-from evalcore.tracking.format.records import LoggedValue, restored_settings
-from evalcore.tracking.format.schema import DECLARATION, DeclarationDocument, StoredSetting
+from evalcore.tracking.format.documents import DECLARATION, FORMAT, DeclarationDocument, StoredSetting
+from evalcore.tracking.format.records import StoredMeasurement, restored_settings
 from evalcore.tracking.provenance import current_user
 from evalcore.tracking.writing import Writer
 
@@ -61,7 +60,7 @@ def is_open(settings: Mapping[str, Setting], field: str) -> bool:
     return field not in settings or settings[field].declared
 
 
-def with_declaration(measurement: LoggedValue, declaration: DeclarationDocument) -> LoggedValue:
+def with_declaration(measurement: StoredMeasurement, declaration: DeclarationDocument) -> StoredMeasurement:
     series = measurement.series
     if not covers(declaration, series.key):
         return measurement
@@ -76,7 +75,7 @@ def with_declaration(measurement: LoggedValue, declaration: DeclarationDocument)
     if "dataset" in declared and named_by_field and is_open(series.protocol, "dataset"):
         key = key._replace(dataset=declared["dataset"].label)
     conditions = _filled(measurement.conditions, declared, series.definition.condition_fields)
-    return LoggedValue(replace(series, key=key, protocol=protocol), conditions, measurement.entry)
+    return StoredMeasurement(replace(series, key=key, protocol=protocol), conditions, measurement.entry)
 
 
 def _filled(

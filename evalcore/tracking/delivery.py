@@ -21,8 +21,7 @@ from evalcore.tracking.backend.address import Address, StoreLike
 from evalcore.tracking.backend.client import connected
 from evalcore.tracking.format import documents
 from evalcore.tracking.format.bundles import load_bundle, save_bundle
-from evalcore.tracking.format.documents import FORMAT, Document, UnreadableError, decode, encode
-from evalcore.tracking.format.schema import RESULTS
+from evalcore.tracking.format.documents import FORMAT, RESULTS, Document, UnreadableError, decode, encode
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.format.variants import with_variants
 from evalcore.tracking.reading import read_records, read_run
@@ -43,7 +42,7 @@ class Delivery:
     address: Address
     record_id: str
 
-    def first_attempt(self) -> Run:
+    def store(self) -> Run:
         """Store results that no store can have yet. Returns their run, with these results alone."""
         with connected(self.address, create=True) as client:
             writer = Writer(client, self.address)
@@ -53,7 +52,7 @@ class Delivery:
             latest_id = documents.moved_after(self.record_id, _record_ids(stored))
             return read_run(self._add_to_users_run(writer, stored, latest_id), self.address, experiment=None)
 
-    def unless_stored(self) -> tuple[str, bool]:
+    def store_if_missing(self) -> tuple[str, bool]:
         """Store whatever is still missing. Returns the run's id, and whether the results were missing.
 
         If the user's run has gone meanwhile, the results get a run of their own.
@@ -113,7 +112,7 @@ class _Destination(Document, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Kept:
+class OutboxEntry:
     """A folder of results that wait to be sent."""
 
     folder: Path
@@ -141,12 +140,12 @@ class Kept:
             self.folder.rmdir()
 
 
-def waiting() -> list[Kept]:
+def list_outbox() -> list[OutboxEntry]:
     """What this user has waiting on this machine, oldest first."""
-    return [Kept(label.parent) for label in sorted(data_folder("outbox").glob(f"*/{_LABEL}"))]
+    return [OutboxEntry(label.parent) for label in sorted(data_folder("outbox").glob(f"*/{_LABEL}"))]
 
 
-def keep(delivery: Delivery) -> str:
+def save_to_outbox(delivery: Delivery) -> str:
     """Save results wherever there is room, and return a sentence that tells the user what became of them."""
     bare = replace(delivery.run, results=tuple(replace(r, evidence=None) for r in delivery.run.results))
     for run, loss in ((delivery.run, ""), (bare, ", without their examples,")):

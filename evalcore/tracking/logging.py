@@ -13,9 +13,8 @@ from evalcore.errors import EvalcoreError, StoreUnavailableError, require_whole
 from evalcore.protocol import Setting, SettingLike, condition_settings, seed_in
 from evalcore.result import SPLITS, Result
 from evalcore.run import Run
-from evalcore.tracking import delivery
 from evalcore.tracking.backend.address import Address, StoreLike
-from evalcore.tracking.delivery import Delivery
+from evalcore.tracking.delivery import Delivery, save_to_outbox
 from evalcore.tracking.format.documents import new_id
 from evalcore.tracking.format.records import write_record
 from evalcore.tracking.provenance import provenance
@@ -111,9 +110,9 @@ def log_results(
     try:
         address = Address.of(tracking_uri)
         run = replace(run, run_id=_active_run_id(address))
-        return Delivery(run, address, record_id).first_attempt()
+        return Delivery(run, address, record_id).store()
     except EvalcoreError as error:
-        fate = delivery.keep(Delivery(replace(run, started=datetime.now(UTC)), address, record_id))
+        fate = save_to_outbox(Delivery(replace(run, started=datetime.now(UTC)), address, record_id))
         values = "".join(f"\n  {result!r}" for result in described[:MAX_VALUES_LISTED])
         raise StoreUnavailableError(f"{error}\n{fate}{values}") from None
 
@@ -125,7 +124,7 @@ def log_run(run: Run, *, tracking_uri: StoreLike = None, experiment: str | None 
     """
     run = replace(run, run_id="", experiment=experiment or run.experiment)
     _check(run)
-    return Delivery(run, Address.of(tracking_uri), new_id()).unless_stored()
+    return Delivery(run, Address.of(tracking_uri), new_id()).store_if_missing()
 
 
 def _as_results(given: object) -> list[Result]:

@@ -18,8 +18,8 @@ from evalcore.result import UNNAMED_DATASET, Metric, ResultKey
 from evalcore.stats.intervals import normal_estimate
 from evalcore.tracking.config import Config, MetricConfig
 from evalcore.tracking.declarations import declared_setting
-from evalcore.tracking.format.records import LoggedValue, Series
-from evalcore.tracking.format.schema import ORIGIN_TAG, StoredResult
+from evalcore.tracking.format.documents import ORIGIN_TAG, StoredResult
+from evalcore.tracking.format.records import Series, StoredMeasurement
 from evalcore.tracking.format.stored_run import StoredRun
 
 _ERROR_OF = re.compile(r"(.+?)[_/.](?:stderr|std_err|se|sem)")
@@ -41,7 +41,7 @@ class _Column(NamedTuple):
 
 
 class PlainReader:
-    """Reads plain metrics under one config. It remembers names and settings, as runs repeat them."""
+    """Reads plain metrics under one config. It caches names and settings, as runs repeat them."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -50,17 +50,17 @@ class PlainReader:
             for field, names in config.fields.items()
             for name in ([names] if isinstance(names, str) else names)
         }
-        remembered = functools.lru_cache(maxsize=4096)
-        self._field_of = remembered(self._find_field)
-        self._setting = remembered(self._make_setting)
-        self._definition = remembered(self._make_definition)
-        self._columns = remembered(self._make_columns)
+        cached = functools.lru_cache(maxsize=4096)
+        self._field_of = cached(self._find_field)
+        self._setting = cached(self._make_setting)
+        self._definition = cached(self._make_definition)
+        self._columns = cached(self._make_columns)
 
     def model(self, run: StoredRun) -> str | None:
         setting = self._setting("model", self._recorded(run).get("model", ()))
         return None if setting is None else setting.label
 
-    def measurements(self, run: StoredRun) -> list[LoggedValue]:
+    def measurements(self, run: StoredRun) -> list[StoredMeasurement]:
         recorded = self._recorded(run)
         conditions = self._settings(recorded, CONDITION_FIELDS)
         protocol = tuple(item for item in recorded.items() if item[0] not in conditions)
@@ -74,7 +74,7 @@ class PlainReader:
             if error_key and run.metrics[error_key][1] == step and 0 <= run.metrics[error_key][0] < math.inf:
                 estimate = normal_estimate(value, run.metrics[error_key][0], "normal, from the logged error")
                 _, entry.stderr, entry.low, entry.high, entry.method = estimate
-            found.append(LoggedValue(series, conditions, entry))
+            found.append(StoredMeasurement(series, conditions, entry))
         return found
 
     def _recorded(self, run: StoredRun) -> dict[str, _Pairs]:

@@ -14,17 +14,18 @@ from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.declarations import with_declaration
 from evalcore.tracking.format import documents
-from evalcore.tracking.format.documents import Document, UnreadableError
-from evalcore.tracking.format.evidence import stored_evidence
-from evalcore.tracking.format.records import LoggedValue, read_record
-from evalcore.tracking.format.schema import (
+from evalcore.tracking.format.documents import (
     DECLARATION,
     ORIGIN_TAG,
     RESULTS,
     SERIES,
     DeclarationDocument,
+    Document,
     ResultsDocument,
+    UnreadableError,
 )
+from evalcore.tracking.format.evidence import stored_evidence
+from evalcore.tracking.format.records import StoredMeasurement, read_record
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.plain_metrics import PlainReader
 
@@ -41,7 +42,7 @@ D = TypeVar("D", bound=Document)
 
 @dataclass(slots=True)
 class Contents:
-    measurements: list[LoggedValue] = field(default_factory=list)
+    measurements: list[StoredMeasurement] = field(default_factory=list)
     model: str | None = None
     provenance: dict[str, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
@@ -138,10 +139,10 @@ def run_name(stored: StoredRun) -> str:
 
 
 def as_datetime(milliseconds: int) -> datetime:
-    return _EPOCH + timedelta(milliseconds=within_calendar(milliseconds))
+    return _EPOCH + timedelta(milliseconds=clamp_timestamp(milliseconds))
 
 
-def within_calendar(milliseconds: int) -> int:
+def clamp_timestamp(milliseconds: int) -> int:
     """Clients have been known to log microseconds, which would be a year that no date type holds."""
     return min(max(milliseconds, 0), _LAST_MILLISECOND)
 

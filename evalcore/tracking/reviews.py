@@ -18,14 +18,15 @@ from evalcore.protocol import digest, is_digest
 from evalcore.tracking.backend.address import Address, StoreLike
 from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.backend.client import connected
-from evalcore.tracking.format.documents import FORMAT, now_in_milliseconds
-from evalcore.tracking.format.schema import (
+from evalcore.tracking.format.documents import (
     BASELINE_TAG,
+    FORMAT,
     FROZEN,
     NOTE,
     REVIEWS_TAG,
     FrozenDocument,
     NoteDocument,
+    now_in_milliseconds,
 )
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.provenance import current_user

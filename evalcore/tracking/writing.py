@@ -20,9 +20,9 @@ from evalcore.tracking.backend.address import Address, Backend
 from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.backend.databases import ARTIFACT_FOLDER
 from evalcore.tracking.format import display, documents
+from evalcore.tracking.format.documents import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
 from evalcore.tracking.format.evidence import save_evidence
 from evalcore.tracking.format.records import write_record
-from evalcore.tracking.format.schema import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
 from evalcore.tracking.format.stored_run import StoredRun
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from evalcore.run import Run
 from evalcore.tracking import log_run, reviews
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.client import using_mlflow
-from evalcore.tracking.format.schema import BASELINE_TAG
+from evalcore.tracking.format.documents import BASELINE_TAG
 
 from support.stores import PASSWORD, USER, client_of, plain_run, postgres_uri, rate
 
@@ -281,7 +281,7 @@ def test_an_outage_loses_nothing_and_shows_no_password(remote, cli, tmp_path):
         stale = FullCatalog(uri, allow_stale=True)
         with pytest.raises(ec.StoreUnavailableError, match="cannot be used"):
             catalog.refresh()
-        catalog.catch_up()
+        catalog.try_refresh()
         too_soon = cli("send", "--tracking-uri", uri)
 
     assert too_soon.exit_code == 2
@@ -296,7 +296,7 @@ def test_an_outage_loses_nothing_and_shows_no_password(remote, cli, tmp_path):
 
     assert "is now in" in cli("send", "--tracking-uri", uri).output
     assert "No results are waiting" in cli("send").output
-    catalog.catch_up()
+    catalog.try_refresh()
     assert catalog.status.error is None
     assert catalog.run("during").results[0].evidence.table().equals(rate(4).evidence.table())
 

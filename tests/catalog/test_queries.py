@@ -15,7 +15,7 @@ from evalcore.result import ResultKey
 from evalcore.run import Run
 from evalcore.tracking import log_run, reviews
 from evalcore.tracking.backend.address import Address
-from evalcore.tracking.format.schema import BASELINE_TAG
+from evalcore.tracking.format.documents import BASELINE_TAG
 
 from support.stores import client_of, rate
 
@@ -167,7 +167,7 @@ def test_threads_get_their_own_answers_while_the_store_changes():
 def test_a_catalog_that_keeps_fresh_sees_new_runs_by_itself(sqlite):
     with FullCatalog(sqlite) as catalog:
         version = catalog.version
-        catalog.keep_fresh(0.01)
+        catalog.start_polling(0.01)
         ec.log(rate(), tracking_uri=sqlite)
         for _ in range(6000):
             if len(catalog.results()):

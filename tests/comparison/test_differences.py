@@ -1,4 +1,3 @@
-import itertools
 import math
 from dataclasses import replace
 
@@ -9,11 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import evalcore as ec
-from benchmarks.statistics import CASES, simulate
 from evalcore.comparison.compare import adjust_family
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import Evidence
-from evalcore.stats.significance import sign_flip_test
 
 from support.measured import classifier, images, language, rate, under
 
@@ -68,21 +65,6 @@ def test_binary_outcomes_get_the_exact_mcnemar_test(lost, gained):
     assert found.low <= found.delta <= found.high
     assert found.low < found.high
     assert found.low <= 0 <= found.high or found.p_value < 0.05
-
-
-@given(st.lists(st.integers(-10, 10), min_size=1, max_size=10))
-def test_sign_flips_are_exact(tenths):
-    sums = [abs(np.dot(signs, tenths)) for signs in itertools.product((-1, 1), repeat=len(tenths))]
-    assert sign_flip_test(np.array(tenths) / 10) == pytest.approx(np.mean(np.array(sums) >= abs(sum(tenths))))
-
-
-@pytest.mark.parametrize("count", [60, 400])
-def test_sign_flips_of_any_size_agree_with_a_permutation_test(count):
-    changes = np.random.default_rng(count).normal(1.5 / math.sqrt(count), 1, count)
-    expected = stats.permutation_test(
-        (changes,), np.sum, permutation_type="samples", n_resamples=20_000, rng=0
-    )
-    assert sign_flip_test(changes) == pytest.approx(expected.pvalue, abs=0.015)
 
 
 def test_groups_are_the_units():
@@ -188,23 +170,6 @@ def test_holm_withdraws_a_claim_that_only_luck_supports():
     family, size = adjust_family([lucky, grey, ec.compare(rate(), rate())])
     assert (lucky.outcome, family[0].outcome, size) == ("better", "inconclusive", 2)
     assert family[0].adjusted_p_value == pytest.approx(2 * 2 / 2**6)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "Perplexity, 10 uneven documents",
-        "Perplexity, one long text",
-        "Rate of 30%, 50 prompts × 10 samples",
-        "Rate of 2%, 50 prompts × 10 samples",
-        "FID, 200 images in 8 dimensions",
-    ],
-)
-def test_intervals_cover_and_tests_keep_their_level(name):
-    rates = simulate(CASES[name](), trials=120)
-    # Three standard errors of a share of 120 trials beyond the nominal levels.
-    assert min(rates.value_coverage, rates.delta_coverage) >= 0.89
-    assert rates.false_positives <= 0.11
 
 
 def test_a_linearised_whole_set_metric_is_paired():

@@ -1,21 +1,26 @@
-"""Describe the public surface. As a script, this adds what is new to the snapshot, and removes nothing."""
+"""Describe the public surface. As a script, this records what is new since the last release.
+
+With --release it adds that to the released snapshot, from which nothing is ever removed.
+"""
 
 import dataclasses
 import enum
 import inspect
 import json
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 import click
 from click.testing import CliRunner
+from evalcore.dashboard.app import PAGES
 
 import evalcore as ec
 from evalcore.cli import main
-from evalcore.dashboard.app import PAGES
 
 SNAPSHOT = Path(__file__).with_name("surface.json")
+UNRELEASED = SNAPSHOT.with_name("unreleased.json")
 
 
 # Users only receive these, so how they are made is not promised.
@@ -146,9 +151,22 @@ def named(name, default, *, required):
     return [name, f"{name}={default}" if is_plain else f"{name}="]
 
 
-if __name__ == "__main__":
-    snapshot = json.loads(SNAPSHOT.read_text()) if SNAPSHOT.exists() else {}
-    for name, lines in surface().items():
-        snapshot[name] = list(dict.fromkeys([*snapshot.get(name, []), *lines]))
+def additions(today, released):
+    new = {
+        name: [line for line in lines if line not in released.get(name, ())] for name, lines in today.items()
+    }
+    return {name: lines for name, lines in new.items() if lines or name not in released}
+
+
+def save(path, snapshot):
     entries = (f"  {json.dumps(name)}: {json.dumps(lines)}" for name, lines in sorted(snapshot.items()))
-    SNAPSHOT.write_text("{\n" + ",\n".join(entries) + "\n}\n")
+    path.write_text("{\n" + ",\n".join(entries) + "\n}\n")
+
+
+if __name__ == "__main__":
+    released = json.loads(SNAPSHOT.read_text())
+    new = additions(surface(), released)
+    if sys.argv[1:] == ["--release"]:
+        save(SNAPSHOT, released | {name: released.get(name, []) + lines for name, lines in new.items()})
+        new = {}
+    save(UNRELEASED, new)

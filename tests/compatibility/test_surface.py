@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
-from compatibility.surface import MEMBERS, SNAPSHOT, surface
+from compatibility.surface import MEMBERS, SNAPSHOT, UNRELEASED, additions, surface
 
 import evalcore as ec
 
@@ -32,9 +32,8 @@ def test_nothing_more_is_required(today, promised):
 
 
 def test_the_snapshot_is_up_to_date(today, promised):
-    new = {name: set(lines) - set(promised.get(name, ())) for name, lines in today.items()}
-    missing = [name for name in today if name not in promised or new[name]]
-    assert missing == [], "run python tests/compatibility/surface.py"
+    recorded = json.loads(UNRELEASED.read_text())
+    assert additions(today, promised) == recorded, "run python tests/compatibility/surface.py"
 
 
 def test_the_catalog_shows_nothing_but_what_is_promised():

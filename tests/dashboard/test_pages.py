@@ -11,13 +11,13 @@ from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from evalcore.dashboard import app
+from evalcore.dashboard.server.hosting import Hosting
+from evalcore.dashboard.server.site import Site
 from streamlit.components.v2.component_manager import BidiComponentManager
 from streamlit.testing.v1 import AppTest
 
 import evalcore as ec
-from evalcore.dashboard import app
-from evalcore.dashboard.server.hosting import Hosting
-from evalcore.dashboard.server.site import Site
 from evalcore.tracking import log_run
 
 from support import measured, stores
@@ -311,6 +311,6 @@ def test_an_answer_begun_before_a_change_is_not_kept_for_after_it(odd_site):
     odd_site.tried.wait()
     drawing = odd_site.at_current_version()
     ec.log(stores.rate(), experiment="later", tracking_uri=odd_site.address)
-    odd_site.catalog.catch_up()
+    odd_site.catalog.try_refresh()
     assert drawing.cached("made", lambda: "before") == "before"
     assert odd_site.at_current_version().cached("made", lambda: "after") == "after"

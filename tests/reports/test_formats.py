@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
+from evalcore.analysis.table import choose_table
 from evalcore.reports.formats import format_names, formats, md
-from evalcore.reports.table.building import choose_table, lay_out
+from evalcore.reports.table.building import lay_out
 from evalcore.reports.terminal import visible
 
 from support.review_runs import AWKWARD_NAMES, language, make_run, reported, week_of_runs

@@ -1,7 +1,8 @@
 import pytest
 
+from evalcore.analysis.table import choose_table
 from evalcore.reports import html
-from evalcore.reports.table.building import choose_table, lay_out
+from evalcore.reports.table.building import lay_out
 from evalcore.reports.table.settings import differing_settings
 
 from support.review_runs import AWKWARD_NAMES, language, make_run, reported, week_of_runs

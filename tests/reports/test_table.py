@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from evalcore.analysis.table import choose_table
 from evalcore.errors import EvalcoreError
 from evalcore.protocol import Setting
-from evalcore.reports.table.building import choose_table, lay_out
+from evalcore.reports.table.building import lay_out
 from evalcore.reports.table.settings import differing_settings
 
 from support.review_runs import make_run, reported, week_of_runs

@@ -17,8 +17,8 @@ from evalcore.run import Run
 from evalcore.tracking import log_run
 from evalcore.tracking.format import documents
 from evalcore.tracking.format.bundles import load_bundle, save_bundle
+from evalcore.tracking.format.documents import ResultsDocument
 from evalcore.tracking.format.records import read_record, write_record
-from evalcore.tracking.format.schema import ResultsDocument
 
 from support.stores import client_of, rate
 

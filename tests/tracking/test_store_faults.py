@@ -60,7 +60,7 @@ def test_a_failure_at_any_call_is_sent_later_exactly_once(in_users_run, took_eff
                 assert "the line went dead" in str(error)  # noqa: PT017
         catalog = ec.Catalog()
         assert (catalog.results()["value"].tolist(), catalog.problems()) in (([], []), ([0.2, 0.1], []))
-        (kept,) = delivery.waiting()
+        (kept,) = delivery.list_outbox()
         shutil.copytree(kept.folder, copy := f"copy {failing_call}")
 
         assert cli("send").exit_code == 0
@@ -181,12 +181,12 @@ def test_a_store_that_was_deleted_and_started_again_gets_the_new_results(tmp_pat
     ec.log(rate(1))
     catalog = FullCatalog()
     Path("mlflow.db").unlink()
-    catalog.catch_up()
+    catalog.try_refresh()
     assert "no MLflow store" in catalog.status.error
 
     ec.log(rate(2))
 
-    catalog.catch_up()
+    catalog.try_refresh()
     assert (catalog.results()["value"].tolist(), catalog.status.error) == ([0.2], None)
 
 

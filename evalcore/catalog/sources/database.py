@@ -13,7 +13,7 @@ from typing import Any
 from evalcore.catalog.sources.base import Checkpoint, Source
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.databases import check_tables, is_read_only, no_store, open_database, query
-from evalcore.tracking.format.schema import BASELINE_TAG, METRIC_PREFIX
+from evalcore.tracking.format.documents import BASELINE_TAG, METRIC_PREFIX
 from evalcore.tracking.format.stored_run import (
     CONTEXT_TAG,
     IGNORED_METRIC_PREFIXES,

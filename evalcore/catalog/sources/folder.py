@@ -13,8 +13,7 @@ import yaml
 from evalcore.catalog.sources.base import Checkpoint, Source
 from evalcore.tracking.backend.address import is_mlruns
 from evalcore.tracking.backend.databases import no_store
-from evalcore.tracking.format.documents import now_in_milliseconds
-from evalcore.tracking.format.schema import BASELINE_TAG
+from evalcore.tracking.format.documents import BASELINE_TAG, now_in_milliseconds
 from evalcore.tracking.format.stored_run import (
     IGNORED_METRIC_PREFIXES,
     IGNORED_TAGS,

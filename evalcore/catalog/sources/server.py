@@ -8,8 +8,7 @@ from typing import Any
 
 from evalcore.catalog.sources.base import Checkpoint, Source
 from evalcore.tracking.backend.client import using_mlflow
-from evalcore.tracking.format.documents import now_in_milliseconds
-from evalcore.tracking.format.schema import BASELINE_TAG, UPDATED_TAG
+from evalcore.tracking.format.documents import BASELINE_TAG, UPDATED_TAG, now_in_milliseconds
 from evalcore.tracking.format.stored_run import (
     CONTEXT_TAG,
     IGNORED_METRIC_PREFIXES,

@@ -213,7 +213,11 @@ class Pooled:
 
 
 class SelfBleu:
-    """Scores a corpus, or any part of it, from one count of its n-grams."""
+    """Each text's BLEU against the others in its pool, for any part of a corpus, from one count of n-grams.
+
+    An n-gram's count is clipped at the most times that any other text holds it. That is the second highest
+    count for the text that holds it most, and no limit for the rest, so one sort replaces every comparison.
+    """
 
     def __init__(self, corpus: NgramCorpus, n: int) -> None:
         self._corpus = corpus

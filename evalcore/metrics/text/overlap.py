@@ -283,7 +283,10 @@ def batches(examples: Iterable[TextExample]) -> Iterator[list[TextExample]]:
 
 
 class ShingleIndex:
-    """Which test texts hold each word n-gram. Texts are given as lists of words, and must all differ."""
+    """Which test texts hold each word n-gram. Texts are given as lists of words, and must all differ.
+
+    Nothing is sampled, as it is in MinHash, so no pair above the threshold is missed.
+    """
 
     def __init__(self, texts: Sequence[Sequence[str]], n: int) -> None:
         self._n, self._texts = n, len(texts)

@@ -7,9 +7,9 @@ from typing import Any
 
 import xlsxwriter
 
+from evalcore._util.text import spell_non_finite
 from evalcore.comparison.verdicts import Outcome, Verdict
 from evalcore.reports.formats import Format
-from evalcore.reports.records import spelled
 from evalcore.reports.table.layout import COLUMNS, Cell, Field, Heading, Layout, flat_rows
 from evalcore.reports.terminal import visible
 
@@ -36,7 +36,7 @@ class _Sheet:
         self.sheet.set_landscape()
 
     def write(self, row: int, column: int, field: Field, **style: object) -> None:
-        field = spelled(field) if isinstance(field, float) else field
+        field = spell_non_finite(field) if isinstance(field, float) else field
         if field is None:
             self.sheet.write_blank(row, column, None, self.style(style))
         elif not isinstance(field, str):

@@ -10,7 +10,7 @@ from evalcore.analysis.review import Gap, ProtocolChange, Reuse, Review
 from evalcore.comparison.verdicts import Outcome, Verdict, field_names
 from evalcore.reports.review.report import Alert, AlertKind, Finding, FindingGroup, RunFindings
 from evalcore.reports.table.layout import Cell, Layout
-from evalcore.reports.wording import abridged, subject
+from evalcore.reports.wording import abbreviated, subject
 from evalcore.run import Run
 
 _NOT_COMPARABLE = "not comparable"
@@ -83,7 +83,7 @@ def _names(runs: Sequence[Run]) -> str:
 
 
 def _protocol_change(change: ProtocolChange) -> str:
-    reason = abridged(change.reason)
+    reason = abbreviated(change.reason)
     return (
         f"In {_names(change.runs)} the {field_names([reason])} is “{reason.value}”, and the baseline's is "
         f"“{reason.baseline}”. So {counted(len(change.results), 'result')} on "

@@ -78,7 +78,7 @@ def freeze(catalog: FullCatalog, report: ReviewReport, *, author: str | None = N
         author=author,
         tracking_uri=catalog.address,
     )
-    catalog.catch_up(thorough=True)
+    catalog.try_refresh(thorough=True)
     return review_id
 
 

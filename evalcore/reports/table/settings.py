@@ -11,7 +11,7 @@ from evalcore.comparison.verdicts import Reason
 from evalcore.protocol import FIELDS, PROTOCOL_FIELDS
 from evalcore.reports.table.building import run_headings
 from evalcore.reports.table.layout import Heading
-from evalcore.reports.wording import abridged
+from evalcore.reports.wording import abbreviated
 
 NOT_RECORDED = "not recorded"
 
@@ -43,14 +43,14 @@ def differing_settings(table: ComparisonTable) -> DifferingSettings:
     found: dict[tuple[str, str | None], tuple[list[dict[str, None]], dict[str, None]]] = {}
     for index, dataset, reason in _differences(table):
         values, datasets = found.setdefault((reason.field, reason.baseline), ([{} for _ in table.rows], {}))
-        values[index][abridged(reason).value or NOT_RECORDED] = datasets[dataset] = None
+        values[index][abbreviated(reason).value or NOT_RECORDED] = datasets[dataset] = None
     fields = [field for field, _ in found]
     settings = [
         DifferingSetting(
             field.replace("_", " "),
             field in PROTOCOL_FIELDS,
             [
-                abridged(Reason(field, baseline, None)).baseline or NOT_RECORDED,
+                abbreviated(Reason(field, baseline, None)).baseline or NOT_RECORDED,
                 *("; ".join(labels) or None for labels in values),
             ],
             list(datasets) if fields.count(field) > 1 else [],

@@ -16,6 +16,7 @@ from evalcore.protocol import digest
 
 _DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _USER = re.compile(r"://(?P<name>[^:/@]*)(?::(?P<password>.*))?@")
+_WRAPPING_LIBRARIES = ("mlflow", "sqlalchemy", "requests", "urllib3")
 _SECRET_QUERY = re.compile(r"(?<=[?&])\w*(?:password|token)=[^&]*&?")
 
 
@@ -105,12 +106,7 @@ class Address:
     def explain(self, error: BaseException) -> str:
         """The gist of a library's error about this store, without secrets."""
         while (cause := error.__cause__ or error.__context__) and isinstance(cause, Exception):
-            if type(error).__module__.partition(".")[0] not in (
-                "mlflow",
-                "sqlalchemy",
-                "requests",
-                "urllib3",
-            ):
+            if type(error).__module__.partition(".")[0] not in _WRAPPING_LIBRARIES:
                 break
             error = cause
         text = str(error).strip().partition("\n")[0] or type(error).__name__

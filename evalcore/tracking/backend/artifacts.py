@@ -98,7 +98,7 @@ class Artifacts:
 
     def _download(self, name: str) -> Path:
         path = cache_folder("artifacts") / self.address.key / self.run_id / name
-        if not (path.is_file() and _is_whole(path, path.stat().st_mtime_ns, path.stat().st_size)):
+        if not (path.is_file() and _matches_digest(path, path.stat().st_mtime_ns, path.stat().st_size)):
             with using_mlflow(self.address), atomic_write(path) as draft:
                 # Every repository implements this. `download_artifacts` would list the path first.
                 self._repository()._download_file(f"{_FOLDER}/{name}", str(draft))
@@ -130,6 +130,6 @@ def _local_folders(artifacts: Artifacts) -> list[tuple[Path, Path, Path]]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_whole(path: Path, modified: int, size: int) -> bool:
+def _matches_digest(path: Path, modified: int, size: int) -> bool:
     """`modified` and `size` keep the answer from outliving a change to the file."""
     return digest(path.read_bytes()) == path.stem

@@ -34,7 +34,7 @@ _NOISY_LOGGERS = ("mlflow.store.db.utils", "urllib3.connectionpool")
 
 class _Settings:
     """MLflow reads its settings from the environment. Ours hold only while some thread is using it for us,
-    and never replace the user's, so that their own logging keeps its patience."""
+    and never replace the user's, so that their own logging keeps its retries."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

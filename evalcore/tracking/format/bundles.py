@@ -13,10 +13,16 @@ import msgspec
 from evalcore._util.files import write_atomically
 from evalcore.errors import EvalcoreError
 from evalcore.run import Run
-from evalcore.tracking.format.documents import FORMAT, Document, UnreadableError, decode, encode
+from evalcore.tracking.format.documents import (
+    FORMAT,
+    Document,
+    ResultsDocument,
+    UnreadableError,
+    decode,
+    encode,
+)
 from evalcore.tracking.format.evidence import save_evidence, stored_evidence
 from evalcore.tracking.format.records import read_record, write_record
-from evalcore.tracking.format.schema import ResultsDocument
 
 
 class _Bundle(Document, kw_only=True):

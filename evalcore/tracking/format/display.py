@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, digest
 from evalcore.result import Result, ResultKey, settings_of
 from evalcore.run import Run
-from evalcore.tracking.format.documents import TAG_LIMIT, storable
-from evalcore.tracking.format.schema import METRIC_PREFIX
+from evalcore.tracking.format.documents import METRIC_PREFIX, TAG_LIMIT, storable
 
 _KEY_LIMIT = 250
 _PARAM_LIMIT = 500

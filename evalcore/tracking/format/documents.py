@@ -1,7 +1,8 @@
-"""Versioned JSON documents, kept in a run's tags however long they are.
+"""Format version 1, as docs/storage.md specifies it: JSON documents, kept in a run's tags.
 
-A document's first part is in the tag named after it, and further parts are in `NAME.1`, `NAME.2` and so on.
-The first part is written last, so it is the commit marker: parts without it are ignored.
+Keys may be added, but never renamed or removed. A document's first part is in the tag named after it, and
+further parts are in `NAME.1`, `NAME.2` and so on. The first part is written last, so it is the commit marker:
+parts without it are ignored.
 """
 
 from __future__ import annotations
@@ -13,11 +14,15 @@ import re
 import secrets
 import time
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
+from msgspec import Meta, Raw
 
-from evalcore._util.text import encodable
+from evalcore._util.text import encodable, spell_non_finite
+from evalcore.errors import EvalcoreError
+from evalcore.protocol import Setting
+from evalcore.result import Metric
 
 FORMAT = 1
 PREFIX = "evalcore."
@@ -26,6 +31,20 @@ TAG_LIMIT = 8000
 _NAME = re.compile(r"evalcore\.([a-z]+)\.([0-9a-f-]+)")
 
 T = TypeVar("T", bound="Document")
+
+SERIES, RESULTS, DECLARATION, NOTE, FROZEN = "series", "results", "declared", "note", "frozen"
+
+ORIGIN_TAG = "evalcore.origin"
+UPDATED_TAG = "evalcore.updated"
+REVIEWS_TAG = "evalcore.reviews"
+BASELINE_TAG = "mlflow.evaluation.baselineRunId"
+METRIC_PREFIX = "evalcore/"
+
+NO_DETAILS = Raw()
+
+Index = Annotated[int, Meta(ge=0)]
+Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Milliseconds = Annotated[int, Meta(ge=0, le=10**14)]
 
 
 class Part(msgspec.Struct, omit_defaults=True, gc=False):
@@ -121,6 +140,118 @@ def _plain(value: object) -> object:
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return json.dumps(value)
+    if isinstance(value, float):
+        return spell_non_finite(value)
     return json.loads(bytes(value)) if isinstance(value, msgspec.Raw) else value
+
+
+class StoredSetting(Part, kw_only=True):
+    label: str
+    fingerprints: tuple[str, ...] = ()
+    details: dict[str, Any] = {}
+    declared: bool = False
+
+    @classmethod
+    def of(cls, setting: Setting) -> StoredSetting:
+        return cls(
+            label=str(setting.label),
+            fingerprints=tuple(setting.fingerprints),
+            details=stored_details(setting.details),
+            declared=setting.declared,
+        )
+
+    def restored(self) -> Setting:
+        details = self.details and restored_details(self.details)
+        return Setting(self.label, self.fingerprints, details, self.declared)
+
+
+class StoredSeries(Part, kw_only=True):
+    dataset: str
+    metric: Index
+    variant: str = ""
+    protocol: dict[str, Index]
+
+
+class SeriesDocument(Document, kw_only=True):
+    """What was measured and how. Runs of one evaluation suite repeat it exactly, so it is read only once."""
+
+    metrics: list[Metric]
+    settings: list[StoredSetting]
+    series: list[StoredSeries]
+
+
+class StoredResult(Part, kw_only=True):
+    """One result's numbers."""
+
+    series: Index
+    conditions: Index = 0
+    step: Integer | None = None
+    seed: int | None = None
+    split: str | None = None
+    value: float
+    stderr: float | None = None
+    low: float | None = None
+    high: float | None = None
+    n: Integer | None = None
+    method: str = ""
+    caption: str = ""
+    notes: tuple[str, ...] = ()
+    details: Raw = NO_DETAILS  # left unparsed until the result is asked for
+    evidence: str | None = None
+
+
+class ResultsDocument(Document, kw_only=True):
+    """The results of one call to `log`."""
+
+    series: str
+    model: str | None = None
+    provenance: dict[str, str]
+    conditions: list[dict[str, StoredSetting]]
+    results: list[StoredResult]
+
+
+class DeclarationDocument(Document, kw_only=True):
+    settings: dict[str, StoredSetting]
+    dataset: str | None = None
+    metric: str | None = None
+    author: str
+
+
+class NoteDocument(Document, kw_only=True):
+    text: str
+    author: str
+    written: Milliseconds
+    week: str | None = None
+    run: str | None = None
+    decision: str | None = None
+
+
+class FrozenDocument(Document, kw_only=True):
+    title: str
+    author: str
+    written: Milliseconds
+    week: str
+    file: str
+
+
+def stored_details(details: Any) -> Any:
+    """Free-form values as strict JSON, in which a number that is not finite stays a number."""
+    if isinstance(details, Mapping):
+        return {str(name): stored_details(item) for name, item in details.items()}
+    if isinstance(details, list | tuple):
+        return [stored_details(item) for item in details]
+    if hasattr(details, "tolist"):
+        return stored_details(details.tolist())
+    if isinstance(details, float) and not math.isfinite(details):
+        return {"$float": json.dumps(details)}
+    if details is None or isinstance(details, str | int | float):
+        return details
+    raise EvalcoreError(f"Details hold text, numbers, lists and dicts, but got a {type(details).__name__}.")
+
+
+def restored_details(details: Any) -> Any:
+    if isinstance(details, dict):
+        if details.get("$float") in ("NaN", "Infinity", "-Infinity") and len(details) == 1:
+            return float(details["$float"])
+        return {name: restored_details(item) for name, item in details.items()}
+    return [restored_details(item) for item in details] if isinstance(details, list) else details

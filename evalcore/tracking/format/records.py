@@ -16,14 +16,18 @@ from evalcore.evidence import Evidence
 from evalcore.protocol import Setting, digest
 from evalcore.result import Metric, Result, ResultKey
 from evalcore.run import Run
-from evalcore.tracking.format.documents import FORMAT, UnreadableError, decode, embedded, encode
-from evalcore.tracking.format.schema import (
+from evalcore.tracking.format.documents import (
+    FORMAT,
     NO_DETAILS,
     ResultsDocument,
     SeriesDocument,
     StoredResult,
     StoredSeries,
     StoredSetting,
+    UnreadableError,
+    decode,
+    embedded,
+    encode,
     restored_details,
     stored_details,
 )
@@ -40,7 +44,7 @@ class Series:
     protocol: Mapping[str, Setting]
 
 
-class LoggedValue(msgspec.Struct, gc=False):
+class StoredMeasurement(msgspec.Struct, gc=False):
     """A stored result in a form that is cheap to make by the million."""
 
     series: Series
@@ -112,14 +116,14 @@ def write_record(run: Run, evidence_files: Sequence[str | None]) -> Record:
     return record
 
 
-def read_record(document: ResultsDocument, series_text: str | None) -> list[LoggedValue]:
+def read_record(document: ResultsDocument, series_text: str | None) -> list[StoredMeasurement]:
     """The results in a document, given the text of the series document that it names."""
     if series_text is None:
         raise UnreadableError("has lost the tag that describes its protocol")
     try:
         series = _read_series(series_text)
         conditions = [restored_settings(stored) for stored in document.conditions]
-        return [LoggedValue(series[e.series], conditions[e.conditions], e) for e in document.results]
+        return [StoredMeasurement(series[e.series], conditions[e.conditions], e) for e in document.results]
     except IndexError:
         raise UnreadableError("is damaged (it refers to something that it does not hold)") from None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from evalcore.tracking.format.schema import METRIC_PREFIX, UPDATED_TAG
+from evalcore.tracking.format.documents import METRIC_PREFIX, UPDATED_TAG
 
 #: Metrics that only repeat evalcore's records, or that describe the machine.
 IGNORED_METRIC_PREFIXES = (METRIC_PREFIX, "system/")

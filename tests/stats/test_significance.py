@@ -1,0 +1,54 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from benchmarks.statistics import CASES, simulate
+from evalcore.stats.significance import sign_flip_test, welch_difference
+
+
+@given(st.lists(st.integers(-10, 10), min_size=1, max_size=10))
+def test_sign_flips_are_exact(tenths):
+    sums = [abs(np.dot(signs, tenths)) for signs in itertools.product((-1, 1), repeat=len(tenths))]
+    assert sign_flip_test(np.array(tenths) / 10) == pytest.approx(np.mean(np.array(sums) >= abs(sum(tenths))))
+
+
+@pytest.mark.parametrize("count", [60, 400])
+def test_sign_flips_of_any_size_agree_with_a_permutation_test(count):
+    changes = np.random.default_rng(count).normal(1.5 / math.sqrt(count), 1, count)
+    expected = stats.permutation_test(
+        (changes,), np.sum, permutation_type="samples", n_resamples=20_000, rng=0
+    )
+    assert sign_flip_test(changes) == pytest.approx(expected.pvalue, abs=0.015)
+
+
+@given(st.integers(0, 1000), st.integers(2, 6), st.integers(2, 6))
+def test_welchs_test_is_scipys(seed, before, after):
+    rng = np.random.default_rng(seed)
+    first, second = rng.normal(0, 1, before), rng.normal(1, 3, after)
+    found = welch_difference(second.mean() - first.mean(), first.tolist(), second.tolist(), "")
+    expected = stats.ttest_ind(second, first, equal_var=False)
+    assert (found.p_value, found.low, found.high) == pytest.approx(
+        (expected.pvalue, *expected.confidence_interval())
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Perplexity, 10 uneven documents",
+        "Perplexity, one long text",
+        "Rate of 30%, 50 prompts × 10 samples",
+        "Rate of 2%, 50 prompts × 10 samples",
+        "FID, 200 images in 8 dimensions",
+    ],
+)
+def test_intervals_cover_and_tests_keep_their_level(name):
+    rates = simulate(CASES[name](), trials=120)
+    # Three standard errors of a share of 120 trials beyond the nominal levels.
+    assert min(rates.value_coverage, rates.delta_coverage) >= 0.89
+    assert rates.false_positives <= 0.11
