@@ -1,6 +1,6 @@
 """Zip archives (XLSX, NPZ, Inspect logs), read in memory and within the limits. Nothing is extracted."""
 
-import struct
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -8,16 +8,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-import zstandard
-
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
 from evalcore.inputs.files import InputFile
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 _ZSTANDARD = 93
-_LOCAL_HEADER = struct.Struct("<26xHH")
-# What zipfile raises on damaged or encrypted archives.
-_DAMAGE = (zipfile.BadZipFile, zstandard.ZstdError, zlib.error, struct.error, RuntimeError, ValueError)
+_METHODS = {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, _ZSTANDARD}
+# What reading a damaged or encrypted archive raises.
+_DAMAGE = (zipfile.BadZipFile, zstd.ZstdError, zlib.error, RuntimeError, ValueError)
 
 
 class Archive:
@@ -30,9 +33,7 @@ class Archive:
         members = self._zip.infolist()
         if len(members) > limits.MAX_MEMBERS:
             raise EvalcoreError(f"{path}: holds more than the limit of {limits.MAX_MEMBERS:,} files.")
-        if any(
-            m.compress_type not in {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, _ZSTANDARD} for m in members
-        ):
+        if any(member.compress_type not in _METHODS for member in members):
             raise EvalcoreError(f"{path}: is a zip archive that uses neither deflate nor zstd.")
         # The stated sizes can be trusted, because no member is read past its stated size.
         unpacked = sum(member.file_size for member in members)
@@ -50,13 +51,12 @@ class Archive:
                 return file.read(member.file_size)
 
     def _read_zstandard(self, member: zipfile.ZipInfo) -> bytes:
-        """zipfile learns this method only in Python 3.14, but can say where the data lies."""
-        self.file.seek(member.header_offset)
-        name_length, extra_length = _LOCAL_HEADER.unpack(self.file.read(_LOCAL_HEADER.size))
-        self.file.seek(name_length + extra_length, 1)
-        packed = self.file.read(min(member.compress_size, limits.MAX_BYTES))
-        reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
-        data = reader.read(member.file_size)
+        """zipfile stops after one zstd frame, and Inspect writes several, so it only hands the bytes on."""
+        stored = zipfile.ZipInfo(member.orig_filename)
+        stored.header_offset = member.header_offset
+        stored.file_size = stored.compress_size = member.compress_size
+        with self._zip.open(stored) as packed, zstd.open(packed) as file:
+            data = file.read(member.file_size)
         if zlib.crc32(data) != member.CRC:
             raise zipfile.BadZipFile(f"bad checksum for {member.filename!r}")
         return data

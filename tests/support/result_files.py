@@ -7,7 +7,7 @@ import struct
 import zipfile
 import zlib
 
-import zstandard
+import pyarrow as pa
 
 from evalcore.importers.reading import read_all
 
@@ -172,11 +172,14 @@ def deflate_zip(members):
     return buffer.getvalue()
 
 
-def zstd_zip(members):
-    """Written by the zip specification, since zipfile has method 93 only from Python 3.14."""
+def zstd_zip(members, *, frame=2**30):
+    """Written by the zip specification, in frames of `frame` bytes, which zipfile cannot do."""
     body = directory = b""
     for name, data in members.items():
-        packed = zstandard.compress(data)
+        packed = b"".join(
+            pa.compress(data[start : start + frame], "zstd", asbytes=True)
+            for start in range(0, len(data), frame)
+        )
         facts = struct.pack(
             "<5H3I2H", 63, 0, 93, 0, 33, zlib.crc32(data), len(packed), len(data), len(name), 0
         )
