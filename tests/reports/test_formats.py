@@ -16,6 +16,7 @@ from rich.cells import cell_len
 
 from evalcore.analysis.table import choose_table
 from evalcore.reports.formats import format_names, formats, md
+from evalcore.reports.formats.latex import escape
 from evalcore.reports.table.building import lay_out
 from evalcore.reports.terminal import visible
 
@@ -180,6 +181,24 @@ def test_latex_compiles_within_the_page_and_shows_users_text(tmp_path):
 def test_a_large_table_compiles_with_booktabs_alone(tmp_path):
     runs = [make_run(f"r{i}", [reported(i, metric=f"m{j}") for j in range(60)]) for i in range(40)]
     assert "Float too large" not in compiled(tmp_path, export("latex", runs), packages="booktabs")
+
+
+@needs("pdflatex")
+def test_latex_compiles_with_any_character(tmp_path):
+    """Past U+3100, pylatexenc knows only ligatures and the mathematical alphabets."""
+    codes = [*range(0x3100), *range(0xFB00, 0xFB07), *range(0x1D400, 0x1D800)]
+    lines = [escape(f"a{chr(code)}b") for code in codes]
+    compiled(tmp_path, export("latex", awkward_runs(["模"])), "\n\n".join(lines))
+    assert "Missing character" not in (tmp_path / "paper.log").read_text(errors="replace")
+
+
+@needs("pdflatex")
+@needs("pdftotext")
+def test_latex_shows_signs_and_pairs_as_typed(tmp_path):
+    typed = 'a--b ,, "c" <d> {e} |f| 5% $g$ #h & α ≤ ± ß'
+    compiled(tmp_path, escape(typed))
+    text = subprocess.check_output(["pdftotext", tmp_path / "paper.pdf", "-"], text=True)
+    assert typed.replace(" ", "") in text.replace(" ", "")
 
 
 def test_latex_headings_break_between_their_parts():

@@ -6,6 +6,8 @@ import re
 import textwrap
 import unicodedata
 
+from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
+
 from evalcore.comparison.verdicts import Verdict
 from evalcore.reports.formats import Format
 from evalcore.reports.table.layout import Cell, Heading, Layout
@@ -24,54 +26,35 @@ _HEADING_WIDTH = 24
 _PAGE_LINES, _PAGE_WIDTH = 59, 85
 
 # Any engine that can draw the character does. Otherwise its code point shows, and the paper still compiles.
-GLYPH_MACRO = r"""\DeclareRobustCommand{\ecglyph}[2]{%
+_GLYPH_MACRO = r"""\DeclareRobustCommand{\ecglyph}[2]{%
   \ifdefined\Umathcode\iffontchar\font"#2 #1\else[U+#2]\fi\else[U+#2]\fi\allowbreak}"""
 
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
-    "chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
-)
-_SPELLINGS = {
-    **{character: f"\\{character}" for character in "#$%&_{}"},
-    **{
-        letter: f"$\\{name}$"
-        for letter, name in zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK.split(), strict=True)
-    },
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "`": r"\textasciigrave{}",
-    "−": "$-$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "·": r"$\cdot$",
-    "∞": r"$\infty$",
-    "≤": r"$\leq$",
-    "≥": r"$\geq$",
-    "↑": r"$\uparrow$",
-    "↓": r"$\downarrow$",
-    "→": r"$\rightarrow$",
-    "²": r"\textsuperscript{2}",
-    "³": r"\textsuperscript{3}",
-    "≈": r"$\approx$",
-    "‘": "`",
-    "’": "'",
-    "…": r"\dots{}",
-    "“": "``",
-    "”": "''",
-    "–": "--",
-    "—": "---",
-}
-# The accents and letters that every font encoding has.
-_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
-_LETTERS = "ßæÆøØœŒłŁ"
-_LIGATURE = re.compile(r"([-,' ])(?=\1)")
 _LONG_WORD = re.compile(r"\S{20,}")
 _BREAK = "\0"
+
+
+def _glyph(match: re.Match[str]) -> str:
+    return f"\\ecglyph{{{match[0]}}}{{{ord(match[0]):04X}}}"
+
+
+_RULES = {
+    _BREAK: r"\\allowbreak",
+    # LaTeX would join these pairs, or draw another character.
+    r"([-,' ])(?=\1)": r"\1{}",
+    r"\|": r"\\textbar",
+    '"': r"\\texttt{\\char34}",
+    "`": r"\\textasciigrave",
+    "[Űű]": r"\g<0>",  # pylatexenc gives these the wrong accent.
+    # For nearly half of its characters, pylatexenc needs a package or a font that a paper may not load.
+    "[^ -~¡-žΑ-ΡΣ-ω–—‘’“”…€←-↓−∞≈≠≤≥]|[«»¸\xadÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų]": _glyph,
+}
+_ENCODER = UnicodeToLatexEncoder(
+    conversion_rules=[
+        UnicodeToLatexConversionRule(RULE_REGEX, [(re.compile(key), rule) for key, rule in _RULES.items()]),
+        "defaults",
+    ],
+    replacement_latex_protection="braces-after-macro",
+)
 
 
 def render_latex(layout: Layout) -> str:
@@ -85,7 +68,7 @@ def render_latex(layout: Layout) -> str:
     ]
     for index in range(MAX_WAITING_FLOATS, len(tables), MAX_WAITING_FLOATS):
         tables[index] = f"\\clearpage\n{tables[index]}"
-    glyphs = f"\n{GLYPH_MACRO}" if any("\\ecglyph" in table for table in tables) else ""
+    glyphs = f"\n{_GLYPH_MACRO}" if any("\\ecglyph" in table for table in tables) else ""
     return "\n\n".join([_PREAMBLE + glyphs, *tables]) + "\n"
 
 
@@ -168,9 +151,6 @@ def _small(text: str) -> str:
     return f"{{\\scriptsize {text}}}" if text else ""
 
 
-FORMAT = Format("LaTeX", ".tex", "application/x-tex", render_latex)
-
-
 def escape(text: str) -> str:
     r"""Text that LaTeX shows as typed, and can break inside a very long word.
 
@@ -179,17 +159,7 @@ def escape(text: str) -> str:
     """
     text = unicodedata.normalize("NFC", visible(text))
     text = _LONG_WORD.sub(lambda word: re.sub(r"([-/_=]|[^-/_=]{12})(?=.)", rf"\1{_BREAK}", word[0]), text)
-    spelled = ("".join(map(_spelling, part)) for part in _LIGATURE.sub("\\1\1", text).split("\1"))
-    return "{}".join(spelled)
+    return str(_ENCODER.unicode_to_latex(text))
 
 
-def _spelling(character: str) -> str:
-    if character == _BREAK:
-        return r"\allowbreak{}"
-    if character in _SPELLINGS or character.isascii():
-        return _SPELLINGS.get(character, character)
-    parts = unicodedata.normalize("NFD", character)
-    accented = ord(character) < 0x180 and len(parts) == 2 and parts[1] in _ACCENTS
-    if accented or character in _LETTERS:
-        return character
-    return f"\\ecglyph{{{character}}}{{{ord(character):04X}}}"
+FORMAT = Format("LaTeX", ".tex", "application/x-tex", render_latex)
