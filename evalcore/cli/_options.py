@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import functools
 import importlib
+import logging
 import pkgutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -55,6 +57,35 @@ def _with_sound_seed(_context: click.Context, _option: click.Parameter, sampling
     return sampling
 
 
+class _WarnOnce(logging.Handler):
+    """Print each warning once, although a file is opened several times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from evalcore.reports.terminal import visible
+
+        if (message := record.getMessage()) not in self._seen:
+            self._seen.add(message)
+            click.echo(visible(f"Warning: {message}"), err=True)
+
+
+def _set_up_readers(context: click.Context, _option: click.Parameter, encoding: str | None) -> None:
+    from evalcore.inputs.files import logger, named_encoding
+
+    try:
+        "".encode(encoding or "utf-8")  # Unlike a lookup, this refuses codecs such as base64.
+    except (LookupError, ValueError):
+        raise click.BadParameter(f"{encoding!r} is not an encoding, as cp1251 and shift_jis are.") from None
+    handler, token = _WarnOnce(), named_encoding.set(encoding and codecs.lookup(encoding).name)
+    logger.addHandler(handler)
+    # The root closes even if a later option is refused.
+    context.find_root().call_on_close(lambda: logger.removeHandler(handler))
+    context.find_root().call_on_close(lambda: named_encoding.reset(token))
+
+
 def typed(values: dict[str, Any]) -> dict[str, Any]:
     """The options that were typed, so that the others keep the library's defaults."""
     return {name: value for name, value in values.items() if value is not None and value != ()}
@@ -83,6 +114,15 @@ tracking_uri_option = click.option(
 )
 experiment_option = click.option("--experiment", metavar="NAME", help="The MLflow experiment.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the summary.")
+#: For every command that reads text or tables. It also puts the readers' warnings on stderr.
+encoding_option = click.option(
+    "--encoding",
+    metavar="NAME",
+    callback=_set_up_readers,
+    is_eager=True,
+    expose_value=False,
+    help="The encoding of files that are not Unicode, such as cp1251 or shift_jis.  [default: cp1252]",
+)
 sampling_option = click.option(
     "--sampling", metavar="TEXT", callback=_with_sound_seed, help="Such as 'temperature=0.7, top_p=0.9'."
 )

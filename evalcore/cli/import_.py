@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evalcore.cli._options import experiment_option, json_option, tracking_uri_option
+from evalcore.cli._options import encoding_option, experiment_option, json_option, tracking_uri_option
 from evalcore.cli._output import progress_bars
 from evalcore.errors import EvalcoreError
 from evalcore.run import short_id
@@ -56,6 +56,7 @@ def _columns(context: click.Context, option: click.Parameter, values: tuple[str,
     help="Say what a table's column holds, as in model=System or n=Size. May be repeated.",
 )
 @click.option("--dry-run", is_flag=True, help="Show what would be imported, and store nothing.")
+@encoding_option
 @experiment_option
 @tracking_uri_option
 @json_option

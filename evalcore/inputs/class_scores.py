@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from evalcore._util.text import listed
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.arrays import is_array_file, read_arrays
-from evalcore.inputs.tables.reading import Table, read_table
+from evalcore.inputs.tables.reading import read_table
+from evalcore.inputs.tables.table import Table
 
 _LABEL = ("label", "labels", "target", "targets", "y_true", "y")
 _ID = ("id", "ids", "example_id", "example_ids")

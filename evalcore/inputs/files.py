@@ -1,12 +1,15 @@
-"""A user's file as a stream of bytes: gunzipped where needed, and within the limits."""
+"""A user's file as bytes or text: gunzipped where needed, and within the limits."""
 
 import gzip
 import io
+import logging
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, cast
 
@@ -16,8 +19,16 @@ from evalcore.inputs import limits
 
 StrPath = str | os.PathLike[str]
 
-GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_MAGIC = b"\x1f\x8b"
 ZIP_MAGIC = b"PK\x03\x04"
+# With more candidates, a few accents are taken for Baltic or Cyrillic.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODING_ADVICE = "save it as UTF-8, or name its encoding with --encoding"
+
+#: Readers warn here of whatever they guess or leave out.
+logger = logging.getLogger("evalcore.inputs")
+#: The encoding that the user named for files that are not UTF-8.
+named_encoding: ContextVar[str | None] = ContextVar("named_encoding", default=None)
 
 
 @dataclass(frozen=True)
@@ -37,8 +48,10 @@ class InputFile:
             if path.exists() and not path.is_file():
                 raise EvalcoreError(f"{path}: is a pipe or a device. Save its content to a file first.")
             with path.open("rb") as file:
-                source = cls(path, gzipped=file.read(2) == GZIP_MAGIC)
-            for size in source._growing_size():
+                source = cls(path, gzipped=file.read(2) == _GZIP_MAGIC)
+            packed = path.stat().st_size
+            for size in source._decompressed_sizes() if source.gzipped else [packed]:
+                limits.check_expansion(path, packed=packed, unpacked=size)
                 if not streamed:
                     limits.check_size(path, size)
         return source
@@ -58,15 +71,73 @@ class InputFile:
         with self.open() as file:
             return file.read(size)
 
-    def _growing_size(self) -> Iterator[int]:
+    @cached_property
+    def encoding(self) -> str | None:
+        """None if the file is not text."""
+        named = named_encoding.get()
+        if not (sample := self._non_ascii_sample(one_line=not named)):
+            return "utf-8"
+        import chardet  # Slow to load, and plain ASCII does not need it.
+
+        found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+        return found if found and found.startswith("utf") else named or found
+
+    def read_text(self) -> str:
+        """The text, with its line ends as they are."""
+        with self._open_text() as file:
+            try:
+                return file.read()
+            except UnicodeError as error:
+                raise self._undecodable(error, line=1) from None
+
+    def lines(self) -> Generator[str]:
+        """The lines, with their ends. Only CR and LF end a line: U+2028 and the like are text."""
+        number = 1
+        with self._open_text() as file:
+            try:
+                while line := file.readline(limits.MAX_LINE + 1):
+                    if len(line) > limits.MAX_LINE:
+                        cause = f"has a line longer than the limit of {limits.MAX_LINE:,} characters"
+                        raise EvalcoreError(f"{self.path}: {cause}.")
+                    yield line
+                    number += 1
+            except UnicodeError as error:
+                raise self._undecodable(error, line=number) from None
+
+    @contextmanager
+    def _open_text(self) -> Iterator[IO[str]]:
+        if self.encoding is None:
+            raise EvalcoreError(f"{self.path}: is not a text file. If it is one, {_ENCODING_ADVICE}.")
+        if not self.encoding.startswith("utf-8"):
+            logger.warning(f"{self.path}: was read as {self.encoding}. If that is wrong, {_ENCODING_ADVICE}.")
+        with self.open() as file:
+            yield io.TextIOWrapper(file, encoding=self.encoding, newline="")
+
+    def _undecodable(self, error: UnicodeError, *, line: int) -> EvalcoreError:
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object.count(b"\n", 0, error.start)
+        return EvalcoreError(
+            f"{self.path}, line {line}: is not {self.encoding} text. Mend the line, {_ENCODING_ADVICE}."
+        )
+
+    def _non_ascii_sample(self, *, one_line: bool) -> bytes:
+        """The first bytes that say anything of the encoding, which may be on the last line.
+
+        With `one_line`, a later fault in UTF-8 is an error, and not a reason to garble the whole file.
+        """
+        if b"\0" in (head := self.head(4096))[:4]:  # UTF-16 spells ASCII with zeros.
+            return head
+        with self.open() as file:
+            while block := file.read(limits.MIB // 16):
+                if not block.isascii():
+                    sample = (block + file.read(4096)).lstrip(bytes(range(128)))[:4096]
+                    return sample.splitlines(keepends=True)[0] if one_line else sample
+        return b""
+
+    def _decompressed_sizes(self) -> Iterator[int]:
         """Measure by decompressing, since the size that a gzip file states may be false."""
-        packed = self.path.stat().st_size
-        if not self.gzipped:
-            yield packed
-            return
         with self.open() as file:
             while file.read(limits.MIB):
-                limits.check_expansion(self.path, packed=packed, unpacked=file.tell())
                 yield file.tell()
 
 
@@ -84,7 +155,7 @@ def explained(path: Path) -> Iterator[None]:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """Every file below a folder in a fixed order, without hidden files and the litter of other programs."""
+    """Every file below a folder in a fixed order, without hidden files."""
 
     def refuse(error: OSError) -> None:
         raise EvalcoreError(f"{error.filename}: cannot be read ({error.strerror}).")

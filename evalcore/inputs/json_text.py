@@ -9,7 +9,6 @@ from typing import Any
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
-from evalcore.inputs.decoding import opening, read_lines, read_text
 from evalcore.inputs.files import InputFile, plain_suffix
 
 # Also after a comment or a code fence, so that the error is about JSON and not about a strange CSV file.
@@ -18,14 +17,14 @@ _JSON_OPENING = re.compile(r'\s*+(?:(?:```|//|#).*+\s++)*+(\{\s*["}]|\[\s*[\[{"\
 
 def is_json(source: InputFile) -> bool:
     """Whether a file opens as JSON or JSON Lines does. A title such as `[draft] results` does not."""
-    start = opening(source)
+    start = source.head(4096).decode(source.encoding or "utf-8", errors="replace")
     meant_as_json = "json" in plain_suffix(source.path) and start.lstrip().startswith(("{", "["))
     return meant_as_json or bool(_JSON_OPENING.match(start))
 
 
 def is_json_lines(source: InputFile) -> bool:
     """Whether a JSON file's first line is a whole value, and more lines follow."""
-    with closing(read_lines(source)) as lines:
+    with closing(source.lines()) as lines:
         filled = (line for line in lines if not line.isspace())
         first, second = next(filled, ""), next(filled, None)
     if second is None:
@@ -38,12 +37,12 @@ def is_json_lines(source: InputFile) -> bool:
 
 
 def read_json(source: InputFile) -> Any:
-    return parse_json(read_text(source), path=source.path)
+    return parse_json(source.read_text(), path=source.path)
 
 
 def read_json_lines(source: InputFile) -> Iterator[tuple[int, Any]]:
     """Each line's number and value."""
-    for number, line in enumerate(read_lines(source), start=1):
+    for number, line in enumerate(source.lines(), start=1):
         if not line.isspace():
             # Files joined with `cat` keep their byte-order marks.
             yield number, parse_json(line.removeprefix("\ufeff").rstrip(), path=source.path, line=number)

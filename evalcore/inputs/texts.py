@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from evalcore._util.text import encodable
+from evalcore._util.text import encodable, listed
 from evalcore.errors import EvalcoreError
-from evalcore.inputs.decoding import read_lines, read_text
-from evalcore.inputs.files import ZIP_MAGIC, InputFile, StrPath, files_under, plain_suffix
+from evalcore.inputs.files import ZIP_MAGIC, InputFile, StrPath, files_under, logger, plain_suffix
 from evalcore.inputs.json_text import is_json
 from evalcore.inputs.tables.reading import TABLE_SUFFIXES, stream_tables
 
@@ -50,7 +49,7 @@ def stream_lines(path: StrPath) -> Iterator[TextDocument]:
     """Each line that is not blank, without its end, of a text file or a folder. Ids are `name:line`."""
     for file in _text_files(Path(path)):
         name = _name(file, Path(path))
-        for number, line in enumerate(read_lines(InputFile.at(file, streamed=True)), start=1):
+        for number, line in enumerate(InputFile.at(file, streamed=True).lines(), start=1):
             if not line.isspace():
                 yield TextDocument(f"{name}:{number}", line.rstrip("\r\n"))
 
@@ -64,14 +63,17 @@ def table_files(path: StrPath) -> list[Path]:
     if not path.is_dir():
         return [path] if is_table(path) else []
     files = files_under(path)
-    if any(plain_suffix(file) in _TEXT_SUFFIXES and file.stem.lower() != "readme" for file in files):
-        return []
-    return [file for file in files if plain_suffix(file) in TABLE_SUFFIXES]
+    tables = [file for file in files if plain_suffix(file) in TABLE_SUFFIXES]
+    if not any(plain_suffix(file) in _TEXT_SUFFIXES and file.stem.lower() != "readme" for file in files):
+        return tables
+    if tables:
+        logger.warning(f"{path}: read its text files, and left out {listed(_name(t, path) for t in tables)}.")
+    return []
 
 
 def read_text_file(path: StrPath) -> str:
     """The text of one file, with LF for its line ends."""
-    text = read_text(InputFile.at(path))
+    text = InputFile.at(path).read_text()
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
 
 

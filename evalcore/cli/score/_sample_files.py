@@ -18,7 +18,8 @@ from evalcore.cli.score._options import Scoring
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.files import plain_stem
 from evalcore.inputs.tables import cells
-from evalcore.inputs.tables.reading import Table, read_table
+from evalcore.inputs.tables.reading import read_table
+from evalcore.inputs.tables.table import Table
 from evalcore.metrics.text import checks
 from evalcore.metrics.text.rates import Outcomes
 from evalcore.metrics.text.samples import Samples

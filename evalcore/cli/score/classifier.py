@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from evalcore.cli._options import COUNT, PATH
+from evalcore.cli._options import COUNT, PATH, encoding_option
 from evalcore.cli.score._options import Scoring, scoring_options
 from evalcore.errors import EvalcoreError
 
@@ -50,6 +50,7 @@ from evalcore.errors import EvalcoreError
     metavar="K",
     help="How many top labels must be chosen ones.",
 )
+@encoding_option
 @scoring_options
 def command(
     file: Path,

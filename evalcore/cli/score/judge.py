@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evalcore.cli._options import PATH
+from evalcore.cli._options import PATH, encoding_option
 from evalcore.cli.score._options import Scoring, column_options, judge_option, rubric_option, scoring_options
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ _SPELLINGS = {
     reworded="The verdict after rewording.  [default: reworded]",
     reference="The right verdict.  [default: reference]",
 )
+@encoding_option
 @scoring_options
 def command(
     scoring: Scoring,

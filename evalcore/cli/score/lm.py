@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from evalcore._util.progress import silent
-from evalcore.cli._options import COUNT, LOADING_OPTIONS, PATH, gathered, typed
+from evalcore.cli._options import COUNT, LOADING_OPTIONS, PATH, encoding_option, gathered, typed
 from evalcore.cli._output import progress_bars
 from evalcore.cli.score._options import Scoring, scoring_options
 from evalcore.models.language.windows import CONVENTIONS
@@ -53,6 +53,7 @@ from evalcore.models.language.windows import CONVENTIONS
 @click.option("--slice-column", metavar="NAME", help="A category to filter the examples by.")
 @click.option("--batch-size", type=COUNT, metavar="N", help="Windows in a batch.  [default: by their length]")
 @gathered("loading", *LOADING_OPTIONS)
+@encoding_option
 @scoring_options
 def command(
     source: str, text: Path, top_k: tuple[int, ...], loading: dict[str, Any], scoring: Scoring, **options: Any

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from evalcore.cli._options import PATH
+from evalcore.cli._options import PATH, encoding_option
 from evalcore.cli.score._options import Scoring, column_options, scoring_options
 
 
@@ -31,6 +31,7 @@ from evalcore.cli.score._options import Scoring, column_options, scoring_options
     id="[default: id if there is one, or else the row]",
     source="The document that an example was taken from.  [default: source, if there is one]",
 )
+@encoding_option
 @scoring_options
 def command(
     scoring: Scoring,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evalcore.cli._options import PATH
+from evalcore.cli._options import PATH, encoding_option
 from evalcore.cli.score._options import (
     SAMPLE_COLUMNS,
     Scoring,
@@ -50,6 +50,7 @@ _SPELLINGS = {
     supported="True or false for each citation.  [default: supported]",
     **SAMPLE_COLUMNS,
 )
+@encoding_option
 @scoring_options
 def command(
     scoring: Scoring,

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from evalcore.cli._options import COUNT, PATH, direction_options
+from evalcore.cli._options import COUNT, PATH, direction_options, encoding_option
 from evalcore.cli.score._options import (
     SAMPLE_COLUMNS,
     Scoring,
@@ -47,6 +47,7 @@ from evalcore.errors import EvalcoreError
 @condition_options
 @drawing_options
 @column_options(**SAMPLE_COLUMNS)
+@encoding_option
 @scoring_options
 def command(
     scoring: Scoring,

@@ -17,7 +17,7 @@ from evalcore.importers.files import parse_date
 from evalcore.importers.names import metric_named
 from evalcore.importers.table.layout import ColumnHeader, TableSchema
 from evalcore.inputs.tables.cells import header_key, is_missing
-from evalcore.inputs.tables.reading import Table
+from evalcore.inputs.tables.table import Table
 
 _PLUS_MINUS = re.compile(r"±|\+/-|\+-")
 #: Not "none" or "NA", which can be a masking and a model.
@@ -53,10 +53,10 @@ class ParsedCell(NamedTuple):
 
 
 def column_cells(
-    layout: TableSchema, column: str, names: dict[str, list[str]], default: str
+    schema: TableSchema, column: str, names: dict[str, list[str]], default: str
 ) -> list[ParsedCell]:
     """`names` holds each role's cells, and `default` is the dataset of rows that name none."""
-    return _scaled(layout.table, column, list(_cells(layout, column, names, default)))
+    return _scaled(schema.table, column, list(_cells(schema, column, names, default)))
 
 
 def names_in(table: Table, column: str | None) -> list[str]:
@@ -66,9 +66,9 @@ def names_in(table: Table, column: str | None) -> list[str]:
 
 
 def _cells(
-    layout: TableSchema, column: str, names: dict[str, list[str]], default: str
+    schema: TableSchema, column: str, names: dict[str, list[str]], default: str
 ) -> Iterator[ParsedCell]:
-    table, header = layout.table, ColumnHeader.of(column)
+    table, header = schema.table, ColumnHeader.of(column)
     texts = names_in(table, column)
     halves = [_halves(text) for text in texts]
     firsts, seconds = ([pair[side] for pair in halves] for side in (0, 1))
@@ -77,7 +77,7 @@ def _cells(
         column, allow_missing=True
     )
     errors = table.with_texts(column, seconds).numbers(column, allow_missing=True)
-    for row, (spread, spread_signed) in enumerate(_spreads(layout, column)):
+    for row, (spread, spread_signed) in enumerate(_spreads(schema, column)):
         if is_missing(firsts[row]):
             continue
         signed = "%" in texts[row]
@@ -85,8 +85,8 @@ def _cells(
             spread, spread_signed = spread._replace(stderr=float(errors[row])), signed
         if signed and not spread_signed and spread.stderr > MAX_PLAIN_ERROR:
             cause = f"{spread.stderr:g} is the error of a percentage. Write % after it too"
-            raise table.error(cause, row=row, column=layout.values[column])
-        heading, dataset = _subject(layout, column, names, row)
+            raise table.error(cause, row=row, column=schema.values[column])
+        heading, dataset = _subject(schema, column, names, row)
         notes = (_SPREAD,) if seconds[row] else ()
         cell = ParsedCell(
             row, heading, dataset or default, float(values[row]), spread, signed, spread_signed, notes
@@ -105,11 +105,11 @@ def _halves(text: str) -> tuple[str, str]:
     return value.strip() + sign, error.strip() and error.strip() + sign
 
 
-def _spreads(layout: TableSchema, column: str) -> Iterator[tuple[Spread, bool]]:
+def _spreads(schema: TableSchema, column: str) -> Iterator[tuple[Spread, bool]]:
     """Each row's spread as other columns give it, and whether they wrote it with a percent sign."""
-    table = layout.table
-    ends = [layout.roles.get(role) if len(layout.values) == 1 else None for role in ("low", "high")]
-    columns = [layout.values[column], *ends]
+    table = schema.table
+    ends = [schema.roles.get(role) if len(schema.values) == 1 else None for role in ("low", "high")]
+    columns = [schema.values[column], *ends]
     numbers = [
         table.numbers(name, allow_missing=True).tolist() if name else [math.nan] * len(table)
         for name in columns
@@ -119,22 +119,22 @@ def _spreads(layout: TableSchema, column: str) -> Iterator[tuple[Spread, bool]]:
 
 
 def _subject(
-    layout: TableSchema, column: str, names: dict[str, list[str]], row: int
+    schema: TableSchema, column: str, names: dict[str, list[str]], row: int
 ) -> tuple[ColumnHeader, str]:
     """The metric and the dataset of a cell, from its row and its header."""
     header, dataset = ColumnHeader.of(column), names["dataset"][row]
-    if "metric" not in layout.roles:
+    if "metric" not in schema.roles:
         return (
             (header._replace(metric="score"), dataset)
-            if layout.by_model
+            if schema.by_model
             else (header, dataset or header.dataset)
         )
     if not names["metric"][row]:
-        raise layout.table.error(
-            "is empty, where a metric's name is needed", row=row, column=layout.roles["metric"]
+        raise schema.table.error(
+            "is empty, where a metric's name is needed", row=row, column=schema.roles["metric"]
         )
     heading = ColumnHeader.of(names["metric"][row])
-    if layout.by_model or column == layout.roles.get("value"):
+    if schema.by_model or column == schema.roles.get("value"):
         return heading, dataset or heading.dataset
     return heading, header.metric  # A row names the model and the metric, so a column is a dataset.
 

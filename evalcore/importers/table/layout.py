@@ -10,7 +10,7 @@ from typing import NamedTuple
 from evalcore.errors import EvalcoreError
 from evalcore.importers.names import field_named, metric_named
 from evalcore.inputs.tables.cells import header_key, is_missing
-from evalcore.inputs.tables.reading import Table
+from evalcore.inputs.tables.table import Table
 from evalcore.result import Direction
 
 #: The headers of each role, beside its own name.

@@ -1,4 +1,4 @@
-"""Which of a table's results form one run."""
+"""A table's results, and which of them form one run."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from evalcore.importers.names import metric_named, settings_from
 from evalcore.importers.reported import reported_result
 from evalcore.importers.table.cells import ParsedCell, column_cells, column_dates, names_in
 from evalcore.importers.table.layout import TableSchema
-from evalcore.inputs.tables.reading import Table
+from evalcore.inputs.tables.table import Table
 from evalcore.protocol import Setting, digest, stated_n
 from evalcore.result import UNNAMED_DATASET, Direction, Result, ResultKey, settings_of
 from evalcore.run import Run
@@ -31,6 +31,83 @@ _SPLITS = {
     "test": "test",
     **dict.fromkeys(["selection", "validation", "val", "dev"], "selection"),
 }
+
+
+class TableResult(NamedTuple):
+    """One result, with what its row says of its run, and where it lies."""
+
+    result: Result
+    run: str
+    model: str
+    date: datetime | None
+    others: dict[str, str]
+    table: Table
+    row: int
+    column: str
+
+
+def table_results(schema: TableSchema, *, one_of_several: bool) -> Iterator[TableResult]:
+    """Of several sheets without a dataset column, each is taken to be named after its dataset."""
+    table, roles = schema.table, schema.roles
+    names = {
+        role: names_in(table, roles.get(role))
+        for role in ("run", "model", "dataset", "metric", "variant", "split", "direction")
+    }
+    steps, seeds = (_counts(table, roles.get(role)) for role in ("step", "seed"))
+    dates = column_dates(table, roles["date"]) if "date" in roles else [None] * len(table)
+    recorded = {name: names_in(table, column) for name, column in schema.settings.items()}
+    others = {column: names_in(table, column) for column in schema.others}
+    default = (table.sheet if one_of_several else None) or ""
+    of_rows = [
+        settings_from({name: values[row] for name, values in recorded.items()}) for row in range(len(table))
+    ]
+    for column in schema.values:
+        for cell in column_cells(schema, column, names, default):
+            row = cell.row
+            model = column if schema.by_model else names["model"][row]
+            if {"model", "run"} & roles.keys() and not (model or names["run"][row]):
+                cause = "is empty. Write the name on every row, also where it is the same as above"
+                raise table.error(cause, row=row, column=roles.get("model") or roles["run"])
+            settings = of_rows[row] | ({"model": Setting(model)} if model else {})
+            settings |= {"dataset": _dataset(cell.dataset, names["split"][row])} if cell.dataset else {}
+            direction = _DIRECTIONS.get(names["direction"][row].lower(), cell.heading.direction)
+            result = replace(
+                _result(cell, direction, settings),
+                variant=names["variant"][row].removesuffix("none"),
+                step=steps[row],
+                seed=seeds[row],
+                split=_SPLITS.get(names["split"][row].lower()),
+            )
+            facts = {name: values[row] for name, values in others.items() if values[row]}
+            yield TableResult(result, names["run"][row], model, dates[row], facts, table, row, column)
+
+
+def _dataset(name: str, split: str) -> Setting:
+    return Setting(f"{name} ({split.lower()})" if split else name)
+
+
+def _result(cell: ParsedCell, direction: Direction | None, settings: dict[str, Setting]) -> Result:
+    stderr, low, high = cell.spread
+    result = reported_result(
+        metric_named(cell.heading.metric, direction),
+        cell.value,
+        stderr=stderr,
+        n=stated_n(settings),
+        settings=settings,
+        dataset=cell.dataset or UNNAMED_DATASET,
+        notes=cell.notes,
+    )
+    return replace(result, low=low, high=high, method="as reported") if low <= cell.value <= high else result
+
+
+def _counts(table: Table, column: str | None) -> list[int | None]:
+    if column is None:
+        return [None] * len(table)
+    counts = table.counts(column, allow_missing=True).tolist()
+    for row, count in enumerate(counts):
+        if count < 0 or count > 2**53:
+            raise table.error("is not a whole number from 0 up", row=row, column=column)
+    return [None if math.isnan(count) else int(count) for count in counts]
 
 
 @dataclass
@@ -65,7 +142,7 @@ class _Draft:
 def gather_runs(entries: Iterable[TableResult], file: ResultsFile) -> list[Run]:
     """A run for each model and seed, and another wherever a row measures the same thing again."""
     runs = []
-    for own in _grouped(_distinct(entries), lambda entry: (entry.run, entry.model, entry.result.seed)):
+    for own in _grouped(entries, lambda entry: (entry.run, entry.model, entry.result.seed)):
         results = _grouped(own, lambda entry: (entry.result.key, entry.result.step))
         by_date = any(entry.date != same[0].date for same in results for entry in same)
         for together in _grouped(own, lambda entry: entry.date) if by_date else [own]:
@@ -84,7 +161,7 @@ def _grouped(
     return list(groups.values())
 
 
-def _distinct(entries: Iterable[TableResult]) -> Iterator[TableResult]:
+def distinct_results(entries: Iterable[TableResult]) -> list[TableResult]:
     """A result that is listed twice counts once, and must have one value."""
 
     def identity(entry: TableResult) -> Hashable:
@@ -92,7 +169,8 @@ def _distinct(entries: Iterable[TableResult]) -> Iterator[TableResult]:
         facts = frozenset(settings_of(entry.result).items()), frozenset(entry.others.items())
         return entry.run, entry.model, entry.date, result.key, result.step, result.seed, facts
 
-    for first, *repeats in _grouped(entries, identity):
+    groups = _grouped(entries, identity)
+    for first, *repeats in groups:
         for entry in repeats:
             if entry.result.value != first.result.value:
                 raise entry.table.error(
@@ -102,7 +180,7 @@ def _distinct(entries: Iterable[TableResult]) -> Iterator[TableResult]:
                     row=entry.row,
                     column=entry.column,
                 )
-        yield first
+    return [group[0] for group in groups]
 
 
 def _drafts(entries: list[TableResult], trait: str) -> list[_Draft]:
@@ -158,80 +236,3 @@ def _run(draft: _Draft, file: ResultsFile) -> Run:
         model=first.model or None,
         origin=f"table:{digest(' '.join(identity))}",
     )
-
-
-class TableResult(NamedTuple):
-    """One result, with what its row says of its run, and where it lies."""
-
-    result: Result
-    run: str
-    model: str
-    date: datetime | None
-    others: dict[str, str]
-    table: Table
-    row: int
-    column: str
-
-
-def table_entries(layout: TableSchema, *, one_of_several: bool) -> Iterator[TableResult]:
-    """Of several sheets without a dataset column, each is taken to be named after its dataset."""
-    table, roles = layout.table, layout.roles
-    names = {
-        role: names_in(table, roles.get(role))
-        for role in ("run", "model", "dataset", "metric", "variant", "split", "direction")
-    }
-    steps, seeds = (_counts(table, roles.get(role)) for role in ("step", "seed"))
-    dates = column_dates(table, roles["date"]) if "date" in roles else [None] * len(table)
-    recorded = {name: names_in(table, column) for name, column in layout.settings.items()}
-    others = {column: names_in(table, column) for column in layout.others}
-    default = (table.sheet if one_of_several else None) or ""
-    of_rows = [
-        settings_from({name: values[row] for name, values in recorded.items()}) for row in range(len(table))
-    ]
-    for column in layout.values:
-        for cell in column_cells(layout, column, names, default):
-            row = cell.row
-            model = column if layout.by_model else names["model"][row]
-            if {"model", "run"} & roles.keys() and not (model or names["run"][row]):
-                cause = "is empty. Write the name on every row, also where it is the same as above"
-                raise table.error(cause, row=row, column=roles.get("model") or roles["run"])
-            settings = of_rows[row] | ({"model": Setting(model)} if model else {})
-            settings |= {"dataset": _dataset(cell.dataset, names["split"][row])} if cell.dataset else {}
-            direction = _DIRECTIONS.get(names["direction"][row].lower(), cell.heading.direction)
-            result = replace(
-                _result(cell, direction, settings),
-                variant=names["variant"][row].removesuffix("none"),
-                step=steps[row],
-                seed=seeds[row],
-                split=_SPLITS.get(names["split"][row].lower()),
-            )
-            facts = {name: values[row] for name, values in others.items() if values[row]}
-            yield TableResult(result, names["run"][row], model, dates[row], facts, table, row, column)
-
-
-def _dataset(name: str, split: str) -> Setting:
-    return Setting(f"{name} ({split.lower()})" if split else name)
-
-
-def _result(cell: ParsedCell, direction: Direction | None, settings: dict[str, Setting]) -> Result:
-    stderr, low, high = cell.spread
-    result = reported_result(
-        metric_named(cell.heading.metric, direction),
-        cell.value,
-        stderr=stderr,
-        n=stated_n(settings),
-        settings=settings,
-        dataset=cell.dataset or UNNAMED_DATASET,
-        notes=cell.notes,
-    )
-    return replace(result, low=low, high=high, method="as reported") if low <= cell.value <= high else result
-
-
-def _counts(table: Table, column: str | None) -> list[int | None]:
-    if column is None:
-        return [None] * len(table)
-    counts = table.counts(column, allow_missing=True).tolist()
-    for row, count in enumerate(counts):
-        if count < 0 or count > 2**53:
-            raise table.error("is not a whole number from 0 up", row=row, column=column)
-    return [None if math.isnan(count) else int(count) for count in counts]

@@ -1,4 +1,8 @@
-"""CSV and TSV, with the separator told from the content."""
+"""CSV and TSV, parsed by the csv module.
+
+The separator is the one that best fits a header. Sniffers, which go by the rows alone, are misled by titles
+and by lists in cells, such as `d1|d2`.
+"""
 
 import csv
 import re
@@ -10,7 +14,6 @@ from itertools import islice
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
-from evalcore.inputs.decoding import read_lines
 from evalcore.inputs.files import InputFile
 from evalcore.inputs.tables.cells import readings
 from evalcore.inputs.tables.grid import SAMPLE_ROWS, NumberedRow, Row, grid_tables, header_position, is_blank
@@ -51,14 +54,14 @@ class _Dialect:
 def delimited_tables(source: InputFile, *, size: int) -> Iterator[Table]:
     # The csv module has one limit for the whole process, and its default is shorter than many documents.
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE))
-    with closing(read_lines(source)) as all_lines:
+    with closing(source.lines()) as all_lines:
         lines = list(islice(all_lines, _SAMPLE_LINES))
     declared = re.fullmatch(r'"?sep=([^\r\n"])"?\s*', lines[0]) if lines else None
     skipped = 1 if declared else 0
     dialect = _dialect(lines[skipped:], separators=declared[1] if declared else _SEPARATORS)
     if dialect.separator == "\t" and not _quotes_balance(source, dialect):
         dialect = replace(dialect, quoted=False)
-    empty = Table.empty(source.path, decimal_comma=_has_decimal_commas(dialect, lines[skipped:]))
+    empty = Table(source.path, decimal_comma=_has_decimal_commas(dialect, lines[skipped:]))
     rows: Iterable[NumberedRow] = islice(_numbered_rows(source, dialect), skipped, None)
     if dialect.separator == "|":  # A Markdown table has a rule under its header.
         rows = (row for row in rows if not re.fullmatch(r"[\s:]*---[-\s:]*", "".join(row[1])))
@@ -91,7 +94,7 @@ def _is_spaced(dialect: _Dialect, lines: list[str]) -> bool:
 def _quotes_balance(source: InputFile, dialect: _Dialect) -> bool:
     """Many TSV files quote nothing, so that a cell may start with a quotation mark of its own."""
     try:
-        deque(dialect.rows(read_lines(source)), maxlen=0)
+        deque(dialect.rows(source.lines()), maxlen=0)
     except csv.Error:
         return False
     return True
@@ -108,7 +111,7 @@ def _has_decimal_commas(dialect: _Dialect, lines: list[str]) -> bool:
 def _numbered_rows(source: InputFile, dialect: _Dialect) -> Iterator[NumberedRow]:
     number = 0
     try:
-        for number, row in enumerate(dialect.rows(read_lines(source)), start=1):
+        for number, row in enumerate(dialect.rows(source.lines()), start=1):
             yield number, row
     except csv.Error as error:
         raise EvalcoreError(

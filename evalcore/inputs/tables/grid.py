@@ -1,14 +1,14 @@
-"""The rows of a CSV file or a sheet as tables: finds the header, and skips what is not data."""
+"""The rows of a CSV file or a sheet as tables: finds the header, and reports what is not data."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from statistics import median_high
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from evalcore.inputs import limits
 from evalcore.inputs.tables.cells import as_text, header_key, readings
@@ -44,7 +44,9 @@ def header_position(rows: Sequence[Row]) -> int:
     for position, cells in enumerate(filled):
         # An index column has no name.
         named = len(cells) + (not as_text(rows[position][0]).strip() and _extent(rows[position]) >= width)
-        is_note = cells[0].endswith(":") or (cells[0].startswith("#") and len(cells) < max(width, 2))
+        # `Date:,May` is a label and its value, but `Q:,A:` is a header.
+        is_label = cells[0].endswith(":") and not (len(cells) > 1 and cells[1].endswith(":"))
+        is_note = is_label or (cells[0].startswith("#") and len(cells) < max(width, 2))
         if is_note or (named < width and named <= max(2, width / 2)):
             continue
         if _could_be_names(cells):
@@ -61,22 +63,19 @@ def grid_tables(rows: Iterable[NumberedRow], *, empty: Table, size: int, ragged:
         return
     position = header_position([row for _, row in sample])
     header, body = sample[position][1], sample[position + 1 :]
+    if position:
+        empty.warn_left_out([number for number, _ in sample[:position]], "above the header", sample[0][1])
     names = _names(header, empty)
     size = max(1, min(size, CELLS_PER_BATCH // len(names)))
-    # Files joined end to end repeat their header.
-    data = (row for row in _without_total(chain(body, filled), header) if row[1] != header or len(names) == 1)
+    data = _data_rows(chain(body, filled), header, empty)
     while batch := list(islice(data, size)):
         cells = [
             row if len(row) == len(names) else _fitted(row, number, len(names), empty, ragged=ragged)
             for number, row in batch
         ]
-        columns = dict(zip(names, map(_column, zip(*cells, strict=True)), strict=True))
+        columns = dict(zip(names, map(to_column, zip(*cells, strict=True)), strict=True))
         numbers = np.array([number for number, _ in batch], dtype=np.int64)
-        yield Table(empty.path, columns, numbers, empty.sheet, empty.decimal_comma)
-
-
-def _column(cells: Sequence[Any]) -> pa.ChunkedArray:
-    return pa.chunked_array([to_column(cells)])
+        yield replace(empty, columns=columns, row_numbers=numbers)
 
 
 def _filled(row: Row) -> list[str]:
@@ -116,16 +115,28 @@ def _fitted(row: Row, number: int, width: int, empty: Table, *, ragged: bool) ->
     raise empty.error(f"row {number} has {found} cell(s), but the header has {width}. {advice}")
 
 
-def _without_total(rows: Iterator[NumberedRow], header: Row) -> Iterator[NumberedRow]:
-    """Leave out a last row that is a spreadsheet's totals: the word, and nothing else but numbers."""
-    last = next(rows, None)
-    if last is None:
-        return
+def _data_rows(rows: Iterator[NumberedRow], header: Row, empty: Table) -> Iterator[NumberedRow]:
+    """Leave out a last row of totals, and the header where files that were joined repeat it."""
+    last: NumberedRow | None = None
+    repeats, has_columns = [], _extent(header) > 1
     for row in rows:
+        if last:
+            yield last
+        last = None if has_columns and row[1] == header else row
+        if last is None:
+            repeats.append(row[0])
+    if repeats:
+        empty.warn_left_out(repeats, "the header again", header)
+    if last and _is_total(last[1], header):
+        empty.warn_left_out([last[0]], "a total", last[1])
+    elif last:
         yield last
-        last = row
-    label, *rest = _filled(last[1])
-    is_total = re.fullmatch(r"(grand)?totals?", header_key(label)) and rest and all(map(readings, rest))
-    # A class may be called "total", and then it has a column.
-    if not is_total or any(header_key(label) in header_key(name) for name in _filled(header)):
-        yield last
+
+
+def _is_total(row: Row, header: Row) -> bool:
+    """The word, and nothing else but numbers. A class may be called "total", and then it has a column."""
+    label, *rest = _filled(row)
+    key = header_key(label)
+    if not (re.fullmatch(r"(grand)?totals?", key) and rest and all(map(readings, rest))):
+        return False
+    return not any(key in header_key(name) for name in _filled(header))

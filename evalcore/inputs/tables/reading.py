@@ -2,21 +2,21 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from itertools import chain, groupby
+from itertools import chain
 
+from evalcore._util.text import listed
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
-from evalcore.inputs.files import ZIP_MAGIC, InputFile, StrPath
+from evalcore.inputs.files import ZIP_MAGIC, InputFile, StrPath, logger
 from evalcore.inputs.json_text import is_json
 from evalcore.inputs.tables.cells import header_key
 from evalcore.inputs.tables.delimited import delimited_tables
 from evalcore.inputs.tables.parquet import parquet_tables
 from evalcore.inputs.tables.records import json_tables
 from evalcore.inputs.tables.table import Table
-from evalcore.inputs.tables.workbooks import workbook_tables
-
-__all__ = ["TABLE_SUFFIXES", "Table", "read_sheets", "read_table", "stream_tables"]
+from evalcore.inputs.tables.workbooks import open_workbook
 
 #: For picking tables out of a folder. A file's format is still told by its content.
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls"}
@@ -39,15 +39,21 @@ _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, whose content has not been fetched",
 }
 
+#: Each sheet's rows in parts, by its name. Any file but a workbook is one sheet without a name.
+_Sheets = dict[str, Iterator[Table]]
+
 
 def read_table(path: StrPath) -> Table:
     """Read a whole table, which has at least one row. Of a workbook, that is the first sheet with data."""
-    return _whole(_main_sheet(_sheets(path, size=_BATCH_ROWS, streamed=False)))
+    return _whole(_main_sheet(path, size=_BATCH_ROWS, streamed=False))
 
 
 def read_sheets(path: StrPath) -> list[Table]:
     """As `read_table`, with one table for each sheet of a workbook."""
-    return [_whole(sheet) for sheet in _sheets(path, size=_BATCH_ROWS, streamed=False)]
+    with _open_sheets(path, size=_BATCH_ROWS, streamed=False) as sheets:
+        tables = [_whole(parts) for _, parts in _with_rows(sheets)]
+    _check_sheets(path, sheets, tables)
+    return tables
 
 
 def stream_tables(path: StrPath, *, rows: int = 10_000) -> Iterator[Table]:
@@ -55,44 +61,56 @@ def stream_tables(path: StrPath, *, rows: int = 10_000) -> Iterator[Table]:
 
     A JSON document, unlike JSON Lines, has to be parsed whole.
     """
-    return map(_without_index, _main_sheet(_sheets(path, size=rows, streamed=True)))
+    return map(_without_index, _main_sheet(path, size=rows, streamed=True))
 
 
-def _main_sheet(sheets: Iterator[Iterator[Table]]) -> Iterator[Table]:
+def _main_sheet(path: StrPath, *, size: int, streamed: bool) -> Iterator[Table]:
     """The first sheet that is not a cover or a few lines of notes, or else the first."""
-    covers: list[list[Table]] = []
-    for parts in sheets:
-        first = next(parts)
-        is_brief = len(first.names) == 1 and len(first) < MAX_LINES_OF_NOTES
-        if first.sheet is None or not (is_brief or header_key(first.sheet) in _COVER_SHEETS):
-            return chain([first], parts)
-        covers.append([first, *parts])
-    return iter(covers[0])
+    with _open_sheets(path, size=size, streamed=streamed) as sheets:
+        candidates = []
+        for first, parts in _with_rows(sheets):
+            candidates.append((first, parts))
+            is_brief = len(first.names) == 1 and len(first) < MAX_LINES_OF_NOTES
+            if not (is_brief or header_key(first.sheet or "") in _COVER_SHEETS):
+                candidates.reverse()
+                break
+        _check_sheets(path, sheets, [first for first, _ in candidates[:1]])
+        yield from candidates[0][1]
 
 
-def _sheets(path: StrPath, *, size: int, streamed: bool) -> Iterator[Iterator[Table]]:
+def _with_rows(sheets: _Sheets) -> Iterator[tuple[Table, Iterator[Table]]]:
+    """Of each sheet that has rows of data, the first part and all the parts."""
+    for parts in sheets.values():
+        if (first := next(parts, None)) is not None:
+            yield first, chain([first], parts)
+
+
+def _check_sheets(path: StrPath, sheets: _Sheets, read: list[Table]) -> None:
+    if not read:
+        raise EvalcoreError(f"{path}: has no rows of data.")
+    used = [table.sheet or "" for table in read]
+    if others := [repr(name) for name in sheets if name not in used]:
+        logger.warning(
+            f"{path}: read sheet {listed(map(repr, used))}, and left out {listed(others, most=20)}."
+        )
+
+
+def _open_sheets(path: StrPath, *, size: int, streamed: bool) -> AbstractContextManager[_Sheets]:
     source = InputFile.at(path, streamed=streamed)
-    found = False
-    for _, parts in groupby(_parts(source, size=size, streamed=streamed), key=lambda part: part.sheet):
-        found = True
-        yield parts
-    if not found:
-        raise EvalcoreError(f"{source.path}: has no rows of data.")
-
-
-def _parts(source: InputFile, *, size: int, streamed: bool) -> Iterator[Table]:
     head = source.head(32)
-    if head.startswith(b"PAR1"):
-        return parquet_tables(source, size=size if streamed else _PARQUET_BATCH_ROWS, streamed=streamed)
     if head.startswith(ZIP_MAGIC):
-        return workbook_tables(source, size=size)
+        return open_workbook(source, size=size)
+    if head.startswith(b"PAR1"):
+        size = size if streamed else _PARQUET_BATCH_ROWS
+        return nullcontext({"": parquet_tables(source, size=size, streamed=streamed)})
     for magic, description in _OTHER_FORMATS.items():
         if head.startswith(magic):
             raise EvalcoreError(
                 f"{source.path}: is {description}. "
                 "A table must be CSV, TSV, JSON, JSON Lines, Parquet or XLSX."
             )
-    return json_tables(source, size=size) if is_json(source) else delimited_tables(source, size=size)
+    read = json_tables if is_json(source) else delimited_tables
+    return nullcontext({"": read(source, size=size)})
 
 
 def _whole(parts: Iterable[Table]) -> Table:

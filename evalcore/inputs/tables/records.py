@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from evalcore._util.text import encodable
+from evalcore._util.text import encodable, listed
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
-from evalcore.inputs.files import InputFile, plain_suffix
+from evalcore.inputs.files import InputFile, logger, plain_suffix
 from evalcore.inputs.json_text import is_json_lines, read_json, read_json_lines
 from evalcore.inputs.tables.cells import as_text
 from evalcore.inputs.tables.table import Table, to_column
@@ -25,13 +24,13 @@ def json_tables(source: InputFile, *, size: int) -> Iterator[Table]:
         # Read whole even when the caller streams.
         document = read_json(InputFile.at(source.path))
         one_line = isinstance(document, dict) and plain_suffix(source.path) in {".jsonl", ".ndjson"}
-        numbered = enumerate([document] if one_line else _records(document), start=1)
+        numbered = enumerate([document] if one_line else _records(document, source.path), start=1)
     filled = (record for record in numbered if record[1] != {})
     while batch := list(islice(filled, size)):
         yield _table(source.path, batch)
 
 
-def _records(document: Any) -> list[Any]:
+def _records(document: Any, path: Path) -> list[Any]:
     if isinstance(document, list):
         return [{"text": item} for item in document] if _all(document, str) else document
     parts = list(document.values())
@@ -44,8 +43,10 @@ def _records(document: Any) -> list[Any]:
         and not (len(parts) == 1 and _all(parts[0], dict))
     ):
         return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
-    if len(wrapped := [part for part in parts if _all(part, dict)]) == 1:
-        return list(wrapped[0])
+    if len(wrappers := [key for key, part in document.items() if _all(part, dict)]) == 1:
+        if others := [repr(key) for key in document if key not in wrappers]:
+            logger.warning(f"{path}: read the rows in {wrappers[0]!r}, and left out {listed(others)}.")
+        return list(document[wrappers[0]])
     if _all(parts, dict):
         return _keyed_records(document)
     return [document]
@@ -74,8 +75,5 @@ def _table(path: Path, batch: list[tuple[int, Any]]) -> Table:
         raise EvalcoreError(
             f"{path}: is not a table: its records have {len(names):,} keys, and few in common."
         )
-    columns = {
-        encodable(name): pa.chunked_array([to_column([record.get(name) for _, record in batch])])
-        for name in names
-    }
+    columns = {encodable(name): to_column([record.get(name) for _, record in batch]) for name in names}
     return Table(path, columns, np.array([number for number, _ in batch], dtype=np.int64))

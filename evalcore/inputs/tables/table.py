@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,14 @@ import pyarrow.compute as pc
 from evalcore._util.arrays import Floats, Integers
 from evalcore._util.text import encodable, listed, shortened
 from evalcore.errors import EvalcoreError
+from evalcore.inputs.files import logger
 from evalcore.inputs.tables import cells
 
 MAX_QUOTE_LENGTH = 40
 _THOUSANDS_OR_DECIMAL = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 #: Holds lists, objects and columns of mixed types, each cell as JSON.
-MIXED = pa.json_(pa.large_string())
+_MIXED = pa.json_(pa.large_string())
 
 _TYPES = {
     frozenset[type](): pa.null(),
@@ -40,22 +41,18 @@ class Table:
     """Named columns of equal length. Each reader takes a name from `names`, `find` or `require`."""
 
     path: Path
-    columns: dict[str, pa.ChunkedArray]
+    columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     #: Where each row lies in the file, counted from 1 as a spreadsheet or an editor shows it.
-    row_numbers: Integers
+    row_numbers: Integers = field(default_factory=lambda: np.empty(0, dtype=np.int64))
     sheet: str | None = None
     #: Whether the file as a whole writes 0,5 for a half.
     decimal_comma: bool = False
 
     @classmethod
-    def empty(cls, path: Path, *, sheet: str | None = None, decimal_comma: bool = False) -> "Table":
-        return cls(path, {}, np.empty(0, dtype=np.int64), sheet, decimal_comma)
-
-    @classmethod
     def concat(cls, parts: Sequence["Table"]) -> "Table":
         names = dict.fromkeys(name for part in parts for name in part.columns)
         columns = {
-            name: join_columns([p.columns.get(name, pa.chunked_array([pa.nulls(len(p))])) for p in parts])
+            name: _join_columns([p.columns.get(name, pa.chunked_array([pa.nulls(len(p))])) for p in parts])
             for name in names
         }
         return replace(parts[0], columns=columns, row_numbers=np.concatenate([p.row_numbers for p in parts]))
@@ -102,18 +99,22 @@ class Table:
 
     def error(self, cause: str, *, row: int | None = None, column: str | None = None) -> EvalcoreError:
         """An error to raise, with the place in the file of `row`, an index into this table."""
-        place = [str(self.path)]
-        if self.sheet is not None:
-            place.append(f"sheet {self.sheet!r}")
+        place = [self._place]
         if row is not None:
             place.append(f"row {self.row_numbers[row]}")
         if column is not None:
             place.append(f"column {column!r}")
         return EvalcoreError(f"{', '.join(place)}: {cause.removesuffix('.')}.")
 
+    def warn_left_out(self, numbers: Sequence[int], why: str, first: Sequence[Any]) -> None:
+        """Say which of the file's rows were left out, and show the cells of the `first`."""
+        rows = f"row{'s' * (len(numbers) > 1)} {listed(map(str, numbers), most=20)}"
+        shown = shortened(", ".join(filter(None, map(cells.as_text, first))), MAX_QUOTE_LENGTH)
+        logger.warning(f"{self._place}: left out {rows} ({why}): {shown!r}{', …' * (len(numbers) > 1)}")
+
     def values(self, column: str) -> list[Any]:
         """The cells as the file holds them: all text from CSV; also numbers, lists and None from JSON."""
-        return to_values(self.columns[column])
+        return _to_values(self.columns[column])
 
     def texts(self, column: str, *, missing: str | None = None) -> list[str]:
         """The cells as text, never trimmed or otherwise altered. An empty CSV cell is the empty text.
@@ -193,6 +194,10 @@ class Table:
         filled = [text for text in self._distinct(column)[0] if not cells.is_missing(text)]
         return bool(filled) and all(map(cells.readings, filled))
 
+    @property
+    def _place(self) -> str:
+        return str(self.path) if self.sheet is None else f"{self.path}, sheet {self.sheet!r}"
+
     @cached_property
     def _names_by_key(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
@@ -219,7 +224,7 @@ class Table:
         data = self.columns[column]
         if data.type != pa.large_string() and not pa.types.is_integer(data.type):
             data = pa.chunked_array(
-                [[_cell_text(value, data.type) for value in to_values(data)]], pa.large_string()
+                [[_cell_text(value, data.type) for value in _to_values(data)]], pa.large_string()
             )
         encoded = data.cast(pa.large_string()).fill_null("").combine_chunks().dictionary_encode()
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
@@ -241,7 +246,7 @@ class Table:
 def _cell_text(value: Any, kind: pa.DataType) -> str:
     text = cells.as_text(value)
     # A typed 1.234 is not ambiguous, and a fourth decimal says so.
-    if kind == MIXED and isinstance(value, float) and re.match(_THOUSANDS_OR_DECIMAL, text):
+    if kind == _MIXED and isinstance(value, float) and re.match(_THOUSANDS_OR_DECIMAL, text):
         return f"{text}0"
     return text
 
@@ -261,32 +266,32 @@ def _quoted(names: Sequence[str]) -> str:
     return listed((repr(shortened(name, MAX_QUOTE_LENGTH)) for name in names), most=20)
 
 
-def to_column(values: Sequence[Any]) -> pa.Array:
+def to_column(values: Sequence[Any]) -> pa.ChunkedArray:
     kinds = frozenset(map(type, values)) - {type(None)}
     try:
         if kinds in _TYPES:
-            return pa.array(values, _TYPES[kinds])
+            return pa.chunked_array([pa.array(values, _TYPES[kinds])])
     except UnicodeEncodeError:
         return to_column([value and encodable(value) for value in values])
     except (OverflowError, pa.ArrowInvalid):
         pass  # Integers too long for Arrow, such as hashes, keep every digit as JSON.
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
     texts = [None if value is None else encodable(encode(value)) for value in values]
-    return pa.ExtensionArray.from_storage(MIXED, pa.array(texts, pa.large_string()))
+    return pa.chunked_array([pa.ExtensionArray.from_storage(_MIXED, pa.array(texts, pa.large_string()))])
 
 
-def to_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+def _to_values(column: pa.ChunkedArray) -> list[Any]:
     values: list[Any] = column.to_pylist()
-    if column.type == MIXED:
+    if column.type == _MIXED:
         return [None if text is None else json.loads(text) for text in values]
     return values
 
 
-def join_columns(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+def _join_columns(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
     """One column from its parts, whose types may differ where they come from JSON or a workbook."""
     types = {part.type for part in parts} - {pa.null()} or {pa.null()}
     if len(types) > 1:
-        return pa.chunked_array([to_column([value for part in parts for value in to_values(part)])])
+        return to_column([value for part in parts for value in _to_values(part)])
     (kind,) = types
     chunks = [chunk for part in parts for chunk in part.chunks]
     return pa.chunked_array([c if c.type == kind else pa.nulls(len(c), kind) for c in chunks], kind)

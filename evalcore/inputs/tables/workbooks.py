@@ -9,15 +9,16 @@ from typing import Any
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.archives import open_archive
-from evalcore.inputs.files import InputFile
-from evalcore.inputs.tables.grid import NumberedRow, grid_tables
+from evalcore.inputs.files import InputFile, logger
+from evalcore.inputs.tables.grid import NumberedRow, grid_tables, is_blank
 from evalcore.inputs.tables.table import Table
 
 _LAST_ROW = 1_048_576
 
 
-def workbook_tables(source: InputFile, *, size: int) -> Iterator[Table]:
-    """The rows of each visible sheet in turn."""
+@contextmanager
+def open_workbook(source: InputFile, *, size: int) -> Iterator[dict[str, Iterator[Table]]]:
+    """The visible sheets that are not blank, by name. Each is read only as far as it is iterated."""
     import openpyxl  # Slow to import, and only workbooks need it.
 
     with open_archive(source) as archive:
@@ -27,10 +28,16 @@ def workbook_tables(source: InputFile, *, size: int) -> Iterator[Table]:
             )
         with _explained(source.path), warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(archive.file, read_only=True, data_only=True, keep_links=False)
+        sheets = {}
         for sheet in book.worksheets:
+            if all(is_blank(row) for _, row in _rows(sheet, source.path)):
+                continue
             if sheet.sheet_state == "visible":
-                empty = Table.empty(source.path, sheet=sheet.title)
-                yield from grid_tables(_rows(sheet, source.path), empty=empty, size=size, ragged=True)
+                rows, empty = _rows(sheet, source.path), Table(source.path, sheet=sheet.title)
+                sheets[sheet.title] = grid_tables(rows, empty=empty, size=size, ragged=True)
+            else:
+                logger.warning(f"{source.path}: left out the hidden sheet {sheet.title!r}.")
+        yield sheets
 
 
 def _rows(sheet: Any, path: Path) -> Iterator[NumberedRow]:
