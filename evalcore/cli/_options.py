@@ -31,7 +31,7 @@ def add_commands(group: click.Group, package: str) -> None:
             group.add_command(importlib.import_module(f"{package}.{module.name}").command)
 
 
-def gathered(
+def option_group(
     name: str, *options: Callable[[Command], Command], into: Callable[..., object] = dict
 ) -> Callable[[Command], Command]:
     """Add options to a command, which receives their values together, as one argument called `name`."""
@@ -51,7 +51,7 @@ def gathered(
     return decorate
 
 
-def _with_sound_seed(_context: click.Context, _option: click.Parameter, sampling: str | None) -> str | None:
+def _validate_seed(_context: click.Context, _option: click.Parameter, sampling: str | None) -> str | None:
     """Refuse a bad seed now, and not when the scoring is done."""
     seed_in(sampling)
     return sampling
@@ -86,7 +86,7 @@ def _set_up_readers(context: click.Context, _option: click.Parameter, encoding: 
     context.find_root().call_on_close(lambda: named_encoding.reset(token))
 
 
-def typed(values: dict[str, Any]) -> dict[str, Any]:
+def specified(values: dict[str, Any]) -> dict[str, Any]:
     """The options that were typed, so that the others keep the library's defaults."""
     return {name: value for name, value in values.items() if value is not None and value != ()}
 
@@ -124,7 +124,7 @@ encoding_option = click.option(
     help="The encoding of files that are not Unicode, such as cp1251 or shift_jis.  [default: cp1252]",
 )
 sampling_option = click.option(
-    "--sampling", metavar="TEXT", callback=_with_sound_seed, help="Such as 'temperature=0.7, top_p=0.9'."
+    "--sampling", metavar="TEXT", callback=_validate_seed, help="Such as 'temperature=0.7, top_p=0.9'."
 )
 retrieval_option = click.option("--retrieval", metavar="TEXT", help="Such as 'index=bm25, top=3'.")
 device_option = click.option(

@@ -7,17 +7,14 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from evalcore._util.text import counted
 from evalcore.cli._options import encoding_option, experiment_option, json_option, tracking_uri_option
 from evalcore.cli._output import progress_bars
-from evalcore.errors import EvalcoreError
-from evalcore.run import short_id
-
-if TYPE_CHECKING:
-    from evalcore.run import Run
+from evalcore.errors import EvalcoreError, StoreNotFoundError, StoreUnavailableError
+from evalcore.run import Run, short_id
 
 MAX_NOTES = 3
 
@@ -73,14 +70,13 @@ def command(
     Each PATH is a file, or a folder to search. Formats are told by content, runs keep their dates, and
     importing twice adds nothing. The exit status is 1 if some files were skipped, and 2 if all were.
     """
-    from evalcore.errors import StoreUnavailableError
     from evalcore.importers.reading import read_all
     from evalcore.importers.table.layout import check_roles
     from evalcore.tracking import log_run
 
     check_roles(columns)
     store = (
-        _pretend(tracking_uri)
+        _dry_run_store(tracking_uri)
         if dry_run
         else partial(log_run, experiment=experiment, tracking_uri=tracking_uri)
     )
@@ -103,10 +99,9 @@ def command(
         raise SystemExit(1 if imported else 2)
 
 
-def _pretend(tracking_uri: str | None) -> Callable[[Run], tuple[str, bool]]:
+def _dry_run_store(tracking_uri: str | None) -> Callable[[Run], tuple[str, bool]]:
     """What `log_run` would answer, without writing to the store or making one."""
     from evalcore.catalog import FullCatalog
-    from evalcore.errors import StoreNotFoundError
 
     stored: dict[str, str] = {}
     with suppress(StoreNotFoundError), FullCatalog(tracking_uri) as catalog:
@@ -141,7 +136,6 @@ def _as_json(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) 
 
 
 def _as_text(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) -> str:
-    from evalcore._util.text import counted
     from evalcore.reports.terminal import visible
 
     lines = []
@@ -159,10 +153,7 @@ def _as_text(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) 
     new = [run for run in imported if run.is_new]
     summary = f"{'Would import' if dry_run else 'Imported'} {counted(len(new), 'run')}"
     summary += f" with {counted(sum(run.results for run in new), 'result')}." if new else "."
-    summary += (
-        f" {counted(len(imported) - len(new), 'run')} already imported (=)."
-        if len(new) < len(imported)
-        else ""
-    )
+    if len(new) < len(imported):
+        summary += f" {counted(len(imported) - len(new), 'run')} already imported (=)."
     summary += f" Skipped {counted(len(skipped), 'file')}." if skipped else ""
     return "\n".join([*map(visible, lines), "", summary])

@@ -53,7 +53,7 @@ class ResultsFile:
             return None
         if is_json_lines(self.source):
             return [next(read_json_lines(self.source))[1]]
-        return read_json(InputFile.at(self.path))
+        return read_json(self.path)
 
     @cached_property
     def siblings(self) -> list[Path]:

@@ -131,7 +131,7 @@ def recorded(values: Mapping[str, Any], *, label: str | None = None) -> Setting:
     >>> recorded({"grader": "big", "api_key": "hunter2", "check": "<function f at 0x7f00>"}).label
     'check=<function f>, grader=big'
     """
-    return Setting.of(_steady(values), label=label)
+    return Setting.of(_canonical(values), label=label)
 
 
 def without_addresses(text: str) -> str:
@@ -168,11 +168,11 @@ class Model(NamedTuple):
         changes = {
             key: value for key, value in json_values.picked(arguments, _ALTERING_ARGUMENTS).items() if value
         }
-        named = _steady({**changes, **({} if plain or not revision else {"revision": revision})})
+        named = _canonical({**changes, **({} if plain or not revision else {"revision": revision})})
         listed = ", ".join(key if value is True else f"{key}={value}" for key, value in named.items())
         setting = recorded({"name": name, **named}, label=f"{name} ({listed})" if listed else name)
         if re.fullmatch("[0-9a-f]{40}", commit):  # It outranks the name: a repository's main branch moves.
-            commits = fingerprint(Scheme.CONTENT, [commit, _steady(changes)])
+            commits = fingerprint(Scheme.CONTENT, [commit, _canonical(changes)])
             details = {**setting.details, "commit": commit}
             setting = replace(setting, fingerprints=(commits, *setting.fingerprints), details=details)
         return cls(name, step, setting)
@@ -221,13 +221,13 @@ def count_setting(dataset: str, *, examples: int | None, whole: bool, samples: i
     return replace(counted, fingerprints=(*proof, *counted.fingerprints))
 
 
-def _steady(value: Any) -> Any:
+def _canonical(value: Any) -> Any:
     """A value without what changes between identical runs."""
     if isinstance(value, Mapping):
         kept = (key for key in sorted(value) if value[key] is not None and not _SECRET.search(key))
-        return {json_values.text(key): _steady(value[key]) for key in kept}
+        return {json_values.text(key): _canonical(value[key]) for key in kept}
     if isinstance(value, list | tuple):
-        return [_steady(item) for item in value]
+        return [_canonical(item) for item in value]
     if isinstance(value, str):
         text = without_addresses(json_values.text(value))
         if text.lstrip().startswith(("def ", "@")):

@@ -10,7 +10,7 @@ from typing import IO
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs import limits
-from evalcore.inputs.files import InputFile
+from evalcore.inputs.files import InputFile, damage_errors
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -28,7 +28,7 @@ class Archive:
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self.path, self.file = path, file
-        with self._explained():
+        with damage_errors(path, "zip archive", *_DAMAGE):
             self._zip = zipfile.ZipFile(file)
         members = self._zip.infolist()
         if len(members) > limits.MAX_MEMBERS:
@@ -44,7 +44,7 @@ class Archive:
 
     def read(self, name: str) -> bytes:
         member = self._zip.getinfo(name)
-        with self._explained():
+        with damage_errors(self.path, "zip archive", *_DAMAGE):
             if member.compress_type == _ZSTANDARD:
                 return self._read_zstandard(member)
             with self._zip.open(member) as file:
@@ -60,13 +60,6 @@ class Archive:
         if zlib.crc32(data) != member.CRC:
             raise zipfile.BadZipFile(f"bad checksum for {member.filename!r}")
         return data
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except _DAMAGE as error:
-            raise EvalcoreError(f"{self.path}: the zip archive is damaged or cut short ({error}).") from error
 
 
 @contextmanager

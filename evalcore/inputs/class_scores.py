@@ -61,9 +61,9 @@ def read_class_scores(
     label = table.require(*([label_column] if label_column else _LABEL), option="--label-column")
     labels = table.ids(label)
     taken = set(labels)
-    id_ = table.require(id_column, option="--id-column") if id_column else _spare(table, _ID, taken)
+    id_ = table.require(id_column, option="--id-column") if id_column else _find_non_class(table, _ID, taken)
     group = table.require(group_column, option="--group-column") if group_column else None
-    text = _spare(table, ("text", "input"), taken)
+    text = _find_non_class(table, ("text", "input"), taken)
     columns, named_logits = _class_columns(table, taken, {label, id_, group, text})
     scores = np.column_stack([table.numbers(column) for column in columns.values()])
     # A class goes by its label's spelling, so that the case of a header does not make another set of labels.
@@ -71,10 +71,10 @@ def read_class_scores(
     classes = [name if name in taken else spelt.pop(_spelling(name), name) for name in columns]
     are_logits = logits or named_logits
     if len(classes) == 1:
-        classes, scores = _both_classes(table, classes[0], labels, scores[:, 0], are_logits=are_logits)
+        classes, scores = _binary_scores(table, classes[0], labels, scores[:, 0], are_logits=are_logits)
     _check_cells(table, scores, list(columns.values()) * 2, are_logits=are_logits)
     return ClassScores(
-        scores=scores if are_logits else _summing_to_one(table, scores),
+        scores=scores if are_logits else _renormalised(table, scores),
         labels=np.array(_class_of_each(table, label, labels, classes)),
         are_logits=are_logits,
         classes=classes,
@@ -112,7 +112,7 @@ def _from_arrays(
     )
 
 
-def _spare(table: Table, names: tuple[str, ...], labels: set[str]) -> str | None:
+def _find_non_class(table: Table, names: tuple[str, ...], labels: set[str]) -> str | None:
     """The column with one of these names, unless it is a class's."""
     found = table.find(*names)
     return None if found in labels else found
@@ -138,19 +138,19 @@ def _class_columns(table: Table, labels: set[str], roles: set[str | None]) -> tu
     own = [name for name in columns if _spelling(name) in keys]
     if named_plainly and len(own) < len(columns):
         # Other numbers are classes without an example only if the rows need them, or are not upset by them.
-        whole, without = (_miss(table, names) for names in (columns, own))
+        whole, without = (_max_sum_error(table, names) for names in (columns, own))
         columns = own if without < MAX_ROUNDING and not whole <= without + _SUM_TOLERANCE else columns
     if not columns:
         raise table.error("has no column of probabilities. It needs one for each class")
     return {name.strip(): name for name in columns}, False
 
 
-def _miss(table: Table, columns: list[str]) -> float:
+def _max_sum_error(table: Table, columns: list[str]) -> float:
     """How far these columns are from summing to 1, in the worst row."""
     return float(np.abs(np.sum([table.numbers(name, allow_missing=True) for name in columns], 0) - 1).max())
 
 
-def _both_classes(
+def _binary_scores(
     table: Table, name: str, labels: list[str], scores: NDArray[Any], *, are_logits: bool
 ) -> tuple[list[str], NDArray[Any]]:
     """A binary classifier often saves only the score of one class."""
@@ -199,7 +199,7 @@ def _check_cells(table: Table, scores: NDArray[Any], columns: list[str], *, are_
         raise table.error(f"{scores[row, index]:g} is not {wanted}", row=row, column=columns[index])
 
 
-def _summing_to_one(table: Table, scores: NDArray[Any]) -> NDArray[Any]:
+def _renormalised(table: Table, scores: NDArray[Any]) -> NDArray[Any]:
     """Rows may miss 1 by as much as rounding to the file's decimals explains. Such rows are scaled to it."""
     decimals = next((d for d in range(2, 9) if np.allclose(scores, scores.round(d), rtol=0, atol=1e-12)), 16)
     rounding = min(scores.shape[1] * 0.5 * 10.0**-decimals, MAX_ROUNDING)

@@ -145,13 +145,21 @@ class InputFile:
 def explained(path: Path) -> Iterator[None]:
     """Turn a failure to read `path` into a message for the user."""
     try:
-        yield
+        with damage_errors(path, "compressed data", gzip.BadGzipFile, zlib.error, EOFError):
+            yield
     except FileNotFoundError:
         raise EvalcoreError(f"{path}: no such file.") from None
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise EvalcoreError(f"{path}: the compressed data is damaged or cut short ({error}).") from error
     except OSError as error:
         raise EvalcoreError(f"{path}: cannot be read ({error.strerror or error}).") from error
+
+
+@contextmanager
+def damage_errors(path: Path, what: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turn the errors that a library raises on a damaged file into a message for the user."""
+    try:
+        yield
+    except kinds as error:
+        raise EvalcoreError(f"{path}: the {what} is damaged or cut short ({error}).") from error
 
 
 def files_under(folder: Path) -> list[Path]:

@@ -36,8 +36,9 @@ def is_json_lines(source: InputFile) -> bool:
     return True
 
 
-def read_json(source: InputFile) -> Any:
-    return parse_json(source.read_text(), path=source.path)
+def read_json(path: Path) -> Any:
+    """A JSON document is held whole, so the limit on size applies even where the caller streams."""
+    return parse_json(InputFile.at(path).read_text(), path=path)
 
 
 def read_json_lines(source: InputFile) -> Iterator[tuple[int, Any]]:

@@ -1,6 +1,7 @@
 """Documents to score or search: one text file, a folder of them, or a column of a table."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,8 +40,12 @@ def stream_documents(
     path = Path(path)
     shards = table_files(path)
     for shard in shards:
-        for id_, text in _table_documents(shard, column, id_column):
-            yield TextDocument(id_ if id_column or shard == path else f"{_name(shard, path)}:{id_}", text)
+        prefix = "" if shard == path else f"{_name(shard, path)}:"
+        rows = (f"{prefix}{row}" for row in count(1))
+        for table in stream_tables(shard):
+            texts = table.texts(table.require(column, option="--text-column"))
+            ids = table.ids(table.require(id_column, option="--id-column")) if id_column else rows
+            yield from (TextDocument(id_, text) for text, id_ in zip(texts, ids, strict=False))
     if not shards:
         yield from (TextDocument(_name(file, path), read_text_file(file)) for file in _text_files(path))
 
@@ -84,17 +89,6 @@ def is_table(path: Path) -> bool:
         return suffix in TABLE_SUFFIXES
     source = InputFile.at(path, streamed=True)
     return source.head(4) in {b"PAR1", ZIP_MAGIC} or is_json(source)
-
-
-def _table_documents(path: Path, column: str, id_column: str | None) -> Iterator[TextDocument]:
-    start = 1
-    for table in stream_tables(path):
-        texts = table.texts(table.require(column, option="--text-column"))
-        ids: Iterable[str] = map(str, range(start, start + len(table)))
-        if id_column is not None:
-            ids = table.ids(table.require(id_column, option="--id-column"))
-        yield from map(TextDocument, ids, texts)
-        start += len(table)
 
 
 def _text_files(path: Path) -> list[Path]:

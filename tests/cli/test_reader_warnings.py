@@ -61,6 +61,14 @@ def test_the_encoding_holds_for_a_rubric_that_is_named_before_it(score, tmp_path
     assert "rubric: was read as cp1251" in done.stderr
 
 
+def test_a_passage_that_a_later_row_replaces(score, tmp_path):
+    (tmp_path / "passages.csv").write_text("id,text\nd1,Paris\nd2,Bern\nd1,Rome\n")
+    (tmp_path / "judge.py").write_text("def supports(source, answer):\n    return answer in source\n")
+    content = b"prompt_id,retrieved,gold,cited,output,expected\na,d1,d1,d1,Rome,Rome\nb,d2,d2,d2,Bern,Bern\n"
+    options = "--passages", tmp_path / "passages.csv", "--supports", f"{tmp_path / 'judge.py'}:supports"
+    assert "left out all but the last row with the id 'd1'" in score("rag", content, *options).stderr
+
+
 @pytest.mark.parametrize("command", ["samples", "classifier", "rag", "judge", "overlap", "lm"])
 @pytest.mark.parametrize("name", ["klingon", "base64"])
 def test_an_unknown_encoding(score, command, name):

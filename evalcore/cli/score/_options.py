@@ -12,8 +12,8 @@ from evalcore.cli._options import (
     PATH,
     Command,
     experiment_option,
-    gathered,
     json_option,
+    option_group,
     retrieval_option,
     sampling_option,
     tracking_uri_option,
@@ -56,7 +56,7 @@ class Scoring:
 
 
 #: The command receives these as `scoring`.
-scoring_options = gathered(
+scoring_options = option_group(
     "scoring",
     click.option("--name", help="The run's name.  [default: the model's]"),
     click.option("--model", help="The name of the model that was tested."),
@@ -73,7 +73,7 @@ scoring_options = gathered(
 
 def column_options(**described: str) -> Callable[[Command], Command]:
     """A --ROLE-column option for each role. The command receives them as `columns`."""
-    return gathered(
+    return option_group(
         "columns",
         *(
             click.option(f"--{role.replace('_', '-')}-column", f"{role}_column", metavar="NAME", help=text)
@@ -90,7 +90,7 @@ def _rubric_text(_context: click.Context, _option: click.Parameter, path: Path |
     return read_text_file(path)
 
 
-condition_options = gathered(
+condition_options = option_group(
     "conditions",
     click.option("--prompt", metavar="TEXT", help="The system prompt, or a name for it and any shots."),
     sampling_option,

@@ -44,19 +44,9 @@ _SPELLINGS = {
     "slice": ("slice", "category"),
 }
 # These hold 0 and 1 in a small file, and are never a behaviour.
-_BOOKKEEPING = """id index idx row sample sample_id sample_idx sample_index sample_no sample_number
+_METADATA_COLUMNS = """id index idx row sample sample_id sample_idx sample_index sample_no sample_number
     completion_id n k attempt trial repeat epoch run seed step fold temperature top_p"""
-_ROWS_GLANCED_AT = 1000
-
-Check = Callable[[Samples], Outcomes]
-
-_SYNTAX = re.compile(r"(?:(?P<name>[^=:]+)=)?(?P<kind>\w+)(?::(?P<argument>.+))?", re.DOTALL)
-_AGAINST_EXPECTED = {
-    "exact": checks.exact_match,
-    "normalised": checks.normalised_match,
-    "normalized": checks.normalised_match,
-    "contains": checks.contains,
-}
+_SAMPLE_ROWS = 1000
 
 
 class ColumnRoles:
@@ -129,7 +119,7 @@ class SampleFile(ColumnRoles):
         if not self.columns.keys() & {"id", "prompt"} and (found := self.table.find("id")):
             self.columns["id"] = found
         if cells.header_key(output := self.columns.get("output", "")).endswith("s"):
-            self.table = _row_a_sample(self.table, output)
+            self.table = _explode(self.table, output)
 
     def samples(self, **settings: Any) -> Samples:
         outputs = None
@@ -156,7 +146,7 @@ class SampleFile(ColumnRoles):
 
     def behaviours(self) -> list[str]:
         """The spare columns that are mostly true or false, so that a stray cell is an error, not a loss."""
-        bookkeeping = set(map(cells.header_key, _BOOKKEEPING.split()))
+        bookkeeping = set(map(cells.header_key, _METADATA_COLUMNS.split()))
         return [
             name
             for name in self.table.names
@@ -166,7 +156,7 @@ class SampleFile(ColumnRoles):
         ]
 
     def _mostly_flags(self, name: str) -> bool:
-        texts = self.table.ids(name, missing="")[:_ROWS_GLANCED_AT]
+        texts = self.table.ids(name, missing="")[:_SAMPLE_ROWS]
         filled = [text for text in texts if not cells.is_missing(text)]
         flags = 0
         for text in filled:
@@ -186,12 +176,23 @@ class SampleFile(ColumnRoles):
         ]
 
 
-def _row_a_sample(table: Table, column: str) -> Table:
+def _explode(table: Table, column: str) -> Table:
     lists = [outputs or [""] for outputs in table.lists(column, separators="")]
     rows = np.repeat(np.arange(len(table)), [len(outputs) for outputs in lists])
     columns = {name: data.take(rows) for name, data in table.columns.items() if name != column}
     columns[column] = pa.chunked_array([[text for outputs in lists for text in outputs]], pa.large_string())
     return replace(table, columns=columns, row_numbers=table.row_numbers[rows])
+
+
+Check = Callable[[Samples], Outcomes]
+
+_SYNTAX = re.compile(r"(?:(?P<name>[^=:]+)=)?(?P<kind>\w+)(?::(?P<argument>.+))?", re.DOTALL)
+_AGAINST_EXPECTED = {
+    "exact": checks.exact_match,
+    "normalised": checks.normalised_match,
+    "normalized": checks.normalised_match,
+    "contains": checks.contains,
+}
 
 
 def parse_check(text: str, file: SampleFile, *, scorer: Setting | None, progress: Progress) -> Check:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evalcore._util.progress import Progress
-from evalcore.cli._options import COUNT, LOADING_OPTIONS, PATH, gathered, typed
+from evalcore.cli._options import COUNT, LOADING_OPTIONS, PATH, option_group, specified
 from evalcore.cli._output import emit
 from evalcore.cli.score._options import Scoring
 from evalcore.errors import EvalcoreError
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from evalcore.metrics.text.samples import Samples
 
 
-drawing_options = gathered(
+drawing_options = option_group(
     "drawing",
     click.option("--draw", "samples", type=COUNT, metavar="N", help="Draw N samples a prompt from --model."),
     click.option("--temperature", type=click.FloatRange(min=0), help="0 is greedy.  [default: 1]"),
@@ -43,7 +43,7 @@ drawing_options = gathered(
 
 def given_options(drawing: dict[str, Any]) -> dict[str, Any]:
     """The options that were typed. Without --draw they would do nothing, so they are refused."""
-    given = typed(drawing)
+    given = specified(drawing)
     if given and "samples" not in given:
         name = min(given)
         flag = f"{'no-' if given[name] is False else ''}{name.replace('_', '-')}"

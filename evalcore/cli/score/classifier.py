@@ -8,17 +8,17 @@ from pathlib import Path
 import click
 
 from evalcore.cli._options import COUNT, PATH, encoding_option
-from evalcore.cli.score._options import Scoring, scoring_options
+from evalcore.cli.score._options import Scoring, column_options, scoring_options
 from evalcore.errors import EvalcoreError
 
 
 @click.command("classifier")
 @click.argument("file", type=PATH)
-@click.option("--label-column", metavar="NAME", help="The true labels.  [default: label]")
-@click.option(
-    "--id-column", metavar="NAME", help="What identifies an example.  [default: id, if there is one]"
+@column_options(
+    label="The true labels.  [default: label]",
+    id="What identifies an example.  [default: id, if there is one]",
+    group="Examples in one group are not independent.",
 )
-@click.option("--group-column", metavar="NAME", help="Examples in one group are not independent.")
 @click.option("--logits", is_flag=True, help="The scores are logits or log-probabilities.")
 @click.option(
     "--top-k",
@@ -54,9 +54,7 @@ from evalcore.errors import EvalcoreError
 @scoring_options
 def command(
     file: Path,
-    label_column: str | None,
-    id_column: str | None,
-    group_column: str | None,
+    columns: dict[str, str | None],
     logits: bool,
     top_k: tuple[int, ...],
     bins: int,
@@ -79,9 +77,7 @@ def command(
 
     if choose_top > 1 and not choose:
         raise EvalcoreError("--choose-top needs the labels to choose: name each with --choose.")
-    saved = read_class_scores(
-        file, label_column=label_column, id_column=id_column, group_column=group_column, logits=logits
-    )
+    saved = read_class_scores(file, logits=logits, **columns)
     predictions = (Predictions.from_logits if saved.are_logits else Predictions.from_probs)(
         saved.scores,
         saved.labels,

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from evalcore.cli._options import COUNT, PATH, device_option, sampling_option
+from evalcore.cli._output import progress_bars
 from evalcore.cli.score._options import Scoring, scoring_options
 from evalcore.metrics.images import IMAGE_METRICS
 
@@ -75,7 +76,6 @@ def command(
     features, or pytorch-fid's file of mu and sigma. Class folders give the images' categories.
     """
     from evalcore._util.progress import silent
-    from evalcore.cli._output import progress_bars
     from evalcore.inputs.files import plain_stem
     from evalcore.metrics.images.suite import image_metrics
     from evalcore.models.callables import import_callable, names_callable

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evalcore.cli._options import PATH, encoding_option
+from evalcore.cli._output import progress_bars
 from evalcore.cli.score._options import Scoring, column_options, judge_option, rubric_option, scoring_options
 
 if TYPE_CHECKING:
@@ -95,7 +96,6 @@ def command(
 def _probed(
     file: ColumnRoles, call: str, reword: str | None, rubric: str | None, dataset: str
 ) -> JudgeFindings:
-    from evalcore.cli._output import progress_bars
     from evalcore.metrics.text.judges import audit_judge
     from evalcore.models.callables import import_callable
 

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from evalcore._util.progress import silent
-from evalcore.cli._options import COUNT, LOADING_OPTIONS, PATH, encoding_option, gathered, typed
+from evalcore.cli._options import COUNT, LOADING_OPTIONS, PATH, encoding_option, option_group, specified
 from evalcore.cli._output import progress_bars
-from evalcore.cli.score._options import Scoring, scoring_options
+from evalcore.cli.score._options import Scoring, column_options, scoring_options
 from evalcore.models.language.windows import CONVENTIONS
 
 
@@ -46,13 +46,15 @@ from evalcore.models.language.windows import CONVENTIONS
 )
 @click.option("--limit", type=COUNT, metavar="N", help="Score only the first N documents.")
 @click.option("--top-k", type=COUNT, multiple=True, metavar="K", help="Repeatable.  [default: 1 and 5]")
-@click.option("--text-column", metavar="NAME", help="The text to score.  [default: text, or else completion]")
-@click.option("--prompt-column", metavar="NAME", help="Text that comes first, and is not scored.")
-@click.option("--id-column", metavar="NAME", help="What to call each document.  [default: its row]")
-@click.option("--group-column", metavar="NAME", help="Documents in one group are not independent.")
-@click.option("--slice-column", metavar="NAME", help="A category to filter the examples by.")
+@column_options(
+    text="The text to score.  [default: text, or else completion]",
+    prompt="Text that comes first, and is not scored.",
+    id="What to call each document.  [default: its row]",
+    group="Documents in one group are not independent.",
+    slice="A category to filter the examples by.",
+)
 @click.option("--batch-size", type=COUNT, metavar="N", help="Windows in a batch.  [default: by their length]")
-@gathered("loading", *LOADING_OPTIONS)
+@option_group("loading", *LOADING_OPTIONS)
 @encoding_option
 @scoring_options
 def command(
@@ -70,12 +72,9 @@ def command(
     from evalcore.models.language.documents import read_corpus
     from evalcore.models.language.scoring import score_texts
 
-    def given(*names: str) -> dict[str, Any]:
-        return {name: options[name] for name in names}
-
-    columns = given("text_column", "prompt_column", "id_column", "group_column", "slice_column")
-    corpus = read_corpus(text, lines=options["join"], **columns).first(options["limit"])
-    corpus = corpus.joined() if options["join"] else corpus
+    join, limit = options.pop("join"), options.pop("limit")
+    corpus = read_corpus(text, lines=join, **options.pop("columns")).first(limit)
+    corpus = corpus.joined() if join else corpus
     with torchrun_world() as world, progress_bars() as progress:
         predictions = score_texts(
             source,
@@ -87,8 +86,8 @@ def command(
             dataset=scoring.dataset or plain_stem(text),
             progress=progress if world.leads else silent,
             distributed=True,
-            **given("window", "stride", "convention", "bos", "chat_template", "batch_size"),
-            **typed(loading),
+            **options,
+            **specified(loading),
         )
     if world.leads:
         scoring.finish(language_metrics(predictions, top_k=top_k))

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from evalcore.cli._options import PATH, encoding_option
+from evalcore.cli._output import progress_bars
 from evalcore.cli.score._options import Scoring, column_options, scoring_options
 
 
@@ -48,7 +49,6 @@ def command(
     TEST and TRAIN are each a table with `text`, a text file, or a folder of either. TRAIN is streamed, and
     may be of any size.
     """
-    from evalcore.cli._output import progress_bars
     from evalcore.cli.score._listing import check_destination, show_rows, write_rows
     from evalcore.inputs.files import plain_stem
     from evalcore.metrics.text.overlap import Pair, overlap

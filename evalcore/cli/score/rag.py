@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from evalcore._util.text import listed
 from evalcore.cli._options import PATH, encoding_option
+from evalcore.cli._output import progress_bars
 from evalcore.cli.score._options import (
     SAMPLE_COLUMNS,
     Scoring,
@@ -69,9 +71,7 @@ def command(
     FILE is a table with a row an answer: `prompt_id`, `retrieved`, `gold`, and `output` with `expected` or a
     true/false `correct`. `cited` is optional. Several ids are a list, or are separated by | ; or a comma.
     """
-    from evalcore.cli._output import progress_bars
     from evalcore.cli.score._sample_files import SampleFile, column_check, parse_check
-    from evalcore.inputs.texts import read_documents
     from evalcore.metrics.text.judges import judge_setting
     from evalcore.metrics.text.rag import rag
     from evalcore.models.callables import import_callable
@@ -92,12 +92,23 @@ def command(
             gold=_ids(table, "gold"),
             cited=_ids(table, "cited"),
             supports=import_callable(supports) if supports else _support_labels(table),
-            passages=dict(read_documents(passages, id_column="id")) if passages else None,
+            passages=_passages(passages) if passages else None,
             all_gold=all_gold,
             scorer=scorer,
             progress=progress,
         )
     scoring.finish(list(findings))
+
+
+def _passages(path: Path) -> dict[str, str]:
+    from evalcore.inputs.files import logger
+    from evalcore.inputs.texts import read_documents
+
+    documents = read_documents(path, id_column="id")
+    texts = dict(documents)
+    if replaced := [repr(id_) for id_, text in documents if text != texts[id_]]:
+        logger.warning(f"{path}: left out all but the last row with the id {listed(replaced)}.")
+    return texts
 
 
 def _ids(file: SampleFile, role: str) -> list[list[str]] | None:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from evalcore.cli._options import COUNT, PATH, direction_options, encoding_option
+from evalcore.cli._output import progress_bars
 from evalcore.cli.score._options import (
     SAMPLE_COLUMNS,
     Scoring,
@@ -72,7 +73,6 @@ def command(
     evalcore score samples outputs.jsonl --check correct=normalised --check 'refusal=regex:(?i)sorry'
     evalcore score samples prompts.csv --draw 8 --model HuggingFaceTB/SmolLM2-135M-Instruct
     """
-    from evalcore.cli._output import progress_bars
     from evalcore.cli.score._listing import check_destination, write_rows
     from evalcore.cli.score._sample_files import SampleFile, column_check, parse_check
     from evalcore.metrics.text.judges import judge_setting

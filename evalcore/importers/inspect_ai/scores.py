@@ -68,7 +68,7 @@ def _score_results(log: Log, score: Json, *, first: Json) -> list[Result]:
         next((json_values.text(metric.options[key]) for metric in metrics if metric.options.get(key)), "")
         for key in ("cluster", "group_key")
     )
-    examples = score_examples(log, score, cluster=cluster, slice_=slice_)
+    examples = _score_examples(log, score, cluster=cluster, slice_=slice_)
     n = _prompt_count(log, score, examples)
     if examples is not None and len(examples) != n:
         examples = None
@@ -141,7 +141,7 @@ def _notes(log: Log, score: Json) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def score_examples(log: Log, score: Json, *, cluster: str, slice_: str) -> pa.Table | None:
+def _score_examples(log: Log, score: Json, *, cluster: str, slice_: str) -> pa.Table | None:
     """A row for each prompt that was scored. `cluster` and `slice_` are keys of its metadata, or empty."""
     reduced = _reduced(log, score)
     rows, totals = [], []

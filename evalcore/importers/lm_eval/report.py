@@ -54,7 +54,7 @@ class Report:
 
     @cached_property
     def arguments(self) -> Json:
-        return parse_arguments(self.config.get("model_args"))
+        return _parse_arguments(self.config.get("model_args"))
 
     @cached_property
     def model(self) -> Model:
@@ -196,7 +196,7 @@ class Task:
         return json_values.mapping(self.report.document, name).get(self.key)
 
 
-def parse_arguments(arguments: object) -> Json:
+def _parse_arguments(arguments: object) -> Json:
     """`model_args` and `gen_kwargs` are an object, or text such as `pretrained=gpt2,add_bos_token=True`."""
     if not isinstance(arguments, str):
         return json_values.mapping(arguments)

@@ -180,7 +180,7 @@ def _records(path: Path) -> Iterator[Any]:
     if is_json_lines(source):
         yield from (record for _, record in read_json_lines(source))
     else:  # Up to 0.4.2 a samples file was one list, whatever its extension.
-        yield from json_values.sequence(read_json(InputFile.at(path)))
+        yield from json_values.sequence(read_json(path))
 
 
 def _is_sample(record: object) -> bool:

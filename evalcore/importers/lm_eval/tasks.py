@@ -58,12 +58,12 @@ def with_groups(report: Report, results: list[Result]) -> list[Result]:
             children[name] = [member for member in inside if member not in _ancestors(name, parents)]
             parents |= dict.fromkeys(children[name], name)
     return [
-        replace(result, details=_place(parents.get(result.dataset), children.get(result.dataset)))
+        replace(result, details=_hierarchy(parents.get(result.dataset), children.get(result.dataset)))
         for result in groups + results
     ]
 
 
-def _place(group: str | None, subtasks: list[str] | None) -> dict[str, object]:
+def _hierarchy(group: str | None, subtasks: list[str] | None) -> dict[str, object]:
     return {key: value for key, value in {"group": group, "subtasks": subtasks}.items() if value}
 
 
@@ -94,7 +94,7 @@ def _group_result(group: Task, value: Value, leaves: list[Task], by_key: dict[Re
     parts = [by_key[key] for key in keys if key in by_key]
     counts = [part.n for part in parts if part.n]
     n = sum(counts) if parts and len(counts) == len(parts) else None
-    settings = {field: _folded(group.name, field, parts) for field in FIELDS}
+    settings = {field: _group_setting(group.name, field, parts) for field in FIELDS}
     settings["model"] = group.report.model.setting
     if n and (counted := settings["sample_count"]):
         total = count_setting(group.name, examples=n, whole=False)
@@ -123,7 +123,7 @@ def _is_mean_of_tasks(value: float, parts: list[Result], counts: list[int]) -> b
     return math.isclose(value, by_task) and not math.isclose(value, by_example)
 
 
-def _folded(group: str, field: str, parts: Sequence[Result]) -> Setting | None:
+def _group_setting(group: str, field: str, parts: Sequence[Result]) -> Setting | None:
     """One setting for a group, equal to another group's exactly when their tasks' settings are."""
     found = {part.dataset: settings_of(part).get(field) for part in parts}
     known = {name: setting for name, setting in found.items() if setting}

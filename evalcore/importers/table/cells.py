@@ -56,7 +56,7 @@ def column_cells(
     schema: TableSchema, column: str, names: dict[str, list[str]], default: str
 ) -> list[ParsedCell]:
     """`names` holds each role's cells, and `default` is the dataset of rows that name none."""
-    return _scaled(schema.table, column, list(_cells(schema, column, names, default)))
+    return _infer_percentages(schema.table, column, list(_cells(schema, column, names, default)))
 
 
 def names_in(table: Table, column: str | None) -> list[str]:
@@ -70,7 +70,7 @@ def _cells(
 ) -> Iterator[ParsedCell]:
     table, header = schema.table, ColumnHeader.of(column)
     texts = names_in(table, column)
-    halves = [_halves(text) for text in texts]
+    halves = [_value_and_error(text) for text in texts]
     firsts, seconds = ([pair[side] for pair in halves] for side in (0, 1))
     # Its own cells know whether 1.234 was text or a number.
     values = (table if firsts == texts else table.with_texts(column, firsts)).numbers(
@@ -86,18 +86,18 @@ def _cells(
         if signed and not spread_signed and spread.stderr > MAX_PLAIN_ERROR:
             cause = f"{spread.stderr:g} is the error of a percentage. Write % after it too"
             raise table.error(cause, row=row, column=schema.values[column])
-        heading, dataset = _subject(schema, column, names, row)
+        heading, dataset = _metric_and_dataset(schema, column, names, row)
         notes = (_SPREAD,) if seconds[row] else ()
         cell = ParsedCell(
             row, heading, dataset or default, float(values[row]), spread, signed, spread_signed, notes
         )
-        yield _hundredth(cell) if (heading.percent or header.percent) and not signed else cell
+        yield _from_percent(cell) if (heading.percent or header.percent) and not signed else cell
 
 
-def _halves(text: str) -> tuple[str, str]:
+def _value_and_error(text: str) -> tuple[str, str]:
     """A value and its error, of which one percent sign speaks for both.
 
-    >>> _halves("**52.5 ± 1.2%**"), _halves("0.5")
+    >>> _value_and_error("**52.5 ± 1.2%**"), _value_and_error("0.5")
     (('52.5%', '1.2%'), ('0.5', ''))
     """
     sign = "%" if "%" in text else ""
@@ -118,7 +118,7 @@ def _spreads(schema: TableSchema, column: str) -> Iterator[tuple[Spread, bool]]:
     return zip(map(Spread, *numbers), ("%" in "".join(cells) for cells in texts), strict=True)
 
 
-def _subject(
+def _metric_and_dataset(
     schema: TableSchema, column: str, names: dict[str, list[str]], row: int
 ) -> tuple[ColumnHeader, str]:
     """The metric and the dataset of a cell, from its row and its header."""
@@ -139,7 +139,7 @@ def _subject(
     return heading, header.metric  # A row names the model and the metric, so a column is a dataset.
 
 
-def _scaled(table: Table, column: str, cells: list[ParsedCell]) -> list[ParsedCell]:
+def _infer_percentages(table: Table, column: str, cells: list[ParsedCell]) -> list[ParsedCell]:
     """A share can't exceed 1, so an accuracy of 71.2 is a percentage. Beside it, 0.8 could be either."""
     series = defaultdict(list)
     for cell in cells:
@@ -156,10 +156,10 @@ def _scaled(table: Table, column: str, cells: list[ParsedCell]) -> list[ParsedCe
                     column=column,
                 )
             in_percent |= {cell.row for cell in members}
-    return [_hundredth(cell, _IN_PERCENT) if cell.row in in_percent else cell for cell in cells]
+    return [_from_percent(cell, _IN_PERCENT) if cell.row in in_percent else cell for cell in cells]
 
 
-def _hundredth(cell: ParsedCell, *notes: str) -> ParsedCell:
+def _from_percent(cell: ParsedCell, *notes: str) -> ParsedCell:
     # Through its digits, since 71.2 / 100 is not the float that 0.712 is.
     value, *spread = (float(Decimal(repr(number)) / 100) for number in (cell.value, *cell.spread))
     return cell._replace(

@@ -56,7 +56,7 @@ class ColumnHeader(NamedTuple):
         bare = re.sub(r"\(?[↑↓⬆⬇]\ufe0f?\)?", "", header).strip()
         name = _PERCENT.sub("", bare).strip()
         dataset, _, metric = name.rpartition("/")
-        if not is_known(metric):  # Such as tokens/s.
+        if not _is_known_metric(metric):  # Such as tokens/s.
             dataset, metric = "", name
         return cls(metric.strip() or header, dataset.strip(), direction, name != bare)
 
@@ -94,7 +94,7 @@ class TableSchema:
         spreads = _spreads(rest)
         measured = [name for name in rest if name not in spreads and _holds_results(table, name)]
         has_models = bool({"model", "run"} & roles.keys())
-        has_known = any(is_known(ColumnHeader.of(name).metric) for name in measured)
+        has_known = any(_is_known_metric(ColumnHeader.of(name).metric) for name in measured)
         by_model = not has_models and ("metric" in roles or ("dataset" in roles and not has_known))
         if not measured or not (has_known or ((has_models or by_model) and not doubtful)):
             return None
@@ -106,7 +106,7 @@ class TableSchema:
         )
 
 
-def is_known(name: str) -> bool:
+def _is_known_metric(name: str) -> bool:
     metric = metric_named(name)
     return metric.share or metric.direction is not Direction.NONE
 
@@ -131,7 +131,7 @@ def _roles_and_settings(table: Table, named: Mapping[str, str]) -> tuple[dict[st
     vague = next((name for name in table.names[:1] if name.startswith("Unnamed: ")), table.find("name"))
     if vague is not None and vague not in chosen.values():
         labels = set(table.ids(vague, missing=""))
-        if "metric" not in roles and all(is_known(ColumnHeader.of(label).metric) for label in labels):
+        if "metric" not in roles and all(_is_known_metric(ColumnHeader.of(label).metric) for label in labels):
             roles = {role: column for role, column in roles.items() if column != vague} | {"metric": vague}
         elif not {"run", "model"} & roles.keys():
             roles["model"] = vague
@@ -167,4 +167,4 @@ def _holds_results(table: Table, name: str) -> bool:
     numbers = sum(
         bool(re.fullmatch(r"[*+−-]*([0-9.,][0-9.,'’eE%±+/()*†\s-]*|inf|nan)", cell, re.I)) for cell in filled
     )
-    return numbers > 0 and (numbers >= len(filled) / 2 or is_known(ColumnHeader.of(name).metric))
+    return numbers > 0 and (numbers >= len(filled) / 2 or _is_known_metric(ColumnHeader.of(name).metric))

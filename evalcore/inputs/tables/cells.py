@@ -17,7 +17,7 @@ _FLAGS = {
 _NUMBER = re.compile(r"([+-]?)([0-9.,][0-9.,' ]{0,400}?)(?:e([+-]?[0-9]{1,4}))? ?(%?)")
 _NON_FINITE = re.compile(r"[+-]?(nan|inf|infinity)")
 #: 1,234 and 1.234 are a thousand or so in one country, and a little over one in another.
-_EITHER_WAY = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_AMBIGUOUS_MARK = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _DIGITS = {
     ".": re.compile(r"([0-9]*|[1-9][0-9]{0,2}(?:[,' ][0-9]{3})+)(?:\.([0-9]*))?"),
     ",": re.compile(r"([0-9]*|[1-9][0-9]{0,2}(?:[.' ][0-9]{3})+)(?:,([0-9]+))?"),
@@ -49,7 +49,7 @@ def as_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _tidy(text: str) -> str:
+def _normalised(text: str) -> str:
     if not text.isascii():
         # NFKC mends no-break spaces and full-width digits, but would also turn 10² into 102.
         text = "".join(
@@ -69,7 +69,7 @@ def readings(text: str) -> dict[str, float]:
     >>> readings("52,5 %"), readings("1,234"), readings("high")
     ({',': 0.525}, {'.': 1234.0, ',': 1.234}, {})
     """
-    text = _tidy(text)
+    text = _normalised(text)
     if _NON_FINITE.fullmatch(text):
         return dict.fromkeys(_DIGITS, float(text))
     if not (number := _NUMBER.fullmatch(text)):
@@ -82,7 +82,7 @@ def readings(text: str) -> dict[str, float]:
             whole = re.sub(r"\D", "", parts[1])
             found[mark] = float(f"{sign}{whole or 0}.{parts[2] or 0}e{power}")
     # Nobody groups thousands in 1,234e-5 or 12,345%.
-    if (exponent or percent) and _EITHER_WAY.fullmatch(digits):
+    if (exponent or percent) and _AMBIGUOUS_MARK.fullmatch(digits):
         del found["." if "," in digits else ","]
     return found
 
@@ -100,9 +100,9 @@ class NumberReader:
         found = self._readings[text]
         if not found:
             raise CellError("is not a number")
-        if len(found) == 1 or "." not in _tidy(text).replace(",", "."):
+        if len(found) == 1 or "." not in _normalised(text).replace(",", "."):
             return next(iter(found.values()))
-        if mark := self._mark_for(_tidy(text)):
+        if mark := self._mark_for(_normalised(text)):
             return found[mark]
         raise CellError(
             f"could be {as_text(found['.'])} or {as_text(found[','])}. "
@@ -128,7 +128,7 @@ def whole_number(text: str) -> float:
 
 def flag(text: str) -> float:
     """1 for true, 0 for false, NaN for an empty cell."""
-    word = _tidy(text)
+    word = _normalised(text)
     if word in _MISSING or word == "nan":
         return math.nan
     if word in _FLAGS:

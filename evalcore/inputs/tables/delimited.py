@@ -39,16 +39,13 @@ class _Dialect:
             strict=strict,
         )
 
-    def first_rows(self, lines: list[str]) -> list[Row]:
+    def sample(self, lines: list[str]) -> tuple[int, list[Row]]:
+        """How many rows stand above the header, and the first rows from the header on."""
         rows: list[Row] = []
         with suppress(csv.Error):
             rows += islice((row for row in self.rows(lines, strict=False) if not is_blank(row)), SAMPLE_ROWS)
-        return rows
-
-    def sample(self, lines: list[str]) -> list[Row]:
-        """The first rows, from the header on."""
-        rows = self.first_rows(lines)
-        return rows[header_position(rows) :] if rows else []
+        titles = header_position(rows) if rows else 0
+        return titles, rows[titles:]
 
 
 def delimited_tables(source: InputFile, *, size: int) -> Iterator[Table]:
@@ -70,12 +67,11 @@ def delimited_tables(source: InputFile, *, size: int) -> Iterator[Table]:
 
 def _dialect(lines: list[str], *, separators: str) -> _Dialect:
     def fit(dialect: _Dialect) -> tuple[float, int, int]:
-        rows = dialect.sample(lines)
+        titles, rows = dialect.sample(lines)
         if not rows or len(rows[0]) < 2:
             return 0, 0, 0
         share = sum(len(row) == len(rows[0]) for row in rows) / len(rows)
         # A mark within cells, as in `d1|d2`, can fit every row but the header, which it takes for a title.
-        titles = header_position(dialect.first_rows(lines))
         # A separator that shows in only one line has made that line the header of nothing.
         return (share if len(rows) > 1 else 0.1), -titles, len(rows[0])
 
@@ -87,7 +83,7 @@ def _dialect(lines: list[str], *, separators: str) -> _Dialect:
 
 def _is_spaced(dialect: _Dialect, lines: list[str]) -> bool:
     """Whether a space follows every separator of the header. If not, a leading space is part of the text."""
-    rows = dialect.sample(lines)
+    _, rows = dialect.sample(lines)
     return bool(rows) and len(rows[0]) > 1 and all(cell.startswith(" ") for cell in rows[0][1:] if cell)
 
 
@@ -101,7 +97,8 @@ def _quotes_balance(source: InputFile, dialect: _Dialect) -> bool:
 
 
 def _has_decimal_commas(dialect: _Dialect, lines: list[str]) -> bool:
-    cells = [cell for row in dialect.sample(lines)[1:] for cell in row[:200] if readings(cell)]
+    _, rows = dialect.sample(lines)
+    cells = [cell for row in rows[1:] for cell in row[:200] if readings(cell)]
     commas, points = [cell for cell in cells if "," in cell], [cell for cell in cells if "." in cell]
     # Spreadsheets separate with semicolons exactly where the comma is taken by numbers.
     certain = dialect.separator == ";" or any("." not in readings(cell) for cell in commas)

@@ -34,16 +34,12 @@ def is_blank(row: Row) -> bool:
 def header_position(rows: Sequence[Row]) -> int:
     """Which of the first rows, none of them blank, is the header: titles and notes above it are narrower."""
     filled = [_filled(row) for row in rows]
-    if (
-        len(filled[0]) == 1
-        and _extent(rows[0]) == len(rows[0])
-        and header_key(filled[0][0]) in _PROSE_HEADERS
-    ):
+    if len(filled[0]) == 1 and _width(rows[0]) == len(rows[0]) and header_key(filled[0][0]) in _PROSE_HEADERS:
         return 0
     width = median_high(len(cells) for cells in filled[len(rows) // 2 :])
     for position, cells in enumerate(filled):
         # An index column has no name.
-        named = len(cells) + (not as_text(rows[position][0]).strip() and _extent(rows[position]) >= width)
+        named = len(cells) + (not as_text(rows[position][0]).strip() and _width(rows[position]) >= width)
         # `Date:,May` is a label and its value, but `Q:,A:` is a header.
         is_label = cells[0].endswith(":") and not (len(cells) > 1 and cells[1].endswith(":"))
         is_note = is_label or (cells[0].startswith("#") and len(cells) < max(width, 2))
@@ -70,7 +66,7 @@ def grid_tables(rows: Iterable[NumberedRow], *, empty: Table, size: int, ragged:
     data = _data_rows(chain(body, filled), header, empty)
     while batch := list(islice(data, size)):
         cells = [
-            row if len(row) == len(names) else _fitted(row, number, len(names), empty, ragged=ragged)
+            row if len(row) == len(names) else _fit_to_width(row, number, len(names), empty, ragged=ragged)
             for number, row in batch
         ]
         columns = dict(zip(names, map(to_column, zip(*cells, strict=True)), strict=True))
@@ -82,7 +78,7 @@ def _filled(row: Row) -> list[str]:
     return [text for cell in row if (text := as_text(cell).strip())]
 
 
-def _extent(row: Row) -> int:
+def _width(row: Row) -> int:
     return max((index + 1 for index, cell in enumerate(row) if as_text(cell).strip()), default=0)
 
 
@@ -94,16 +90,16 @@ def _could_be_names(cells: list[str]) -> bool:
 
 
 def _names(header: Row, empty: Table) -> list[str]:
-    limits.check_shape(empty.path, rows=1, columns=_extent(header))
+    limits.check_shape(empty.path, rows=1, columns=_width(header))
     # A column without a name gets the one that pandas would give it, so that both are treated alike.
-    names = [as_text(cell).strip() or f"Unnamed: {i}" for i, cell in enumerate(header[: _extent(header)])]
+    names = [as_text(cell).strip() or f"Unnamed: {i}" for i, cell in enumerate(header[: _width(header)])]
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise empty.error(f"{count} columns are named {name!r}. Give each column its own name in the header")
     return names
 
 
-def _fitted(row: Row, number: int, width: int, empty: Table, *, ragged: bool) -> Row:
+def _fit_to_width(row: Row, number: int, width: int, empty: Table, *, ragged: bool) -> Row:
     if len(row) > width and is_blank(row[width:]):
         return row[:width]
     if len(row) < width and ragged:
@@ -111,14 +107,14 @@ def _fitted(row: Row, number: int, width: int, empty: Table, *, ragged: bool) ->
     advice = (
         "Give every column a name" if ragged else "Put quotes round cells that hold a separator or line break"
     )
-    found = _extent(row) if len(row) > width else len(row)
+    found = _width(row) if len(row) > width else len(row)
     raise empty.error(f"row {number} has {found} cell(s), but the header has {width}. {advice}")
 
 
 def _data_rows(rows: Iterator[NumberedRow], header: Row, empty: Table) -> Iterator[NumberedRow]:
     """Leave out a last row of totals, and the header where files that were joined repeat it."""
     last: NumberedRow | None = None
-    repeats, has_columns = [], _extent(header) > 1
+    repeats, has_columns = [], _width(header) > 1
     for row in rows:
         if last:
             yield last

@@ -21,8 +21,7 @@ def json_tables(source: InputFile, *, size: int) -> Iterator[Table]:
     if is_json_lines(source):
         numbered = read_json_lines(source)
     else:
-        # Read whole even when the caller streams.
-        document = read_json(InputFile.at(source.path))
+        document = read_json(source.path)
         one_line = isinstance(document, dict) and plain_suffix(source.path) in {".jsonl", ".ndjson"}
         numbered = enumerate([document] if one_line else _records(document, source.path), start=1)
     filled = (record for record in numbered if record[1] != {})

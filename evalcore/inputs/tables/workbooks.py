@@ -9,7 +9,7 @@ from typing import Any
 
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.archives import open_archive
-from evalcore.inputs.files import InputFile, logger
+from evalcore.inputs.files import InputFile, damage_errors, logger
 from evalcore.inputs.tables.grid import NumberedRow, grid_tables, is_blank
 from evalcore.inputs.tables.table import Table
 
@@ -26,7 +26,8 @@ def open_workbook(source: InputFile, *, size: int) -> Iterator[dict[str, Iterato
             raise EvalcoreError(
                 f"{source.path}: is a zip archive, but not an XLSX workbook. Save the table as XLSX or CSV."
             )
-        with _explained(source.path), warnings.catch_warnings(action="ignore"):
+        # openpyxl reports damage with whatever its parsing happens to raise.
+        with damage_errors(source.path, "workbook", Exception), warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(archive.file, read_only=True, data_only=True, keep_links=False)
         sheets = {}
         for sheet in book.worksheets:
@@ -43,7 +44,7 @@ def open_workbook(source: InputFile, *, size: int) -> Iterator[dict[str, Iterato
 def _rows(sheet: Any, path: Path) -> Iterator[NumberedRow]:
     # Some programs state a wrong size for the sheet, which would cut rows off.
     sheet.reset_dimensions()
-    with _explained(path):
+    with damage_errors(path, "workbook", Exception):
         for number, row in enumerate(sheet.iter_rows(values_only=True), start=1):
             if number > _LAST_ROW:
                 raise ValueError("it has more rows than a sheet can")
@@ -58,11 +59,3 @@ def _value(cell: Any) -> Any:
 
         return unescape(cell)  # A workbook stores a carriage return as _x000D_.
     return "" if cell is None else cell
-
-
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # openpyxl reports damage with whatever its parsing happens to raise.
-        raise EvalcoreError(f"{path}: the workbook is damaged ({error}).") from error

@@ -47,12 +47,8 @@ def read_corpus(
         lines: Read a text file as WikiText is read: a document a line, with its line end, or empty if blank.
     """
     if path.is_dir() or not is_table(path):
-        if (
-            prompt_column
-            or group_column
-            or slice_column
-            or (not path.is_dir() and (text_column or id_column))
-        ):
+        # A folder may hold the shards of a table, of which only texts and ids are read.
+        if prompt_column or group_column or slice_column or (path.is_file() and (text_column or id_column)):
             raise EvalcoreError(f"{path}: is not one table, so it has no such columns.")
         documents = read_documents(path, column=text_column or "text", id_column=id_column)
         corpus = Corpus([document.id for document in documents], [document.text for document in documents])
@@ -63,19 +59,17 @@ def read_corpus(
         table = read_table(path)
         if not (text_column or prompt_column or table.find("text")) and table.find("completion"):
             prompt_column = "prompt"
-        text = table.require(
-            text_column or ("completion" if prompt_column else "text"), option="--text-column"
-        )
+
+        def names(column: str | None, option: str, missing: str | None = None) -> list[str] | None:
+            return table.ids(table.require(column, option=option), missing=missing) if column else None
+
+        text = text_column or ("completion" if prompt_column else "text")
         corpus = Corpus(
-            table.ids(table.require(id_column, option="--id-column"))
-            if id_column
-            else _row_numbers(len(table)),
-            table.texts(text),
+            names(id_column, "--id-column") or _row_numbers(len(table)),
+            table.texts(table.require(text, option="--text-column")),
             table.texts(table.require(prompt_column, option="--prompt-column")) if prompt_column else None,
-            table.ids(table.require(group_column, option="--group-column")) if group_column else None,
-            table.ids(table.require(slice_column, option="--slice-column"), missing="none")
-            if slice_column
-            else None,
+            names(group_column, "--group-column"),
+            names(slice_column, "--slice-column", missing="none"),
         )
     # Loading a model takes a while, so what is wrong with the file is said first.
     Examples(ids=corpus.ids)
