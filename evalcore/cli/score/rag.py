@@ -100,12 +100,12 @@ def command(
     scoring.finish(list(findings))
 
 
-def _passages(path: Path) -> dict[str, str]:
+def _passages(path: Path) -> dict[object, str]:
     from evalcore.inputs.files import logger
     from evalcore.inputs.texts import read_documents
 
     documents = read_documents(path, id_column="id")
-    texts = dict(documents)
+    texts: dict[object, str] = dict(documents)
     if replaced := [repr(id_) for id_, text in documents if text != texts[id_]]:
         logger.warning(f"{path}: left out all but the last row with the id {listed(replaced)}.")
     return texts
