@@ -109,7 +109,11 @@ class InputFile:
         if self.encoding is None:
             raise EvalcoreError(f"{self.path}: is not a text file. If it is one, {_ENCODING_ADVICE}.")
         if not self.encoding.startswith("utf-8"):
-            logger.warning(f"{self.path}: was read as {self.encoding}. If that is wrong, {_ENCODING_ADVICE}.")
+            # Text in the wrong encoding is plain to see, so some of it is shown.
+            shown = self._non_ascii_sample(one_line=True).decode(self.encoding, "ignore")[:20].strip()
+            logger.warning(
+                f"{self.path}: was read as {self.encoding}. If {shown!r} is garbled, {_ENCODING_ADVICE}."
+            )
         with self.open() as file:
             yield io.TextIOWrapper(file, encoding=self.encoding, newline="")
 

@@ -57,3 +57,8 @@ def test_a_late_accent_is_found_inside_gzip(saved):
 def test_a_late_fault_in_utf8_names_its_line(saved, read):
     with pytest.raises(EvalcoreError, match=r"line 100002: is not utf-8 text.*--encoding"):
         read(saved(f"é\n{ASCII_LINES}".encode() + b"caf\xe9\n"))
+
+
+def test_the_warning_shows_text_that_may_be_garbled(saved, caplog):
+    saved(f"{ASCII_LINES}привет\n".encode("cp1251")).read_text()
+    assert "If 'ïðèâåò' is garbled" in caplog.text
