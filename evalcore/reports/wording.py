@@ -72,7 +72,7 @@ def explain(comparison: Comparison) -> Explanation:
     return Explanation(
         headline=": ".join(filter(None, [status(comparison).capitalize(), cause(comparison)])),
         finding=_finding(comparison),
-        reason=reason_sentence(comparison.verdict, comparison.reasons),
+        reason=_reason_sentence(comparison.verdict, comparison.reasons),
         method=_method(comparison),
         power=_power(comparison),
         bridge=_bridge(comparison.bridge) if comparison.bridge else "",
@@ -106,7 +106,7 @@ def change(comparison: Comparison) -> str:
     return f"{format_delta(comparison)} {format_delta_interval(comparison)}".strip()
 
 
-def reason_sentence(verdict: Verdict, reasons: Sequence[Reason]) -> str:
+def _reason_sentence(verdict: Verdict, reasons: Sequence[Reason]) -> str:
     """Why a verdict is not `comparable`, with each field and both of its values."""
     told = "; ".join(str(abbreviated(reason)) for reason in reasons)
     return {
@@ -214,7 +214,7 @@ def _bridge(bridge: Bridge) -> str:
         facts[0] += f" against {bridge.baseline.n:,}"
     if bridge.p_value is not None:
         facts.append(format_p_value(bridge.p_value))
-    unknown = f" {reason_sentence(bridge.verdict, bridge.reasons)}" if bridge.reasons else ""
+    unknown = f" {_reason_sentence(bridge.verdict, bridge.reasons)}" if bridge.reasons else ""
     found = f"{_against(bridge, bridge.baseline)}: {status(bridge)}"
     return f"Bridge, {bridge.label} ({', '.join(facts)}): {found}.{unknown}"
 

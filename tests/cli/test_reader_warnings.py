@@ -45,7 +45,7 @@ def test_a_guessed_encoding_is_said_once_and_can_be_corrected(preview, tmp_path)
     assert models == ["ñåòü", "naïve"]
     assert warnings == (
         f"Warning: {tmp_path / 'a.csv'}: was read as cp1252. "
-        "If that is wrong, save it as UTF-8, or name its encoding with --encoding.\n"
+        "If 'ñåòü,0.5' is garbled, save it as UTF-8, or name its encoding with --encoding.\n"
     )
 
 

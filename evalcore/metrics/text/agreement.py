@@ -16,7 +16,7 @@ from scipy import sparse
 from evalcore._util.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
-from evalcore.metrics.text.ngrams import folded
+from evalcore.metrics.text.ngrams import casefold
 from evalcore.metrics.text.rates import Outcomes, rate_result
 from evalcore.metrics.text.samples import Samples, first_seen_codes, is_absent, text_array
 from evalcore.protocol import Setting
@@ -97,7 +97,7 @@ def agreement(
         charts=[usage, *charts],
     )
     clusters = first_seen_codes(samples.groups)[samples.codes] if samples.groups else samples.codes
-    kappa = cohens_kappa(said, right, clusters[list(pairs)])
+    kappa = _cohens_kappa(said, right, clusters[list(pairs)])
     undefined = ("Kappa is undefined: every verdict and reference label is the same.",) * (len(labels) == 1)
     disagreements = [
         Disagreement(samples.ids[index] if samples.ids else str(index + 1), verdict, label)
@@ -121,7 +121,7 @@ def as_label(verdict: object) -> str | None:
     verdict = verdict.tolist() if hasattr(verdict, "tolist") else verdict
     if is_absent(verdict):
         return None
-    text = " ".join(folded(str(verdict)).split()).removesuffix(".")
+    text = " ".join(casefold(str(verdict)).split()).removesuffix(".")
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text) or None
 
 
@@ -153,7 +153,7 @@ def changed(first: Verdicts, others: Sequence[Verdicts]) -> Floats:
     )
 
 
-def cohens_kappa(first: Sequence[str], second: Sequence[str], clusters: Integers) -> Estimate:
+def _cohens_kappa(first: Sequence[str], second: Sequence[str], clusters: Integers) -> Estimate:
     """Agreement beyond chance (Cohen, 1960), with a jackknife interval over the clusters."""
     codes = first_seen_codes([*first, *second]).reshape(2, -1)
     clusters = np.unique(clusters, return_inverse=True)[1]

@@ -15,7 +15,7 @@ import numpy as np
 from evalcore._util.progress import Progress, silent
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.calls import Caller
-from evalcore.metrics.text.ngrams import folded, words
+from evalcore.metrics.text.ngrams import casefold, words
 from evalcore.metrics.text.rates import GIVEN_LABELS, Outcomes
 from evalcore.metrics.text.samples import Answers, Samples, as_answers, as_flag, as_flags, trimmed
 from evalcore.protocol import Setting, SettingLike
@@ -198,7 +198,7 @@ def normal_form(text: str, *, keep_article: bool = False) -> str:
     >>> normal_form("The Café, twenty-one doors down: -1,250.50")
     'cafe 21 doors down -1250.5'
     """
-    text = folded(text).replace("−", "-")
+    text = casefold(text).replace("−", "-")
     if not text.isascii():
         text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", text)))
     if not keep_article:

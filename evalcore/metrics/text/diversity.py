@@ -15,7 +15,7 @@ import numpy as np
 from evalcore._util.arrays import Flags, Floats, Integers
 from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError, NotApplicableError, require_count
-from evalcore.metrics.text.ngrams import Counts, NgramCorpus, folded, run_starts, stable_sort
+from evalcore.metrics.text.ngrams import Counts, NgramCorpus, casefold, run_starts, stable_sort
 from evalcore.metrics.text.samples import SAMPLED_CONDITIONS, Samples, first_seen_codes
 from evalcore.protocol import Setting, digest
 from evalcore.result import Direction, Estimator, Metric, Result
@@ -102,7 +102,7 @@ def duplicate_outputs(
     """
     pooled = Pooled(samples, within, dataset)
     kinds = first_seen_codes(
-        (pool, " ".join(folded(text).split()))
+        (pool, " ".join(casefold(text).split()))
         for pool, text in zip(pooled.pools.tolist(), pooled.texts, strict=True)
     )
     counts = Counts(kinds, np.arange(len(kinds)), np.ones_like(kinds)).where(np.argsort(kinds))

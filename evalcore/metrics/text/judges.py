@@ -126,10 +126,10 @@ def audit_verdicts(
         groups=groups,
         dataset=dataset,
     )
-    return audit(samples, columns, judge_setting(judge, rubric))
+    return _audit(samples, columns, judge_setting(judge, rubric))
 
 
-def audit(
+def _audit(
     samples: Samples,
     columns: Mapping[str, Sequence[object]],
     scorer: Setting | None,
@@ -289,7 +289,7 @@ def audit_judge(
         "padding": "filler",
         "rewording": f"{rewording} {rewording.fingerprints[0][-6:]}" if rewording else "lead-in",
     }
-    return audit(samples, columns, judge_setting(ask.call.setting, rubric), probes)
+    return _audit(samples, columns, judge_setting(ask.call.setting, rubric), probes)
 
 
 class _Asker:

@@ -35,7 +35,7 @@ class _Separators(dict[int, str]):
 _SEPARATORS = _Separators()
 
 
-def folded(text: str) -> str:
+def casefold(text: str) -> str:
     """Text without its case, and with one spelling for characters that have several."""
     return unicodedata.normalize("NFKC", text).casefold()
 
@@ -46,7 +46,7 @@ def words(text: str) -> list[str]:
     >>> words("It's 10 o'clock, 東京!")
     ['it', 's', '10', 'o', 'clock', '東', '京']
     """
-    return folded(text).translate(_SEPARATORS).split()
+    return casefold(text).translate(_SEPARATORS).split()
 
 
 class Counts(NamedTuple):

@@ -100,13 +100,13 @@ def overlap(
     """
     if not 0 < threshold <= 1:
         raise EvalcoreError(f"threshold must be above 0 and at most 1, but got {threshold!r}.")
-    tests = list(read_examples(test, "test"))
+    tests = list(_read_examples(test, "test"))
     if not any(entry.text.strip() for entry in tests):
         raise EvalcoreError("The test set has no examples with any text.")
-    contents = [digest(evenly_spaced(entry.text)) for entry in tests]
+    contents = [digest(_evenly_spaced(entry.text)) for entry in tests]
     examples = Examples(ids=[entry.id for entry in tests], contents=contents)
     search = Search(tests, require_count(n, name="n"), threshold)
-    for batch in batches(read_examples(train, "train")):
+    for batch in batches(_read_examples(train, "train")):
         search.check(batch)
         progress("Reading the training set", search.read, None)
     if not search.saw_text:
@@ -178,7 +178,7 @@ class Search:
     def __init__(self, tests: Sequence[TextExample], n: int, threshold: float) -> None:
         self.read, self.saw_text, self.sourced = 0, False, False
         self._tests, self._threshold = tests, threshold
-        self._spaced = [evenly_spaced(entry.text) for entry in tests]
+        self._spaced = [_evenly_spaced(entry.text) for entry in tests]
         self._sources = {entry.source for entry in tests} - {None}
         self._by_words: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
         for text in dict.fromkeys(filter(None, self._spaced)):
@@ -196,7 +196,7 @@ class Search:
         }
         found |= {(row, wording): 1.0 for row, wording in enumerate(wordings) if wording in self._by_words}
         for (row, wording), similarity in found.items():
-            spaced = evenly_spaced(batch[row].text)
+            spaced = _evenly_spaced(batch[row].text)
             for text in self._by_words[wording]:
                 self._record("exact" if text == spaced else "near", text, similarity, batch[row], row)
         for row, entry in enumerate(batch):
@@ -230,7 +230,7 @@ class Search:
         keep(best, (similarity, -self.read - row, train.id, shortened(train.text, _EXCERPT)))
 
 
-def evenly_spaced(text: str) -> str:
+def _evenly_spaced(text: str) -> str:
     return " ".join(trimmed(text).split())
 
 
@@ -239,7 +239,7 @@ def _words_of(text: str) -> tuple[str, ...]:
     return tuple(words(text) or text.split())
 
 
-def read_examples(entries: Iterable[object], name: str) -> Iterator[TextExample]:
+def _read_examples(entries: Iterable[object], name: str) -> Iterator[TextExample]:
     if (
         isinstance(entries, str | bytes | Mapping)
         or hasattr(entries, "columns")

@@ -104,7 +104,7 @@ def rag(
     judge = SupportJudge(supports, samples, passages, progress) if callable(supports) else None
 
     found, sources = _retrieval(samples, as_list(retrieved, name="retrieved"), key, all_gold, judge, given)
-    support = citation_support(samples, citations, key, judge or supports, given)
+    support = _citation_support(samples, citations, key, judge or supports, given)
     stages = _stages(found.values, answers.values, support)
     tally = Counter(stages)
     failures = {stage: tally[stage] for stage in STAGES}
@@ -326,7 +326,7 @@ class SupportJudge:
         return self._asked[source, answer, prompt]
 
 
-def citation_support(
+def _citation_support(
     samples: Samples, cited: list[Answers] | None, key: list[Answers] | None, supports: object, given: Setting
 ) -> Support | None:
     """Judge citations by labels, by a function or else by the gold passages in `key`."""

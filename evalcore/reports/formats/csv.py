@@ -16,14 +16,14 @@ def render_csv(layout: Layout) -> str:
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Field]]) -> str:
     """CSV in which no text can act as a formula."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerow(map(escape_formula, header))
+    csv.writer(text, lineterminator="\n").writerow(map(_escape_formula, header))
     # Quoted, so that a spreadsheet which also splits at semicolons finds no formula inside a name.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(map(escape_formula, row) for row in rows)
+    writer.writerows(map(_escape_formula, row) for row in rows)
     return text.getvalue()
 
 
-def escape_formula(field: Field) -> Field:
+def _escape_formula(field: Field) -> Field:
     """CSV cannot mark a field as text. An apostrophe is how spreadsheets are told that it is no formula."""
     if isinstance(field, str):
         return f"'{field}" if field.lstrip().startswith(("=", "+", "-", "@")) else field

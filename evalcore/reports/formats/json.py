@@ -6,10 +6,10 @@ from evalcore.reports.table.layout import Layout
 
 
 def render_json(layout: Layout) -> str:
-    return dump_document(table_record(layout)) + "\n"
+    return dump_document(_table_record(layout)) + "\n"
 
 
-def table_record(layout: Layout) -> dict[str, object]:
+def _table_record(layout: Layout) -> dict[str, object]:
     """`cells` holds the candidates' results, and `baseline_results` what they were compared with."""
     cells = list(layout.every_cell())
     return {

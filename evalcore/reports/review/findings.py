@@ -25,7 +25,7 @@ def run_findings(layout: Layout) -> list[RunFindings]:
         for heading, cells in zip(layout.runs[1:], layout.cells[1:], strict=True)
     ]
     rows = sorted((row for row in rows if row[1]), key=lambda row: _place(row[1][0]))
-    return [RunFindings(heading, in_words(tally(cells)), _groups(cells)) for heading, cells in rows]
+    return [RunFindings(heading, _in_words(tally(cells)), _groups(cells)) for heading, cells in rows]
 
 
 def tally(cells: Iterable[Cell]) -> dict[str, int]:
@@ -34,7 +34,7 @@ def tally(cells: Iterable[Cell]) -> dict[str, int]:
     return {str(kind): 0 for kind in _ALWAYS_COUNTED} | counts
 
 
-def in_words(counts: dict[str, int]) -> str:
+def _in_words(counts: dict[str, int]) -> str:
     """A tally as in a sentence."""
     said = {"no baseline": "without a baseline"}
     return listed((f"{count:,} {said.get(kind, kind)}" for kind, count in counts.items() if count), most=10)
@@ -42,7 +42,7 @@ def in_words(counts: dict[str, int]) -> str:
 
 def summary(counts: dict[str, int], runs: int) -> str:
     """The week in one sentence."""
-    return f"{counted(sum(counts.values()), 'new result')} from {counted(runs, 'run')}: {in_words(counts)}."
+    return f"{counted(sum(counts.values()), 'new result')} from {counted(runs, 'run')}: {_in_words(counts)}."
 
 
 def _kind(cell: Cell) -> str:

@@ -63,7 +63,7 @@ def query(connection: Any, statement: str, parameters: Any = ()) -> list[Any]:
         cursor.close()
 
 
-def table_names(connection: Any) -> set[str]:
+def _table_names(connection: Any) -> set[str]:
     if isinstance(connection, sqlite3.Connection):
         statement = "SELECT name FROM sqlite_master WHERE type = 'table'"
     else:
@@ -73,7 +73,7 @@ def table_names(connection: Any) -> set[str]:
 
 def check_tables(connection: Any, address: Address) -> set[str]:
     """The names of the tables, which must be those of MLflow."""
-    tables = table_names(connection)
+    tables = _table_names(connection)
     if not tables:
         raise no_store(address)
     if not {"alembic_version", "runs", "latest_metrics"} <= tables:
@@ -187,7 +187,7 @@ def _create_postgres_tables(address: Address, connection: Any) -> None:
 
     query(connection, "SELECT pg_advisory_lock(%s)", [_POSTGRES_LOCK])
     # MLflow makes its first tables, then migrates them in one transaction, which a kill undoes.
-    tables = table_names(connection)
+    tables = _table_names(connection)
     if tables <= {"experiments", "runs", "tags", "metrics", "params"}:
         MlflowClient(address.uri)
 
