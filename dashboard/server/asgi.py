@@ -13,6 +13,7 @@ import webbrowser
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
@@ -59,7 +60,7 @@ def streamlit_run_arguments(main: Callable[[Site], None]) -> dict[str, Any]:
         given = ui.make_context("streamlit run dashboard/app.py --", sys.argv[1:]).params
         if (given["host"], given["port"]) != (Hosting.host, None):
             raise EvalcoreError("Streamlit chooses the address here: give --server.address or --server.port.")
-        if not streamlit_config.is_manually_set("server.address"):
+        if Path.cwd() != ROOT:  # Elsewhere Streamlit would send usage statistics, and show tracebacks.
             raise EvalcoreError("Start it in the checkout's root, where .streamlit/config.toml is.")
         address = {"host": st.get_option("server.address"), "port": st.get_option("server.port")}
         return _app_arguments(main, Hosting(**given | address))

@@ -4,6 +4,7 @@ import gzip
 import io
 import logging
 import os
+import re
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -75,11 +76,11 @@ class InputFile:
     def encoding(self) -> str | None:
         """None if the file is not text."""
         named = named_encoding.get()
-        if not (sample := self._non_ascii_sample(one_line=not named)):
-            return "utf-8"
+        if not self._sample:
+            return named or "utf-8"
         import chardet  # Slow to load, and plain ASCII does not need it.
 
-        found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+        found = chardet.detect(self._sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
         return found if found and found.startswith("utf") else named or found
 
     def read_text(self) -> str:
@@ -108,12 +109,12 @@ class InputFile:
     def _open_text(self) -> Iterator[IO[str]]:
         if self.encoding is None:
             raise EvalcoreError(f"{self.path}: is not a text file. If it is one, {_ENCODING_ADVICE}.")
-        if not self.encoding.startswith("utf-8"):
+        named = named_encoding.get()
+        if self._sample and (named or not self.encoding.startswith("utf-8")):
             # Text in the wrong encoding is plain to see, so some of it is shown.
-            shown = self._non_ascii_sample(one_line=True).decode(self.encoding, "ignore")[:20].strip()
-            logger.warning(
-                f"{self.path}: was read as {self.encoding}. If {shown!r} is garbled, {_ENCODING_ADVICE}."
-            )
+            shown = self._sample.decode(self.encoding, "ignore")[:20].strip()
+            advice = "save it as UTF-8" if named or self.encoding != "cp1252" else _ENCODING_ADVICE
+            logger.warning(f"{self.path}: was read as {self.encoding}. If {shown!r} is garbled, {advice}.")
         with self.open() as file:
             yield io.TextIOWrapper(file, encoding=self.encoding, newline="")
 
@@ -124,18 +125,21 @@ class InputFile:
             f"{self.path}, line {line}: is not {self.encoding} text. Mend the line, {_ENCODING_ADVICE}."
         )
 
-    def _non_ascii_sample(self, *, one_line: bool) -> bytes:
-        """The first bytes that say anything of the encoding, which may be on the last line.
-
-        With `one_line`, a later fault in UTF-8 is an error, and not a reason to garble the whole file.
-        """
-        if b"\0" in (head := self.head(4096))[:4]:  # UTF-16 spells ASCII with zeros.
+    @cached_property
+    def _sample(self) -> bytes:
+        """The first bytes that say anything of the encoding, which may be on the last line."""
+        head = self.head(4096)
+        if head.count(0) > (len(head) // 8 if head.isascii() else 0):  # UTF-16 spells ASCII with zeros.
             return head
         with self.open() as file:
-            while block := file.read(limits.MIB // 16):
+            while block := file.read(limits.MIB):
                 if not block.isascii():
-                    sample = (block + file.read(4096)).lstrip(bytes(range(128)))[:4096]
-                    return sample.splitlines(keepends=True)[0] if one_line else sample
+                    pieces = re.findall(rb"[\x80-\xff][^\0-\x1f]*", block + file.readline(4096))
+                    if named_encoding.get():
+                        return b"\n".join(pieces)[:4096]
+                    # If any line is UTF-8, the others are faults to report, and no reason to garble it.
+                    sound = (piece for piece in pieces if "\ufffd" not in piece.decode(errors="replace"))
+                    return bytes(next(sound, pieces[0])[:4096])
         return b""
 
     def _decompressed_sizes(self) -> Iterator[int]:

@@ -100,6 +100,11 @@ def test_streamlit_run_says_why_it_will_not_start(arguments, cause):
     assert cause in refusal(*arguments, cwd=ROOT, program=STREAMLIT_RUN, env=NOT_INSTALLED)
 
 
+def test_streamlit_run_refuses_to_start_without_its_settings(tmp_path):
+    arguments = ["--server.port", "0", "--server.address", "127.0.0.1", "--server.headless", "true"]
+    assert "checkout's root" in refusal(*arguments, cwd=tmp_path, program=STREAMLIT_RUN, env=NOT_INSTALLED)
+
+
 @pytest.mark.browser
 def test_streamlit_run_serves_the_same_app_from_a_bare_checkout(lab, browser):
     command = [*STREAMLIT_RUN, "--server.port", "0", "--", "--tracking-uri", lab.database, "--no-browser"]

@@ -1,9 +1,10 @@
 import gzip
+from contextlib import contextmanager
 
 import pytest
 
 from evalcore.errors import EvalcoreError
-from evalcore.inputs.files import InputFile
+from evalcore.inputs.files import InputFile, named_encoding
 
 ASCII_LINES = "plain words\n" * 100_000
 
@@ -62,3 +63,39 @@ def test_a_late_fault_in_utf8_names_its_line(saved, read):
 def test_the_warning_shows_text_that_may_be_garbled(saved, caplog):
     saved(f"{ASCII_LINES}привет\n".encode("cp1251")).read_text()
     assert "If 'ïðèâåò' is garbled" in caplog.text
+
+
+def test_an_early_fault_does_not_garble_the_utf8_after_it(saved):
+    with pytest.raises(EvalcoreError, match="line 2: is not utf-8 text"):
+        saved(b"id\ncaf\xe9\n" + "Zürich\n".encode() * 20).read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("café \x1b[0m\n", "cp1252"), ("café\x1a", "cp1252"), ("привет,text\r\n" + "a,1\r\n" * 9, "utf-16-le")],
+)
+def test_a_little_odd_text_is_enough(saved, text, encoding):
+    assert saved(text.encode(encoding)).read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("named", "text"), [("gbk", "女\n答案\n"), ("iso2022_jp", "答え\n"), ("cp1251", "Ні\nтак")]
+)
+def test_a_named_encoding_is_used(saved, named, text):
+    with named_encoding_of(named):
+        assert saved(text.encode(named)).read_text() == text
+
+
+def test_a_named_encoding_is_never_overruled_in_silence(saved, caplog):
+    with named_encoding_of("gbk"):
+        saved("女".encode("gbk")).read_text()  # These two bytes are also UTF-8.
+    assert "was read as utf-8. If 'Ů' is garbled" in caplog.text
+
+
+@contextmanager
+def named_encoding_of(name):
+    token = named_encoding.set(name)
+    try:
+        yield
+    finally:
+        named_encoding.reset(token)

@@ -36,6 +36,14 @@ def book(tmp_path):
         ("\nid,x\na,1\n,\n\nb,0\n", []),
         ("id,x\na,1\nb,0\nTotal,1\n", [": left out row 4 (a total): 'Total, 1'"]),
         ("Results\n\nBy:,me\nid,x\na,1\nb,0\n", [": left out rows 1 and 3 (above the header): 'Results', …"]),
+        ("id,x\na,1\nSubtotal,1\nb,0\nTotal,1\n", [": left out rows 3 and 5 (a total): 'Subtotal, 1', …"]),
+        (
+            "id,x\na,1\nb,0\nTotal,1\n* of May,\n",
+            [": left out row 4 (a total): 'Total, 1'", ": left out row 5 (a footnote): '* of May'"],
+        ),
+        ("By:,Date:\nid,x\na,1\nb,0\n", [": left out row 1 (above the header): 'By:, Date:'"]),
+        ("By:,me\nn:,2\nid,x\na,up\nb,down\n", [": left out rows 1 and 2 (above the header): 'By:, me', …"]),
+        ("id:,x\na,yes\nb,no\n", []),
         ("id,x\na,1\nid,x\nb,0\n", [": left out row 3 (the header again): 'id, x'"]),
         (
             '{"note": "May", "rows": [{"id": "a"}, {"id": "b"}]}',
@@ -45,8 +53,13 @@ def book(tmp_path):
 )
 def test_rows(tmp_path, said, read, text, expected):
     (tmp_path / "t").write_text(text)
-    assert [id_ for part in read(tmp_path / "t") for id_ in part.ids("id")] == ["a", "b"]
+    assert [id_ for part in read(tmp_path / "t") for id_ in part.ids(next(iter(part.columns)))] == ["a", "b"]
     assert said() == expected
+
+
+def test_a_row_like_a_footnote_is_data_where_more_follows(tmp_path, said):
+    (tmp_path / "t").write_text("id,x\n*a,\nb,0\n")
+    assert (read_table(tmp_path / "t").ids("id"), said()) == (["*a", "b"], [])
 
 
 @pytest.mark.parametrize("title", ["", "Quiz\n", "Date:,May\n"])
@@ -78,8 +91,9 @@ def test_rows_and_sheets_that_give_an_import_nothing(book, said):
     (run,) = runs_in(book(Notes=[["who", "what"], ["me", "ran it"]], Results=results))
     assert [result.value for result in run.results] == [0.5]
     assert said() == [
+        ", sheet 'Results': left out row 5 (a footnote): '* one seed'",
         ": left out sheet 'Notes', which holds no new results.",
-        ", sheet 'Results': left out rows 3, 4 and 5 (no value, or a duplicate): 'm, 0.5', …",
+        ", sheet 'Results': left out rows 3 and 4 (no value, or a duplicate): 'm, 0.5', …",
     ]
 
 

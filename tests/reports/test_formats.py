@@ -201,6 +201,13 @@ def test_latex_shows_signs_and_pairs_as_typed(tmp_path):
     assert typed.replace(" ", "") in text.replace(" ", "")
 
 
+@needs("pdflatex")
+@needs("pdffonts")
+def test_latex_needs_no_bitmap_font_for_the_signs_in_our_own_tables(tmp_path):
+    compiled(tmp_path, escape("Δ −1 ± 2 · 3 × 4 ↑ ↓ → ∞ ≤ ≥ ≈ m² “a” … –"))
+    assert "Type 3" not in subprocess.check_output(["pdffonts", tmp_path / "paper.pdf"], text=True)
+
+
 def test_latex_headings_break_between_their_parts():
     runs = [make_run(name, [reported(1, dataset="lambada_openai_long")]) for name in "ab"]
     assert r"{\scriptsize n = 100}" in export("latex", runs)

@@ -126,6 +126,11 @@ def whole_number(text: str) -> float:
     return max(whole, key=abs)
 
 
+def is_value(text: str) -> bool:
+    """Whether a cell is a number or a yes or no, and so no column's name. `n` and `y` may be names."""
+    return bool(readings(text)) or (len(text) > 1 and _normalised(text) in _FLAGS)
+
+
 def flag(text: str) -> float:
     """1 for true, 0 for false, NaN for an empty cell."""
     word = _normalised(text)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from evalcore.inputs import limits
-from evalcore.inputs.tables.cells import as_text, header_key, readings
+from evalcore.inputs.tables.cells import as_text, header_key, is_value, readings
 from evalcore.inputs.tables.table import Table, to_column
 
 Row = Sequence[Any]
@@ -22,6 +22,7 @@ SAMPLE_ROWS = 60
 CELLS_PER_BATCH = 1_000_000
 #: Alone on the first line, these head a column of prose, which could else pass for a table under a title.
 _PROSE_HEADERS = {"text", "prompt", "output", "input", "question", "sentence", "document", "content", "body"}
+_NOT_DATA = re.compile(r"(?P<total>\W*(grand\W*|sub\W*)?totals?\W*$)|[*†‡]|(notes?|sources?):", re.IGNORECASE)
 
 
 def is_blank(row: Row) -> bool:
@@ -40,8 +41,7 @@ def header_position(rows: Sequence[Row]) -> int:
     for position, cells in enumerate(filled):
         # An index column has no name.
         named = len(cells) + (not as_text(rows[position][0]).strip() and _width(rows[position]) >= width)
-        # `Date:,May` is a label and its value, but `Q:,A:` is a header.
-        is_label = cells[0].endswith(":") and not (len(cells) > 1 and cells[1].endswith(":"))
+        is_label = cells[0].endswith(":") and (len(cells) < width or _is_above_header(filled[position:]))
         is_note = is_label or (cells[0].startswith("#") and len(cells) < max(width, 2))
         if is_note or (named < width and named <= max(2, width / 2)):
             continue
@@ -82,6 +82,15 @@ def _width(row: Row) -> int:
     return max((index + 1 for index, cell in enumerate(row) if as_text(cell).strip()), default=0)
 
 
+def _is_above_header(rows: Sequence[list[str]]) -> bool:
+    """Whether a full row that starts like `Date:,May` is a note. `Q:,A:` and `Prompt:,Answer` are headers."""
+    following, *body = [cells for cells in rows if not cells[0].endswith(":")] or [[]]
+    columns = zip(following, *body, strict=False) if body else ()
+    if any(not is_value(name) and all(map(is_value, values)) for name, *values in columns):
+        return True
+    return not (all(cell.endswith(":") for cell in rows[0]) or any(map(is_value, following)))
+
+
 def _could_be_names(cells: list[str]) -> bool:
     """Names are words, except that classes may be numbered in order."""
     numbers = [cell for cell in cells if readings(cell) and cell[-1].isdigit()]
@@ -112,27 +121,34 @@ def _fit_to_width(row: Row, number: int, width: int, empty: Table, *, ragged: bo
 
 
 def _data_rows(rows: Iterator[NumberedRow], header: Row, empty: Table) -> Iterator[NumberedRow]:
-    """Leave out a last row of totals, and the header where files that were joined repeat it."""
-    last: NumberedRow | None = None
-    repeats, has_columns = [], _width(header) > 1
-    for row in rows:
-        if last:
-            yield last
-        last = None if has_columns and row[1] == header else row
-        if last is None:
-            repeats.append(row[0])
-    if repeats:
-        empty.warn_left_out(repeats, "the header again", header)
-    if last and _is_total(last[1], header):
-        empty.warn_left_out([last[0]], "a total", last[1])
-    elif last:
-        yield last
+    """Leave out totals, footnotes below the data, and the header where files that were joined repeat it."""
+    if _width(header) == 1:
+        yield from rows
+        return
+    repeats: list[NumberedRow] = []
+    totals: list[NumberedRow] = []
+    footnotes: list[NumberedRow] = []
+    for numbered in rows:
+        row = numbered[1]
+        label = row[0] if row[0] != "" else _filled(row)[0]
+        mark = isinstance(label, str) and _NOT_DATA.match(label.lstrip())
+        if row == header:
+            repeats.append(numbered)
+        elif mark and mark["total"] and _is_total(row, header):
+            totals.append(numbered)
+        elif mark and not mark["total"] and is_blank(row[1:]):
+            footnotes.append(numbered)
+        else:
+            while footnotes:  # They were data after all.
+                yield footnotes.pop(0)
+            yield numbered
+    for why, found in {"the header again": repeats, "a total": totals, "a footnote": footnotes}.items():
+        if found:
+            empty.warn_left_out([number for number, _ in found], why, found[0][1])
 
 
 def _is_total(row: Row, header: Row) -> bool:
-    """The word, and nothing else but numbers. A class may be called "total", and then it has a column."""
+    """Nothing but numbers follows the word. A class may be called "total", and then it has a column."""
     label, *rest = _filled(row)
-    key = header_key(label)
-    if not (re.fullmatch(r"(grand)?totals?", key) and rest and all(map(readings, rest))):
-        return False
-    return not any(key in header_key(name) for name in _filled(header))
+    has_column = any(header_key(label) in header_key(name) for name in _filled(header))
+    return bool(rest) and all(map(readings, rest)) and not has_column

@@ -29,6 +29,14 @@ _PAGE_LINES, _PAGE_WIDTH = 59, 85
 _GLYPH_MACRO = r"""\DeclareRobustCommand{\ecglyph}[2]{%
   \ifdefined\Umathcode\iffontchar\font"#2 #1\else[U+#2]\fi\else[U+#2]\fi\allowbreak}"""
 
+_MATH_SIGNS = {
+    "×": "times",
+    "·": "cdot",
+    "↑": "uparrow",
+    "↓": "downarrow",
+    "→": "rightarrow",
+    "←": "leftarrow",
+}
 _LONG_WORD = re.compile(r"\S{20,}")
 _BREAK = "\0"
 
@@ -45,6 +53,9 @@ _RULES = {
     '"': r"\\texttt{\\char34}",
     "`": r"\\textasciigrave",
     "[Űű]": r"\g<0>",  # pylatexenc gives these the wrong accent.
+    # pylatexenc's spellings need text fonts that a basic TeX has only as bitmaps, which publishers refuse.
+    **{sign: rf"$\\{name}$" for sign, name in _MATH_SIGNS.items()},
+    **{digit: rf"\\textsuperscript{{{power}}}" for power, digit in enumerate("¹²³", 1)},
     # For nearly half of its characters, pylatexenc needs a package or a font that a paper may not load.
     "[^ -~¡-žΑ-ΡΣ-ω–—‘’“”…€←-↓−∞≈≠≤≥]|[«»¸\xadÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų]": _glyph,
 }
