@@ -131,7 +131,8 @@ def _data_rows(rows: Iterator[NumberedRow], header: Row, empty: Table) -> Iterat
     for numbered in rows:
         row = numbered[1]
         label = row[0] if row[0] != "" else _filled(row)[0]
-        mark = isinstance(label, str) and _NOT_DATA.match(label.lstrip())
+        # The first letter rules out most rows, for far less than a pattern costs.
+        mark = isinstance(label, str) and label[0] in "TtGgSsNn*†‡ " and _NOT_DATA.match(label.lstrip())
         if row == header:
             repeats.append(numbered)
         elif mark and mark["total"] and _is_total(row, header):
