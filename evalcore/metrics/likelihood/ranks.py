@@ -62,12 +62,23 @@ class Ranks(NamedTuple):
     def concat(cls, parts: Sequence[Ranks]) -> Ranks:
         return cls._make(map(np.concatenate, zip(cls.zeros(0), *parts, strict=True)))
 
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Ranks:
+        records = np.frombuffer(data, _RECORD)
+        return cls._make(records[name] for name in cls._fields)
+
+    def to_bytes(self) -> bytes:
+        return np.rec.fromarrays(list(self), dtype=_RECORD).tobytes()
+
     def part(self, where: slice | Integers) -> Ranks:
         return Ranks._make(column[where] for column in self)
 
     def within_top(self, k: int) -> Floats:
         """The chance that the target is among the top `k`, if ties are broken at random."""
         return np.clip((float(k) - self.above) / self.tied, 0.0, 1.0)
+
+
+_RECORD = np.dtype([(name, column.dtype) for name, column in Ranks.zeros(0)._asdict().items()])
 
 
 class _Sweep(NamedTuple):

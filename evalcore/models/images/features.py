@@ -21,15 +21,17 @@ from evalcore.inputs.images.sets import EncodedPicture, Images, Picture, list_pi
 from evalcore.metrics.calls import explaining
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.images.features import INCEPTION, Extraction, Features, extractor_name
+from evalcore.models.cache import OutputCache
 from evalcore.models.distributed import World
-from evalcore.models.images.cache import CachedFeatures, FeatureCache
-from evalcore.models.images.extractor import Extractor, Recipe
+from evalcore.models.images.extractor import Extractor, Pixels, Recipe
 from evalcore.models.images.hub import hub_extractor
 from evalcore.models.images.inception import inception_extractor
 from evalcore.protocol import digest
 
 DEFAULT_EXTRACTOR = "dinov2-small"
 BATCH_SIZE = 32
+# The version of decoding and preprocessing. Features that were made under another are not used.
+_CACHE_VERSION = 2
 
 ExtractorLike = str | Callable[[list[Image.Image]], Any]
 
@@ -126,10 +128,11 @@ def extract(
     # Whole batches are shared out. A network's last digits depend on the batch, and so stay the same.
     starts = world.share(range(0, len(pictures), batch_size))
     batches = [pictures[start : start + batch_size] for start in starts]
-    outcomes: dict[int, CachedFeatures | EvalcoreError] = {}
+    outcomes: dict[int, _Embedded | EvalcoreError] = {}
     total = sum(map(len, batches))
     progress(task, 0, total)
-    with closing(FeatureCache(extractor.cache_key if cache else None)) as store:
+    name = f"{extractor.cache_key}-v{_CACHE_VERSION}" if cache and extractor.cache_key else None
+    with OutputCache("features", name) as store:
         reader = _Reader(extractor, store, skip_unreadable)
         with closing(reader.ahead(batches)) as read:
             for start, batch in zip(starts, read, strict=True):
@@ -142,20 +145,26 @@ def extract(
     return _assembled(pictures, [outcomes[place] for place in range(len(pictures))], extractor.extraction)
 
 
+class _Embedded(NamedTuple):
+    """An image's features. `content` is a digest of its pixels, and their key in the cache."""
+
+    content: str
+    row: Pixels
+
+
 class _Prepared(NamedTuple):
     """An image whose features are not in the cache."""
 
-    source: str
     content: str
     pixels: Any
 
 
-_Read = CachedFeatures | _Prepared | EvalcoreError
+_Read = _Embedded | _Prepared | EvalcoreError
 
 
 class _Reader(NamedTuple):
     extractor: Extractor
-    store: FeatureCache
+    store: OutputCache
     skip_unreadable: bool
 
     def ahead(self, batches: Sequence[Sequence[Picture]]) -> Generator[list[_Read], None, None]:
@@ -168,11 +177,12 @@ class _Reader(NamedTuple):
                     yield [future.result() for future in ready]
 
     def _read(self, picture: Picture) -> _Read:
-        source = None
+        file_key = None
         try:
             if isinstance(picture, EncodedPicture):
-                source = digest(encoded := picture.read())
-                if entry := self.store.find(source):
+                # A file's digest leads to that of its pixels, so a known file is not decoded.
+                file_key = f"file {digest(encoded := picture.read())}"
+                if (known := self.store.get(file_key)) and (entry := self._cached(known.decode())):
                     return entry
                 image = picture.open(encoded)
             else:
@@ -182,37 +192,36 @@ class _Reader(NamedTuple):
                 return error
             raise EvalcoreError(f"{error} To leave out such images, pass --skip-unreadable.") from error
         content = digest(f"{image.size} {digest(image.tobytes())}")
-        if entry := self.store.find(content):
-            return entry._replace(source=source or content)
-        return _Prepared(source or content, content, self.extractor.prepare(image))
+        if file_key:
+            self.store.put({file_key: content.encode()})
+        return self._cached(content) or _Prepared(content, self.extractor.prepare(image))
+
+    def _cached(self, content: str) -> _Embedded | None:
+        row = self.store.get(content)
+        return _Embedded(content, np.frombuffer(row, "<f4")) if row else None
 
 
 def _embedded(
-    batch: list[_Read], extractor: Extractor, store: FeatureCache
-) -> list[CachedFeatures | EvalcoreError]:
+    batch: list[_Read], extractor: Extractor, store: OutputCache
+) -> list[_Embedded | EvalcoreError]:
     fresh = {item.content: item.pixels for item in batch if isinstance(item, _Prepared)}
     rows = Features(extractor.embed(list(fresh.values()))).values if fresh else ()
     if len(rows) != len(fresh):
         raise EvalcoreError(f"The extractor gave {len(rows):,} rows of features for {len(fresh):,} images.")
     found = dict(zip(fresh, rows, strict=True))
-    outcomes = [
-        CachedFeatures(item.source, item.content, found[item.content])
-        if isinstance(item, _Prepared)
-        else item
+    store.put({content: row.astype("<f4").tobytes() for content, row in found.items()})
+    return [
+        _Embedded(item.content, found[item.content]) if isinstance(item, _Prepared) else item
         for item in batch
     ]
-    store.keep([outcome for outcome in outcomes if isinstance(outcome, CachedFeatures)])
-    return outcomes
 
 
 def _assembled(
-    pictures: Sequence[Picture], outcomes: list[CachedFeatures | EvalcoreError], extraction: Extraction
+    pictures: Sequence[Picture], outcomes: list[_Embedded | EvalcoreError], extraction: Extraction
 ) -> Features:
-    entries = [outcome for outcome in outcomes if isinstance(outcome, CachedFeatures)]
+    entries = [outcome for outcome in outcomes if isinstance(outcome, _Embedded)]
     kept = [
-        picture
-        for picture, outcome in zip(pictures, outcomes, strict=True)
-        if isinstance(outcome, CachedFeatures)
+        picture for picture, outcome in zip(pictures, outcomes, strict=True) if isinstance(outcome, _Embedded)
     ]
     if outcomes and not entries:
         raise EvalcoreError(f"None of the {len(outcomes):,} images can be read. The first: {outcomes[0]}")

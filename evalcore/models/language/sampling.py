@@ -5,23 +5,20 @@ from __future__ import annotations
 import inspect
 import json
 import math
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from jinja2 import TemplateError
 
-from evalcore._util.files import cache_folder
 from evalcore._util.progress import Progress, silent
 from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError, require_count
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.text.samples import Samples, as_list
+from evalcore.models.cache import OutputCache
 from evalcore.models.language.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
 from evalcore.models.loading import require_torch, require_transformers
 from evalcore.protocol import Scheme, Setting, digest, fingerprint
@@ -136,33 +133,23 @@ def _replies(
     lm: CausalLM, requests: Sequence[Request], decoding: Decoding, batch_size: int, progress: Progress
 ) -> dict[Request, Reply]:
     source = json.dumps([lm.cache_key, sorted(end_tokens(lm)), decoding.settings()])
-    journal = cache_folder("samples") / f"{digest(source)}.jsonl" if lm.cache_key else Path(os.devnull)
     keys = {request: digest(json.dumps(request)) for request in requests}
-    known = _read_journal(journal)
-    # Longest first, so that a batch too large for the device fails at once.
-    waiting = sorted(
-        (request for request in requests if keys[request] not in known),
-        key=lambda request: (-len(request.tokens), request.tokens),
-    )
-    with journal.open("a", encoding="ascii") as file:
+    with OutputCache("samples", lm.cache_key and digest(source)) as cache:
+        replies = {
+            request: Reply(*json.loads(saved)) for request in requests if (saved := cache.get(keys[request]))
+        }
+        # Longest first, so that a batch too large for the device fails at once.
+        waiting = sorted(
+            (request for request in requests if request not in replies),
+            key=lambda request: (-len(request.tokens), request.tokens),
+        )
         for start in range(0, len(waiting), batch_size):
             progress("Sampling", len(requests) - len(waiting) + start, len(requests))
             batch = waiting[start : start + batch_size]
-            drawn = dict(zip(map(keys.__getitem__, batch), decode(lm, batch, decoding), strict=True))
-            known |= drawn
-            # The line end comes first, so that a line torn by a kill spoils only itself.
-            file.write("\n" + json.dumps(drawn))
-            file.flush()
+            replies |= zip(batch, decode(lm, batch, decoding), strict=True)
+            cache.put({keys[request]: json.dumps(replies[request]).encode() for request in batch})
     progress("Sampling", len(requests), len(requests))
-    return {request: known[keys[request]] for request in requests}
-
-
-def _read_journal(path: Path) -> dict[str, Reply]:
-    known: dict[str, Reply] = {}
-    for line in path.read_bytes().splitlines() if path.exists() else []:
-        with suppress(ValueError):
-            known |= {key: Reply(*reply) for key, reply in json.loads(line).items()}
-    return known
+    return replies
 
 
 def _prompt_setting(system_prompt: str | None, *, own_format: bool, templated: bool) -> Setting:

@@ -21,10 +21,10 @@ from evalcore.metrics.likelihood.ranks import Ranks
 from evalcore.metrics.likelihood.scored import Setup, uncut_fingerprint
 from evalcore.metrics.likelihood.sums import join_lists
 from evalcore.metrics.likelihood.tokenizers import describe_tokenizer
+from evalcore.models.cache import OutputCache
 from evalcore.models.distributed import World, torchrun_world
 from evalcore.models.language.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
 from evalcore.models.language.forward import Scorer
-from evalcore.models.language.journal import Journal
 from evalcore.models.language.tokenization import Tokenized, tokenize, tokenize_chats
 from evalcore.models.language.windows import Window, Windowing, batches_by_length
 from evalcore.protocol import Setting, digest
@@ -130,26 +130,31 @@ def _run(
     # Whole batches are shared out, so that each window meets the same neighbours however many processes run.
     batches = world.share(batches_by_length(windows, tokens=scorer.batch_tokens, size=size))
     own = [window for batch in batches for window in batch]
-    journal = Journal(_run_key(lm, inputs, windows))
-    total = sum(window.length for window in own)
-    done = sum(window.length for window in own if window in journal.windows)
-    task = "Resuming tokens" if done else "Scoring tokens"
-    with journal.saving():
+    with OutputCache("scoring", _run_key(lm, inputs, windows)) as cache:
+        scored = {window: Ranks.from_bytes(saved) for window in own if (saved := cache.get(window.key))}
+        total, done = (sum(window.length for window in some) for some in (own, scored))
+        task = "Resuming tokens" if done else "Scoring tokens"
         progress(task, done, total)
         for batch in batches:
-            if left := [window for window in batch if window not in journal.windows]:
-                journal.add(left, scorer(left, inputs))
+            if left := [window for window in batch if window not in scored]:
+                ranks, start = scorer(left, inputs), 0
+                for window in left:
+                    scored[window] = ranks.part(slice(start, start := start + window.stop - window.first))
+                cache.put({window.key: scored[window].to_bytes() for window in left})
                 progress(task, done := done + sum(window.length for window in left), total)
-    shards = world.gather({window: journal.windows[window] for window in own})
-    journal.discard()
+    shards = world.gather(scored)
+    if world.leads:
+        cache.delete()
     scored = {window: ranks for shard in shards or () for window, ranks in shard.items()}
     return Ranks.concat([scored[window] for window in windows] if shards else [])
 
 
 def _run_key(lm: CausalLM, inputs: Sequence[Integers], windows: Sequence[Window]) -> str | None:
     """All that a window's losses depend on."""
+    if lm.cache_key is None:
+        return None
     tokens = (digest(part.tobytes()) for part in (*inputs, np.array(windows)))
-    return lm.cache_key and digest(",".join([lm.cache_key, *tokens]))
+    return digest(",".join([lm.cache_key, *tokens]))
 
 
 def _token_columns(documents: Sequence[Tokenized], plan: Sequence[Sequence[Window]]) -> dict[str, pa.Array]:

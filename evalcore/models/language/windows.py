@@ -27,6 +27,10 @@ class Window(NamedTuple):
         """How many tokens the model reads."""
         return self.stop - 1 - self.start
 
+    @property
+    def key(self) -> str:
+        return " ".join(map(str, self))
+
 
 @dataclass(frozen=True, slots=True)
 class Windowing:

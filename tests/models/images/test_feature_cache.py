@@ -3,7 +3,7 @@ import pytest
 
 from evalcore._util.files import cache_folder
 from evalcore.inputs.images.sets import list_pictures
-from evalcore.models.images import cache
+from evalcore.models import cache
 from evalcore.models.images.extractor import Extractor, Recipe
 from evalcore.models.images.features import extract
 

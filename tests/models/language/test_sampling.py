@@ -1,5 +1,7 @@
 import json
+import sqlite3
 from collections import Counter
+from contextlib import closing
 
 import pytest
 from scipy import stats
@@ -101,8 +103,9 @@ def test_an_interrupted_run_resumes(tmp_path):
     folder = saved(tiny(), tmp_path / "model")
     with pytest.raises(KeyboardInterrupt):
         ec.draw_samples(folder, PROMPTS, **options, progress=interrupt)
-    (journal,) = (tmp_path / "home").rglob("*.jsonl")
-    journal.write_bytes(journal.read_bytes()[:-5])
+    (saved_samples,) = (tmp_path / "home").rglob("*.sqlite")
+    with closing(sqlite3.connect(saved_samples)) as database, database:
+        database.execute("UPDATE outputs SET value = substr(value, 1, 5) WHERE rowid > 3")
     resumed = ec.draw_samples(
         folder, PROMPTS, **options, progress=lambda _, done, total: started_at.append(done)
     )

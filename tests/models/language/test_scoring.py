@@ -177,8 +177,7 @@ def test_an_interrupted_run_resumes_with_the_same_result(model, tokenizer, tmp_p
     expected = ec.score_texts(named, TEXTS, window=8)
     with pytest.raises(KeyboardInterrupt):
         ec.score_texts(named, TEXTS, window=8, batch_size=1, progress=interrupt)
-    (folder,) = cache_folder("scoring").iterdir()
-    (folder / "damaged.npz").write_bytes(b"PK\3\4 cut short")
+    (saved,) = cache_folder("scoring").iterdir()
     assert share_done_at_the_start(save_model(tmp_path / "other", seed=1), window=8)[0] == 0
     assert share_done_at_the_start(model, tokenizer=tokenizer, window=8)[0] == 0
     assert share_done_at_the_start(named, window=9)[0] == 0
@@ -186,7 +185,7 @@ def test_an_interrupted_run_resumes_with_the_same_result(model, tokenizer, tmp_p
     assert 0.5 < share < 0.6
     assert resumed.ranks.nll == pytest.approx(expected.ranks.nll, abs=1e-4)
     assert ec.perplexity(resumed).protocol == ec.perplexity(expected).protocol
-    assert not folder.exists()
+    assert not saved.exists()
 
 
 def test_a_process_that_gets_no_batch_has_empty_predictions_that_still_join(score, monkeypatch):
