@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,11 @@ from evalcore.errors import EvalcoreError
 from evalcore.protocol import digest
 
 DTYPES = ("float32", "bfloat16", "float16", "auto")
+CHECKSUM_ROW = 1 << 16
+CHECKSUM_BLOCK = 1 << 24
+MAX_REMEMBERED_DIGESTS = 100_000
+
+_digest_by_checksum: dict[str, str] = {}
 
 
 def require_torch() -> Any:
@@ -98,6 +105,49 @@ def tensor_digest(tensor: Any) -> str:
     """A hash of a tensor's values, whichever device it is on."""
     as_bytes = tensor.detach().cpu().reshape(-1).contiguous().view(require_torch().uint8)
     return digest(memoryview(as_bytes.numpy()))
+
+
+def tensor_digests(tensors: Iterable[Any]) -> list[str]:
+    """Each `tensor_digest`. Values on a GPU are not copied and hashed again while their checksum holds."""
+    tensors = [tensor.detach() for tensor in tensors]
+    checksums = [_checksum(tensor) if _has_checksum(tensor) else "" for tensor in tensors]
+    with ThreadPoolExecutor() as pool:
+        digests = list(
+            pool.map(
+                lambda tensor, key: _digest_by_checksum.get(key) or tensor_digest(tensor), tensors, checksums
+            )
+        )
+    if len(_digest_by_checksum) > MAX_REMEMBERED_DIGESTS:
+        _digest_by_checksum.clear()
+    _digest_by_checksum.update(pair for pair in zip(checksums, digests, strict=True) if pair[0])
+    return digests
+
+
+def _has_checksum(tensor: Any) -> bool:
+    """Sharded and quantised tensors are subclasses, whose memory need not be their values."""
+    return bool(tensor.is_cuda) and type(tensor) is require_torch().Tensor
+
+
+def _checksum(tensor: Any) -> str:
+    """A multilinear hash of every bit, computed on the device: rows of words times random keys, modulo 2⁶⁴.
+
+    A change to one word always shows. Any other is missed with a chance of at most 2⁻³².
+    """
+    torch, keys = require_torch(), _checksum_keys(tensor.device)
+    words = tensor.reshape(-1).contiguous().view(torch.uint8)
+    if len(words) % 4 == words.storage_offset() % 4 == 0:
+        words = words.view(torch.int32)
+    rows, tail = words.tensor_split([len(words) - len(words) % CHECKSUM_ROW])
+    sums = [(block.view(-1, CHECKSUM_ROW) * keys).sum(1) for block in rows.split(CHECKSUM_BLOCK)]
+    sums.append((tail * keys[: len(tail)]).sum(0, keepdim=True))
+    return f"{len(words)} {words.dtype} {tensor_digest(torch.cat(sums))}"
+
+
+@cache
+def _checksum_keys(device: Any) -> Any:
+    """Odd numbers, drawn without disturbing torch's generator."""
+    torch = require_torch()
+    return (torch.frombuffer(bytearray(os.urandom(8 * CHECKSUM_ROW)), dtype=torch.int64) | 1).to(device)
 
 
 def _require(package: str) -> Any:

@@ -15,7 +15,7 @@ from evalcore.errors import EvalcoreError, require_known
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.likelihood.byte_spans import place_in_text, spans_column
 from evalcore.metrics.likelihood.padding import IGNORED
-from evalcore.metrics.likelihood.ranks import Ranks, Scale, rank_targets
+from evalcore.metrics.likelihood.ranks import Ranks, Scale, start_ranking
 from evalcore.metrics.likelihood.scored import Setup
 from evalcore.metrics.likelihood.sums import join_lists, lists, split_lists
 from evalcore.metrics.likelihood.tokenizers import can_encode, describe_tokenizer, encode_texts
@@ -56,20 +56,20 @@ def reduce_batch(
     where = np.nonzero(counted)
     chosen = np.isin(setup.label_names(), setup.chosen) if setup.chosen else None
     predicting = (*where[:-1], where[-1] - setup.shifted)
-    ranks = rank_targets(scores, predicting, targets[where], scale=scale, chosen=chosen)
+    ranks = start_ranking(scores, predicting, targets[where], scale=scale, chosen=chosen)
 
     columns = identity_columns(options, len(targets))
     if not setup.sequences:
         known = (targets >= 0) & (targets < setup.label_count)
         rows = pa.table({**columns, "target": np.where(known, targets, IGNORED), "scored": counted})
         # With no label and no name, a row is padding.
-        return setup, rows.filter(real & (known | ("id" in columns or "text" in columns))), ranks
+        return setup, rows.filter(real & (known | ("id" in columns or "text" in columns))), ranks()
     columns["tokens"] = lists(targets[real].astype(np.int32), real.sum(1))
     columns["positions"] = lists((real.cumsum(1) - 1)[where].astype(np.int32), counted.sum(1))
     columns["padded"] = pa.array(np.full(len(targets), options.get("attention_mask") is None))
     if "text" in columns and setup.tokenizer and can_encode(options["tokenizer"]):
         columns |= _placed_in_texts(columns, options["tokenizer"], setup.tokenizer.markers)
-    return setup, pa.table(columns), ranks
+    return setup, pa.table(columns), ranks()
 
 
 def _placed_in_texts(

@@ -42,7 +42,7 @@ def find_padding(
     tails = [row[: at[-1] : -1] for row, at in zip(rows, positions, strict=True) if len(at)]
     left = right = None
     if guess and heads:
-        scored = np.unique(np.concatenate([row[at] for row, at in zip(rows, positions, strict=True)]))
+        scored = np.concatenate([row[at] for row, at in zip(rows, positions, strict=True)])
         left, right = (_padding_id(stretches, known, scored) for stretches in (heads, tails))
     partial = left is not None or (right is not None and sum(map(len, tails)) == 1)
     spans = []
@@ -79,7 +79,7 @@ def _padding_id(stretches: list[Integers], known: set[int], scored: Integers) ->
     stretches = [stretch for stretch in stretches if len(stretch)]
     if not stretches or any(int(stretch[0]) in known for stretch in stretches):
         return None
-    if len(ids := np.unique(np.concatenate(stretches))) == 1:
+    if ((ids := np.concatenate(stretches)) == ids[0]).all():
         return int(ids[0])
     repeated = Counter(
         int(stretch[0]) for stretch in stretches if len(stretch) > 1 and stretch[0] == stretch[1]

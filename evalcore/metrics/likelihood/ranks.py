@@ -1,7 +1,8 @@
 """One pass over a model's scores, for each target's negative log-likelihood and rank.
 
-Rows are taken a few at a time, so that the several sweeps over each stay in the processor's cache, and are
-shared between threads. Nothing the size of the input is allocated.
+On the CPU, rows are taken a few at a time, so that the several passes over each stay in the processor's
+cache, and are shared between threads. On an accelerator only a few numbers a row reach the host. Nothing the
+size of the input is allocated.
 """
 
 from __future__ import annotations
@@ -19,11 +20,11 @@ from evalcore.errors import EvalcoreError
 
 NO_LABEL = -1
 
-_BLOCK_VALUES = 1 << 19
-_DEVICE_BLOCK_VALUES = 1 << 25
+CPU_BLOCK_VALUES = 1 << 19
+DEVICE_BLOCK_VALUES = 1 << 25
 BLOCKS_PER_THREAD = 4
 MAX_THREADS = 8  # memory bandwidth runs out before cores do
-_WIDE = 2048
+WIDE_ROW = 2048
 
 
 class Scale(StrEnum):
@@ -81,8 +82,8 @@ class Ranks(NamedTuple):
 _RECORD = np.dtype([(name, column.dtype) for name, column in Ranks.zeros(0)._asdict().items()])
 
 
-class _Sweep(NamedTuple):
-    """What is measured on a block of rows. `rest` is the mass beside the top score."""
+class _RowStats(NamedTuple):
+    """Measured on each row. `rest` is the mass beside the top score, and `lowest` is for probabilities."""
 
     target: Any
     top: Any
@@ -94,15 +95,17 @@ class _Sweep(NamedTuple):
     chosen_lead: Any
 
 
-def rank_targets(
+def start_ranking(
     scores: Any,
     where: tuple[Integers, ...],
     targets: Integers,
     *,
     scale: Scale = Scale.LOGITS,
     chosen: Flags | None = None,
-) -> Ranks:
-    """Rank each target within its row of scores.
+) -> Callable[[], Ranks]:
+    """Rank each target within its row of scores. Returns a function that waits for the ranks and checks them.
+
+    A GPU works on until that is called, and `scores` need not be kept.
 
     Args:
         scores: A NumPy array or a detached torch tensor, with the labels on its last axis.
@@ -110,10 +113,15 @@ def rank_targets(
         chosen: True for the labels that `chosen_lead` counts.
     """
     if not len(targets):
-        return Ranks.zeros(0)
-    in_memory = isinstance(scores, np.ndarray) or scores.device.type == "cpu"
-    sweep = (_sweep_in_memory if in_memory else sweep_on_device)(scores, where, targets, scale, chosen)
-    target, top, rest = (column.astype(np.float64) for column in (sweep.target, sweep.top, sweep.rest))
+        return lambda: Ranks.zeros(0)
+    tolerance = 2e-2 if "16" in str(scores.dtype) else 1e-3
+    on_cpu = isinstance(scores, np.ndarray) or scores.device.type == "cpu"
+    stats = (_reduce_in_numpy if on_cpu else _reduce_in_torch)(scores, where, targets, scale, chosen)
+    return lambda: _ranks(stats, where, scale, tolerance)
+
+
+def _ranks(stats: _RowStats, where: tuple[Integers, ...], scale: Scale, tolerance: float) -> Ranks:
+    target, top, rest = (column.astype(np.float64) for column in (stats.target, stats.top, stats.rest))
     with np.errstate(all="ignore"):
         if scale is Scale.LOGITS:
             nll, confidence, mass = top - target + np.log1p(rest), 1 / (1 + rest), np.ones(len(top))
@@ -121,21 +129,21 @@ def rank_targets(
             nll, confidence, mass = -target, np.exp(top), np.exp(top) * (1 + rest)
         else:
             nll, confidence, mass = -np.log(target), top, top + rest
-    _check(sweep, mass, where, scale, tolerance=2e-2 if "16" in str(scores.dtype) else 1e-3)
-    above, tied, predicted, lead = (column.astype(np.int32) for column in sweep[4:])
+    _check(stats, mass, where, scale, tolerance=tolerance)
+    above, tied, predicted, lead = (column.astype(np.int32) for column in stats[4:])
     return Ranks(np.maximum(nll, 0.0), above, tied, np.minimum(confidence, 1.0), predicted, lead)
 
 
-def sweep_on_device(
+def _reduce_in_torch(
     scores: Any, where: tuple[Integers, ...], targets: Integers, scale: Scale, chosen: Any
-) -> _Sweep:
-    """The same sweep in torch, so that scores on an accelerator never cross to the host."""
+) -> _RowStats:
     import torch
 
-    step = max(_DEVICE_BLOCK_VALUES // scores.shape[-1], 1)
+    step = max(DEVICE_BLOCK_VALUES // scores.shape[-1], 1)
     *index, wanted = (
         torch.as_tensor(part.astype(np.int64), device=scores.device) for part in (*where, targets)
     )
+    others = None if chosen is None else torch.as_tensor(np.flatnonzero(~chosen), device=scores.device)
     parts = []
     for start in range(0, len(targets), step):
         rows = scores[tuple(axis[start : start + step] for axis in index)]
@@ -144,9 +152,8 @@ def sweep_on_device(
         top, first = rows.max(1, keepdim=True)
         mass = rows.clone() if scale is Scale.PROBABILITIES else (rows - top).exp_()
         lead = torch.zeros_like(first[:, 0])
-        if chosen is not None:
-            others = rows[:, torch.as_tensor(~chosen, device=rows.device)]
-            lead = (rows > others.amax(1, keepdim=True)).sum(1)
+        if others is not None:
+            lead = (rows > rows[:, others].amax(1, keepdim=True)).sum(1)
         predicted = first[:, 0].masked_fill((rows == top).sum(1) > 1, NO_LABEL)
         sums = (
             mass.scatter_(1, first, 0).sum(1),
@@ -154,24 +161,24 @@ def sweep_on_device(
             (rows > target).sum(1),
             (rows == target).sum(1),
         )
-        parts.append([column.cpu().numpy() for column in (target[:, 0], top[:, 0], *sums, predicted, lead)])
-    return _Sweep._make(map(np.concatenate, zip(*parts, strict=True)))
+        parts.append((target[:, 0], top[:, 0], *sums, predicted, lead))
+    return _RowStats._make(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
 
 
-def _sweep_in_memory(
+def _reduce_in_numpy(
     scores: Any, where: tuple[Integers, ...], targets: Integers, scale: Scale, chosen: Any
-) -> _Sweep:
+) -> _RowStats:
     read, dtype = _row_reader(scores, where)
     width = scores.shape[-1]
-    step = max(_BLOCK_VALUES // width, 1)
+    step = max(CPU_BLOCK_VALUES // width, 1)
     starts = range(0, len(targets), step)
 
-    def sweep_blocks(own_starts: Sequence[int]) -> list[_Sweep]:
+    def reduce_blocks(own_starts: Sequence[int]) -> list[_RowStats]:
         shape = (min(step, len(targets)), width)
         work, flags = np.empty(shape, dtype), np.empty(shape, bool)
         with np.errstate(all="ignore"):
             return [
-                _sweep_block(
+                _reduce_block(
                     read(start, start + step), targets[start : start + step], scale, chosen, work, flags
                 )
                 for start in own_starts
@@ -179,15 +186,17 @@ def _sweep_in_memory(
 
     threads = min(_usable_cores(), len(starts) // BLOCKS_PER_THREAD, MAX_THREADS)
     if threads < 2:
-        blocks = sweep_blocks(starts)
+        blocks = reduce_blocks(starts)
     else:
         with ThreadPoolExecutor(threads) as pool:
-            shares = pool.map(sweep_blocks, [share.tolist() for share in np.array_split(starts, threads)])
+            shares = pool.map(reduce_blocks, [share.tolist() for share in np.array_split(starts, threads)])
             blocks = [block for share in shares for block in share]
-    return _Sweep._make(map(np.concatenate, zip(*blocks, strict=True)))
+    return _RowStats._make(map(np.concatenate, zip(*blocks, strict=True)))
 
 
-def _sweep_block(rows: Any, targets: Integers, scale: Scale, chosen: Any, work: Any, flags: Any) -> _Sweep:
+def _reduce_block(
+    rows: Any, targets: Integers, scale: Scale, chosen: Any, work: Any, flags: Any
+) -> _RowStats:
     each, work, flags = np.arange(len(rows)), work[: len(rows)], flags[: len(rows)]
     first = rows.argmax(1)  # a NaN counts as the highest, so it shows in `top`
     top, target = rows[each, first], rows[each, targets]
@@ -199,20 +208,20 @@ def _sweep_block(rows: Any, targets: Integers, scale: Scale, chosen: Any, work: 
     if scale is Scale.PROBABILITIES:
         np.copyto(work, rows)
     else:
-        # Subtracting the top score keeps exp in range. Moderate scores are in range without that sweep.
+        # Subtracting the top score keeps exp in range. Moderate scores are in range without that pass.
         shift = np.where((top > -10) & (top < 60), 0, top)
         np.exp(np.subtract(rows, shift[:, None], out=work) if shift.any() else rows, out=work)
     # Leaving the top out of the sum lets log1p keep the digits of a confident prediction.
     peak, work[each, first] = work[each, first], 0
     predicted = np.where(work.max(1) < peak, first, NO_LABEL)
     if scale is Scale.PROBABILITIES:
-        return _Sweep(target, top, work.sum(1), rows.min(1), above, tied, predicted, lead)
-    return _Sweep(target, top, work.sum(1).astype(np.float64) / peak, top, above, tied, predicted, lead)
+        return _RowStats(target, top, work.sum(1), rows.min(1), above, tied, predicted, lead)
+    return _RowStats(target, top, work.sum(1).astype(np.float64) / peak, top, above, tied, predicted, lead)
 
 
 def _count(flags: Flags) -> Integers:
     """NumPy counts a whole array many times faster than it counts along an axis."""
-    if flags.shape[1] < _WIDE:
+    if flags.shape[1] < WIDE_ROW:
         return flags.view(np.uint8).sum(1, dtype=np.int32)  # type: ignore[no-any-return]
     return np.array([np.count_nonzero(row) for row in flags])
 
@@ -238,13 +247,13 @@ def _row_reader(scores: Any, where: tuple[Integers, ...]) -> tuple[Callable[[int
 
 
 def _check(
-    sweep: _Sweep, mass: Floats, where: tuple[Integers, ...], scale: Scale, *, tolerance: float
+    stats: _RowStats, mass: Floats, where: tuple[Integers, ...], scale: Scale, *, tolerance: float
 ) -> None:
     faults = {
-        "hold NaN": np.isnan(sweep.top),
-        "hold +inf": sweep.top == np.inf,
-        "are all −inf, which leaves no label to predict,": sweep.top == -np.inf,
-        "hold a negative number": (sweep.lowest < 0) & (scale is Scale.PROBABILITIES),
+        "hold NaN": np.isnan(stats.top),
+        "hold +inf": stats.top == np.inf,
+        "are all −inf, which leaves no label to predict,": stats.top == -np.inf,
+        "hold a negative number": (stats.lowest < 0) & (scale is Scale.PROBABILITIES),
         "do not sum to 1": ~(np.abs(mass - 1) <= tolerance),
     }
     for fault, found in faults.items():

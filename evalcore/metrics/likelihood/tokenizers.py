@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -65,7 +66,9 @@ def encode_texts(tokenizer: Any, texts: Sequence[str]) -> list[Encoded]:
     if not texts:
         return []
     if getattr(tokenizer, "is_fast", False):
-        encodings = tokenizer(list(texts), add_special_tokens=False, verbose=False).encodings
+        encodings = tokenizer(
+            list(texts), add_special_tokens=False, return_attention_mask=False, verbose=False
+        ).encodings
     elif hasattr(tokenizer, "to_str"):
         encodings = _unlimited(tokenizer).encode_batch(list(texts), add_special_tokens=False)
     else:
@@ -101,7 +104,8 @@ def _unlimited(tokenizer: Any) -> Any:
 def _byte_edges(text: str, encoding: Any) -> Integers:
     """Every byte goes to one token: what lies between two tokens' offsets goes to the second."""
     characters = character_edges(text)
-    edges = np.maximum.accumulate(characters[[0, *(end for _, end in encoding.offsets)]])
+    ends = np.fromiter(map(itemgetter(1), [(0, 0), *encoding.offsets]), np.int64)
+    edges = np.maximum.accumulate(characters[ends])
     edges[1:][-1:] = characters[-1]
     if text.isascii():
         return edges

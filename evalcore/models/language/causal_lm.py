@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
@@ -13,9 +12,10 @@ from evalcore.models.loading import (
     choose_device,
     loading_quietly,
     model_source,
+    require_torch,
     require_transformers,
     require_weights,
-    tensor_digest,
+    tensor_digests,
 )
 from evalcore.protocol import Scheme, Setting, digest, fingerprint_set
 
@@ -25,7 +25,7 @@ class LoadOptions(TypedDict, total=False):
 
     revision: str | None
     device: str | None
-    dtype: str
+    dtype: str | None
     trust_remote_code: bool
 
 
@@ -71,7 +71,7 @@ def load_causal_lm(
     *,
     revision: str | None = None,
     device: str | None = None,
-    dtype: str = "float32",
+    dtype: str | None = None,
     trust_remote_code: bool = False,
 ) -> CausalLM:
     """Load a causal language model from the Hugging Face hub or from a folder.
@@ -79,14 +79,16 @@ def load_causal_lm(
     Weights are read from safetensors files only, so nothing is unpickled.
 
     Args:
-        dtype: One of DTYPES. "auto" is the type that the weights were saved in.
+        dtype: One of DTYPES. "auto" is the type that the weights were saved in. It is the default on a GPU
+            that computes in bfloat16, and "float32" is elsewhere.
         trust_remote_code: Whether Python files that come with the model may run.
     """
     source = model_source(name_or_folder)
-    if dtype not in DTYPES:
+    if dtype not in (None, *DTYPES):
         raise EvalcoreError(f"dtype is one of {', '.join(DTYPES)}, but got {dtype!r}.")
     transformers = require_transformers()
     target = choose_device(device)
+    dtype = dtype or _default_dtype(target)
     options = {"revision": revision, "trust_remote_code": trust_remote_code}
     with loading_quietly(source):
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
@@ -102,14 +104,18 @@ def load_causal_lm(
     return lm
 
 
+def _default_dtype(device: Any) -> str:
+    ampere_or_later = device.type == "cuda" and require_torch().cuda.get_device_capability(device) >= (8, 0)
+    return "auto" if ampere_or_later else "float32"
+
+
 def identified(model: Any, tokenizer: Any, *, name: str, from_files: bool = False) -> CausalLM:
     """A model with its `model` condition, fingerprinted by its weights as loaded and its own chat template.
 
     The parameters' names and order, and the configuration, change between versions of transformers. So they
     are no part of the fingerprint, which is stored, and only the cache key has the last two.
     """
-    with ThreadPoolExecutor() as pool:
-        members = list(pool.map(tensor_digest, model.parameters()))
+    members = tensor_digests(model.parameters())
     if template := getattr(tokenizer, "chat_template", None):
         members.append(digest(json.dumps(template, sort_keys=True)))
     dtype = str(model.dtype).removeprefix("torch.")

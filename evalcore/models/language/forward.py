@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from evalcore._util.arrays import Integers
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.likelihood.ranks import Ranks, rank_targets
+from evalcore.metrics.likelihood.ranks import Ranks, start_ranking
 from evalcore.models.language.windows import Window, of_like_length
 from evalcore.models.loading import require_torch
 
@@ -43,7 +43,7 @@ class Scorer:
     """Scores windows with one model.
 
     Most models end in one linear layer. It is then applied apart from the rest, to the scored positions
-    only and to a few hundred at a time. Others, such as those that cap their logits, are run whole.
+    only and to some hundreds at a time. Others, such as those that cap their logits, are run whole.
     """
 
     def __init__(self, model: Any) -> None:
@@ -67,26 +67,27 @@ class Scorer:
         parts = [_Padded.of(windows, inputs, self._model.device) for windows in of_like_length(batch)]
         try:
             with self._torch.inference_mode():
-                return Ranks.concat(self._rank_apart(parts) if self.splits_head else self._rank_whole(parts))
+                started = self._rank_apart(parts) if self.splits_head else self._rank_whole(parts)
         except self._torch.OutOfMemoryError as error:
             raise EvalcoreError(
                 f"The device ran out of memory on {len(batch)} windows of up to {batch[0].length:,} tokens. "
                 "Try a smaller --batch-size or --window, or --dtype bfloat16."
             ) from error
+        return Ranks.concat([ranks() for ranks in started])
 
-    def _rank_whole(self, parts: Sequence[_Padded]) -> list[Ranks]:
+    def _rank_whole(self, parts: Sequence[_Padded]) -> list[Callable[[], Ranks]]:
         return [
-            rank_targets(self._model(tokens, use_cache=False).logits, where, targets)
+            start_ranking(self._model(tokens, use_cache=False).logits, where, targets)
             for tokens, where, targets in parts
         ]
 
-    def _rank_apart(self, parts: Sequence[_Padded]) -> list[Ranks]:
+    def _rank_apart(self, parts: Sequence[_Padded]) -> list[Callable[[], Ranks]]:
         body = self._model.base_model
         hidden = self._torch.cat([body(tokens, use_cache=False)[0][where] for tokens, where, _ in parts])
         targets = np.concatenate([part.targets for part in parts])
         count = math.ceil(len(targets) / self._at_once)
         return [
-            rank_targets(self._head(rows), (np.arange(len(rows)),), wanted)
+            start_ranking(self._head(rows), (np.arange(len(rows)),), wanted)
             for rows, wanted in zip(hidden.tensor_split(count), np.array_split(targets, count), strict=True)
         ]
 

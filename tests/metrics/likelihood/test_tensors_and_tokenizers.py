@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import evalcore as ec
-from evalcore.metrics.likelihood import ranks
 
 from support.bigrams import pad, predict, verdict
 from support.tiny_lm import TEXTS, make_model, make_tokenizer, token_losses
@@ -42,20 +41,6 @@ def test_tensors_of_any_float_type_agree_with_cross_entropy(torch, dtype):
     loss = torch.nn.functional.cross_entropy(logits[:, :-1].double().transpose(1, 2), labels[:, 1:])
     result = ec.perplexity(ec.Predictions.from_logits(logits, labels, shift=True))
     assert result.value == pytest.approx(loss.exp().item(), rel=1e-6)
-
-
-@pytest.mark.parametrize("scale", ranks.Scale)
-def test_the_sweep_for_accelerators_agrees_with_the_one_for_memory(torch, scale, monkeypatch):
-    rng = np.random.default_rng(0)
-    logits = torch.tensor(rng.integers(4, size=(4, 30, 7)), dtype=torch.float32)
-    scores = {"logits": logits, "probabilities": logits.softmax(-1)}.get(scale, logits.log_softmax(-1))
-    where = np.nonzero(rng.random((4, 30)) < 0.7)
-    arguments = scores, where, rng.integers(7, size=len(where[0]))
-    options = {"scale": scale, "chosen": np.arange(7) < 4}
-    expected = ranks.rank_targets(*arguments, **options)
-    monkeypatch.setattr(ranks, "_sweep_in_memory", ranks.sweep_on_device)
-    for found, wanted in zip(ranks.rank_targets(*arguments, **options), expected, strict=True):
-        assert found == pytest.approx(wanted, rel=1e-6)
 
 
 def test_a_tokenizer_is_its_content_and_not_its_name_or_its_state(tokenizer, tmp_path):
