@@ -11,7 +11,7 @@ from evalcore.metrics.classification.calibration import calibration_error
 from evalcore.metrics.classification.per_class import balanced_accuracy
 from evalcore.metrics.classification.two_cwc import two_cwc
 from evalcore.metrics.likelihood.perplexity import bits_per_byte_from, perplexity, word_perplexity
-from evalcore.metrics.likelihood.predictions import Predictions, classifier
+from evalcore.metrics.likelihood.predictions import Predictions, require_classifier
 from evalcore.result import Result
 
 
@@ -30,7 +30,7 @@ def classifier_metrics(
 ) -> list[Result]:
     """Accuracy, perplexity, 2CWC and calibration."""
     return [
-        *_accuracies(classifier(predictions, "Scoring a classifier"), top_k),
+        *_accuracies(require_classifier(predictions, "Scoring a classifier"), top_k),
         balanced_accuracy(predictions),
         perplexity(predictions),
         two_cwc(predictions),

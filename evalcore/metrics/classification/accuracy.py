@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from evalcore.errors import require_count
 from evalcore.metrics.likelihood.perplexity import BY_TOKEN
-from evalcore.metrics.likelihood.predictions import Predictions, checked, evidence_of, result_of
+from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
 from evalcore.result import Direction, Estimator, Metric, Result
 
 
@@ -18,7 +18,7 @@ def top_k_accuracy(predictions: Predictions, *, k: int = 1) -> Result:
     0.625
     """
     k = require_count(k, name="k")
-    hits = checked(predictions).ranks.within_top(k)
+    hits = require_predictions(predictions).ranks.within_top(k)
     place = "first" if k == 1 else f"in the top {k}"
     metric = Metric(
         f"top_{k}_accuracy",

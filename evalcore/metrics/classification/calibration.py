@@ -12,7 +12,7 @@ from evalcore._util.arrays import Floats
 from evalcore.errors import require_count
 from evalcore.evidence import Chart
 from evalcore.metrics.likelihood.perplexity import BY_TOKEN
-from evalcore.metrics.likelihood.predictions import Predictions, checked, evidence_of, result_of
+from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
 from evalcore.result import Direction, Metric, Result
 
 CALIBRATION_ERROR = Metric(
@@ -38,7 +38,7 @@ def calibration_error(predictions: Predictions, *, bins: int = 15) -> Result:
     0.15
     """
     bins = require_count(bins, name="bins")
-    ranks = checked(predictions).ranks
+    ranks = require_predictions(predictions).ranks
     correct, confidence = ranks.within_top(1), ranks.confidence
     edges, bin_of = np.unique(np.ceil(confidence * bins - _ROUNDING).clip(1, bins), return_inverse=True)
     sizes = np.bincount(bin_of)

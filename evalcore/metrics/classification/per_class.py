@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from evalcore.evidence import Chart
-from evalcore.metrics.likelihood.predictions import Predictions, classifier, evidence_of, result_of
+from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_classifier, result_of
 from evalcore.metrics.likelihood.ranks import NO_LABEL
 from evalcore.metrics.likelihood.sums import sum_columns
 from evalcore.result import UNNAMED_DATASET, Direction, Estimator, Metric, Result
@@ -31,7 +31,7 @@ CLASS_RECALL = Metric(
     share=True,
     about="How often this class's examples were recognised. It ignores what else was given its label.",
 )
-_CHARTED_CLASSES = 40
+MAX_CHARTED_CLASSES = 40
 
 
 def balanced_accuracy(predictions: Predictions) -> Result:
@@ -40,11 +40,14 @@ def balanced_accuracy(predictions: Predictions) -> Result:
     >>> balanced_accuracy(Predictions.from_probs([[0.9, 0.1]] * 4, [0, 0, 0, 1])).value
     0.5
     """
-    scored, hits = classifier(predictions, "balanced_accuracy").scored, predictions.ranks.within_top(1)
+    scored, hits = (
+        require_classifier(predictions, "balanced_accuracy").scored,
+        predictions.ranks.within_top(1),
+    )
     present, class_of, sizes = np.unique(scored.targets, return_inverse=True, return_counts=True)
     names = np.array(predictions.setup.label_names())[present]
     recalls = np.bincount(class_of, hits) / sizes
-    worst = np.lexsort((names, recalls))[:_CHARTED_CLASSES]
+    worst = np.lexsort((names, recalls))[:MAX_CHARTED_CLASSES]
     sums = sum_columns(hits / sizes[class_of], 1 / sizes[class_of], scored.counts)
     columns = evidence_of(predictions, hits) | sums
     title = (
@@ -71,7 +74,11 @@ def per_class(predictions: Predictions) -> dict[str, Result]:
     >>> recall.value, recall.details["precision"]
     (1.0, 0.75)
     """
-    scored, setup, ranks = classifier(predictions, "per_class").scored, predictions.setup, predictions.ranks
+    scored, setup, ranks = (
+        require_classifier(predictions, "per_class").scored,
+        predictions.setup,
+        predictions.ranks,
+    )
     rows, names = predictions.rows.filter(scored.counts > 0), setup.label_names()
     claimed = np.bincount(ranks.predicted[ranks.predicted != NO_LABEL], minlength=len(names))
     order = np.argsort(scored.targets, kind="stable")

@@ -8,7 +8,7 @@ import numpy as np
 
 from evalcore._util.text import listed
 from evalcore.errors import EvalcoreError, require_count
-from evalcore.metrics.likelihood.predictions import Predictions, classifier, evidence_of, result_of
+from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_classifier, result_of
 from evalcore.metrics.likelihood.sums import sum_columns
 from evalcore.protocol import digest
 from evalcore.result import Direction, Estimator, Metric, Result
@@ -51,7 +51,7 @@ def selection(predictions: Predictions, *, k: int) -> Selection:
     >>> [result.value for result in selection(pets, k=2)]
     [1.0, 0.5]
     """
-    k, chosen = require_count(k, name="k"), classifier(predictions, "selection").setup.chosen
+    k, chosen = require_count(k, name="k"), require_classifier(predictions, "selection").setup.chosen
     if not chosen:
         raise EvalcoreError("selection needs the chosen labels: pass chosen= when you make the predictions.")
     if k > len(chosen):

@@ -12,7 +12,7 @@ from evalcore._util.arrays import Floats
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.metrics.likelihood.perplexity import BY_TOKEN
-from evalcore.metrics.likelihood.predictions import Predictions, checked, evidence_of, result_of
+from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
 from evalcore.metrics.likelihood.ranks import Ranks
 from evalcore.result import Direction, Estimator, Metric, Result
 from evalcore.stats.estimators import exp_or_infinity
@@ -27,7 +27,7 @@ TWO_CWC = Metric(
     "It does not rank: a model that is always wrong can pass.",
 )
 # Probabilities come back from their logarithms a few digits short, and exactly 0.85 should count.
-_SLACK = 1 - 1e-6
+ROUNDING_MARGIN = 1 - 1e-6
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,14 +99,14 @@ def two_cwc(
         rest: The probability that the labels below second place should have between them.
     """
     thresholds = _Thresholds(first, second, second_share, rest)
-    ranks, labels = checked(predictions).ranks, predictions.setup.label_count
+    ranks, labels = require_predictions(predictions).ranks, predictions.setup.label_count
     correct = ranks.within_top(1)
     # The bound's logarithm is linear in accuracy, so each example has a share of it.
     when_wrong, when_right = (math.log(thresholds.bound(accuracy, labels)) for accuracy in (0, 1))
     columns = evidence_of(predictions, ranks.nll - when_right * correct - when_wrong * (1 - correct))
     accuracy = math.fsum(correct) / len(correct)
     criteria = _criteria(ranks, thresholds, labels)
-    failed = [criterion for criterion in criteria if criterion.reached < criterion.wanted * _SLACK]
+    failed = [criterion for criterion in criteria if criterion.reached < criterion.wanted * ROUNDING_MARGIN]
     bound = thresholds.bound(accuracy, labels)
     perplexity = exp_or_infinity(math.fsum(ranks.nll) / len(correct))
     rates = _rates(ranks, thresholds)
@@ -159,12 +159,14 @@ def two_cwc(
 
 def _rates(ranks: Ranks, thresholds: _Thresholds) -> dict[str, float | None]:
     correct, probability = ranks.within_top(1), np.exp(-ranks.nll)
-    safe = (ranks.within_top(2) - correct) * (probability >= thresholds.second * _SLACK)
+    safe = (ranks.within_top(2) - correct) * (probability >= thresholds.second * ROUNDING_MARGIN)
     errors = (1 - correct).sum()
     return {
-        "confident_when_correct": _mean((probability >= thresholds.first * _SLACK).astype(float), correct),
+        "confident_when_correct": _mean(
+            (probability >= thresholds.first * ROUNDING_MARGIN).astype(float), correct
+        ),
         "correct_when_confident": _mean(
-            correct, (ranks.confidence >= thresholds.first * _SLACK).astype(float)
+            correct, (ranks.confidence >= thresholds.first * ROUNDING_MARGIN).astype(float)
         ),
         "safe_when_incorrect": float(safe.sum() / errors) if errors else None,
     }

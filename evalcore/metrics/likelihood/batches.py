@@ -13,12 +13,17 @@ from numpy.typing import NDArray
 from evalcore._util.arrays import Flags, Integers, as_numpy
 from evalcore.errors import EvalcoreError, require_known
 from evalcore.metrics.examples import as_ids
-from evalcore.metrics.likelihood.byte_spans import place_in_text, spans_column
 from evalcore.metrics.likelihood.padding import IGNORED
 from evalcore.metrics.likelihood.ranks import Ranks, Scale, start_ranking
 from evalcore.metrics.likelihood.scored import Setup
 from evalcore.metrics.likelihood.sums import join_lists, lists, split_lists
-from evalcore.metrics.likelihood.tokenizers import can_encode, describe_tokenizer, encode_texts
+from evalcore.metrics.likelihood.tokenizers import (
+    can_encode,
+    describe_tokenizer,
+    encode_texts,
+    place_in_text,
+    spans_column,
+)
 from evalcore.protocol import Setting, SettingLike
 
 
@@ -68,16 +73,16 @@ def reduce_batch(
     columns["positions"] = lists((real.cumsum(1) - 1)[where].astype(np.int32), counted.sum(1))
     columns["padded"] = pa.array(np.full(len(targets), options.get("attention_mask") is None))
     if "text" in columns and setup.tokenizer and can_encode(options["tokenizer"]):
-        columns |= _placed_in_texts(columns, options["tokenizer"], setup.tokenizer.markers)
+        columns |= _placed_in_texts(columns, options["tokenizer"], setup.tokenizer.special_ids)
     return setup, pa.table(columns), ranks()
 
 
 def _placed_in_texts(
-    columns: dict[str, pa.Array], tokenizer: Any, markers: frozenset[int]
+    columns: dict[str, pa.Array], tokenizer: Any, special_ids: frozenset[int]
 ) -> dict[str, pa.Array]:
     encoded = encode_texts(tokenizer, columns["text"].to_pylist())
     rows = zip(split_lists(columns["tokens"]), split_lists(columns["positions"]), encoded, strict=True)
-    placed = [place_in_text(*row, markers) for row in rows]
+    placed = [place_in_text(*row, special_ids) for row in rows]
     return {
         "tokens": join_lists([tokens for tokens, _, _ in placed]),
         "positions": join_lists([positions for _, positions, _ in placed]),
@@ -127,8 +132,8 @@ def _setup(shape: tuple[int, ...], targets: tuple[int, ...], scale: Scale, optio
         shifted=bool(shift),
     )
     if chosen is not None:
-        if strangers := sorted(set(chosen) - set(setup.label_names())):
-            raise EvalcoreError(f"The chosen label {strangers[0]!r} is not one of the {shape[-1]:,} labels.")
+        if unknown := sorted(set(chosen) - set(setup.label_names())):
+            raise EvalcoreError(f"The chosen label {unknown[0]!r} is not one of the {shape[-1]:,} labels.")
         if not 0 < len(chosen) < shape[-1]:
             raise EvalcoreError("chosen needs some of the labels, but not all of them.")
     return setup
@@ -192,11 +197,11 @@ def _as_indices(targets: NDArray[Any], setup: Setup) -> Integers:
     if setup.labels is not None:
         columns = {str(IGNORED): IGNORED} | {name: column for column, name in enumerate(setup.labels)}
         names = as_ids(targets, name="targets")
-        stranger = next((name for name in names if name not in columns), None)
-        if stranger is None:
+        unknown = next((name for name in names if name not in columns), None)
+        if unknown is None:
             return np.array([columns[name] for name in names], np.int64)
         if targets.dtype.kind not in "iuf" or all(name.lstrip("-").isdecimal() for name in setup.labels):
-            raise EvalcoreError(f"The target {stranger!r} is not one of the {setup.label_count:,} labels.")
+            raise EvalcoreError(f"The target {unknown!r} is not one of the {setup.label_count:,} labels.")
     if targets.dtype.kind not in "iufb":
         raise EvalcoreError(
             "The targets are not numbers. Pass labels=, with the name of each column in order."

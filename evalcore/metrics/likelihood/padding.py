@@ -28,15 +28,15 @@ def find_padding(
     rows: Sequence[Integers],
     positions: Sequence[Integers],
     *,
-    markers: Collection[int],
+    special_ids: Collection[int],
     shifted: bool,
     guess: bool,
 ) -> Unpadded:
     """Strip the unscored filler from both ends of each row.
 
-    Filler is IGNORED and the tokenizer's `markers`. With `guess`, it is also an id that behaves like padding.
+    Filler is IGNORED and `special_ids`. With `guess`, it is also an id that behaves like padding.
     """
-    known = {IGNORED, *markers}
+    known = {IGNORED, *special_ids}
     # Under a shift, the token before the first scored one is the sequence's own, though it cannot be scored.
     heads = [row[: max(at[0] - shifted, 0)] for row, at in zip(rows, positions, strict=True) if len(at)]
     tails = [row[: at[-1] : -1] for row, at in zip(rows, positions, strict=True) if len(at)]
@@ -57,11 +57,13 @@ def find_padding(
     return Unpadded(spans, partial)
 
 
-def touches_padding(row: Integers, positions: Integers, markers: Collection[int], *, shifted: bool) -> bool:
-    """Two markers in a row at either end are padding, or a doubled BOS. Neither should reach a value."""
+def touches_padding(
+    row: Integers, positions: Integers, special_ids: Collection[int], *, shifted: bool
+) -> bool:
+    """Two special tokens at either end are padding, or a doubled BOS. Neither should reach a value."""
     if not len(positions):
         return False
-    leading, trailing = run_length(row, markers), run_length(row[::-1], markers)
+    leading, trailing = run_length(row, special_ids), run_length(row[::-1], special_ids)
     from_padding = leading > 1 and positions[0] < leading + shifted
     return bool(from_padding or positions[-1] > len(row) - trailing)
 

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from evalcore._util.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError, EvidenceUnavailableError
 from evalcore.metrics.estimates import result_from_evidence
-from evalcore.metrics.likelihood.byte_spans import Spans, spans_at, words_in
-from evalcore.metrics.likelihood.predictions import Predictions, checked, evidence_of, result_of
+from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
 from evalcore.metrics.likelihood.scored import ScoredText
 from evalcore.metrics.likelihood.sums import join_lists, lists, sum_columns
+from evalcore.metrics.likelihood.tokenizers import Spans, spans_at, words_in
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Estimator, Metric, Result
 
@@ -47,7 +47,7 @@ BITS_PER_BYTE = Metric(
     about="How far the model could compress the text, whatever its tokenizer, and not how well it writes.",
 )
 
-_ASSUMED = "The tokenizer was only named, so the scored tokens are taken to cover each text in full."
+_COVERAGE_NOTE = "The tokenizer was only named, so the scored tokens are taken to cover each text in full."
 _BYTE_SCORER = Setting.of({"unit": "byte"}, label="mean loss by UTF-8 byte, in bits")
 
 
@@ -59,7 +59,7 @@ def perplexity(predictions: Predictions) -> Result:
     >>> round(perplexity(Predictions.from_probs([[0.5, 0.5], [0.875, 0.125]], [0, 1])).value, 12)
     4.0
     """
-    scored, nll = checked(predictions).scored, predictions.ranks.nll
+    scored, nll = require_predictions(predictions).scored, predictions.ranks.nll
     columns = evidence_of(predictions, nll, readable=True)
     unit = "token" if predictions.setup.sequences else "example"
     details: dict[str, object] = {"scored": len(nll)}
@@ -82,7 +82,7 @@ def perplexity(predictions: Predictions) -> Result:
         notes=[f"{impossible:,} of {len(nll):,} targets were given probability 0."] if impossible else [],
         details=details,
     )
-    return _no_lower_than(1.0, result)
+    return _clip_interval(1.0, result)
 
 
 def bits_per_byte(predictions: Predictions) -> Result:
@@ -115,11 +115,11 @@ def bits_per_byte_from(result: Result) -> Result | None:
         dataset=result.dataset,
         protocol={**result.protocol, "masking": masking, "scorer": _BYTE_SCORER},
         caption=f"{sizes.sum():,} bytes",
-        notes=(*result.notes, *([_ASSUMED] if covered["assumed"] else [])),
+        notes=(*result.notes, *([_COVERAGE_NOTE] if covered["assumed"] else [])),
         details={name: value for name, value in result.details.items() if name != "scored_bytes"},
     )
     shared = ("conditions", "n", "variant", "step", "seed", "split")
-    return _no_lower_than(0.0, replace(measured, **{name: getattr(result, name) for name in shared}))
+    return _clip_interval(0.0, replace(measured, **{name: getattr(result, name) for name in shared}))
 
 
 def word_perplexity(predictions: Predictions) -> Result:
@@ -138,18 +138,18 @@ def word_perplexity(predictions: Predictions) -> Result:
         settings={"unit": "word"},
         masking=text.masking,
         caption=f"{words.sum():,} words",
-        notes=[_ASSUMED] if text.spans is None else [],
+        notes=[_COVERAGE_NOTE] if text.spans is None else [],
     )
-    return _no_lower_than(1.0, result)
+    return _clip_interval(1.0, result)
 
 
-def _no_lower_than(floor: float, result: Result) -> Result:
+def _clip_interval(floor: float, result: Result) -> Result:
     """A loss is never negative, though the t interval of a few examples can reach that far."""
     return result if result.low is None else replace(result, low=max(result.low, floor))
 
 
 def _text_of(predictions: Predictions, metric: Metric) -> ScoredText:
-    if isinstance(text := checked(predictions).scored.text, str):
+    if isinstance(text := require_predictions(predictions).scored.text, str):
         raise EvalcoreError(f"{metric.label} cannot be computed: {text}.")
     return text
 

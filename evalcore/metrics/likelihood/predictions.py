@@ -14,10 +14,10 @@ from evalcore._util.arrays import Floats
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.likelihood.batches import BatchOptions, reduce_batch
-from evalcore.metrics.likelihood.byte_spans import texts_of
 from evalcore.metrics.likelihood.ranks import NO_LABEL, Ranks, Scale
 from evalcore.metrics.likelihood.scored import Scored, ScoredText, Setup, scored_examples, scored_sequences
 from evalcore.metrics.likelihood.sums import lists, sum_columns
+from evalcore.metrics.likelihood.tokenizers import texts_of
 from evalcore.protocol import Setting, digest
 from evalcore.result import Metric, Result
 
@@ -79,11 +79,11 @@ class Predictions:
     @classmethod
     def concat(cls, batches: Iterable[Predictions]) -> Predictions:
         """Join the batches of one evaluation, or its shards from several processes, in any order."""
-        parts = [checked(batch) for batch in batches]
+        parts = list(map(require_predictions, batches))
         if not parts:
             raise EvalcoreError("Nothing is scored: there are no batches to join.")
         for part in parts[1:]:
-            _check_alike(parts[0], part)
+            _check_joinable(parts[0], part)
         rows = pa.concat_tables([part.rows for part in parts])
         return cls(parts[0].setup, rows, Ranks.concat([part.ranks for part in parts]))
 
@@ -101,7 +101,7 @@ class Predictions:
         return (scored_sequences if self.setup.sequences else scored_examples)(self.rows, self.setup)
 
 
-def checked(predictions: object) -> Predictions:
+def require_predictions(predictions: object) -> Predictions:
     """`predictions`, or an error that says how to make some."""
     if not isinstance(predictions, Predictions):
         raise EvalcoreError(
@@ -111,16 +111,16 @@ def checked(predictions: object) -> Predictions:
     return predictions
 
 
-def classifier(predictions: object, metric: str) -> Predictions:
+def require_classifier(predictions: object, metric: str) -> Predictions:
     """`predictions`, which `metric` needs to be a classifier's."""
-    if (found := checked(predictions)).setup.sequences:
+    if (found := require_predictions(predictions)).setup.sequences:
         raise EvalcoreError(
             f"{metric} is for a classifier's 2-D scores, but these predictions are sequences."
         )
     return found
 
 
-def _check_alike(first: Predictions, other: Predictions) -> None:
+def _check_joinable(first: Predictions, other: Predictions) -> None:
     for name in (entry.name for entry in fields(Setup)):
         values = [getattr(batch.setup, name) for batch in (first, other)]
         ours, theirs = (getattr(value, "setting", value) for value in values)

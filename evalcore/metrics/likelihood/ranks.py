@@ -7,6 +7,7 @@ size of the input is allocated.
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -65,11 +66,12 @@ class Ranks(NamedTuple):
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Ranks:
-        records = np.frombuffer(data, _RECORD)
-        return cls._make(records[name] for name in cls._fields)
+        dtypes, stream = [column.dtype for column in cls.zeros(0)], io.BytesIO(data)
+        count = len(data) // sum(dtype.itemsize for dtype in dtypes)
+        return cls._make(np.frombuffer(stream.read(count * dtype.itemsize), dtype) for dtype in dtypes)
 
     def to_bytes(self) -> bytes:
-        return np.rec.fromarrays(list(self), dtype=_RECORD).tobytes()
+        return b"".join(column.tobytes() for column in self)
 
     def part(self, where: slice | Integers) -> Ranks:
         return Ranks._make(column[where] for column in self)
@@ -77,9 +79,6 @@ class Ranks(NamedTuple):
     def within_top(self, k: int) -> Floats:
         """The chance that the target is among the top `k`, if ties are broken at random."""
         return np.clip((float(k) - self.above) / self.tied, 0.0, 1.0)
-
-
-_RECORD = np.dtype([(name, column.dtype) for name, column in Ranks.zeros(0)._asdict().items()])
 
 
 class _RowStats(NamedTuple):

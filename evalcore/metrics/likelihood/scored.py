@@ -1,4 +1,4 @@
-"""Who was scored and how: the identity, protocol and evidence that every likelihood metric shares."""
+"""What was scored and how: the identity, protocol and evidence that every likelihood metric shares."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ import pyarrow as pa
 
 from evalcore._util.arrays import Integers
 from evalcore.metrics.examples import Examples
-from evalcore.metrics.likelihood.byte_spans import Spans, merged
 from evalcore.metrics.likelihood.padding import IGNORED, find_padding, run_length, touches_padding
 from evalcore.metrics.likelihood.sums import join_lists, split_lists
-from evalcore.metrics.likelihood.tokenizers import TokenizerFacts
+from evalcore.metrics.likelihood.tokenizers import Spans, TokenizerInfo, merge_spans
 from evalcore.protocol import Scheme, Setting, digest, fingerprint, fingerprint_set, sample_count
 
 FULL_CONTEXT = Setting("full")
-_SUSPECT = "seem to score padding, or a token predicted from it. To leave those out, pass attention_mask."
+_PADDING_NOTE = (
+    "seem to score padding, or a token predicted from it. To leave those out, pass attention_mask."
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,7 +38,7 @@ class Setup:
     shifted: bool = False
     dataset: str | None = None
     model: Setting | None = None
-    tokenizer: TokenizerFacts | None = None
+    tokenizer: TokenizerInfo | None = None
     context: Setting | None = None
     masking: str | None = None
     labels: tuple[str, ...] | None = None
@@ -90,7 +91,7 @@ class Scored:
     details: Mapping[str, Any] = field(default_factory=dict)
 
 
-def texts_in(rows: pa.Table, column: str) -> list[str] | None:
+def _optional_column(rows: pa.Table, column: str) -> list[str] | None:
     """A column of text that a user may have left out."""
     return rows[column].to_pylist() if column in rows.column_names else None
 
@@ -101,12 +102,14 @@ def uncut_fingerprint(*, bos: bool, template: bool = False) -> str:
 
 
 def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
-    """Sequences are identified by their texts, and by their tokens without padding or markers."""
-    markers = setup.tokenizer.markers if setup.tokenizer else frozenset()
+    """Sequences are identified by their texts, and by their tokens without padding or special tokens."""
+    special_ids = setup.tokenizer.special_ids if setup.tokenizer else frozenset()
     padded, padded_positions = split_lists(rows["tokens"]), split_lists(rows["positions"])
     guess = bool(rows["padded"].to_numpy().any())
-    own, partial = find_padding(padded, padded_positions, markers=markers, shifted=setup.shifted, guess=guess)
-    ids, texts = texts_in(rows, "id"), texts_in(rows, "text")
+    own, partial = find_padding(
+        padded, padded_positions, special_ids=special_ids, shifted=setup.shifted, guess=guess
+    )
+    ids, texts = _optional_column(rows, "id"), _optional_column(rows, "text")
     kept = [row for row, span in enumerate(own) if ids or texts or span.start < span.stop]
     rows = rows if len(kept) == len(rows) else rows.take(kept)
     tokens = [padded[row][own[row]] for row in kept]
@@ -115,8 +118,8 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
     examples = Examples(
         ids=ids,
         contents=[digest(text) for text in texts] if texts else None,
-        token_hashes=[_token_hash(row, markers) for row in tokens],
-        groups=texts_in(rows, "group"),
+        token_hashes=[_token_hash(row, special_ids) for row in tokens],
+        groups=_optional_column(rows, "group"),
     )
     # Beside texts, ids add nothing, and they are often file names or row numbers.
     dataset = (replace(examples, ids=None) if texts else examples).dataset(setup.dataset)
@@ -127,19 +130,21 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
     columns |= {name: rows[name] for name in ("slice", "context_lengths") if name in rows.column_names}
 
     # For each sequence with something scored, the token from which the first scored one was predicted.
-    openers = {
+    first_inputs = {
         int(row[at[0] - 1]) for row, at in zip(padded, padded_positions, strict=True) if len(at) and at[0]
     }
     whole = all(len(at) >= len(row) - setup.shifted for row, at in zip(tokens, positions, strict=True))
-    whole = whole and not (setup.shifted and partial and IGNORED in openers)
+    whole = whole and not (setup.shifted and partial and IGNORED in first_inputs)
     called = setup.masking or ("all tokens" if whole else "some tokens")
     masking = Setting(called, (fingerprint_set(Scheme.POSITIONS, map(_positions_hash, tokens, positions)),))
     protocol = setup.protocol(dataset, masking, len(rows))
-    if setup.context == FULL_CONTEXT and markers and setup.shifted and whole:
-        protocol["context"] = replace(FULL_CONTEXT, fingerprints=(uncut_fingerprint(bos=openers <= markers),))
+    if setup.context == FULL_CONTEXT and special_ids and setup.shifted and whole:
+        protocol["context"] = replace(
+            FULL_CONTEXT, fingerprints=(uncut_fingerprint(bos=first_inputs <= special_ids),)
+        )
 
     suspect = guess and sum(
-        touches_padding(row, at, markers, shifted=setup.shifted)
+        touches_padding(row, at, special_ids, shifted=setup.shifted)
         for row, at in zip(padded, padded_positions, strict=True)
     )
     return Scored(
@@ -147,15 +152,15 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
         counts=np.array([len(at) for at in positions]),
         protocol=protocol,
         text=_scored_text(rows, texts, called, whole=whole),
-        notes=(f"{suspect:,} of the sequences {_SUSPECT}",) if suspect else (),
-        details=_how_much_was_seen(tokens, positions, markers, shifted=setup.shifted, partial=partial),
+        notes=(f"{suspect:,} of the sequences {_PADDING_NOTE}",) if suspect else (),
+        details=_visibility_details(tokens, positions, special_ids, shifted=setup.shifted, partial=partial),
     )
 
 
-def _how_much_was_seen(
+def _visibility_details(
     tokens: list[Integers],
     positions: list[Integers],
-    markers: frozenset[int],
+    special_ids: frozenset[int],
     *,
     shifted: bool,
     partial: bool,
@@ -163,7 +168,9 @@ def _how_much_was_seen(
     """What lets the rule tell tokens that were hidden from tokens that differ."""
     # What follows the last scored token cannot move the value, and -100 there looks just like padding.
     read = (
-        _token_hash(row[: at[-1] + 1], markers) for row, at in zip(tokens, positions, strict=True) if len(at)
+        _token_hash(row[: at[-1] + 1], special_ids)
+        for row, at in zip(tokens, positions, strict=True)
+        if len(at)
     )
     details = {"shifted": shifted, "tokens_read": fingerprint_set(Scheme.TOKENS, read)}
     return {**details, "partial_tokens": True} if partial else details
@@ -184,16 +191,16 @@ def _scored_text(rows: pa.Table, texts: list[str] | None, called: str, *, whole:
         spans = [row.reshape(-1, 2) for row in split_lists(rows["spans"])]
         # A scored end token covers no bytes, but it adds to the loss.
         covered = [
-            (merged(row), int((row[:, 0] == size).sum())) for row, size in zip(spans, sizes, strict=True)
+            (merge_spans(row), int((row[:, 0] == size).sum())) for row, size in zip(spans, sizes, strict=True)
         ]
     members = [digest(f"{digest(text)}{where}") for text, where in zip(texts, covered, strict=True)]
     return ScoredText(texts, spans, Setting(called, (fingerprint_set(Scheme.BYTE_SPANS, members),)))
 
 
-def _token_hash(tokens: Integers, markers: frozenset[int]) -> str:
-    """Markers at either end are left out: adding one changes the context or the masking, and not the data."""
-    start = run_length(tokens, markers)
-    stop = len(tokens) - run_length(tokens[start:][::-1], markers)
+def _token_hash(tokens: Integers, special_ids: frozenset[int]) -> str:
+    """Special tokens at either end are left out: adding one changes the context or masking, not the data."""
+    start = run_length(tokens, special_ids)
+    stop = len(tokens) - run_length(tokens[start:][::-1], special_ids)
     return digest(tokens[start:stop].astype("<i4").tobytes())
 
 
@@ -204,7 +211,7 @@ def _positions_hash(tokens: Integers, positions: Integers) -> str:
 
 def scored_examples(rows: pa.Table, setup: Setup) -> Scored:
     """A label is part of its example, so a dataset that was relabelled is another dataset."""
-    ids, texts = texts_in(rows, "id"), texts_in(rows, "text")
+    ids, texts = _optional_column(rows, "id"), _optional_column(rows, "text")
     targets, counted = rows["target"].to_numpy(), rows["scored"].to_numpy()
     names, hidden = setup.label_names(), targets == IGNORED
     expected = pa.array(names).take(pa.array(targets, mask=hidden))
@@ -213,7 +220,9 @@ def scored_examples(rows: pa.Table, setup: Setup) -> Scored:
         for scheme, keys in ((Scheme.CONTENT, texts), (Scheme.IDS, ids))
         if keys
     }
-    examples = Examples(ids=ids, contents=labelled.get(Scheme.CONTENT), groups=texts_in(rows, "group"))
+    examples = Examples(
+        ids=ids, contents=labelled.get(Scheme.CONTENT), groups=_optional_column(rows, "group")
+    )
     if dataset := examples.dataset(setup.dataset):
         proofs = [fingerprint_set(scheme, members) for scheme, members in labelled.items()]
         # With some labels hidden only the name is left, and `masking` holds the rest.

@@ -1,31 +1,38 @@
-"""What is kept of a tokenizer: its identity by content, and which bytes of a text each token stands for."""
+"""A tokenizer's identity by content, and which bytes and words of a text its tokens cover."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from operator import itemgetter
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from evalcore._util.arrays import Integers
 from evalcore.errors import EvalcoreError
+from evalcore.metrics.likelihood.padding import IGNORED, run_length
 from evalcore.protocol import Scheme, Setting, digest
 
 # Case, accents, spacing and digits: what normalisers and pre-tokenizers treat differently. Their effect is
 # fingerprinted, as their configuration is spelled differently by each version of the library.
 _PROBE = "Évalcore's  ﬁrst 12345 cafe\u0301s,\n\n\tnaïve 図書館 🙂 x=f(y); "
 
+Spans = Integers
+"""The start and stop, in a text's UTF-8 bytes, of each scored token. Shaped (tokens, 2)."""
+
 
 @dataclass(frozen=True, slots=True)
-class TokenizerFacts:
+class TokenizerInfo:
     """A tokenizer's `tokenizer` setting, and the ids that pad, begin or end a sequence."""
 
     setting: Setting
-    markers: frozenset[int] = frozenset()
+    special_ids: frozenset[int] = frozenset()
 
 
 class Encoded(NamedTuple):
@@ -39,26 +46,50 @@ class Encoded(NamedTuple):
 
 
 # Predictions are made a batch at a time, and reading a vocabulary takes longer than reducing a batch.
-_last_seen: list[tuple[Any, int, str]] = []
+_last_digest: list[tuple[Any, int, str]] = []
 
 
-def describe_tokenizer(tokenizer: Any) -> TokenizerFacts | None:
-    """The facts about a tokenizer object, or about one that is known only by name."""
+def describe_tokenizer(tokenizer: Any) -> TokenizerInfo | None:
+    """Identify a tokenizer object, or one that is known only by name."""
     if tokenizer is None:
         return None
     if isinstance(tokenizer, str | Setting):
-        return TokenizerFacts(Setting.of(tokenizer))
+        return TokenizerInfo(Setting.of(tokenizer))
     if not hasattr(tokenizer, "get_vocab"):
         raise EvalcoreError(
             f"tokenizer is a name or a Hugging Face tokenizer, but got a {type(tokenizer).__name__}."
         )
     content = _content_digest(tokenizer)
     name = PurePath(str(getattr(tokenizer, "name_or_path", ""))).name or "tokenizer"
-    markers = [getattr(tokenizer, f"{role}_token_id", None) for role in ("pad", "bos", "eos")]
-    return TokenizerFacts(
+    special_ids = [getattr(tokenizer, f"{role}_token_id", None) for role in ("pad", "bos", "eos")]
+    return TokenizerInfo(
         Setting(f"{name} ({content[:6]})", (f"{Scheme.CONTENT}:{content}",)),
-        frozenset(marker for marker in markers if marker is not None),
+        frozenset(token for token in special_ids if token is not None),
     )
+
+
+def _content_digest(tokenizer: Any) -> str:
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    size = backend.get_vocab_size() if hasattr(backend, "get_vocab_size") else len(tokenizer.get_vocab())
+    for seen, seen_size, content in _last_digest:
+        if seen is tokenizer and seen_size == size:
+            return content
+    merges = json.loads(backend.to_str())["model"].get("merges", []) if hasattr(backend, "to_str") else []
+    parts = [
+        sorted(tokenizer.get_vocab().items()),
+        [pair if isinstance(pair, str) else " ".join(pair) for pair in merges],
+        _probe(tokenizer),
+    ]
+    content = digest(json.dumps(parts))
+    _last_digest[:] = [(tokenizer, size, content)]
+    return content
+
+
+def _probe(tokenizer: Any) -> list[int]:
+    try:
+        return list(map(int, encode_texts(tokenizer, [_PROBE])[0].tokens))
+    except Exception:  # a closed vocabulary refuses unknown words, with a bare Exception
+        return []
 
 
 def encode_texts(tokenizer: Any, texts: Sequence[str]) -> list[Encoded]:
@@ -85,7 +116,7 @@ def can_encode(tokenizer: Any) -> bool:
     return bool(getattr(tokenizer, "is_fast", False)) or hasattr(tokenizer, "to_str")
 
 
-def character_edges(text: str) -> Integers:
+def _character_edges(text: str) -> Integers:
     """Where each character starts in the text's UTF-8 bytes, and then where the last one ends."""
     data = np.frombuffer(text.encode(), np.uint8)
     return np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data))
@@ -103,7 +134,7 @@ def _unlimited(tokenizer: Any) -> Any:
 
 def _byte_edges(text: str, encoding: Any) -> Integers:
     """Every byte goes to one token: what lies between two tokens' offsets goes to the second."""
-    characters = character_edges(text)
+    characters = _character_edges(text)
     ends = np.fromiter(map(itemgetter(1), [(0, 0), *encoding.offsets]), np.int64)
     edges = np.maximum.accumulate(characters[ends])
     edges[1:][-1:] = characters[-1]
@@ -115,25 +146,69 @@ def _byte_edges(text: str, encoding: Any) -> Integers:
     return exact if exact[-1] == edges[-1] and np.array_equal(rounded_up, edges) else edges
 
 
-def _content_digest(tokenizer: Any) -> str:
-    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
-    size = backend.get_vocab_size() if hasattr(backend, "get_vocab_size") else len(tokenizer.get_vocab())
-    for seen, seen_size, content in _last_seen:
-        if seen is tokenizer and seen_size == size:
-            return content
-    merges = json.loads(backend.to_str())["model"].get("merges", []) if hasattr(backend, "to_str") else []
-    parts = [
-        sorted(tokenizer.get_vocab().items()),
-        [pair if isinstance(pair, str) else " ".join(pair) for pair in merges],
-        _probe(tokenizer),
-    ]
-    content = digest(json.dumps(parts))
-    _last_seen[:] = [(tokenizer, size, content)]
-    return content
+def place_in_text(
+    row: Integers, positions: Integers, text: Encoded, special_ids: Collection[int]
+) -> tuple[Integers, Integers, Spans | None]:
+    """Find a row in its text, of which it may be any stretch.
+
+    Returns the row with what was cut or hidden restored from the text, the scored positions in that, and
+    their spans. If the scored tokens are not in the text, the row is returned as it is, without spans.
+    """
+    shift = _shift_into(text.tokens, row, positions, special_ids)
+    if shift is None or text.edges is None:
+        return row, positions, None
+    restored = np.concatenate([row[: max(-shift, 0)], text.tokens, row[len(text.tokens) - shift :]])
+    return restored, positions + max(shift, 0), spans_at(text.edges, positions + shift)
 
 
-def _probe(tokenizer: Any) -> list[int]:
-    try:
-        return list(map(int, encode_texts(tokenizer, [_PROBE])[0].tokens))
-    except Exception:  # a closed vocabulary refuses unknown words, with a bare Exception
+def _shift_into(
+    text: Integers, row: Integers, positions: Integers, special_ids: Collection[int]
+) -> int | None:
+    """What to add to an index of the row for the same token of the text. Special tokens lie outside it."""
+    is_special = np.isin(row, list(special_ids))
+    plain = positions[~is_special[positions]]
+    start = run_length(row, {IGNORED, *special_ids})
+    # A row usually opens its text. If its opening is hidden it is a completion, and is sought from the end.
+    shifts = [] if len(plain) and IGNORED in row[:start] else [-start]
+    if len(plain):
+        shifts += (np.flatnonzero(text == row[plain[0]])[::-1] - plain[0]).tolist()
+    for shift in shifts:
+        inside = (positions + shift >= 0) & (positions + shift < len(text))
+        if (
+            is_special[positions[~inside]].all()
+            and (text[positions[inside] + shift] == row[positions[inside]]).all()
+        ):
+            return shift
+    return None
+
+
+def spans_at(edges: Integers, positions: Integers) -> Spans:
+    """The spans of the tokens at `positions`. Those beyond either end of the text are empty."""
+    return edges.take(np.stack([positions, positions + 1], axis=1), mode="clip")
+
+
+def spans_column(rows: Sequence[Spans | None]) -> pa.Array:
+    """Each example's spans, flattened, or null where they are not known."""
+    return pa.array([None if spans is None else spans.ravel() for spans in rows], pa.large_list(pa.int64()))
+
+
+def merge_spans(spans: Spans) -> list[list[int]]:
+    """The same bytes as the fewest spans, which no longer depend on how the text was tokenized."""
+    spans = spans[spans[:, 0] < spans[:, 1]]
+    if not len(spans):
         return []
+    breaks = [0, *(np.flatnonzero(spans[1:, 0] != spans[:-1, 1]) + 1), len(spans)]
+    return [[int(spans[first, 0]), int(spans[stop - 1, 1])] for first, stop in pairwise(breaks)]
+
+
+def words_in(text: str, spans: Spans) -> Integers:
+    """How many words end in each span. A whole text has `len(re.split(r"\\s+", text))`, as in lm-eval."""
+    ends = [*(space.start() for space in re.finditer(r"\s+", text)), len(text)]
+    last_bytes = np.maximum(_character_edges(text)[ends] - 1, 0)
+    return np.diff(np.searchsorted(last_bytes, spans), axis=1)[:, 0]
+
+
+def texts_of(text: str, spans: Spans) -> list[str]:
+    """Each span's text. A character that is split between tokens is shown with the last of them."""
+    characters = np.searchsorted(_character_edges(text), spans, side="right") - 1
+    return [text[start:stop] for start, stop in characters.tolist()]

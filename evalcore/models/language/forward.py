@@ -11,13 +11,13 @@ import numpy as np
 from evalcore._util.arrays import Integers
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.likelihood.ranks import Ranks, start_ranking
-from evalcore.models.language.windows import Window, of_like_length
+from evalcore.models.language.windows import Window, group_by_length
 from evalcore.models.loading import require_torch
 
 MAX_LOGITS = 1 << 25
 MAX_LOGITS_ON_DEVICE = 1 << 27
 # Changing the last token should move the first logits by rounding only: this share of what it moves its own.
-_LOOKS_AHEAD = 0.05
+CAUSALITY_TOLERANCE = 0.05
 
 
 class _Padded(NamedTuple):
@@ -52,9 +52,9 @@ class Scorer:
         self._head = model.get_output_embeddings()
         self._on_cpu = model.device.type == "cpu"
         self.vocabulary, self.splits_head = self._probe()
-        self._at_once = max((MAX_LOGITS if self._on_cpu else MAX_LOGITS_ON_DEVICE) // self.vocabulary, 1)
+        self._chunk_rows = max((MAX_LOGITS if self._on_cpu else MAX_LOGITS_ON_DEVICE) // self.vocabulary, 1)
         if self._on_cpu and self.splits_head and _is_plain_float32(self._head):
-            self._head = _ArrayHead(self._head, self._at_once)
+            self._head = _NumpyHead(self._head, self._chunk_rows)
 
     @property
     def batch_tokens(self) -> int:
@@ -64,10 +64,10 @@ class Scorer:
 
     def __call__(self, batch: Sequence[Window], inputs: Sequence[Integers]) -> Ranks:
         """The ranks of the batch's scored tokens, window after window. `inputs` holds every document."""
-        parts = [_Padded.of(windows, inputs, self._model.device) for windows in of_like_length(batch)]
+        parts = [_Padded.of(windows, inputs, self._model.device) for windows in group_by_length(batch)]
         try:
             with self._torch.inference_mode():
-                started = self._rank_apart(parts) if self.splits_head else self._rank_whole(parts)
+                started = self._rank_in_chunks(parts) if self.splits_head else self._rank_whole(parts)
         except self._torch.OutOfMemoryError as error:
             raise EvalcoreError(
                 f"The device ran out of memory on {len(batch)} windows of up to {batch[0].length:,} tokens. "
@@ -81,11 +81,11 @@ class Scorer:
             for tokens, where, targets in parts
         ]
 
-    def _rank_apart(self, parts: Sequence[_Padded]) -> list[Callable[[], Ranks]]:
+    def _rank_in_chunks(self, parts: Sequence[_Padded]) -> list[Callable[[], Ranks]]:
         body = self._model.base_model
         hidden = self._torch.cat([body(tokens, use_cache=False)[0][where] for tokens, where, _ in parts])
         targets = np.concatenate([part.targets for part in parts])
-        count = math.ceil(len(targets) / self._at_once)
+        count = math.ceil(len(targets) / self._chunk_rows)
         return [
             start_ranking(self._head(rows), (np.arange(len(rows)),), wanted)
             for rows, wanted in zip(hidden.tensor_split(count), np.array_split(targets, count), strict=True)
@@ -97,9 +97,8 @@ class Scorer:
         tokens = torch.tensor([[1, 2, 3], [1, 2, 0]], device=model.device)
         with torch.inference_mode():
             logits = model(tokens, use_cache=False).logits
-            if (logits[0, 0] - logits[1, 0]).abs().max() > _LOOKS_AHEAD * (
-                logits[0, 2] - logits[1, 2]
-            ).abs().max():
+            moved = (logits[0] - logits[1]).abs().amax(1)
+            if moved[0] > CAUSALITY_TOLERANCE * moved[2]:
                 raise EvalcoreError(
                     "This model looks at later tokens, as masked language models do, so it has no perplexity."
                 )
@@ -112,7 +111,7 @@ class Scorer:
         return logits.shape[-1], apart.shape == logits.shape and torch.equal(apart.float(), logits.float())
 
 
-class _ArrayHead:
+class _NumpyHead:
     """A linear layer in NumPy, whose BLAS is half as fast again as torch's on AMD processors.
 
     One buffer serves every call, as fresh memory of this size costs as much as ranking what is put in it.

@@ -24,6 +24,50 @@ from evalcore.models.loading import require_torch, require_transformers
 from evalcore.protocol import Scheme, Setting, digest, fingerprint
 
 
+@dataclass(frozen=True, slots=True)
+class _Decoding:
+    """Everything that shapes a sample. A model's own generation defaults never apply unseen."""
+
+    temperature: float
+    top_p: float
+    top_k: int | None
+    max_new_tokens: int
+    stop: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        rules = {
+            "temperature": (0 <= self.temperature < math.inf, "at least 0"),
+            "top_p": (0 < self.top_p <= 1, "above 0 and at most 1"),
+            "top_k": (self.top_k is None or self.top_k >= 1, "at least 1"),
+            "max_new_tokens": (self.max_new_tokens >= 1, "at least 1"),
+            "stop": (all(self.stop), "text that is not empty"),
+        }
+        for name, (holds, wanted) in rules.items():
+            if not holds:
+                raise EvalcoreError(f"{name} must be {wanted}, but got {getattr(self, name)!r}.")
+
+    def settings(self) -> dict[str, Any]:
+        """The settings that have an effect."""
+        neutral: dict[str, object] = {"top_p": 1, "top_k": None, "stop": ()}
+        if self.temperature == 0:
+            neutral |= {"top_p": self.top_p, "top_k": self.top_k}
+        return {name: value for name, value in asdict(self).items() if (name, value) not in neutral.items()}
+
+
+class _Request(NamedTuple):
+    """One sample to draw. Its seed alone decides it, whatever else is in its batch."""
+
+    tokens: tuple[int, ...]
+    seed: int
+
+
+class _Reply(NamedTuple):
+    """A sample, or None if the model's logits were not numbers, and whether it ended before the limit."""
+
+    text: str | None
+    finished: bool
+
+
 def draw_samples(
     model: Any,
     prompts: Iterable[str],
@@ -60,7 +104,7 @@ def draw_samples(
         stop: A sample ends before the first of these texts.
         revision, device, dtype, trust_remote_code: How a named model is loaded.
     """
-    decoding = Decoding(
+    decoding = _Decoding(
         temperature, top_p, top_k, max_new_tokens, (stop,) if isinstance(stop, str) else tuple(stop)
     )
     samples, batch_size = require_count(samples, name="samples"), require_count(batch_size, name="batch_size")
@@ -120,23 +164,23 @@ def _encode(tokenizer: Any, text: str, system_prompt: str | None, templated: boo
     return tuple(tokenizer.encode(rendered, add_special_tokens=False, verbose=False))
 
 
-def _requests(prompts: Sequence[str], tokens: dict[str, tuple[int, ...]], seed: int) -> list[Request]:
+def _requests(prompts: Sequence[str], tokens: dict[str, tuple[int, ...]], seed: int) -> list[_Request]:
     drawn: Counter[str] = Counter()
     requests = []
     for text in prompts:
         drawn[text] += 1
-        requests.append(Request(tokens[text], int(digest(f"{seed} {drawn[text]} {text}"), 16)))
+        requests.append(_Request(tokens[text], int(digest(f"{seed} {drawn[text]} {text}"), 16)))
     return requests
 
 
 def _replies(
-    lm: CausalLM, requests: Sequence[Request], decoding: Decoding, batch_size: int, progress: Progress
-) -> dict[Request, Reply]:
-    source = json.dumps([lm.cache_key, sorted(end_tokens(lm)), decoding.settings()])
+    lm: CausalLM, requests: Sequence[_Request], decoding: _Decoding, batch_size: int, progress: Progress
+) -> dict[_Request, _Reply]:
+    source = json.dumps([lm.cache_key, sorted(_eos_ids(lm)), decoding.settings()])
     keys = {request: digest(json.dumps(request)) for request in requests}
     with OutputCache("samples", lm.cache_key and digest(source)) as cache:
         replies = {
-            request: Reply(*json.loads(saved)) for request in requests if (saved := cache.get(keys[request]))
+            request: _Reply(*json.loads(saved)) for request in requests if (saved := cache.get(keys[request]))
         }
         # Longest first, so that a batch too large for the device fails at once.
         waiting = sorted(
@@ -146,7 +190,7 @@ def _replies(
         for start in range(0, len(waiting), batch_size):
             progress("Sampling", len(requests) - len(waiting) + start, len(requests))
             batch = waiting[start : start + batch_size]
-            replies |= zip(batch, decode(lm, batch, decoding), strict=True)
+            replies |= zip(batch, _generate(lm, batch, decoding), strict=True)
             cache.put({keys[request]: json.dumps(replies[request]).encode() for request in batch})
     progress("Sampling", len(requests), len(requests))
     return replies
@@ -160,7 +204,7 @@ def _prompt_setting(system_prompt: str | None, *, own_format: bool, templated: b
     return replace(setting, fingerprints=(*setting.fingerprints, *plain))
 
 
-def _notes(replies: Sequence[Reply], *, unfit: int, limit: int) -> list[str]:
+def _notes(replies: Sequence[_Reply], *, unfit: int, limit: int) -> list[str]:
     causes = {
         f"cut off at the limit of {counted(limit, 'new token')}": sum(
             not reply.finished for reply in replies
@@ -171,58 +215,14 @@ def _notes(replies: Sequence[Reply], *, unfit: int, limit: int) -> list[str]:
     return [f"{counted(count, 'sample')} {cause}." for cause, count in causes.items() if count]
 
 
-@dataclass(frozen=True, slots=True)
-class Decoding:
-    """Everything that shapes a sample. A model's own generation defaults never apply unseen."""
-
-    temperature: float
-    top_p: float
-    top_k: int | None
-    max_new_tokens: int
-    stop: tuple[str, ...]
-
-    def __post_init__(self) -> None:
-        rules = {
-            "temperature": (0 <= self.temperature < math.inf, "at least 0"),
-            "top_p": (0 < self.top_p <= 1, "above 0 and at most 1"),
-            "top_k": (self.top_k is None or self.top_k >= 1, "at least 1"),
-            "max_new_tokens": (self.max_new_tokens >= 1, "at least 1"),
-            "stop": (all(self.stop), "text that is not empty"),
-        }
-        for name, (holds, wanted) in rules.items():
-            if not holds:
-                raise EvalcoreError(f"{name} must be {wanted}, but got {getattr(self, name)!r}.")
-
-    def settings(self) -> dict[str, Any]:
-        """The settings that have an effect."""
-        idle: dict[str, object] = {"top_p": 1, "top_k": None, "stop": ()}
-        if self.temperature == 0:
-            idle |= {"top_p": self.top_p, "top_k": self.top_k}
-        return {name: value for name, value in asdict(self).items() if (name, value) not in idle.items()}
-
-
-class Request(NamedTuple):
-    """One sample to draw. Its seed alone decides it, whatever else is in its batch."""
-
-    tokens: tuple[int, ...]
-    seed: int
-
-
-class Reply(NamedTuple):
-    """A sample, or None if the model's logits were not numbers, and whether it ended before the limit."""
-
-    text: str | None
-    finished: bool
-
-
-def decode(lm: CausalLM, requests: Sequence[Request], decoding: Decoding) -> list[Reply]:
+def _generate(lm: CausalLM, requests: Sequence[_Request], decoding: _Decoding) -> list[_Reply]:
     """Draw one batch. A prompt is read once however many samples it has, and a finished sample leaves."""
     torch = require_torch()
     prompts = list(dict.fromkeys(request.tokens for request in requests))
     streams = [np.random.default_rng(request.seed) for request in requests]
-    written: list[list[int]] = [[] for _ in requests]
-    replies: dict[int, Reply] = {}
-    ends = end_tokens(lm)
+    generated: list[list[int]] = [[] for _ in requests]
+    replies: dict[int, _Reply] = {}
+    ends = _eos_ids(lm)
     active = list(range(len(requests)))
     with torch.inference_mode():
         batch = _Batch(lm.model, prompts)
@@ -230,7 +230,7 @@ def decode(lm: CausalLM, requests: Sequence[Request], decoding: Decoding) -> lis
         while True:
             chosen = _choose(batch.logits, [streams[index].random() for index in active], decoding)
             for index, token in zip(active, chosen, strict=True):
-                if reply := _extend(lm.tokenizer, written[index], token, ends, decoding):
+                if reply := _extend(lm.tokenizer, generated[index], token, ends, decoding):
                     replies[index] = reply
             rows = [row for row, index in enumerate(active) if index not in replies]
             if not rows:
@@ -238,11 +238,11 @@ def decode(lm: CausalLM, requests: Sequence[Request], decoding: Decoding) -> lis
             if len(rows) < len(active):
                 batch.keep(rows)
             active = [active[row] for row in rows]
-            batch.append([written[index][-1] for index in active])
+            batch.append([generated[index][-1] for index in active])
 
 
 class _Batch:
-    """Left-padded sequences, the model's memory of them, and the logits of each one's next token."""
+    """Left-padded sequences, their key-value cache, and the logits of each one's next token."""
 
     logits: Any
 
@@ -268,16 +268,16 @@ class _Batch:
         self._forward()
 
     def _forward(self) -> None:
-        unread = slice(None) if self._cache is None else slice(-1, None)
+        uncached = slice(None) if self._cache is None else slice(-1, None)
         optional = {
-            "position_ids": (self._mask.cumsum(1) - 1).clamp(min=0)[:, unread],
+            "position_ids": (self._mask.cumsum(1) - 1).clamp(min=0)[:, uncached],
             self._cache_name: self._cache,
             "use_cache": True,
             "logits_to_keep": 1,
         }
         # Each architecture has its own ways, such as a recurrent one that takes the mask only once.
         inputs = self._model.prepare_inputs_for_generation(
-            self._tokens[:, unread],
+            self._tokens[:, uncached],
             attention_mask=self._mask,
             is_first_iteration=self._cache is None,
             **{name: value for name, value in optional.items() if name in self._accepted},
@@ -290,7 +290,7 @@ class _Batch:
         return self._torch.tensor(values, device=self._model.device)
 
 
-def _choose(logits: Any, uniforms: Sequence[float], decoding: Decoding) -> list[int | None]:
+def _choose(logits: Any, uniforms: Sequence[float], decoding: _Decoding) -> list[int | None]:
     """Each row's next token, where its uniform number falls among the cumulated probabilities."""
     torch, transformers = require_torch(), require_transformers()
     highest = logits.amax(dim=1, keepdim=True)
@@ -306,28 +306,28 @@ def _choose(logits: Any, uniforms: Sequence[float], decoding: Decoding) -> list[
         # In (0, 1], so that the token found always has some probability.
         shares = cumulated.new_tensor([1 - uniform for uniform in uniforms])[:, None]
         tokens = torch.searchsorted(cumulated, shares * cumulated[:, -1:])[:, 0]
-    sound = highest[:, 0].isfinite().tolist()
-    return [token if finite else None for token, finite in zip(tokens.tolist(), sound, strict=True)]
+    usable = highest[:, 0].isfinite().tolist()
+    return [token if finite else None for token, finite in zip(tokens.tolist(), usable, strict=True)]
 
 
 def _extend(
-    tokenizer: Any, written: list[int], token: int | None, ends: set[int], decoding: Decoding
-) -> Reply | None:
+    tokenizer: Any, generated: list[int], token: int | None, ends: set[int], decoding: _Decoding
+) -> _Reply | None:
     """Add a token to a sample, and return the sample if that ends it."""
     if token is None:
-        return Reply(None, finished=True)
+        return _Reply(None, finished=True)
     if token not in ends:
-        written.append(token)
-    over = token in ends or len(written) == decoding.max_new_tokens
+        generated.append(token)
+    over = token in ends or len(generated) == decoding.max_new_tokens
     if not over and not decoding.stop:
         return None
-    text = tokenizer.decode(written, skip_special_tokens=True)
+    text = tokenizer.decode(generated, skip_special_tokens=True)
     if stops := [text.index(stop) for stop in decoding.stop if stop in text]:
-        return Reply(text[: min(stops)], finished=True)
-    return Reply(text, finished=token in ends) if over else None
+        return _Reply(text[: min(stops)], finished=True)
+    return _Reply(text, finished=token in ends) if over else None
 
 
-def end_tokens(lm: CausalLM) -> set[int]:
+def _eos_ids(lm: CausalLM) -> set[int]:
     """The tokens that end a sample."""
     configured = getattr(lm.model.generation_config, "eos_token_id", None)
     ends = [*(configured if isinstance(configured, list) else [configured]), lm.tokenizer.eos_token_id]

@@ -15,12 +15,11 @@ from evalcore._util.progress import Progress, silent
 from evalcore.errors import EvalcoreError, require_count
 from evalcore.metrics.examples import Examples, as_ids
 from evalcore.metrics.likelihood.batches import identity_columns
-from evalcore.metrics.likelihood.byte_spans import spans_at, spans_column
 from evalcore.metrics.likelihood.predictions import Predictions
 from evalcore.metrics.likelihood.ranks import Ranks
 from evalcore.metrics.likelihood.scored import Setup, uncut_fingerprint
 from evalcore.metrics.likelihood.sums import join_lists
-from evalcore.metrics.likelihood.tokenizers import describe_tokenizer
+from evalcore.metrics.likelihood.tokenizers import describe_tokenizer, spans_at, spans_column
 from evalcore.models.cache import OutputCache
 from evalcore.models.distributed import World, torchrun_world
 from evalcore.models.language.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
@@ -96,7 +95,9 @@ def score_texts(
 
     with evaluating(lm.model), torchrun_world() if distributed else nullcontext(World()) as world:
         scorer = Scorer(lm.model)
-        ranks = _run(scorer, lm, documents, [cut for cuts in plan for cut in cuts], size, progress, world)
+        ranks = _score_windows(
+            scorer, lm, documents, [cut for cuts in plan for cut in cuts], size, progress, world
+        )
     setup = Setup(
         sequences=True,
         label_count=scorer.vocabulary,
@@ -111,7 +112,7 @@ def score_texts(
     return Predictions(setup, rows if world.leads else rows[:0], ranks)
 
 
-def _run(
+def _score_windows(
     scorer: Scorer,
     lm: CausalLM,
     documents: Sequence[Tokenized],
@@ -130,7 +131,7 @@ def _run(
     # Whole batches are shared out, so that each window meets the same neighbours however many processes run.
     batches = world.share(batches_by_length(windows, tokens=scorer.batch_tokens, size=size))
     own = [window for batch in batches for window in batch]
-    with OutputCache("scoring", _run_key(lm, inputs, windows)) as cache:
+    with OutputCache("scoring", _cache_name(lm, inputs, windows)) as cache:
         scored = {window: Ranks.from_bytes(saved) for window in own if (saved := cache.get(window.key))}
         total, done = (sum(window.length for window in some) for some in (own, scored))
         task = "Resuming tokens" if done else "Scoring tokens"
@@ -149,7 +150,7 @@ def _run(
     return Ranks.concat([scored[window] for window in windows] if shards else [])
 
 
-def _run_key(lm: CausalLM, inputs: Sequence[Integers], windows: Sequence[Window]) -> str | None:
+def _cache_name(lm: CausalLM, inputs: Sequence[Integers], windows: Sequence[Window]) -> str | None:
     """All that a window's losses depend on."""
     if lm.cache_key is None:
         return None

@@ -86,7 +86,7 @@ def batches_by_length(windows: Sequence[Window], *, tokens: int, size: int | Non
     return batches
 
 
-def of_like_length(batch: Sequence[Window]) -> list[list[Window]]:
+def group_by_length(batch: Sequence[Window]) -> list[list[Window]]:
     """A batch, which starts with its longest window, in parts that each need little padding."""
     parts: list[list[Window]] = []
     for window in batch:

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalcore import EvalcoreError
-from evalcore.models.language.windows import Window, Windowing, batches_by_length, of_like_length
+from evalcore.models.language.windows import Window, Windowing, batches_by_length, group_by_length
 
 LENGTHS = st.integers(0, 60)
 WINDOWS = st.integers(2, 12).flatmap(lambda window: st.tuples(st.just(window), st.integers(1, window)))
@@ -46,7 +46,7 @@ def test_batches_hold_every_window_once_and_little_padding(lengths, size):
     assert sorted(window for batch in batches for window in batch) == windows
     for batch in batches:
         assert len(batch) <= (size or 1) or (not size and sum(window.length for window in batch) <= 256)
-        parts = of_like_length(batch)
+        parts = group_by_length(batch)
         assert [window for part in parts for window in part] == batch
         for longest, *others in parts:
             assert all(
