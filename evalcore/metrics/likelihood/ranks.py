@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evalcore._util.arrays import Flags, Floats, Integers
+from evalcore._util.arrays import Flags, Floats, Integers, as_numpy
 from evalcore.errors import EvalcoreError
 
 NO_LABEL = -1
@@ -120,6 +120,7 @@ def start_ranking(
 
 
 def _ranks(stats: _RowStats, where: tuple[Integers, ...], scale: Scale, tolerance: float) -> Ranks:
+    stats = _RowStats._make(map(as_numpy, stats))
     target, top, rest = (column.astype(np.float64) for column in (stats.target, stats.top, stats.rest))
     with np.errstate(all="ignore"):
         if scale is Scale.LOGITS:
@@ -139,9 +140,8 @@ def _reduce_in_torch(
     import torch
 
     step = max(DEVICE_BLOCK_VALUES // scores.shape[-1], 1)
-    *index, wanted = (
-        torch.as_tensor(part.astype(np.int64), device=scores.device) for part in (*where, targets)
-    )
+    places = torch.from_numpy(np.stack([*where, targets], dtype=np.int64))
+    *index, wanted = places.to(scores.device, non_blocking=scores.is_cuda)
     others = None if chosen is None else torch.as_tensor(np.flatnonzero(~chosen), device=scores.device)
     parts = []
     for start in range(0, len(targets), step):
@@ -156,12 +156,12 @@ def _reduce_in_torch(
         predicted = first[:, 0].masked_fill((rows == top).sum(1) > 1, NO_LABEL)
         sums = (
             mass.scatter_(1, first, 0).sum(1),
-            rows.amin(1),
+            rows.amin(1) if scale is Scale.PROBABILITIES else top[:, 0],
             (rows > target).sum(1),
             (rows == target).sum(1),
         )
         parts.append((target[:, 0], top[:, 0], *sums, predicted, lead))
-    return _RowStats._make(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
+    return _RowStats._make(map(torch.cat, zip(*parts, strict=True)))
 
 
 def _reduce_in_numpy(

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from operator import itemgetter
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,14 +36,22 @@ class TokenizerInfo:
     special_ids: frozenset[int] = frozenset()
 
 
-class Encoded(NamedTuple):
-    """A text's tokens, without special ones added. Token i stands for the UTF-8 bytes edges[i]:edges[i + 1].
+class Encoded:
+    """A text's tokens, without special ones added.
 
-    `edges` is None when the tokenizer gives no offsets.
+    Args:
+        edges: May be a function, so that finding them can wait until a GPU is busy.
     """
 
-    tokens: Integers
-    edges: Integers | None
+    def __init__(self, tokens: Integers, edges: Integers | Callable[[], Integers] | None) -> None:
+        self.tokens, self._edges = tokens, edges
+
+    @property
+    def edges(self) -> Integers | None:
+        """Token i stands for the UTF-8 bytes edges[i]:edges[i + 1]. None if the tokenizer has no offsets."""
+        if callable(self._edges):
+            self._edges = self._edges()
+        return self._edges
 
 
 # Predictions are made a batch at a time, and reading a vocabulary takes longer than reducing a batch.
@@ -106,7 +115,7 @@ def encode_texts(tokenizer: Any, texts: Sequence[str]) -> list[Encoded]:
         ids = (tokenizer.encode(text, add_special_tokens=False) for text in texts)
         return [Encoded(np.array(tokens, np.int32), None) for tokens in ids]
     return [
-        Encoded(np.array(encoding.ids, np.int32), _byte_edges(text, encoding))
+        Encoded(np.array(encoding.ids, np.int32), partial(_byte_edges, text, encoding))
         for text, encoding in zip(texts, encodings, strict=True)
     ]
 

@@ -62,8 +62,11 @@ class Scorer:
         tokens = 1024 if self._on_cpu else 16384
         return tokens if self.splits_head else min(tokens, MAX_LOGITS_ON_DEVICE * 2 // self.vocabulary)
 
-    def __call__(self, batch: Sequence[Window], inputs: Sequence[Integers]) -> Ranks:
-        """The ranks of the batch's scored tokens, window after window. `inputs` holds every document."""
+    def start(self, batch: Sequence[Window], inputs: Sequence[Integers]) -> Callable[[], Ranks]:
+        """Start on a batch. `inputs` holds every document.
+
+        Returns a function that waits for the ranks of the scored tokens, window after window.
+        """
         parts = [_Padded.of(windows, inputs, self._model.device) for windows in group_by_length(batch)]
         try:
             with self._torch.inference_mode():
@@ -73,7 +76,7 @@ class Scorer:
                 f"The device ran out of memory on {len(batch)} windows of up to {batch[0].length:,} tokens. "
                 "Try a smaller --batch-size or --window, or --dtype bfloat16."
             ) from error
-        return Ranks.concat([ranks() for ranks in started])
+        return lambda: Ranks.concat([ranks() for ranks in started])
 
     def _rank_whole(self, parts: Sequence[_Padded]) -> list[Callable[[], Ranks]]:
         return [
@@ -83,7 +86,13 @@ class Scorer:
 
     def _rank_in_chunks(self, parts: Sequence[_Padded]) -> list[Callable[[], Ranks]]:
         body = self._model.base_model
-        hidden = self._torch.cat([body(tokens, use_cache=False)[0][where] for tokens, where, _ in parts])
+        states = []
+        for tokens, where, _ in parts:
+            # Copied first, as a copy waits for all that the device has been given.
+            index = self._torch.from_numpy(np.stack(where)).to(tokens.device)
+            output = body(tokens, use_cache=False)[0]
+            states.append(output[tuple(index.to(output.device))])
+        hidden = self._torch.cat(states)
         targets = np.concatenate([part.targets for part in parts])
         count = math.ceil(len(targets) / self._chunk_rows)
         return [

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, Unpack
+from functools import cache
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ from evalcore.metrics.likelihood.predictions import Predictions
 from evalcore.metrics.likelihood.ranks import Ranks
 from evalcore.metrics.likelihood.scored import Setup, uncut_fingerprint
 from evalcore.metrics.likelihood.sums import join_lists
-from evalcore.metrics.likelihood.tokenizers import describe_tokenizer, spans_at, spans_column
+from evalcore.metrics.likelihood.tokenizers import Spans, describe_tokenizer, spans_at, spans_column
 from evalcore.models.cache import OutputCache
 from evalcore.models.distributed import World, torchrun_world
 from evalcore.models.language.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
@@ -93,11 +94,11 @@ def score_texts(
     if not any(plan):
         raise EvalcoreError("Nothing is scored: the documents are empty, or have no token after their first.")
 
+    locate = cache(lambda index: _locate(documents[index], plan[index]))
+    windows = [cut for cuts in plan for cut in cuts]
     with evaluating(lm.model), torchrun_world() if distributed else nullcontext(World()) as world:
         scorer = Scorer(lm.model)
-        ranks = _score_windows(
-            scorer, lm, documents, [cut for cuts in plan for cut in cuts], size, progress, world
-        )
+        ranks = _score_windows(scorer, lm, documents, windows, size, progress, world, meanwhile=locate)
     setup = Setup(
         sequences=True,
         label_count=scorer.vocabulary,
@@ -108,7 +109,7 @@ def score_texts(
         context=_context(windowing, documents, plan, bos=bos, chat=chat_template),
         masking=None if asked is None else "completions",
     )
-    rows = pa.table(columns | _token_columns(documents, plan))
+    rows = pa.table(columns | _token_columns(documents, list(map(locate, range(len(documents))))))
     return Predictions(setup, rows if world.leads else rows[:0], ranks)
 
 
@@ -120,7 +121,10 @@ def _score_windows(
     size: int | None,
     progress: Progress,
     world: World,
+    *,
+    meanwhile: Callable[[int], object],
 ) -> Ranks:
+    """The ranks of all windows. `meanwhile` is called with each window's document while the device works."""
     inputs = [document.inputs for document in documents]
     highest = max(int(tokens.max(initial=0)) for tokens in inputs)
     if highest >= scorer.vocabulary:
@@ -131,21 +135,24 @@ def _score_windows(
     # Whole batches are shared out, so that each window meets the same neighbours however many processes run.
     batches = world.share(batches_by_length(windows, tokens=scorer.batch_tokens, size=size))
     own = [window for batch in batches for window in batch]
-    with OutputCache("scoring", _cache_name(lm, inputs, windows)) as cache:
-        scored = {window: Ranks.from_bytes(saved) for window in own if (saved := cache.get(window.key))}
+    with OutputCache("scoring", _cache_name(lm, inputs, windows)) as store:
+        scored = {window: Ranks.from_bytes(saved) for window in own if (saved := store.get(window.key))}
         total, done = (sum(window.length for window in some) for some in (own, scored))
         task = "Resuming tokens" if done else "Scoring tokens"
         progress(task, done, total)
         for batch in batches:
             if left := [window for window in batch if window not in scored]:
-                ranks, start = scorer(left, inputs), 0
+                wait = scorer.start(left, inputs)
+                for window in left:
+                    meanwhile(window.document)
+                ranks, start = wait(), 0
                 for window in left:
                     scored[window] = ranks.part(slice(start, start := start + window.stop - window.first))
-                cache.put({window.key: scored[window].to_bytes() for window in left})
+                store.put({window.key: scored[window].to_bytes() for window in left})
                 progress(task, done := done + sum(window.length for window in left), total)
     shards = world.gather(scored)
     if world.leads:
-        cache.delete()
+        store.delete()
     scored = {window: ranks for shard in shards or () for window, ranks in shard.items()}
     return Ranks.concat([scored[window] for window in windows] if shards else [])
 
@@ -158,21 +165,31 @@ def _cache_name(lm: CausalLM, inputs: Sequence[Integers], windows: Sequence[Wind
     return digest(",".join([lm.cache_key, *tokens]))
 
 
-def _token_columns(documents: Sequence[Tokenized], plan: Sequence[Sequence[Window]]) -> dict[str, pa.Array]:
-    positions, contexts = [], []
-    for document, windows in zip(documents, plan, strict=True):
-        scored = [np.arange(window.first, window.stop) for window in windows]
-        seen = [at - window.start for at, window in zip(scored, windows, strict=True)]
-        positions.append(np.concatenate([np.empty(0, np.int64), *scored]) - document.added)
-        contexts.append(np.concatenate([np.empty(0, np.int64), *seen]))
+class _Located(NamedTuple):
+    """For each scored token of a document: its position, how many tokens it was predicted from, its bytes."""
+
+    positions: Integers
+    context_lengths: Integers
+    spans: Spans | None
+
+
+def _locate(document: Tokenized, windows: Sequence[Window]) -> _Located:
+    scored = [np.arange(window.first, window.stop) for window in windows]
+    seen = [at - window.start for at, window in zip(scored, windows, strict=True)]
+    positions, edges = np.concatenate([np.empty(0, np.int64), *scored]) - document.added, document.own.edges
+    spans = None if edges is None else spans_at(edges, positions)
+    return _Located(positions, np.concatenate([np.empty(0, np.int64), *seen]), spans)
+
+
+def _token_columns(documents: Sequence[Tokenized], located: Sequence[_Located]) -> dict[str, pa.Array]:
+    positions, context_lengths, spans = map(list, zip(*located, strict=True))
     columns = {
         "tokens": join_lists([document.own.tokens for document in documents]),
         "positions": join_lists(positions),
-        "context_lengths": join_lists(contexts),
+        "context_lengths": join_lists(context_lengths),
         "padded": pa.array([False] * len(documents)),
     }
-    edges = [document.own.edges for document in documents if document.own.edges is not None]
-    return columns | ({"spans": spans_column(list(map(spans_at, edges, positions)))} if edges else {})
+    return columns if spans[0] is None else columns | {"spans": spans_column(spans)}
 
 
 def _context(
