@@ -1,11 +1,42 @@
 """Small image sets, and the image metrics by their textbook definitions."""
 
+import hashlib
+from pathlib import Path
+
 import numpy as np
 from PIL import Image
 from scipy import linalg
 from scipy.spatial.distance import cdist
 
 import evalcore as ec
+
+INCEPTION_DATA = Path(__file__).parents[1] / "models" / "images" / "data" / "inception.npz"
+
+
+def require_device(device):
+    """torch, or a skip if it or the device is missing."""
+    import pytest
+
+    torch = pytest.importorskip("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+    return torch
+
+
+def save_seeded_inception(path):
+    """Write weights of the published shapes, and return the file's SHA-256."""
+    import torch
+
+    random, weights = np.random.RandomState(0), {}
+    with np.load(INCEPTION_DATA) as data:
+        shapes = dict(zip(data["layers"].tolist(), data["shapes"], strict=True))
+    for layer, shape in shapes.items():
+        weights[f"{layer}.conv.weight"] = random.uniform(-1, 1, shape) * np.sqrt(6 / np.prod(shape[1:]))
+        for part, middle in (("weight", 1), ("bias", 0), ("running_mean", 0), ("running_var", 1)):
+            weights[f"{layer}.bn.{part}"] = middle + random.uniform(-0.1, 0.1, shape[0])
+    tensors = {name: torch.from_numpy(values).float() for name, values in weights.items()}
+    torch.save(tensors, path, _use_new_zipfile_serialization=False)  # as old as the real file
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def features(values, **options):
@@ -14,6 +45,29 @@ def features(values, **options):
 
 def gaussian_rows(count, dimensions, *, seed, shift=0.0, scale=1.0):
     return shift + scale * np.random.default_rng(seed).standard_normal((count, dimensions))
+
+
+def _spread(random, count):
+    return random.standard_normal((count, 6))
+
+
+#: Each makes float32 arithmetic fail in its own way.
+HARD_SETS = {
+    "plain": _spread,
+    "exact ties": lambda random, count: random.integers(0, 3, (count, 4)).astype(float),
+    "all equally far": lambda random, count: np.eye(200)[random.choice(200, count, replace=False)],
+    "far from zero": lambda random, count: _spread(random, count) + 1e9,
+    "tight clusters": lambda random, count: (
+        1e3 * random.integers(0, 2, (count, 1)) + _spread(random, count) / 1e4
+    ),
+    "beyond float64": lambda random, count: (
+        1e7 * random.integers(0, 2, (count, 1)) + _spread(random, count) / 1e4
+    ),
+    "repeats": lambda random, count: gaussian_rows(12, 6, seed=0)[random.integers(0, 12, count)],
+    "tiny": lambda random, count: _spread(random, count) * 1e-24,
+    "huge": lambda random, count: _spread(random, count) * 1e14,
+    "one outlier": lambda random, count: _spread(random, count) * np.r_[1e8, np.ones(count - 1)][:, None],
+}
 
 
 def random_images(count, *, seed, size=20):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from evalcore._util.arrays import as_numpy
+from evalcore._util.arrays import copy_to_numpy
 from evalcore.errors import EvalcoreError
 
 #: The values that stand for black and for white.
@@ -34,6 +34,7 @@ MAX_PIXELS = 80_000_000
 # Only these decoders run, whatever a file claims to be: some of Pillow's others start programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 _CHANNELS = (1, 3, 4)
+_WHITE: dict[np.dtype[Any], int] = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535, np.dtype(bool): 1}
 
 
 def decode(encoded: bytes, *, where: str) -> Image.Image:
@@ -75,7 +76,8 @@ def image_of_array(pixels: NDArray[Any], pixel_range: PixelRange) -> Image.Image
         black, white = pixel_range
         levels = (pixels.astype(np.float64) - black) * (255 / (white - black))
         pixels = np.rint(levels.clip(0, 255)).astype(np.uint8)
-    return as_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels), where="an array")
+    image = Image.fromarray(np.ascontiguousarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+    return image if image.mode == "RGB" else as_rgb(image, where="an array")
 
 
 def image_arrays(images: Any, pixel_range: PixelRange | None) -> tuple[list[NDArray[Any]], PixelRange]:
@@ -85,14 +87,23 @@ def image_arrays(images: Any, pixel_range: PixelRange | None) -> tuple[list[NDAr
     )
     batches = [_channels_last(batch) for batch in batches]
     arrays = [image for batch in batches for image in batch]
+    dtypes = {batch.dtype for batch in batches}
     if not arrays:
         return [], (0, 255)
+    # Only a type settles the range. Floats within 0 to 1 may as well be bright images of −1 to 1.
+    if pixel_range is None and len(dtypes) == 1 and arrays[0].dtype in _WHITE:
+        return arrays, (0, _WHITE[arrays[0].dtype])
     low, high = float(np.min([b.min() for b in batches])), float(np.max([b.max() for b in batches]))
     if not np.isfinite([low, high]).all():
         first = next(index for index, image in enumerate(arrays) if not np.isfinite(image).all())
         raise EvalcoreError(f"Image {first} holds NaN or infinity.")
     if pixel_range is None:
-        return arrays, _evident_range({batch.dtype for batch in batches}, low, high)
+        likely = "-1 1" if low < -0.25 else "0 1" if high <= 1.25 else "0 255"
+        raise EvalcoreError(
+            f"The range of these {' and '.join(sorted(map(str, dtypes)))} images is ambiguous: their pixels "
+            f"go from {low:g} to {high:g}. Say what black and white are, as in --pixel-range {likely} or "
+            f"pixel_range=({likely.replace(' ', ', ')}), or pass uint8."
+        )
     black, white = pixel_range
     # Generators overshoot a little. Much more means that the range is wrong, as does 0 to 1 called 255.
     span = white - black
@@ -103,21 +114,9 @@ def image_arrays(images: Any, pixel_range: PixelRange | None) -> tuple[list[NDAr
     return arrays, (black, white)
 
 
-def _evident_range(dtypes: set[np.dtype[Any]], low: float, high: float) -> PixelRange:
-    """Only a type settles the range. Floats within 0 to 1 may as well be bright images of −1 to 1."""
-    for dtype, white in ((np.uint8, 255), (np.uint16, 65535), (np.bool_, 1)):
-        if dtypes == {np.dtype(dtype)}:
-            return 0, white
-    likely = "-1 1" if low < -0.25 else "0 1" if high <= 1.25 else "0 255"
-    raise EvalcoreError(
-        f"The range of these {' and '.join(sorted(map(str, dtypes)))} images is ambiguous: their pixels go "
-        f"from {low:g} to {high:g}. Say what black and white are, as in --pixel-range {likely} or "
-        f"pixel_range=({likely.replace(' ', ', ')}), or pass uint8."
-    )
-
-
 def _as_array(given: Any) -> NDArray[Any]:
-    array = as_numpy(given).copy()  # the images are opened later, when a buffer may have been reused
+    # The images are opened later, when a buffer may have been reused.
+    array = copy_to_numpy(given)
     if array.dtype.kind not in "biuf":
         raise EvalcoreError(f"Images in an array must be numbers, but got {array.dtype}.")
     return array

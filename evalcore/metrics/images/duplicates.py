@@ -7,10 +7,10 @@ import threading
 
 import numpy as np
 
-from evalcore._util.arrays import Integers
+from evalcore._util.arrays import Array, Integers, as_numpy, namespace
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.images.distances import Block, Points, inside, lower_triangle, visit_tiles
-from evalcore.metrics.images.features import Features, Rows, blocks
+from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
@@ -53,7 +53,7 @@ def duplicate_share(
     require_features("duplicate_share", at_least=2, real=real, generated=generated)
     require_distinct("duplicate_share", at_least=2, real=real)
     measurement = Measurement(generated, real, dataset=dataset)
-    points = Points.of(generated, around=generated)
+    (points,) = Points.of(generated)
     reach = tolerance * float(np.median(look_up_held_out(real).distances[:, 0]))
     originals = points.rows[_earliest_within(points, reach**2)[points.members]]
     repeats = originals != generated.order
@@ -77,12 +77,13 @@ def _earliest_within(points: Points, radius: float) -> Integers:
     """For each point, the first point within the squared radius, which is itself if none is earlier."""
     earliest, lock = np.arange(len(points)), threading.Lock()
 
-    def visit(left: Block, right: Block, tile: Rows) -> None:
+    def visit(left: Block, right: Block, tile: Array) -> None:
         near = inside(left, np.full(len(tile), radius), right, tile)
-        first = np.where(near.any(axis=1), near.argmax(axis=1) + right.span.start, len(points))
+        columns = as_numpy(near.view(namespace(near).uint8).argmax(axis=1))  # torch has no argmax of flags
+        first = np.where(as_numpy(near.any(axis=1)), columns + right.span.start, len(points))
         with lock:
             earliest[left.span] = np.minimum(earliest[left.span], first)
 
     if radius:
-        visit_tiles(points, points, lower_triangle(blocks(len(points))), visit)
+        visit_tiles(points, points, lower_triangle(points.spans()), visit)
     return earliest

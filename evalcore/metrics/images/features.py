@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,14 +10,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evalcore._util.arrays import Floats, Integers, as_numpy
+from evalcore._util.arrays import (
+    Array,
+    Floats,
+    Integers,
+    as_numpy,
+    astype,
+    copy_to_numpy,
+    is_tensor,
+    namespace,
+    to_device_of,
+)
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.images.sets import Images, Picture, list_pictures
 from evalcore.metrics.examples import as_ids
+from evalcore.metrics.images.blocks import mean_of, row_blocks
 from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint, fingerprint_set
 
 # Squared distances between larger values would overflow float32.
 MAX_FEATURE_VALUE = 1e15
+#: Tensors on these are measured there. Others go to NumPy: Apple's GPUs, for one, have no float64.
+GPU_TYPES = ("cuda",)
 
 INCEPTION = "inception"
 # One label for every extractor, so that a change of extractor is not reported a second time as preprocessing.
@@ -25,14 +38,58 @@ OWN_PREPROCESSING = Setting("the extractor's own", details={"own": True})
 
 Rows = NDArray[np.floating[Any]]
 
-BLOCK_ROWS = 1000
+
+class Extraction(NamedTuple):
+    """An extractor and its preprocessing. Either is None where it is not known."""
+
+    extractor: Setting | None
+    preprocessing: Setting | None
+
+    @classmethod
+    def of(cls, extractor: SettingLike | None, preprocessing: SettingLike | None) -> Extraction:
+        if isinstance(extractor, str):
+            extractor = extractor_name(extractor) or None
+        if preprocessing is None and extractor is not None:
+            preprocessing = OWN_PREPROCESSING
+        return cls(*(None if given is None else Setting.of(given) for given in (extractor, preprocessing)))
+
+    def shared_with(self, other: Extraction) -> Extraction:
+        """What is known of both. Features that are known to be made in different ways are refused."""
+        return Extraction(*map(_shared, self._fields, self, other))
+
+
+def extractor_name(name: str) -> str:
+    """One name for an extractor that goes by several.
+
+    >>> extractor_name("facebook/dinov2-base"), extractor_name("Inception-v3")
+    ('dinov2-base', 'inception')
+    """
+    name = name.strip()
+    if name.lower() in {INCEPTION, "inception-v3", "inception_v3", "inceptionv3", "inception-v3-compat"}:
+        return INCEPTION
+    return name.removeprefix("facebook/") if name.startswith("facebook/dinov2") else name
+
+
+def _shared(field: str, one: Setting | None, other: Setting | None) -> Setting | None:
+    if one is None or other is None:
+        return None
+    measured = one.fingerprints and other.fingerprints
+    if one.fingerprints != other.fingerprints if measured else one.label != other.label:
+        second = "another of that name" if one.label == other.label else repr(other.label)
+        raise EvalcoreError(
+            f"One set's {field} is {one.label!r} and another's is {second}. "
+            "Distances between their features would mean nothing."
+        )
+    fuller = max(one, other, key=lambda setting: (len(setting.fingerprints), len(setting.details)))
+    return replace(fuller, declared=one.declared or other.declared)
 
 
 class Features:
     """The features of a set of images, a row an image, and how they were extracted.
 
     Args:
-        values: A NumPy array or torch tensor of shape (images, dimensions). It is copied.
+        values: A NumPy array or torch tensor of shape (images, dimensions). It is copied. A CUDA tensor
+            also keeps a copy on its GPU, and is measured there.
         extractor: The extractor's name. Without it, no comparison of a result can be verified.
         preprocessing: How the images were resized and scaled. Left out, it is the named extractor's own.
         ids: A name for each image, to show beside it.
@@ -55,7 +112,10 @@ class Features:
         images: Images | None = None,
         contents: Iterable[str] | None = None,
     ) -> None:
-        self.values = _as_rows(values)
+        rows = _as_rows(values)
+        self._tensor = rows if is_tensor(rows) else None
+        self.values: Rows = rows if self._tensor is None else copy_to_numpy(rows)
+        self.values.flags.writeable = False
         self.extraction = Extraction.of(extractor, preprocessing)
         count = len(self.values)
         self.ids = None if ids is None else as_ids(ids, name="ids", count=count)
@@ -85,8 +145,9 @@ class Features:
                 raise EvalcoreError(f"Only {len(columns)} of the {len(filled)} parts have {name}.")
             return [entry for column in columns for entry in column] if len(columns) == len(filled) else None
 
+        rows = on_one_device(*filled)
         whole = cls(
-            np.concatenate([part.values for part in filled]),
+            namespace(rows[0]).concatenate(rows),
             extractor=extraction.extractor,
             preprocessing=extraction.preprocessing,
             ids=joined("ids"),
@@ -96,6 +157,10 @@ class Features:
         )
         whole.skipped = sorted(reason for part in parts for reason in part.skipped)
         return whole
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle may be read where there is no GPU."""
+        return {**self.__dict__, "_tensor": None}
 
     def __len__(self) -> int:
         return len(self.values)
@@ -114,7 +179,7 @@ class Features:
 
     @cached_property
     def mean(self) -> Floats:
-        return mean_of(self.values, self.order)
+        return as_numpy(mean_of(on_one_device(self)[0], self.order))
 
     @cached_property
     def order(self) -> Integers:
@@ -140,15 +205,10 @@ class Features:
     @cached_property
     def identity(self) -> Setting:
         """The `reference` setting of a result that is measured against this set."""
-        probe, variance, along_probe = probe_vector(self.dimensions), 0.0, 0.0
-        for block in row_blocks(self.values, self.order):
-            centred = block - self.mean
-            variance += np.vdot(centred, centred) / max(len(self) - 1, 1)
-            along_probe += np.square(centred @ probe).sum() / max(len(self) - 1, 1)
-        fingerprints = [
-            fingerprint_set(Scheme.FEATURES, self._rounded_digests),
-            _moments(self.mean, variance, along_probe),
-        ]
+        sums = _moments_of_rows(on_one_device(self)[0], self.order, self.mean)
+        if self._tensor is not None and not _has_stable_digits(sums):
+            sums = _moments_of_rows(self.values, self.order, mean_of(self.values, self.order))
+        fingerprints = [fingerprint_set(Scheme.FEATURES, self._rounded_digests), _moments_fingerprint(sums)]
         if self.contents is not None:
             fingerprints.insert(0, fingerprint_set(Scheme.CONTENT, self.contents))
         return Setting(f"{len(self):,} images", tuple(fingerprints))
@@ -203,7 +263,7 @@ class FeatureStatistics:
         """The `reference` setting of a result that is measured against these statistics."""
         probe = probe_vector(self.dimensions)
         moments = _moments(self.mean, self.covariance.trace(), float(probe @ self.covariance @ probe))
-        return Setting("a mean and covariance", (moments,))
+        return Setting("a mean and covariance", (_moments_fingerprint(moments),))
 
 
 def check_dimensions(one: Features | FeatureStatistics, other: Features | FeatureStatistics) -> None:
@@ -214,11 +274,42 @@ def check_dimensions(one: Features | FeatureStatistics, other: Features | Featur
         )
 
 
-def _moments(mean: Floats, variance: float, along_probe: float) -> str:
-    """A fingerprint that rows and their statistics share. Each sum is positive, so its digits are stable."""
+def on_one_device(*sets: Features) -> list[Array]:
+    """Each set's rows: all on the first GPU that holds any of them, or else as NumPy arrays."""
+    rows = [features.values if features._tensor is None else features._tensor for features in sets]
+    first = next(filter(is_tensor, rows), None)
+    return [to_device_of(first, part) for part in rows]
+
+
+def probe_vector(dimensions: int) -> Floats:
+    """A fixed direction with no pattern, along which two matrices that differ are all but sure to."""
+    return np.cos(np.arange(dimensions, dtype=np.float64))
+
+
+def _moments(mean: Floats, variance: float, along_probe: float) -> Floats:
+    """Sums that rows and their statistics share. Each is of positive terms, so its digits are stable."""
     step = probe_vector(len(mean)) * np.sqrt(variance / len(mean))
-    sums = (variance, along_probe, np.square(mean - step).sum(), np.square(mean + step).sum())
+    return np.array([variance, along_probe, np.square(mean - step).sum(), np.square(mean + step).sum()])
+
+
+def _moments_of_rows(values: Array, order: Integers, mean: Floats) -> Floats:
+    centre, probe = (to_device_of(values, vector) for vector in (mean, probe_vector(len(mean))))
+    variance, along_probe, divisor = 0.0, 0.0, max(len(order) - 1, 1)
+    for block in row_blocks(values, order):
+        centred = block - centre
+        variance += centred.ravel() @ centred.ravel() / divisor
+        along_probe += ((centred @ probe) ** 2).sum() / divisor
+    return _moments(mean, float(variance), float(along_probe))
+
+
+def _moments_fingerprint(sums: Floats) -> str:
     return fingerprint(Scheme.MOMENTS, [f"{value:.4e}" for value in sums])
+
+
+def _has_stable_digits(sums: Floats) -> bool:
+    """Whether the CPU, which adds in another order than a GPU, is sure to reach the same fingerprint."""
+    error = 1e-11 * np.sqrt(sums * sums.max()) + 1e-22 * sums.max()
+    return _moments_fingerprint(sums - error) == _moments_fingerprint(sums + error)
 
 
 def _digests(rows: Iterable[Rows]) -> list[str]:
@@ -237,96 +328,32 @@ def _as_numbers(given: Any) -> NDArray[Any]:
     return array
 
 
-def _as_rows(given: ArrayLike) -> Rows:
-    array = _as_numbers(given)
+def _as_rows(given: Any) -> Array:
+    """A checked copy in float32 or float64, which stays on its GPU if it is on one."""
+    if is_tensor(given) and given.device.type in GPU_TYPES and given.numel() and not given.is_complex():
+        array, single = given.detach(), given.element_size() <= (4 if given.is_floating_point() else 2)
+    else:
+        array = _as_numbers(given)
+        single = np.can_cast(array.dtype, np.float32)
     if array.ndim == 4 and array.shape[2:] == (1, 1):  # a pooling layer's output
         array = array[:, :, 0, 0]
     if array.shape == (0,):
         array = array.reshape(0, 1)
     if array.ndim != 2 or not array.shape[1]:
         raise EvalcoreError(
-            f"Features have the shape (images, dimensions), but got {array.shape}. "
+            f"Features have the shape (images, dimensions), but got {tuple(array.shape)}. "
             "For images, use extract_features."
         )
     # Adding zero copies, and turns −0.0 into 0.0, which has other bytes.
-    dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
-    rows: Rows = np.add(array, 0, dtype=dtype, order="C")
-    if rows.size and not (rows.min() >= -MAX_FEATURE_VALUE and rows.max() <= MAX_FEATURE_VALUE):
-        bad = np.flatnonzero(~(np.abs(rows) <= MAX_FEATURE_VALUE).all(axis=1))
+    dtype = "float32" if single else "float64"
+    if is_tensor(array):
+        rows = astype(array, dtype).contiguous() + 0
+    else:
+        rows = np.add(array, 0, dtype=dtype, order="C")
+    if len(rows) and not (rows.min() >= -MAX_FEATURE_VALUE and rows.max() <= MAX_FEATURE_VALUE):
+        bad = np.flatnonzero(~(np.abs(as_numpy(rows)) <= MAX_FEATURE_VALUE).all(axis=1))
         raise EvalcoreError(
             f"Features hold NaN, infinity or a value beyond ±{MAX_FEATURE_VALUE:g} in {len(bad):,} of "
             f"{len(rows):,} rows, first in row {bad[0]}."
         )
-    rows.flags.writeable = False
     return rows
-
-
-class Extraction(NamedTuple):
-    """An extractor and its preprocessing. Either is None where it is not known."""
-
-    extractor: Setting | None
-    preprocessing: Setting | None
-
-    @classmethod
-    def of(cls, extractor: SettingLike | None, preprocessing: SettingLike | None) -> Extraction:
-        if isinstance(extractor, str):
-            extractor = extractor_name(extractor) or None
-        if preprocessing is None and extractor is not None:
-            preprocessing = OWN_PREPROCESSING
-        return cls(*(None if given is None else Setting.of(given) for given in (extractor, preprocessing)))
-
-    def shared_with(self, other: Extraction) -> Extraction:
-        """What is known of both. Features that are known to be made in different ways are refused."""
-        return Extraction(*map(_shared, self._fields, self, other))
-
-
-def extractor_name(name: str) -> str:
-    """One name for an extractor that goes by several.
-
-    >>> extractor_name("facebook/dinov2-base"), extractor_name("Inception-v3")
-    ('dinov2-base', 'inception')
-    """
-    name = name.strip()
-    if name.lower() in {INCEPTION, "inception-v3", "inception_v3", "inceptionv3", "inception-v3-compat"}:
-        return INCEPTION
-    return name.removeprefix("facebook/") if name.startswith("facebook/dinov2") else name
-
-
-def _shared(field: str, one: Setting | None, other: Setting | None) -> Setting | None:
-    if one is None or other is None:
-        return None
-    measured = one.fingerprints and other.fingerprints
-    if one.fingerprints != other.fingerprints if measured else one.label != other.label:
-        second = "another of that name" if one.label == other.label else repr(other.label)
-        raise EvalcoreError(
-            f"One set's {field} is {one.label!r} and another's is {second}. "
-            "Distances between their features would mean nothing."
-        )
-    fuller = max(one, other, key=lambda setting: (len(setting.fingerprints), len(setting.details)))
-    return replace(fuller, declared=one.declared or other.declared)
-
-
-def blocks(count: int, cuts: Iterable[int] = ()) -> list[slice]:
-    """Slices of at most BLOCK_ROWS that cover range(count), and that no cut falls inside."""
-    ends = sorted({cut for cut in cuts if cut < count} | {count})
-    return [
-        slice(start, min(start + BLOCK_ROWS, end))
-        for begin, end in zip([0, *ends], ends, strict=False)
-        for start in range(begin, end, BLOCK_ROWS)
-    ]
-
-
-def row_blocks(values: Rows, rows: Integers) -> Iterator[Rows]:
-    """The chosen rows, a block at a time, so that no step needs a second copy of a whole set."""
-    return (values[rows[block]] for block in blocks(len(rows)))
-
-
-def mean_of(values: Rows, rows: Integers) -> Floats:
-    sums = [block.sum(axis=0, dtype=np.float64) for block in row_blocks(values, rows)]
-    mean: Floats = np.sum(sums, axis=0) / len(rows)
-    return mean
-
-
-def probe_vector(dimensions: int) -> Floats:
-    """A fixed direction with no pattern, along which two matrices that differ are all but sure to."""
-    return np.cos(np.arange(dimensions, dtype=np.float64))

@@ -1,4 +1,8 @@
-"""The Fréchet distance between real and generated features (Heusel et al., 2017)."""
+"""The Fréchet distance between real and generated features (Heusel et al., 2017).
+
+It needs no matrix square root. With covariances AᵀA and BᵀB, tr (ΣᵣΣg)^½ is the sum of the singular values of
+BAᵀ. Those are real and never negative, and there are only as many of them as the smaller factor has rows.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +16,24 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import blas, lapack
 
-from evalcore._util.arrays import Floats, Integers
+from evalcore._util.arrays import (
+    Array,
+    Floats,
+    Integers,
+    as_numpy,
+    astype,
+    is_tensor,
+    namespace,
+    to_device_of,
+)
 from evalcore.errors import EvalcoreError
+from evalcore.metrics.images.blocks import eigh, mean_of, row_blocks, squared_norms
 from evalcore.metrics.images.features import (
     INCEPTION,
     Features,
     FeatureStatistics,
-    Rows,
-    mean_of,
+    on_one_device,
     probe_vector,
-    row_blocks,
 )
 from evalcore.metrics.images.galleries import random_sample
 from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
@@ -67,12 +79,13 @@ def fid(
     measurement = Measurement(generated, real, dataset=dataset)
     extractor = str(measurement.extraction.extractor or "unknown extractor")
     metric = FID if extractor == INCEPTION else replace(FID, label=f"FD ({extractor})")
-    reference = _gaussian(real)
+    rows = dict(zip(with_rows, on_one_device(*with_rows.values()), strict=True))
     if isinstance(generated, FeatureStatistics):
-        estimate = Estimate(frechet_distance(reference, _gaussian(generated)))
+        estimate = Estimate(frechet_distance(*(_gaussian(side, rows.get("real")) for side in sets.values())))
         return measurement.result(metric, [estimate], scorer=_SCORER)
 
-    ladder = frechet_ladder(reference, generated.values, generated.order, measurement.sizes)
+    reference = _gaussian(real, rows.get("real", rows["generated"]))
+    ladder = _ladder(reference, rows["generated"], generated.order, measurement.sizes)
     estimates = [bounded_estimate(value, error_of_mean(influences), _METHOD) for value, influences in ladder]
     limit = _extrapolate(measurement.sizes, estimates, generated.dimensions)
     notes = []
@@ -92,10 +105,11 @@ def fid(
     )
 
 
-def _gaussian(side: Features | FeatureStatistics) -> Gaussian:
+def _gaussian(side: Features | FeatureStatistics, values: Array) -> Gaussian:
+    """Fitted to `values`, which are the side's rows. Statistics only take their device from them."""
     if isinstance(side, FeatureStatistics):
-        return Gaussian(side.mean, side.covariance)
-    return Gaussian.fit(side.values, side.order)
+        return Gaussian(to_device_of(values, side.mean), to_device_of(values, side.covariance))
+    return Gaussian.fit(values, side.order)
 
 
 def _extrapolate(sizes: Sequence[int], estimates: Sequence[Estimate], dimensions: int) -> Estimate | None:
@@ -119,29 +133,28 @@ def _extrapolate(sizes: Sequence[int], estimates: Sequence[Estimate], dimensions
 class Factor(NamedTuple):
     """A covariance as rowsᵀ · rows, with no more rows than its rank needs."""
 
-    rows: Floats
+    rows: Array
     triangular: bool = False
 
-    def project(self, vectors: Floats) -> Floats:
+    def project(self, vectors: Array) -> Array:
         """vectors · rowsᵀ."""
         if self.triangular and len(vectors):
-            product: Floats = blas.dtrmm(1, self.rows, vectors.T).T
-            return product
+            return blas.dtrmm(1, self.rows, vectors.T).T
         return vectors @ self.rows.T
 
 
 class Gaussian:
     """A mean, and a covariance that is held whole or as a factor, whichever is smaller."""
 
-    def __init__(self, mean: Floats, spread: Floats | Factor) -> None:
+    def __init__(self, mean: Array, spread: Array | Factor) -> None:
         self.mean, self.spread = mean, spread
         if isinstance(spread, Factor):
-            self.variance = float(np.vecdot(spread.rows, spread.rows).sum())
+            self.variance = float(squared_norms(spread.rows).sum())
         else:
             self.variance = float(spread.trace())
 
     @classmethod
-    def fit(cls, values: Rows, rows: Integers) -> Gaussian:
+    def fit(cls, values: Array, rows: Integers) -> Gaussian:
         """The mean and the covariance, with N − 1 as its divisor, of the chosen rows."""
         count, mean = len(rows), mean_of(values, rows)
         if count <= len(mean):
@@ -149,7 +162,7 @@ class Gaussian:
             reduced = values[rows[1:]] - (mean + (values[rows[0]] - mean) / (math.sqrt(count) + 1))
             reduced *= 1 / math.sqrt(count - 1)
             return cls(mean, Factor(reduced))
-        scatter = np.zeros((len(mean), len(mean)))
+        scatter: Array = 0
         for block in row_blocks(values, rows):
             centred = block - mean
             scatter += centred.T @ centred
@@ -160,15 +173,19 @@ class Gaussian:
         """By Cholesky. With pivoting it is slower, but stops at the rank where the plain kind would fail."""
         if isinstance(self.spread, Factor):
             return self.spread
-        triangle, failed = lapack.dpotrf(self.spread.T)
+        if on_gpu := is_tensor(self.spread):
+            triangle, failed = namespace(self.spread).linalg.cholesky_ex(self.spread, upper=True)
+        else:
+            triangle, failed = lapack.dpotrf(self.spread.T)
         if not failed and (triangle.diagonal() ** 2 > _INDEPENDENT * self.spread.diagonal()).all():
-            return Factor(triangle, triangular=True)
-        triangle, pivots, rank, _ = lapack.dpstrf(self.spread.T)
+            return Factor(triangle, triangular=not on_gpu)  # only LAPACK gains from the zeros
+        covariance = as_numpy(self.spread)  # torch has no Cholesky with pivoting
+        triangle, pivots, rank, _ = lapack.dpstrf(covariance.T)
         rows = np.tril(triangle.T[:, :rank])[np.argsort(pivots)].T
         probe = probe_vector(len(self.mean))
-        if np.abs(self.spread @ probe - rows.T @ (rows @ probe)).max() > 1e-3 * abs(self.variance):
+        if np.abs(covariance @ probe - rows.T @ (rows @ probe)).max() > 1e-3 * abs(self.variance):
             raise EvalcoreError("The covariance is not positive semi-definite, so no features can have it.")
-        return Factor(rows)
+        return Factor(to_device_of(self.spread, rows))
 
 
 def frechet_distance(real: Gaussian, generated: Gaussian) -> float:
@@ -177,18 +194,21 @@ def frechet_distance(real: Gaussian, generated: Gaussian) -> float:
         product = _gram(real.factor.project(generated.spread.rows))
     else:
         product = _sandwich(real.factor, generated.spread)
-    squares = linalg.eigvalsh(product, lower=False, overwrite_a=True, check_finite=False).astype(np.float64)
+    if is_tensor(product):
+        squares = eigh(product)[0]
+    else:
+        squares = linalg.eigvalsh(product, lower=False, overwrite_a=True, check_finite=False)
     return _distance(
         real, generated.mean, generated.variance, squares, lambda: real.factor.project(generated.factor.rows)
     )
 
 
-def frechet_ladder(
-    real: Gaussian, values: Rows, rows: Integers, sizes: Sequence[int]
+def _ladder(
+    real: Gaussian, values: Array, rows: Integers, sizes: Sequence[int]
 ) -> Iterator[tuple[float, Floats]]:
-    """For the first generated rows of each size, the distance, and how far each row pulls it.
+    """For the first generated rows of each size, the distance, and each row's influence on it.
 
-    A centred row b pulls by −2b·(μᵣ − μg) + bᵀ(I − T)b, where T is the map that carries the generated
+    A centred row b has the influence −2b·(μᵣ − μg) + bᵀ(I − T)b, where the map T carries the generated
     Gaussian onto the real one.
     """
     if few := [size for size in sizes if size <= len(real.mean)]:
@@ -199,52 +219,61 @@ def frechet_ladder(
     yield from (_of_many(real, values, rows[:size]) for size in sizes[len(few) :])
 
 
-def _of_few(real: Gaussian, centre: Floats, offsets: Floats, projected: Floats) -> tuple[float, Floats]:
+def _of_few(real: Gaussian, centre: Array, offsets: Array, projected: Array) -> tuple[float, Floats]:
     """From rows less `centre`, and their product with the real factor. No D × D matrix is needed."""
     count, middle = len(offsets), offsets.mean(axis=0)
     centred = offsets - middle
-    lengths = np.vecdot(centred, centred)
+    lengths = squared_norms(centred)
     cross = (projected - projected.mean(axis=0)) / math.sqrt(count - 1)
-    squares, vectors = linalg.eigh(_gram(cross), driver="evd", overwrite_a=True, check_finite=False)
+    squares, vectors = eigh(_gram(cross))
     if count <= cross.shape[1]:  # centring made the first eigenvalue zero
         squares, vectors = squares[1:], vectors[:, 1:]
-        carried = np.square(vectors) @ np.sqrt(np.maximum(squares, 0))
+        carried = vectors**2 @ to_device_of(vectors, np.sqrt(np.maximum(squares, 0)))
     else:
-        carried = np.square(cross @ vectors) @ _inverse_roots(squares)
-    distance = _distance(real, centre + middle, lengths.sum() / (count - 1), squares, lambda: cross)
-    return distance, lengths - (count - 1) * carried - 2 * (centred @ (real.mean - centre - middle))
+        carried = (cross @ vectors) ** 2 @ to_device_of(vectors, _inverse_roots(squares))
+    distance = _distance(real, centre + middle, float(lengths.sum()) / (count - 1), squares, lambda: cross)
+    return distance, as_numpy(lengths - (count - 1) * carried - 2 * (centred @ (real.mean - centre - middle)))
 
 
-def _of_many(real: Gaussian, values: Rows, rows: Integers) -> tuple[float, Floats]:
+def _of_many(real: Gaussian, values: Array, rows: Integers) -> tuple[float, Floats]:
     generated = Gaussian.fit(values, rows)
     assert not isinstance(generated.spread, Factor)
-    product = _sandwich(real.factor, generated.spread)
-    squares, vectors = linalg.eigh(product, lower=False, driver="evd", overwrite_a=True, check_finite=False)
-    # Single precision is ample for an error bar, and this product is most of the work.
-    transport_root = (real.factor.rows.T @ (vectors * np.sqrt(_inverse_roots(squares)))).astype(np.float32)
+    squares, vectors = eigh(_sandwich(real.factor, generated.spread), lower=False)
+    # Single precision is ample for an error bar, and on a CPU this product is most of the work.
+    precision = "float64" if is_tensor(values) else "float32"
+    vectors = vectors * to_device_of(vectors, np.sqrt(_inverse_roots(squares)))
+    transport_root = astype(real.factor.rows.T @ vectors, precision)
     influences = []
     for block in row_blocks(values, rows):
         centred = block - generated.mean
-        carried = centred.astype(np.float32) @ transport_root
+        carried = astype(centred, precision) @ transport_root
         shift = centred @ (real.mean - generated.mean)
-        influences.append(np.vecdot(centred, centred) - np.vecdot(carried, carried) - 2 * shift)
+        influences.append(as_numpy(squared_norms(centred) - squared_norms(carried) - 2 * shift))
     distance = _distance(
         real, generated.mean, generated.variance, squares, lambda: real.factor.project(generated.factor.rows)
     )
     return distance, np.concatenate(influences)
 
 
-def _sandwich(factor: Factor, covariance: Floats) -> Floats:
+def _sandwich(factor: Factor, covariance: Array) -> Array:
     """The upper triangle of A Σ Aᵀ, whose eigenvalues are the squared singular values."""
     if not factor.triangular:
         return factor.rows @ factor.project(covariance)
-    product: Floats = lapack.dsygst(covariance.T, factor.rows, itype=2)[0]
-    return product
+    return lapack.dsygst(covariance.T, factor.rows, itype=2)[0]
 
 
-def _gram(cross: Floats) -> Floats:
+def _gram(cross: Array) -> Array:
     """The smaller of the two matrices whose eigenvalues are the squared singular values."""
     return cross @ cross.T if len(cross) <= cross.shape[1] else cross.T @ cross
+
+
+def _singular_values(matrix: Array) -> Floats:
+    if not is_tensor(matrix):
+        return linalg.svdvals(matrix, check_finite=False)
+    # A GPU's SVD is slow. The eigenvalues of [[0, 0], [M, 0]], mirrored, are ± M's singular values, or 0.
+    xp, (height, width) = namespace(matrix), matrix.shape
+    mirrored = xp.linalg.eigvalsh(xp.nn.functional.pad(matrix, (0, height, width, 0)), UPLO="L")
+    return as_numpy(mirrored)[max(height, width) :]
 
 
 def _inverse_roots(squares: Floats) -> Floats:
@@ -253,14 +282,14 @@ def _inverse_roots(squares: Floats) -> Floats:
 
 
 def _distance(
-    real: Gaussian, mean: Floats, variance: float, squares: Floats, cross: Callable[[], Floats]
+    real: Gaussian, mean: Array, variance: float, squares: Floats, cross: Callable[[], Array]
 ) -> float:
     """From the generated mean and variance, and the squared singular values of `cross`."""
     variance += real.variance
-    outer = float(np.square(real.mean - mean).sum()) + variance
+    outer = float(((real.mean - mean) ** 2).sum()) + variance
     noise = max(_EPSILON * squares.max(initial=0), -squares.min(initial=0))
     roots = np.sqrt(np.maximum(squares, 0))
     if (np.sqrt(roots**2 + noise) - roots).sum() > _RELATIVE_ERROR * (outer - 2 * roots.sum()):
-        roots = linalg.svdvals(cross(), check_finite=False)
+        roots = _singular_values(cross())
     distance = float(outer - 2 * roots.sum())
     return distance if distance > (len(mean) + 64) * _EPSILON * variance else 0.0

@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
-from evalcore._util.arrays import Floats
-from evalcore.metrics.images.features import Features, blocks
+from evalcore._util.arrays import Array, Floats, Integers, as_numpy, to_device_of
+from evalcore.metrics.images.blocks import blocks, row_blocks, strips
+from evalcore.metrics.images.features import Features, on_one_device
 from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.estimators import jackknife_error
@@ -36,9 +37,11 @@ def kid(*, real: Features, generated: Features, dataset: str | None = None) -> R
     """
     require_features("kid", at_least=2, real=real, generated=generated)
     measurement = Measurement(generated, real, dataset=dataset)
-    kernel, count = _Kernel(real.mean), len(generated)
-    among_real = kernel.sums_within(real).sum() / (len(real) * (len(real) - 1))
-    within, across = kernel.sums_within(generated), kernel.sums_across(generated, real) / len(real)
+    reference, samples = on_one_device(real, generated)
+    kernel, count = _Kernel(to_device_of(reference, real.mean)), len(generated)
+    among_real = kernel.sums_within(reference, real.order).sum() / (len(real) * (len(real) - 1))
+    within = kernel.sums_within(samples, generated.order)
+    across = kernel.sums_across(samples, generated.order, reference, real.order) / len(real)
     value = among_real + within.sum() / (count * (count - 1)) - 2 * across.mean()
     # Without each generated image in turn, leaving out the terms that are the same for all.
     error = jackknife_error(2 * (across - within / (count - 2)) / (count - 1)) if count > 2 else None
@@ -54,45 +57,45 @@ class _Kernel:
     3s²g + 3st² + t³ of the cube.
     """
 
-    def __init__(self, centre: Floats) -> None:
+    def __init__(self, centre: Array) -> None:
         self._scale = 1 / math.sqrt(len(centre))
         self._centre = centre
         self._offset = float(centre @ centre) / len(centre) + 1
 
-    def sums_within(self, features: Features) -> Floats:
+    def sums_within(self, values: Array, order: Integers) -> Floats:
         """Each image's sum over the other images of its set, in the set's order."""
-        sums, parts = np.zeros(len(features)), blocks(len(features))
+        sums, parts = to_device_of(values, np.zeros(len(order))), blocks(values, len(order))
         for index, rows in enumerate(parts):
-            left = self._centred(features, rows)
+            left = self._centred(values[order[rows]])
             own = self._tile(left, left)
-            np.fill_diagonal(own, 0)
+            own[np.diag_indices(len(own))] = 0
             sums[rows] += own.sum(axis=1)
             for columns in parts[:index]:
-                tile = self._tile(left, self._centred(features, columns))
+                tile = self._tile(left, self._centred(values[order[columns]]))
                 sums[rows] += tile.sum(axis=1)
                 sums[columns] += tile.sum(axis=0)
-        return sums
+        return as_numpy(sums)
 
-    def sums_across(self, features: Features, others: Features) -> Floats:
+    def sums_across(self, values: Array, order: Integers, others: Array, others_order: Integers) -> Floats:
         """Each image's sum over all the images of another set."""
-        sums = np.zeros(len(features))
-        for rows in blocks(len(features)):
-            left = self._centred(features, rows)
-            for columns in blocks(len(others)):
-                sums[rows] += self._tile(left, self._centred(others, columns)).sum(axis=1)
-        return sums
+        sums = to_device_of(values, np.zeros(len(order)))
+        for rows in blocks(values, len(order)):
+            left = self._centred(values[order[rows]])
+            for block in row_blocks(others, others_order):
+                sums[rows] += self._tile(left, self._centred(block)).sum(axis=1)
+        return as_numpy(sums)
 
-    def _centred(self, features: Features, block: slice) -> Floats:
-        centred = features.values[features.order[block]] - self._centre
+    def _centred(self, block: Array) -> Array:
+        centred = block - self._centre
         centred *= self._scale
         return centred
 
-    def _tile(self, left: Floats, right: Floats) -> Floats:
+    def _tile(self, left: Array, right: Array) -> Array:
         tile = left @ right.T
         left_pull, right_pull = (side @ self._centre * self._scale for side in (left, right))
-        for start in range(0, len(tile), 16):  # a few rows at a time stay in the processor's cache
-            g = tile[start : start + 16]
-            t = g + left_pull[start : start + 16, None] + right_pull
+        for rows in strips(tile, 16):
+            g = tile[rows]
+            t = g + left_pull[rows, None] + right_pull
             g *= 3 * self._offset**2
             g += t * t * (t + 3 * self._offset)
         return tile

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore._util.arrays import Flags, Floats, Integers
+from evalcore._util.arrays import Array, Floats, Integers
 from evalcore.errors import require_count
-from evalcore.metrics.images.distances import Block, Points, inside, true_cells, visit_tiles
-from evalcore.metrics.images.features import Features, Rows, blocks
+from evalcore.metrics.images.distances import Block, Points, inside, nonzero, visit_tiles
+from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
@@ -83,7 +83,7 @@ def prdc(*, real: Features, generated: Features, k: int = 5, dataset: str | None
     require_features(f"prdc with k={k}", at_least=k + 1, real=real, generated=generated)
     measurement = Measurement(generated, real, dataset=dataset, smallest=k + 1)
     sizes, scorer = measurement.sizes, {"k": k}
-    overlap = _Overlap(Points.of(real, around=real), Points.of(generated, around=real), k, sizes)
+    overlap = _Overlap(real, generated, k, sizes)
     balls = overlap.real_balls[overlap.generated.members]
 
     precisions = share_ladder(balls > 0, sizes)
@@ -159,8 +159,8 @@ class _Overlap:
         empty_real, empty_generated: How many images have a ball of radius 0.
     """
 
-    def __init__(self, real: Points, generated: Points, k: int, sizes: list[int]) -> None:
-        self.real, self.generated = real, generated
+    def __init__(self, reference: Features, samples: Features, k: int, sizes: list[int]) -> None:
+        self.real, self.generated = real, generated = Points.of(reference, samples)
         (self._real_radii,) = neighbour_radii(real, k, [len(real.members)])
         self._generated_radii = list(neighbour_radii(generated, k, sizes))
         self.empty_real = int(real.copies()[self._real_radii == 0].sum())
@@ -168,10 +168,10 @@ class _Overlap:
         self.real_balls: Floats = np.zeros(len(generated))
         self.covered, self.recalled = ([_Reach(len(real)) for _ in sizes] for _ in range(2))
         self._real_copies, self._lock = real.copies(), threading.Lock()
-        spans = product(blocks(len(real)), blocks(len(generated), map(len, self._generated_radii)))
+        spans = product(real.spans(), generated.spans(map(len, self._generated_radii)))
         visit_tiles(real, generated, spans, self._tally)
 
-    def _tally(self, left: Block, right: Block, tile: Rows) -> None:
+    def _tally(self, left: Block, right: Block, tile: Array) -> None:
         covers = _pairs(inside(left, self._real_radii[left.span], right, tile), left, right)
         with self._lock:
             self.real_balls += np.bincount(covers[1], self._real_copies[covers[0]], len(self.real_balls))
@@ -183,8 +183,8 @@ class _Overlap:
                     recalled.add(*recalls)
 
 
-def _pairs(mask: Flags, left: Block, right: Block) -> tuple[Integers, Integers]:
-    real_points, generated_points = true_cells(mask)
+def _pairs(mask: Array, left: Block, right: Block) -> tuple[Integers, Integers]:
+    real_points, generated_points = nonzero(mask)
     return real_points + left.span.start, generated_points + right.span.start
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
-from evalcore._util.arrays import Floats, Integers
-from evalcore.metrics.images.features import Features, Rows, row_blocks
+from evalcore._util.arrays import Array, Floats, Integers, as_numpy, astype, namespace, to_device_of
+from evalcore.metrics.images.blocks import eigh, row_blocks, squared_norms
+from evalcore.metrics.images.features import Features, on_one_device
 from evalcore.metrics.images.measurement import CONDITIONS, EXTRACTION, Measurement, require_features
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.intervals import Estimate, bounded_estimate, error_of_mean
@@ -23,7 +24,7 @@ VENDI = Metric(
 )
 
 # Of the trapezoid rule in log t, which converges exponentially.
-_STEP = 0.5
+QUADRATURE_STEP = 0.5
 
 
 def vendi(generated: Features, *, dataset: str | None = None) -> Result:
@@ -36,47 +37,53 @@ def vendi(generated: Features, *, dataset: str | None = None) -> Result:
     """
     require_features("vendi", at_least=1, generated=generated)
     measurement = Measurement(generated, dataset=dataset)
-    estimates = [_estimate(generated.values, generated.order[:size]) for size in measurement.sizes]
+    (values,) = on_one_device(generated)
+    estimates = [_estimate(values, generated.order[:size]) for size in measurement.sizes]
     return measurement.result(VENDI, estimates, scorer="cosine kernel, order 1")
 
 
-def _estimate(values: Rows, rows: Integers) -> Estimate:
+def _estimate(values: Array, rows: Integers) -> Estimate:
     count = len(rows)
     few = count <= values.shape[1]
     if few:
         directions = _directions(values[rows])
         similarity = directions @ directions.T
     else:  # the smaller matrix has the same eigenvalues, but for zeros
-        similarity = np.zeros((values.shape[1] + 1,) * 2)
+        similarity = 0
         for block in map(_directions, row_blocks(values, rows)):
             similarity += block.T @ block
-    weights, vectors = linalg.eigh(similarity, driver="evd", check_finite=False)
+    weights, vectors = eigh(similarity)
     weights = np.maximum(weights, 0)
     value = max(math.exp(special.entr(weights / count).sum()), 1.0)
     if count < 2:
         return Estimate(value)
     if few:
-        pulls = _pulls(np.square(vectors) * weights, weights)
+        influences = _influences(vectors**2 * to_device_of(vectors, weights), weights)
     else:
         parts = map(_directions, row_blocks(values, rows))
-        pulls = np.concatenate([_pulls(np.square(block @ vectors), weights) for block in parts])
-    return bounded_estimate(value, value * error_of_mean(pulls), "jackknife by image, at this N", lowest=1)
+        influences = np.concatenate([_influences((block @ vectors) ** 2, weights) for block in parts])
+    return bounded_estimate(
+        value, value * error_of_mean(influences), "jackknife by image, at this N", lowest=1
+    )
 
 
-def _pulls(parts: Floats, weights: Floats) -> Floats:
+def _influences(parts: Array, weights: Floats) -> Floats:
     """How much tr(K log K) falls without each row x, less a constant, from x's squares along K's axes.
 
     By the determinant lemma that is the integral of log(1 − xᵀ(K + t)⁻¹x) over t > 0, so the jackknife needs
     no decomposition for each row.
     """
-    t = np.exp(np.arange(-14, math.log(weights.sum()) + 14, _STEP))
-    pulls: Floats = np.log1p(-(parts @ (1 / np.add.outer(weights, t)))) @ (t * _STEP)
-    return pulls
+    t = np.exp(np.arange(-14, math.log(weights.sum()) + 14, QUADRATURE_STEP))
+    resolvents, widths = (
+        to_device_of(parts, each) for each in (1 / np.add.outer(weights, t), t * QUADRATURE_STEP)
+    )
+    return as_numpy(namespace(parts).log1p(-(parts @ resolvents)) @ widths)
 
 
-def _directions(rows: Rows) -> Floats:
+def _directions(rows: Array) -> Array:
     """Unit rows, with one more column that only the rows of zeros point along."""
-    directions = np.column_stack([rows, ~rows.any(axis=1)]).astype(np.float64)
-    directions /= np.abs(directions).max(axis=1, keepdims=True)  # so that no square underflows
-    directions /= np.sqrt(np.vecdot(directions, directions))[:, None]
+    xp = namespace(rows)
+    directions = astype(xp.column_stack([rows, ~rows.any(axis=1)]), "float64")
+    directions /= xp.amax(abs(directions), axis=1, keepdims=True)  # so that no square underflows
+    directions /= xp.sqrt(squared_norms(directions))[:, None]
     return directions

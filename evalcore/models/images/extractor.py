@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from evalcore._util.arrays import Array, is_tensor, namespace, to_device_of
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.images.features import OWN_PREPROCESSING, Extraction
 from evalcore.models.loading import require_torch
@@ -20,6 +23,8 @@ Pixels = NDArray[np.float32]
 #: Bilinear without antialiasing and without rounding, as torch's `interpolate` does it.
 ALIASED = "aliased-bilinear"
 RESIZE_FILTERS = ("bicubic", "bilinear", "lanczos", "box", "nearest", ALIASED)
+# Larger images would take longer to reach a GPU than to shrink on the CPU.
+MAX_GPU_RESIZE_SIDE = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,25 +34,31 @@ class Extractor:
     Attributes:
         prepare: Runs on the decoding threads.
         cache_key: Stands for all that its features depend on beside the image. None if it is not cached.
+        gpu: The CUDA device that `embed` queues its work on, if any.
     """
 
     extraction: Extraction
     prepare: Callable[[Image.Image], Any]
     embed: Callable[[list[Any]], Any]
     cache_key: str | None = None
+    gpu: Any = None
 
     @classmethod
     def with_recipe(
         cls,
         name: str,
-        embed: Callable[[list[Pixels]], Any],
+        forward: Callable[[Any], Any],
         own: Recipe,
         *,
         resize: str | None,
         layer: str,
         weights: str | None,
+        device: Any = None,
     ) -> Extractor:
-        """An extractor that is identified by its weights' hash, its layer and its own recipe."""
+        """An extractor that is identified by its weights' hash, its layer and its own recipe.
+
+        `forward` takes a batch as one tensor on `device`, or without a device as a list of arrays.
+        """
         details = {"weights": weights, "layer": layer}
         identity = fingerprint(Scheme.CONTENT, [details, own.described()])
         recipe = own.resized_by(resize)
@@ -58,7 +69,13 @@ class Extractor:
         else:
             preprocessing = Setting(resize_label(recipe.resize), details=recipe.described())
         key = digest(f"{identity} {recipe.resize}") if weights else None
-        return cls(Extraction(Setting(name, (identity,), details), preprocessing), recipe, embed, key)
+        extraction = Extraction(Setting(name, (identity,), details), preprocessing)
+        if device is None:
+            return cls(extraction, recipe, forward, key)
+        embed = _batched(forward, recipe, device)
+        if device.type == "cuda":
+            return cls(extraction, recipe.begin, embed, key, device)
+        return cls(extraction, recipe, embed, key)
 
 
 def resize_label(resize: str) -> str:
@@ -66,26 +83,67 @@ def resize_label(resize: str) -> str:
     return f"{resize} resize"
 
 
-def batched_on(device: Any, forward: Callable[[Any], Any]) -> Callable[[Sequence[Pixels]], Pixels]:
-    """Run a network on prepared images, in full float32 so that a GPU agrees with a CPU."""
+def _batched(forward: Callable[[Any], Any], recipe: Recipe, device: Any) -> Callable[[list[Any]], Any]:
+    """Run a network on prepared images. On CUDA nothing here waits, so the GPU always has work queued."""
     torch = require_torch()
 
-    def embed(images: Sequence[Pixels]) -> Pixels:
+    def embed(images: list[Any]) -> Any:
         try:
-            with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                features: Pixels = forward(torch.from_numpy(np.stack(images)).to(device)).cpu().numpy()
+            with torch.inference_mode(), _full_float32(device):
+                if device.type != "cuda":
+                    return forward(torch.from_numpy(np.stack(images)).to(device)).cpu().numpy()
+                alike = groupby(images, lambda pixels: (pixels.shape, pixels.dtype))
+                parts = [recipe.finish(_uploaded(list(group), device)) for _, group in alike]
+                return _Download(forward(torch.cat(parts)))
         except torch.OutOfMemoryError as error:
             raise EvalcoreError(
                 f"{device} ran out of memory on a batch of {len(images)} images. Use a smaller batch size."
             ) from error
-        return features
 
     return embed
 
 
+@contextmanager
+def _full_float32(device: Any) -> Iterator[None]:
+    """So that a GPU agrees with a CPU. cuDNN uses TF32 by default, and training scripts turn on more."""
+    torch = require_torch()
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    # From torch 2.9, reading the older switches fails once the newer ones have been set.
+    name, off = ("fp32_precision", "ieee") if hasattr(cudnn, "conv") else ("allow_tf32", False)
+    with torch.autocast(device.type, enabled=False), ExitStack() as stack:
+        for backend in (matmul, getattr(cudnn, "conv", cudnn)):
+            stack.callback(setattr, backend, name, getattr(backend, name))
+            setattr(backend, name, off)
+        yield
+
+
+def _uploaded(images: Sequence[NDArray[Any]], device: Any) -> Any:
+    """One tensor, by way of pinned memory, which a GPU reads while the CPU goes on."""
+    torch, first = require_torch(), images[0]
+    pinned = torch.empty((len(images), *first.shape), dtype=getattr(torch, first.dtype.name), pin_memory=True)
+    np.stack(images, out=pinned.numpy())
+    return pinned.to(device, non_blocking=True)
+
+
+class _Download:
+    """Features on their way from a GPU. Reading them as an array waits for these alone."""
+
+    def __init__(self, features: Any) -> None:
+        self._features = features.to("cpu", non_blocking=True)
+        self._arrived = require_torch().cuda.current_stream(features.device).record_event()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        self._arrived.synchronize()
+        return np.array(self._features.numpy(), dtype, copy=copy)
+
+
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """The whole image is resized to `width` × `height`, with no crop. Then (pixel/255 − mean) / std."""
+    """The whole image is resized to `width` × `height`, with no crop. Then (pixel/255 − mean) / std.
+
+    This is protocol, so it is spelled out here and not left to a model's processor, which changes with what
+    is installed. Each step is one float32 operation, which a GPU rounds exactly as a CPU does.
+    """
 
     width: int
     height: int
@@ -103,25 +161,45 @@ class Recipe:
 
     def __call__(self, image: Image.Image) -> Pixels:
         """An RGB image as (3, height, width)."""
-        if self.resize == ALIASED:
-            pixels = _interpolate(_interpolate(np.asarray(image), self.height, axis=0), self.width, axis=1)
-        else:
-            pixels = np.asarray(
-                image.resize((self.width, self.height), Image.Resampling[self.resize.upper()])
-            )
-        planes = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
-        planes /= 255
-        planes -= np.array(self.mean, np.float32)[:, None, None]
-        planes /= np.array(self.std, np.float32)[:, None, None]
+        pixels: Pixels = self.finish(self.begin(image)[None])[0]
+        return pixels
+
+    def begin(self, image: Image.Image) -> NDArray[Any]:
+        """The part that stays on the CPU, as (height, width, 3)."""
+        if self.resize != ALIASED:
+            size = (self.width, self.height)
+            return np.asarray(image.resize(size, Image.Resampling[self.resize.upper()]))
+        # Square images mostly come in one size, so a whole batch of them can be resized at once.
+        pixels = np.asarray(image)
+        return pixels if image.width == image.height <= MAX_GPU_RESIZE_SIDE else self._aliased(pixels)
+
+    def finish(self, batch: Array) -> Array:
+        """What `begin` gave, stacked on any device, as (images, 3, height, width)."""
+        if batch.shape[1:3] != (self.height, self.width):
+            batch = self._aliased(batch)
+        xp = namespace(batch)
+        planes = xp.empty((len(batch), 3, self.height, self.width), dtype=xp.float32, device=batch.device)
+        planes[...] = xp.moveaxis(batch, 3, 1)
+        # 255 is in the array too, as torch on a GPU divides by a plain number through its reciprocal.
+        constants = np.array(np.broadcast_arrays(255, self.mean, self.std), np.float32)
+        white, mean, std = to_device_of(planes, constants[:, :, None, None])
+        planes /= white
+        planes -= mean
+        planes /= std
         return planes
 
+    def _aliased(self, pixels: Array) -> Array:
+        return _interpolate(_interpolate(pixels, self.height, axis=-3), self.width, axis=-2)
 
-def _interpolate(pixels: NDArray[Any], size: int, *, axis: int) -> NDArray[Any]:
-    """Each new pixel from the two old ones around its centre."""
+
+def _interpolate(pixels: Array, size: int, *, axis: int) -> Array:
+    """Each new pixel from the two old ones around its centre. `axis` counts from the end."""
     length = pixels.shape[axis]
     centres = ((np.arange(size) + 0.5) * length / size - 0.5).clip(0, length - 1)
     before = centres.astype(np.intp)
-    weight = (centres - before).astype(np.float32).reshape(-1, *[1] * (2 - axis))
-    first, second = pixels.take(before, axis), pixels.take(np.minimum(before + 1, length - 1), axis)
-    blended: NDArray[Any] = first * (1 - weight) + second * weight
-    return blended
+    weight = to_device_of(pixels, (centres - before).astype(np.float32).reshape(-1, *[1] * (-1 - axis)))
+    first, second = (
+        pixels.index_select(axis, places) if is_tensor(pixels) else pixels.take(places, axis)
+        for places in to_device_of(pixels, np.stack([before, np.minimum(before + 1, length - 1)]))
+    )
+    return first * (1 - weight) + second * weight

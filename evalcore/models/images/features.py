@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from evalcore._util.arrays import is_tensor
 from evalcore._util.code_fingerprints import callable_setting
 from evalcore._util.progress import Progress, silent
 from evalcore.errors import EvalcoreError, require_count
@@ -26,10 +28,14 @@ from evalcore.models.distributed import World
 from evalcore.models.images.extractor import Extractor, Pixels, Recipe
 from evalcore.models.images.hub import hub_extractor
 from evalcore.models.images.inception import inception_extractor
+from evalcore.models.loading import require_torch
 from evalcore.protocol import digest
 
 DEFAULT_EXTRACTOR = "dinov2-small"
 BATCH_SIZE = 32
+MAX_READERS = 16
+#: How far the CPU may run ahead of a GPU, so that a pause to write the cache does not leave it idle.
+QUEUED_IMAGES = 512
 # The version of decoding and preprocessing. Features that were made under another are not used.
 _CACHE_VERSION = 2
 
@@ -50,7 +56,7 @@ def extract_features(
     cache: bool = True,
     progress: Progress = silent,
 ) -> Features:
-    """The features of images, with all that identifies them.
+    """The features of images, with all that identifies them. Made on CUDA, they are measured there.
 
     Args:
         images: A folder, a zip archive, an array or tensor, or a list of files, PIL images or arrays.
@@ -132,17 +138,26 @@ def extract(
     total = sum(map(len, batches))
     progress(task, 0, total)
     name = f"{extractor.cache_key}-v{_CACHE_VERSION}" if cache and extractor.cache_key else None
-    with OutputCache("features", name) as store:
-        reader = _Reader(extractor, store, skip_unreadable)
-        with closing(reader.ahead(batches)) as read:
-            for start, batch in zip(starts, read, strict=True):
-                outcomes |= enumerate(_embedded(batch, extractor, store), start)
+    device, depth = extractor.gpu, 0 if extractor.gpu is None else max(QUEUED_IMAGES // batch_size, 1)
+    queued: deque[tuple[int, list[_Read], Any]] = deque()
+    with (
+        OutputCache("features", name) as store,
+        closing(_Reader(extractor, store, skip_unreadable).ahead(batches)) as read,
+    ):
+        for start, batch in zip(starts, read, strict=True):
+            output = extractor.embed(list(fresh.values())) if (fresh := _fresh(batch)) else []
+            device = output.device if is_tensor(output) else device
+            queued.append((start, batch, output))
+            while len(queued) > (0 if start == starts[-1] else depth):
+                first, items, output = queued.popleft()
+                outcomes |= enumerate(_embedded(items, output, store), first)
                 progress(task, len(outcomes), total)
     shards = world.gather(outcomes)
     if shards is None:
         return None
     outcomes = {place: outcome for shard in shards for place, outcome in shard.items()}
-    return _assembled(pictures, [outcomes[place] for place in range(len(pictures))], extractor.extraction)
+    in_order = [outcomes[place] for place in range(len(pictures))]
+    return _assembled(pictures, in_order, extractor.extraction, device)
 
 
 class _Embedded(NamedTuple):
@@ -169,7 +184,7 @@ class _Reader(NamedTuple):
 
     def ahead(self, batches: Sequence[Sequence[Picture]]) -> Generator[list[_Read], None, None]:
         """Decode the next batch on other threads while the caller embeds this one."""
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_READERS)) as pool:
             waiting: list[Future[_Read]] = []
             for batch in [*batches, ()]:
                 ready, waiting = waiting, [pool.submit(self._read, picture) for picture in batch]
@@ -201,11 +216,13 @@ class _Reader(NamedTuple):
         return _Embedded(content, np.frombuffer(row, "<f4")) if row else None
 
 
-def _embedded(
-    batch: list[_Read], extractor: Extractor, store: OutputCache
-) -> list[_Embedded | EvalcoreError]:
-    fresh = {item.content: item.pixels for item in batch if isinstance(item, _Prepared)}
-    rows = Features(extractor.embed(list(fresh.values()))).values if fresh else ()
+def _fresh(batch: list[_Read]) -> dict[str, Any]:
+    """The pixels that must go through the network, each image's once."""
+    return {item.content: item.pixels for item in batch if isinstance(item, _Prepared)}
+
+
+def _embedded(batch: list[_Read], output: Any, store: OutputCache) -> list[_Embedded | EvalcoreError]:
+    fresh, rows = _fresh(batch), Features(output).values
     if len(rows) != len(fresh):
         raise EvalcoreError(f"The extractor gave {len(rows):,} rows of features for {len(fresh):,} images.")
     found = dict(zip(fresh, rows, strict=True))
@@ -217,7 +234,10 @@ def _embedded(
 
 
 def _assembled(
-    pictures: Sequence[Picture], outcomes: list[_Embedded | EvalcoreError], extraction: Extraction
+    pictures: Sequence[Picture],
+    outcomes: list[_Embedded | EvalcoreError],
+    extraction: Extraction,
+    device: Any,
 ) -> Features:
     entries = [outcome for outcome in outcomes if isinstance(outcome, _Embedded)]
     kept = [
@@ -228,8 +248,9 @@ def _assembled(
     # Copies of one image get one row, though they met in different batches.
     rows = {entry.content: entry.row for entry in reversed(entries)}
     labels = [picture.label for picture in kept]
+    values = np.array([rows[entry.content] for entry in entries])
     features = Features(
-        [rows[entry.content] for entry in entries],
+        values if device is None else require_torch().from_numpy(values).to(device),
         extractor=extraction.extractor,
         preprocessing=extraction.preprocessing,
         labels=None if None in labels else labels,

@@ -10,7 +10,7 @@ from typing import Any
 
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.images.features import extractor_name
-from evalcore.models.images.extractor import Extractor, Recipe, batched_on
+from evalcore.models.images.extractor import Extractor, Recipe
 from evalcore.models.loading import (
     choose_device,
     loading_quietly,
@@ -101,7 +101,7 @@ def _extractor(
     name = Path(source).resolve().name if Path(source).is_dir() else extractor_name(source)
     recipe = _recipe(source, getattr(model.config, "vision_config", model.config))
     return Extractor.with_recipe(
-        name, batched_on(target, forward), recipe, resize=resize, layer=layer, weights=weights
+        name, forward, recipe, resize=resize, layer=layer, weights=weights, device=target
     )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.files import InputFile, StrPath
 from evalcore.metrics.images.features import INCEPTION
-from evalcore.models.images.extractor import ALIASED, Extractor, Recipe, batched_on
+from evalcore.models.images.extractor import ALIASED, Extractor, Recipe
 from evalcore.models.loading import choose_device, require_torch
 
 WEIGHTS_URL = "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/pt_inception-2015-12-05-6726825d.pth"
@@ -28,7 +28,7 @@ def inception_extractor(weights: StrPath | None, *, resize: str | None, device: 
     target = choose_device(device)
     network = _Network(_checked_weights(_downloaded() if weights is None else weights), target)
     return Extractor.with_recipe(
-        INCEPTION, batched_on(target, network), _RECIPE, resize=resize, layer="pool3", weights=WEIGHTS_SHA256
+        INCEPTION, network, _RECIPE, resize=resize, layer="pool3", weights=WEIGHTS_SHA256, device=target
     )
 
 

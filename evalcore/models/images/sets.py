@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from numpy.typing import NDArray
+
+from evalcore._util.arrays import Array
 from evalcore._util.code_fingerprints import callable_setting
 from evalcore._util.progress import Progress
 from evalcore.errors import EvalcoreError
@@ -22,6 +26,7 @@ from evalcore.models.images.features import (
     load_extractor,
 )
 from evalcore.models.images.hub import hub_classifier
+from evalcore.models.loading import choose_device, require_torch
 from evalcore.protocol import Setting
 
 
@@ -128,7 +133,7 @@ class SetLoader:
                     preprocessing=preprocessing,
                 )
             return Features(
-                saved.values,
+                self._on_device(saved.values),
                 extractor=extractor,
                 preprocessing=preprocessing,
                 ids=saved.ids,
@@ -136,3 +141,9 @@ class SetLoader:
             )
         except EvalcoreError as error:
             raise EvalcoreError(f"{saved.path}: {error}") from error
+
+    def _on_device(self, values: NDArray[Any]) -> Array:
+        """Saved features need no torch, so they go to a GPU only when one is named."""
+        if not (self.device or "").startswith("cuda"):
+            return values
+        return require_torch().tensor(Features(values).values, device=choose_device(self.device))

@@ -1,9 +1,10 @@
 import pytest
 
-from evalcore.metrics.images import features
+from evalcore.metrics.images import blocks
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Let small sets span several blocks, as large sets do."""
-    monkeypatch.setattr(features, "BLOCK_ROWS", 23)
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 23)
+    monkeypatch.setattr(blocks, "GPU_BLOCK_ROWS", 23)

@@ -11,30 +11,7 @@ import evalcore as ec
 from evalcore.metrics.images.distances import Points
 from evalcore.metrics.images.neighbours import nearest
 
-from support.images import features, gaussian_rows, textbook_prdc
-
-
-def _spread(random, count):
-    return random.standard_normal((count, 6))
-
-
-#: Each makes float32 arithmetic fail in its own way.
-HARD_SETS = {
-    "plain": _spread,
-    "exact ties": lambda random, count: random.integers(0, 3, (count, 4)).astype(float),
-    "all equally far": lambda random, count: np.eye(200)[random.choice(200, count, replace=False)],
-    "far from zero": lambda random, count: _spread(random, count) + 1e9,
-    "tight clusters": lambda random, count: (
-        1e3 * random.integers(0, 2, (count, 1)) + _spread(random, count) / 1e4
-    ),
-    "beyond float64": lambda random, count: (
-        1e7 * random.integers(0, 2, (count, 1)) + _spread(random, count) / 1e4
-    ),
-    "repeats": lambda random, count: gaussian_rows(12, 6, seed=0)[random.integers(0, 12, count)],
-    "tiny": lambda random, count: _spread(random, count) * 1e-24,
-    "huge": lambda random, count: _spread(random, count) * 1e14,
-    "one outlier": lambda random, count: _spread(random, count) * np.r_[1e8, np.ones(count - 1)][:, None],
-}
+from support.images import HARD_SETS, features, gaussian_rows, textbook_prdc
 
 
 def values(real, generated, k=5):
@@ -61,7 +38,7 @@ def test_is_exact_when_whole_tiles_are_in_doubt():
 def test_nearest_neighbours_are_exact(kind):
     random = np.random.default_rng(0)
     real, generated = (features(HARD_SETS[kind](random, count)) for count in (150, 40))
-    queries, points = (Points.of(side, around=real) for side in (generated, real))
+    points, queries = Points.of(real, generated)
     distances = cdist(queries.values[queries.rows], points.values[points.rows], "sqeuclidean")
     np.testing.assert_array_equal(
         nearest(queries, points, 10).points, distances.argsort(kind="stable")[:, :10]

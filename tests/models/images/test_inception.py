@@ -4,9 +4,7 @@ data/inception.npz holds the shape of each layer, two images, and the features t
 network gives them with these weights, after pytorch-fid's preprocessing in torch.
 """
 
-import hashlib
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,36 +12,21 @@ import pytest
 import evalcore as ec
 from evalcore.models.images import inception
 
+from support.images import INCEPTION_DATA, require_device, save_seeded_inception
+
 pytestmark = pytest.mark.models
-
-EXPECTED = Path(__file__).parent / "data" / "inception.npz"
-
-
-def seeded_weights(shapes):
-    import torch
-
-    random, weights = np.random.RandomState(0), {}
-    for layer, shape in shapes.items():
-        weights[f"{layer}.conv.weight"] = random.uniform(-1, 1, shape) * np.sqrt(6 / np.prod(shape[1:]))
-        for part, middle in (("weight", 1), ("bias", 0), ("running_mean", 0), ("running_var", 1)):
-            weights[f"{layer}.bn.{part}"] = middle + random.uniform(-0.1, 0.1, shape[0])
-    return {name: torch.from_numpy(values).float() for name, values in weights.items()}
 
 
 @pytest.fixture(scope="module")
 def expected():
-    with np.load(EXPECTED) as arrays:
+    with np.load(INCEPTION_DATA) as arrays:
         return dict(arrays)
 
 
 @pytest.fixture(scope="module")
-def saved_weights(expected, tmp_path_factory):
-    import torch
-
+def saved_weights(tmp_path_factory):
     path = tmp_path_factory.mktemp("inception") / "weights.pth"
-    shapes = dict(zip(expected["layers"].tolist(), expected["shapes"], strict=True))
-    torch.save(seeded_weights(shapes), path, _use_new_zipfile_serialization=False)  # as old as the real file
-    return path, hashlib.sha256(path.read_bytes()).hexdigest()
+    return path, save_seeded_inception(path)
 
 
 @pytest.fixture
@@ -55,8 +38,12 @@ def weights(saved_weights, monkeypatch, tmp_path):
     return path
 
 
-def test_gives_the_features_of_another_implementation(expected, weights):
-    found = ec.extract_features(expected["images"], extractor="inception", weights=weights, cache=False)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_gives_the_features_of_another_implementation(expected, weights, device):
+    require_device(device)
+    found = ec.extract_features(
+        expected["images"], extractor="inception", weights=weights, device=device, cache=False
+    )
     np.testing.assert_allclose(found.values, expected["features"], rtol=1e-4, atol=1e-4)
     result = ec.fid(real=found, generated=found)
     assert result.definition.label == "FID"
