@@ -93,11 +93,6 @@ def list_pictures(images: Images, *, pixel_range: PixelRange | None = None) -> l
     return [_LoadedPicture(f"image {index}", None, array, pixel_range) for index, array in enumerate(arrays)]
 
 
-def is_image_archive(path: Path) -> bool:
-    """Whether a file is a zip archive with images in it, and so not an .npz file."""
-    return zipfile.is_zipfile(path) and any(map(_is_image, _Zip(path).names()))
-
-
 def _is_image(name: str) -> bool:
     return PurePosixPath(name).suffix.lower() in SUFFIXES
 
@@ -208,7 +203,9 @@ def read_image_set(path: Path, *, pixel_range: PixelRange | None) -> SavedImages
     An .npz file holds `features`, `images`, `mu` with `sigma`, or else just one array of several dimensions.
     It may also hold `labels`, `ids`, and the names of its `extractor` and `preprocessing`.
     """
-    if not path.is_file() or is_image_archive(path) or not is_array_file(path):
+    # An .npz file is a zip archive too.
+    zipped_images = path.is_file() and zipfile.is_zipfile(path) and any(map(_is_image, _Zip(path).names()))
+    if not path.is_file() or zipped_images or not is_array_file(path):
         return SavedImages(path, list_pictures(path), None)
     arrays = read_arrays(path)
     name = _main_array(path, arrays)

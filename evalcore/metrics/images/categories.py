@@ -1,4 +1,4 @@
-"""Which categories a generator leaves out, or makes too seldom."""
+"""Which categories a generator leaves out, or makes too seldom, by the vote of the nearest real images."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from evalcore._util.arrays import Flags, Floats, Integers
+from evalcore._util.arrays import Floats, Integers
 from evalcore._util.text import listed
 from evalcore.errors import NotApplicableError
 from evalcore.evidence import Chart
@@ -16,6 +15,7 @@ from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
     CONDITIONS,
+    MAX_CHART_BARS,
     Measurement,
     require_distinct,
     require_features,
@@ -23,6 +23,7 @@ from evalcore.metrics.images.measurement import (
 from evalcore.metrics.images.neighbours import Lookup, look_up, look_up_held_out
 from evalcore.protocol import Scheme, Setting, fingerprint
 from evalcore.result import Direction, Metric, Result
+from evalcore.stats.counts import significantly_fewer
 from evalcore.stats.intervals import Estimate, bounded_estimate
 
 CATEGORY_COVERAGE = Metric(
@@ -39,26 +40,25 @@ CATEGORY_COVERAGE = Metric(
 #: Parts of a category's real share.
 MISSING_BELOW = 0.1
 UNDER_REPRESENTED_BELOW = 0.5
-_CHART_CATEGORIES = 40
-_NAMED_CATEGORIES = 10
-
+MAX_NAMED_CATEGORIES = 10
 VOTERS = 5
 # Below this accuracy on real images, a reader is warned.
-_TRUSTED_ACCURACY = 0.7
+MIN_VOTE_ACCURACY = 0.7
 
 
 def category_coverage(*, real: Features, generated: Features, dataset: str | None = None) -> Result:
     """Σ min(generated share, real share) over the categories in `real.labels`.
 
     The nearest real images vote on each image's category. The real shares come from the same vote, so that
-    its leanings cancel. `details` lists the categories that are `missing` and `under_represented`.
+    its biases cancel. `details` lists the categories that are `missing` and `under_represented`.
     """
     require_features("category_coverage", at_least=2, real=real, generated=generated)
     measurement = Measurement(generated, real, dataset=dataset)
     votes = vote("category_coverage", real, generated)
-    expected, found = (_shares(side, len(votes.names)) for side in (votes.real, votes.generated))
-    short = _short_beyond_chance(votes)
-    missing = short & (found - _strays(votes, found) < MISSING_BELOW * expected)
+    counts = [np.bincount(side, minlength=len(votes.names)) for side in (votes.generated, votes.real)]
+    found, expected = (side / side.sum() for side in counts)
+    short = significantly_fewer(*counts)
+    missing = short & (found - _misclassified_shares(votes, found) < MISSING_BELOW * expected)
     thin = short & ~missing & (found < UNDER_REPRESENTED_BELOW * expected)
     missing_names, thin_names = ([votes.names[i] for i in np.flatnonzero(kind)] for kind in (missing, thin))
     shortfalls = [
@@ -68,17 +68,14 @@ def category_coverage(*, real: Features, generated: Features, dataset: str | Non
     ]
     return measurement.result(
         CATEGORY_COVERAGE,
-        [
-            _overlap(_shares(votes.generated[:size], len(expected)), expected, size)
-            for size in measurement.sizes
-        ],
+        [_overlap(votes.generated[:size], expected) for size in measurement.sizes],
         scorer=labelling(real),
         charts=[_chart(votes.names, found, expected)],
         details={"missing": missing_names, "under_represented": thin_names, "vote_accuracy": votes.accuracy},
         caption=", ".join(f"{len(names):,} of {len(expected):,} {title}" for title, names in shortfalls),
         notes=[
             *(
-                f"{title.capitalize()}: {listed(names, most=_NAMED_CATEGORIES)}."
+                f"{title.capitalize()}: {listed(names, most=MAX_NAMED_CATEGORIES)}."
                 for title, names in shortfalls
             ),
             *votes.notes,
@@ -86,11 +83,7 @@ def category_coverage(*, real: Features, generated: Features, dataset: str | Non
     )
 
 
-def _shares(categories: Integers, count: int) -> Floats:
-    return np.bincount(categories, minlength=count) / len(categories)
-
-
-def _strays(votes: Votes, found: Floats) -> Floats:
+def _misclassified_shares(votes: Votes, found: Floats) -> Floats:
     """The share that the vote's mistakes alone would give each category: unmade nines get some fours."""
     wrong = votes.real != votes.truth
     sources = votes.truth[wrong]
@@ -98,17 +91,10 @@ def _strays(votes: Votes, found: Floats) -> Floats:
     return np.bincount(votes.real[wrong], weights, len(found)).astype(np.float64)
 
 
-def _short_beyond_chance(votes: Votes) -> Flags:
-    """Of the images in each category, a binomial share should be generated ones. Bonferroni, at 5%."""
-    generated, real = (
-        np.bincount(side, minlength=len(votes.names)) for side in (votes.generated, votes.real)
-    )
-    chances = special.bdtr(generated, generated + real, generated.sum() / (generated.sum() + real.sum()))
-    return np.asarray(chances < 0.05 / len(votes.names))
-
-
-def _overlap(found: Floats, expected: Floats, size: int) -> Estimate:
+def _overlap(categories: Integers, expected: Floats) -> Estimate:
     """The minimum has a kink where the shares are equal, so the error comes from redrawing the counts."""
+    size = len(categories)
+    found = np.bincount(categories, minlength=len(expected)) / size
     redrawn = np.random.RandomState(0).multinomial(size, found, 200) / size
     error = max(float(np.minimum(redrawn, expected).sum(axis=1).std(ddof=1)), 1 / size)
     value = min(float(np.minimum(found, expected).sum()), 1.0)
@@ -116,7 +102,7 @@ def _overlap(found: Floats, expected: Floats, size: int) -> Estimate:
 
 
 def _chart(names: list[str], found: Floats, expected: Floats) -> Chart:
-    shown = np.sort(np.argsort(found - expected, kind="stable")[:_CHART_CATEGORIES])
+    shown = np.sort(np.argsort(found - expected, kind="stable")[:MAX_CHART_BARS])
     return Chart(
         "bars",
         "Class coverage" + (f": the {len(shown)} largest shortfalls" if len(shown) < len(names) else ""),
@@ -152,12 +138,12 @@ class Votes(NamedTuple):
         note = (
             f"The nearest real images name a real image's own category only {self.accuracy:.0%} of the time."
         )
-        return [note] if self.accuracy < _TRUSTED_ACCURACY else []
+        return [note] if self.accuracy < MIN_VOTE_ACCURACY else []
 
 
 def vote(metric: str, real: Features, generated: Features) -> Votes:
     """The commonest category among each image's nearest real images. A tie goes to the nearest of them."""
-    names = sorted(set(real.labels or ()), key=_natural)
+    names = sorted(set(real.labels or ()), key=_natural_key)
     if len(names) < 2:
         raise NotApplicableError(
             f"{metric} needs real images of several categories: class folders, or labels."
@@ -167,7 +153,7 @@ def vote(metric: str, real: Features, generated: Features) -> Votes:
     truth = np.array([places[label] for label in real.labels or ()])
     held_out = look_up_held_out(real)
     return Votes(
-        names, _winners(look_up(generated, real), truth), _winners(held_out, truth), truth[held_out.rows]
+        names, _majority(look_up(generated, real), truth), _majority(held_out, truth), truth[held_out.rows]
     )
 
 
@@ -178,13 +164,13 @@ def labelling(real: Features) -> Setting:
     return Setting(label, (fingerprint(Scheme.SETTINGS, [VOTERS, sorted(counts.values())]),))
 
 
-def _winners(found: Lookup, truth: Integers) -> Integers:
+def _majority(found: Lookup, truth: Integers) -> Integers:
     ballots = truth[found.neighbours[:, :VOTERS]]
     support = (ballots[:, :, None] == ballots[:, None, :]).sum(axis=2)
     winners: Integers = ballots[np.arange(len(ballots)), support.argmax(axis=1)]
     return winners
 
 
-def _natural(name: str) -> tuple[int, str]:
+def _natural_key(name: str) -> tuple[int, str]:
     """Numbers in their own order, so that 2 comes before 10."""
     return len(name) if name.isdecimal() else 2**31, name

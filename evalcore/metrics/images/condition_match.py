@@ -21,6 +21,7 @@ from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
     CONDITIONS,
+    MAX_CHART_BARS,
     Measurement,
     require_features,
     share_ladder,
@@ -41,8 +42,7 @@ CONDITION_MATCH_RATE = Metric(
     "It inherits the classifier's errors, and one typical image a class wins it.",
 )
 
-_BATCH = 64
-_CHART_CONDITIONS = 40
+BATCH_SIZE = 64
 
 
 def condition_match_rate(
@@ -75,8 +75,8 @@ def condition_match_rate(
     if isinstance(classifier, Features):
         measurement = Measurement(generated, classifier, dataset=dataset)
         votes = vote("condition_match_rate", classifier, generated)
-        if strangers := sorted(set(asked) - set(votes.names)):
-            raise NotApplicableError(f"condition_match_rate needs real images of the class {strangers[0]!r}.")
+        if unknown := sorted(set(asked) - set(votes.names)):
+            raise NotApplicableError(f"condition_match_rate needs real images of the class {unknown[0]!r}.")
         metric, scorer = replace(metric, protocol=AGAINST_REFERENCE), labelling(classifier)
         given = np.array(votes.names, dtype=object)[votes.generated]
         notes = [f"The same vote names {votes.accuracy:.1%} of real images rightly."]
@@ -113,8 +113,8 @@ def _classify(generated: Features, classifier: Classifier) -> list[str]:
             "A classifier needs the generated images themselves, and not only their features."
         )
     classes = []
-    for start in range(0, len(generated), _BATCH):
-        images = [picture.open() for picture in generated.pictures[start : start + _BATCH]]
+    for start in range(0, len(generated), BATCH_SIZE):
+        images = [picture.open() for picture in generated.pictures[start : start + BATCH_SIZE]]
         answer = explaining(classifier)(images)
         if len(shape := getattr(answer, "shape", ())) > 1:
             raise EvalcoreError(
@@ -134,6 +134,6 @@ def _on_conditions(classifier: Setting, conditions: list[str]) -> Setting:
 
 def _chart(asked: Counter[str], matched: Counter[str]) -> Chart:
     rates = {name: matched[name] / count for name, count in sorted(asked.items())}
-    worst = sorted(rates, key=rates.__getitem__)[:_CHART_CONDITIONS]
+    worst = sorted(rates, key=rates.__getitem__)[:MAX_CHART_BARS]
     title = "Match by class, lowest first"
     return Chart("bars", title, "Class asked for", "Share that match", worst, [rates[name] for name in worst])

@@ -99,15 +99,15 @@ class Points:
         return Block(self, span, centred, squared_norms(centred))
 
 
-def rounding_slack(points: Points, norms: Rows, thresholds: Floats) -> Floats:
+def rounding_bound(points: Points, norms: Rows, thresholds: Floats) -> Floats:
     """A bound on the error of the squared distance from x to any y that is about `thresholds` away.
 
     The error is at most (D + 8) ε (‖x‖² + ‖y‖²) however the sums are ordered, and ‖y‖ ≤ ‖x‖ + ‖x − y‖.
     """
     limits = np.finfo(points.precision)
     reach = norms + np.square(np.sqrt(norms) + np.sqrt(np.maximum(thresholds, 0)))
-    slack: Floats = (len(points.centre) + 8) * (float(limits.eps) * reach + float(limits.tiny))
-    return slack
+    bound: Floats = (len(points.centre) + 8) * (float(limits.eps) * reach + float(limits.tiny))
+    return bound
 
 
 def approximate(left: Block, right: Block) -> Array:
@@ -146,10 +146,10 @@ def nonzero(mask: Array) -> tuple[Integers, Integers]:
 
 def inside(balls: Block, radii: Floats, others: Block, tile: Array) -> Array:
     """Which of `others` lie strictly inside each ball, exactly. `radii` are squared, as `tile` is."""
-    slack, precision = rounding_slack(balls.points, as_numpy(balls.norms), radii), balls.points.precision
+    bound, precision = rounding_bound(balls.points, as_numpy(balls.norms), radii), balls.points.precision
     surely, possibly = (
         to_device_of(tile, np.where(radii > 0, edge, -np.inf).astype(precision))[:, None]
-        for edge in (radii - slack, radii + slack)
+        for edge in (radii - bound, radii + bound)
     )
     found, doubtful = tile < surely, tile <= possibly
     doubtful ^= found

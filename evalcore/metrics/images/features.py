@@ -248,8 +248,8 @@ class FeatureStatistics:
         if not (np.isfinite(self.mean).all() and np.isfinite(self.covariance).all()):
             raise EvalcoreError("The mean or the covariance holds NaN or infinity.")
         probe = probe_vector(self.dimensions)
-        lopsided = np.abs(self.covariance @ probe - probe @ self.covariance).max()
-        if lopsided > 1e-4 * self.covariance.trace():
+        asymmetry = np.abs(self.covariance @ probe - probe @ self.covariance).max()
+        if asymmetry > 1e-4 * self.covariance.trace():
             raise EvalcoreError("The covariance is not symmetric, or has negative variances.")
         if count is not None and count < 2:
             raise EvalcoreError(f"A covariance comes from at least 2 images, but count is {count}.")

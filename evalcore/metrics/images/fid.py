@@ -55,9 +55,9 @@ _METHOD = "influence function, at this N and against this reference"
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # The fast way squares the singular values. The SVD takes over where that may cost more than this share.
-_RELATIVE_ERROR = 1e-8
+MAX_RELATIVE_ERROR = 1e-8
 # A dimension with less than this share of its variance to itself may have only rounding error.
-_INDEPENDENT = 1e-9
+MIN_PIVOT_SHARE = 1e-9
 
 
 def fid(
@@ -177,7 +177,7 @@ class Gaussian:
             triangle, failed = namespace(self.spread).linalg.cholesky_ex(self.spread, upper=True)
         else:
             triangle, failed = lapack.dpotrf(self.spread.T)
-        if not failed and (triangle.diagonal() ** 2 > _INDEPENDENT * self.spread.diagonal()).all():
+        if not failed and (triangle.diagonal() ** 2 > MIN_PIVOT_SHARE * self.spread.diagonal()).all():
             return Factor(triangle, triangular=not on_gpu)  # only LAPACK gains from the zeros
         covariance = as_numpy(self.spread)  # torch has no Cholesky with pivoting
         triangle, pivots, rank, _ = lapack.dpstrf(covariance.T)
@@ -215,11 +215,13 @@ def _ladder(
         centre = mean_of(values, rows[: few[-1]])
         offsets = values[rows[: few[-1]]] - centre
         projected = real.factor.project(offsets)
-        yield from (_of_few(real, centre, offsets[:size], projected[:size]) for size in few)
-    yield from (_of_many(real, values, rows[:size]) for size in sizes[len(few) :])
+        yield from (_from_gram_matrix(real, centre, offsets[:size], projected[:size]) for size in few)
+    yield from (_from_covariance(real, values, rows[:size]) for size in sizes[len(few) :])
 
 
-def _of_few(real: Gaussian, centre: Array, offsets: Array, projected: Array) -> tuple[float, Floats]:
+def _from_gram_matrix(
+    real: Gaussian, centre: Array, offsets: Array, projected: Array
+) -> tuple[float, Floats]:
     """From rows less `centre`, and their product with the real factor. No D × D matrix is needed."""
     count, middle = len(offsets), offsets.mean(axis=0)
     centred = offsets - middle
@@ -235,7 +237,7 @@ def _of_few(real: Gaussian, centre: Array, offsets: Array, projected: Array) -> 
     return distance, as_numpy(lengths - (count - 1) * carried - 2 * (centred @ (real.mean - centre - middle)))
 
 
-def _of_many(real: Gaussian, values: Array, rows: Integers) -> tuple[float, Floats]:
+def _from_covariance(real: Gaussian, values: Array, rows: Integers) -> tuple[float, Floats]:
     generated = Gaussian.fit(values, rows)
     assert not isinstance(generated.spread, Factor)
     squares, vectors = eigh(_sandwich(real.factor, generated.spread), lower=False)
@@ -289,7 +291,7 @@ def _distance(
     outer = float(((real.mean - mean) ** 2).sum()) + variance
     noise = max(_EPSILON * squares.max(initial=0), -squares.min(initial=0))
     roots = np.sqrt(np.maximum(squares, 0))
-    if (np.sqrt(roots**2 + noise) - roots).sum() > _RELATIVE_ERROR * (outer - 2 * roots.sum()):
+    if (np.sqrt(roots**2 + noise) - roots).sum() > MAX_RELATIVE_ERROR * (outer - 2 * roots.sum()):
         roots = _singular_values(cross())
     distance = float(outer - 2 * roots.sum())
     return distance if distance > (len(mean) + 64) * _EPSILON * variance else 0.0

@@ -15,7 +15,7 @@ from evalcore.metrics.images.features import Features
 GALLERY_IMAGES = 24
 THUMBNAIL_PIXELS = 128
 # Up to this size a lossless thumbnail is about as small as a lossy one.
-_LOSSLESS_PIXELS = 64
+MAX_LOSSLESS_PIXELS = 64
 
 
 def gallery(
@@ -58,5 +58,5 @@ def _thumbnail(features: Features, row: int) -> bytes | None:
         return None
     image.thumbnail((THUMBNAIL_PIXELS, THUMBNAIL_PIXELS), Image.Resampling.LANCZOS)
     encoded = io.BytesIO()
-    image.save(encoded, "PNG" if max(image.size) <= _LOSSLESS_PIXELS else "JPEG", quality=85)
+    image.save(encoded, "PNG" if max(image.size) <= MAX_LOSSLESS_PIXELS else "JPEG", quality=85)
     return encoded.getvalue()

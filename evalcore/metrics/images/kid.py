@@ -92,10 +92,10 @@ class _Kernel:
 
     def _tile(self, left: Array, right: Array) -> Array:
         tile = left @ right.T
-        left_pull, right_pull = (side @ self._centre * self._scale for side in (left, right))
+        left_term, right_term = (side @ self._centre * self._scale for side in (left, right))
         for rows in strips(tile, 16):
             g = tile[rows]
-            t = g + left_pull[rows, None] + right_pull
+            t = g + left_term[rows, None] + right_term
             g *= 3 * self._offset**2
             g += t * t * (t + 3 * self._offset)
         return tile

@@ -20,6 +20,7 @@ DATASET = "images"
 EXTRACTION = ("extractor", "preprocessing")
 AGAINST_REFERENCE = (*EXTRACTION, "reference")
 CONDITIONS = ("prompt", "sampling")
+MAX_CHART_BARS = 40
 
 #: The subsample sizes that results record. Stored results are bridged on them, so they never change.
 LADDER = tuple(step * 10**power for power in range(1, 7) for step in (1, 2, 5))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import special
 
 from evalcore._util.arrays import Flags, Floats
 from evalcore.errors import NotApplicableError
@@ -22,6 +21,7 @@ from evalcore.metrics.images.measurement import (
 from evalcore.metrics.images.neighbours import NEIGHBOURS, Lookup, look_up, look_up_held_out
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Metric, Result
+from evalcore.stats.counts import beta_binomial_tail
 from evalcore.stats.intervals import Estimate, bounded_estimate
 
 MEMORISATION_RATE = Metric(
@@ -35,10 +35,10 @@ MEMORISATION_RATE = Metric(
     "real images come, beyond chance. It misses copies that the extractor sees as different.",
 )
 
-FALSE_ALARMS = 0.01
+FALSE_POSITIVE_RATE = 0.01
 MIN_HELD_OUT = 20
 # A generator is called a copier only on evidence this strong.
-_SIGNIFICANCE = 0.001
+SIGNIFICANCE_LEVEL = 0.001
 
 
 def memorisation_rate(
@@ -57,9 +57,9 @@ def memorisation_rate(
     require_features("memorisation_rate", at_least=1, training=training, generated=generated)
     require_distinct("memorisation_rate", at_least=MIN_HELD_OUT, training=training)
     measurement = Measurement(generated, training, dataset=dataset)
-    yardstick, notes = _yardstick(training, held_out)
-    rank = max(int(FALSE_ALARMS * (len(yardstick) + 1)), 1)
-    threshold, by_chance = float(np.sort(yardstick)[rank - 1]), rank / (len(yardstick) + 1)
+    null_ratios, notes = _held_out_ratios(training, held_out)
+    rank = max(int(FALSE_POSITIVE_RATE * (len(null_ratios) + 1)), 1)
+    threshold, by_chance = float(np.sort(null_ratios)[rank - 1]), rank / (len(null_ratios) + 1)
 
     found = look_up(generated, training)
     ratios = _ratios(found)
@@ -69,8 +69,9 @@ def memorisation_rate(
     # A collapsed generator's many images near one training image are one piece of evidence.
     sources = int(flagged[closest].sum())
     trials = round(sources / flagged.mean()) if sources else len(flagged)
-    p_value = _chance_of_at_least(sources, trials, rank, len(yardstick))
-    if copies := p_value < _SIGNIFICANCE:
+    # The threshold is itself a random order statistic, so the rate below it has a beta distribution.
+    p_value = beta_binomial_tail(sources, trials, rank, len(null_ratios) + 1 - rank)
+    if copies := p_value < SIGNIFICANCE_LEVEL:
         notes.insert(
             0,
             f"This generator copies. {flagged.mean():.1%} of its images lie very close to one training "
@@ -79,7 +80,7 @@ def memorisation_rate(
     tally = f"{flagged.sum():,} of {len(flagged):,} close, {by_chance:.1%} by chance"
     return measurement.result(
         MEMORISATION_RATE,
-        [_beyond_chance(flagged[:size], by_chance, len(yardstick)) for size in measurement.sizes],
+        [_excess_share(flagged[:size], by_chance, len(null_ratios)) for size in measurement.sizes],
         scorer=_scorer(held_out),
         gallery=gallery(
             "Generated images nearest to a training image, beside it",
@@ -88,7 +89,7 @@ def memorisation_rate(
             neighbours=(training, found.neighbours[closest, 0]),
             ratio=ratios[closest],
         ),
-        charts=[_chart(ratios, yardstick)],
+        charts=[_chart(ratios, null_ratios)],
         details={"copies": copies, "p_value": p_value, "threshold": threshold, "by_chance": by_chance},
         caption=f"copies: {tally}" if copies else tally,
         notes=notes,
@@ -100,7 +101,7 @@ def _ratios(found: Lookup) -> Floats:
     return np.divide(nearest, farthest, out=np.zeros_like(nearest), where=nearest > 0)
 
 
-def _beyond_chance(flagged: Flags, by_chance: float, held_out: int) -> Estimate:
+def _excess_share(flagged: Flags, by_chance: float, held_out: int) -> Estimate:
     """Copies are flagged always and other images by chance. The threshold's own error counts too."""
     count = len(flagged)
     value = max(float(flagged.mean() - by_chance) / (1 - by_chance), 0.0)
@@ -110,7 +111,7 @@ def _beyond_chance(flagged: Flags, by_chance: float, held_out: int) -> Estimate:
     return bounded_estimate(value, math.sqrt(variance) / (1 - by_chance), method, highest=1)
 
 
-def _yardstick(training: Features, held_out: Features | None) -> tuple[Floats, list[str]]:
+def _held_out_ratios(training: Features, held_out: Features | None) -> tuple[Floats, list[str]]:
     """The ratios of real images that were not copied, and any note on them."""
     if held_out is None:
         return _ratios(look_up_held_out(training)), []
@@ -131,28 +132,16 @@ def _yardstick(training: Features, held_out: Features | None) -> tuple[Floats, l
 
 
 def _scorer(held_out: Features | None) -> Setting:
-    rule = f"nearest over {NEIGHBOURS}th nearest, below {1 - FALSE_ALARMS:.0%} of"
+    rule = f"nearest over {NEIGHBOURS}th nearest, below {1 - FALSE_POSITIVE_RATE:.0%} of"
     if held_out is None:
         return Setting(f"{rule} training images, each held out in turn")
     return Setting(f"{rule} {len(held_out):,} held-out images", held_out.identity.fingerprints)
 
 
-def _chance_of_at_least(flagged: int, count: int, rank: int, held_out: int) -> float:
-    """How often so many of `count` fresh real images fall below the held-out image of that rank.
-
-    The threshold is itself drawn by chance, so the number is beta-binomial.
-    """
-    # scipy.stats has this distribution, but importing it would add a second to every command on images.
-    below, rest = np.arange(flagged, count + 1), held_out + 1 - rank
-    ways = -np.log(count + 1) - special.betaln(below + 1, count - below + 1)
-    chances = ways + special.betaln(below + rank, count - below + rest) - special.betaln(rank, rest)
-    return min(float(np.exp(chances).sum()), 1.0)
-
-
-def _chart(ratios: Floats, yardstick: Floats) -> Chart:
+def _chart(ratios: Floats, null_ratios: Floats) -> Chart:
     edges = np.linspace(0, 1, 11)
     generated, held_out = (
-        (np.histogram(side, edges)[0] / len(side)).tolist() for side in (ratios, yardstick)
+        (np.histogram(side, edges)[0] / len(side)).tolist() for side in (ratios, null_ratios)
     )
     return Chart(
         "bars",

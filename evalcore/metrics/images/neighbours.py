@@ -18,7 +18,7 @@ from evalcore.metrics.images.distances import (
     exact,
     lower_triangle,
     nonzero,
-    rounding_slack,
+    rounding_bound,
     visit_tiles,
 )
 from evalcore.metrics.images.features import Features, Rows
@@ -130,7 +130,7 @@ class _Shortlist:
 
     def margin(self, thresholds: Floats) -> Floats:
         """How far apart two listed distances near each threshold can be and still be in the wrong order."""
-        return 2 * rounding_slack(self._queries, self._norms[: len(thresholds)], thresholds)
+        return 2 * rounding_bound(self._queries, self._norms[: len(thresholds)], thresholds)
 
 
 def _candidates(tile: Array, length: int, limits: Rows) -> tuple[Rows, Integers]:

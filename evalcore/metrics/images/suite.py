@@ -90,13 +90,12 @@ def image_metrics(
             results += [found] if isinstance(found, Result) else found
     progress("Measuring", len(chosen), len(chosen))
     if any(result.details.get("copies") for result in results):
-        results = [_flattered(result) if result.metric in _WON_BY_COPYING else result for result in results]
+        # The warning goes beside the value, as a table may show this column without the memorisation rate.
+        results = [
+            replace(result, caption="flattered by copying") if result.metric in _WON_BY_COPYING else result
+            for result in results
+        ]
     return [replace(results[0], notes=(*results[0].notes, *left_out)), *results[1:]]
-
-
-def _flattered(result: Result) -> Result:
-    """The warning goes beside the value, as a table may show this column without the memorisation rate."""
-    return replace(result, caption="flattered by copying")
 
 
 def _expected(real: Features | FeatureStatistics, generated: Features | FeatureStatistics) -> set[str]:
