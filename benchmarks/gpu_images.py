@@ -151,7 +151,7 @@ def extraction() -> None:
             heading(f"{title}: extract_features on {IMAGES:,} images, loading the network included")
             bare = {batch: _bare_rate(network, side, batch) for batch in (32, 256)}
             print(f"    a bare pass: {bare[32]:,.0f} images/s in batches of 32, {bare[256]:,.0f} of 256")
-            extract = partial(ec.extract_features, **options)
+            extract: Callable[..., ec.Features] = partial(ec.extract_features, **options)
             ours, theirs = (extract(small[:8], device=on, cache=False).values for on in (DEVICE, "cpu"))
             error = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
             print(f"    features differ from the CPU's by {error:.0e}")

@@ -197,7 +197,7 @@ def frechet_distance(real: Gaussian, generated: Gaussian) -> float:
     if is_tensor(product):
         squares = eigh(product)[0]
     else:
-        squares = linalg.eigvalsh(product, lower=False, overwrite_a=True, check_finite=False)
+        squares = linalg.eigvalsh(product, lower=False, overwrite_a=True, check_finite=False).astype(float)
     return _distance(
         real, generated.mean, generated.variance, squares, lambda: real.factor.project(generated.factor.rows)
     )

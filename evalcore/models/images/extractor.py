@@ -180,9 +180,11 @@ class Recipe:
         xp = namespace(batch)
         planes = xp.empty((len(batch), 3, self.height, self.width), dtype=xp.float32, device=batch.device)
         planes[...] = xp.moveaxis(batch, 3, 1)
-        # 255 is in the array too, as torch on a GPU divides by a plain number through its reciprocal.
-        constants = np.array(np.broadcast_arrays(255, self.mean, self.std), np.float32)
-        white, mean, std = to_device_of(planes, constants[:, :, None, None])
+        # 255 is an array too, as torch on a GPU divides by a plain number through its reciprocal.
+        white, mean, std = (
+            to_device_of(planes, np.array(part, np.float32).reshape(-1, 1, 1))
+            for part in (255, self.mean, self.std)
+        )
         planes /= white
         planes -= mean
         planes /= std

@@ -145,7 +145,7 @@ def extract(
         closing(_Reader(extractor, store, skip_unreadable).ahead(batches)) as read,
     ):
         for start, batch in zip(starts, read, strict=True):
-            output = extractor.embed(list(fresh.values())) if (fresh := _fresh(batch)) else []
+            output: Any = extractor.embed(list(fresh.values())) if (fresh := _fresh(batch)) else []
             device = output.device if is_tensor(output) else device
             queued.append((start, batch, output))
             while len(queued) > (0 if start == starts[-1] else depth):
