@@ -30,7 +30,7 @@ from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint,
 # Squared distances between larger values would overflow float32.
 MAX_FEATURE_VALUE = 1e15
 #: Tensors on these are measured there. Others go to NumPy: Apple's GPUs, for one, have no float64.
-GPU_TYPES = ("cuda",)
+GPU_TYPES = {"cuda"}
 
 INCEPTION = "inception"
 # One label for every extractor, so that a change of extractor is not reported a second time as preprocessing.
@@ -274,6 +274,10 @@ def check_dimensions(one: Features | FeatureStatistics, other: Features | Featur
         )
 
 
+def is_gpu(device: Any) -> bool:
+    return device.type in GPU_TYPES
+
+
 def on_one_device(*sets: Features) -> list[Array]:
     """Each set's rows: all on the first GPU that holds any of them, or else as NumPy arrays."""
     rows = [features.values if features._tensor is None else features._tensor for features in sets]
@@ -330,7 +334,7 @@ def _as_numbers(given: Any) -> NDArray[Any]:
 
 def _as_rows(given: Any) -> Array:
     """A checked copy in float32 or float64, which stays on its GPU if it is on one."""
-    if is_tensor(given) and given.device.type in GPU_TYPES and given.numel() and not given.is_complex():
+    if is_tensor(given) and is_gpu(given.device) and given.numel() and not given.is_complex():
         array, single = given.detach(), given.element_size() <= (4 if given.is_floating_point() else 2)
     else:
         array = _as_numbers(given)

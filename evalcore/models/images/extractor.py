@@ -14,7 +14,7 @@ from PIL import Image
 
 from evalcore._util.arrays import Array, is_tensor, namespace, to_device_of
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.images.features import OWN_PREPROCESSING, Extraction
+from evalcore.metrics.images.features import OWN_PREPROCESSING, Extraction, is_gpu
 from evalcore.models.loading import require_torch
 from evalcore.protocol import Scheme, Setting, digest, fingerprint
 
@@ -34,7 +34,7 @@ class Extractor:
     Attributes:
         prepare: Runs on the decoding threads.
         cache_key: Stands for all that its features depend on beside the image. None if it is not cached.
-        gpu: The CUDA device that `embed` queues its work on, if any.
+        gpu: The CUDA device that `embed` runs on, if any.
     """
 
     extraction: Extraction
@@ -73,7 +73,7 @@ class Extractor:
         if device is None:
             return cls(extraction, recipe, forward, key)
         embed = _batched(forward, recipe, device)
-        if device.type == "cuda":
+        if is_gpu(device):
             return cls(extraction, recipe.begin, embed, key, device)
         return cls(extraction, recipe, embed, key)
 
@@ -84,17 +84,17 @@ def resize_label(resize: str) -> str:
 
 
 def _batched(forward: Callable[[Any], Any], recipe: Recipe, device: Any) -> Callable[[list[Any]], Any]:
-    """Run a network on prepared images. On CUDA nothing here waits, so the GPU always has work queued."""
+    """Run a network on prepared images. A GPU finishes their preprocessing itself."""
     torch = require_torch()
 
     def embed(images: list[Any]) -> Any:
         try:
             with torch.inference_mode(), _full_float32(device):
-                if device.type != "cuda":
-                    return forward(torch.from_numpy(np.stack(images)).to(device)).cpu().numpy()
+                if not is_gpu(device):
+                    return forward(_uploaded(images, device)).cpu().numpy()
                 alike = groupby(images, lambda pixels: (pixels.shape, pixels.dtype))
                 parts = [recipe.finish(_uploaded(list(group), device)) for _, group in alike]
-                return _Download(forward(torch.cat(parts)))
+                return forward(torch.cat(parts)).cpu().numpy()
         except torch.OutOfMemoryError as error:
             raise EvalcoreError(
                 f"{device} ran out of memory on a batch of {len(images)} images. Use a smaller batch size."
@@ -118,23 +118,7 @@ def _full_float32(device: Any) -> Iterator[None]:
 
 
 def _uploaded(images: Sequence[NDArray[Any]], device: Any) -> Any:
-    """One tensor, by way of pinned memory, which a GPU reads while the CPU goes on."""
-    torch, first = require_torch(), images[0]
-    pinned = torch.empty((len(images), *first.shape), dtype=getattr(torch, first.dtype.name), pin_memory=True)
-    np.stack(images, out=pinned.numpy())
-    return pinned.to(device, non_blocking=True)
-
-
-class _Download:
-    """Features on their way from a GPU. Reading them as an array waits for these alone."""
-
-    def __init__(self, features: Any) -> None:
-        self._features = features.to("cpu", non_blocking=True)
-        self._arrived = require_torch().cuda.current_stream(features.device).record_event()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        self._arrived.synchronize()
-        return np.array(self._features.numpy(), dtype, copy=copy)
+    return require_torch().from_numpy(np.stack(images)).to(device)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -34,8 +33,6 @@ from evalcore.protocol import digest
 DEFAULT_EXTRACTOR = "dinov2-small"
 BATCH_SIZE = 32
 MAX_READERS = 16
-#: How far the CPU may run ahead of a GPU, so that a pause to write the cache does not leave it idle.
-QUEUED_IMAGES = 512
 # The version of decoding and preprocessing. Features that were made under another are not used.
 _CACHE_VERSION = 2
 
@@ -138,8 +135,7 @@ def extract(
     total = sum(map(len, batches))
     progress(task, 0, total)
     name = f"{extractor.cache_key}-v{_CACHE_VERSION}" if cache and extractor.cache_key else None
-    device, depth = extractor.gpu, 0 if extractor.gpu is None else max(QUEUED_IMAGES // batch_size, 1)
-    queued: deque[tuple[int, list[_Read], Any]] = deque()
+    device = extractor.gpu
     with (
         OutputCache("features", name) as store,
         closing(_Reader(extractor, store, skip_unreadable).ahead(batches)) as read,
@@ -147,11 +143,8 @@ def extract(
         for start, batch in zip(starts, read, strict=True):
             output: Any = extractor.embed(list(fresh.values())) if (fresh := _fresh(batch)) else []
             device = output.device if is_tensor(output) else device
-            queued.append((start, batch, output))
-            while len(queued) > (0 if start == starts[-1] else depth):
-                first, items, output = queued.popleft()
-                outcomes |= enumerate(_embedded(items, output, store), first)
-                progress(task, len(outcomes), total)
+            outcomes |= enumerate(_embedded(batch, output, store), start)
+            progress(task, len(outcomes), total)
     shards = world.gather(outcomes)
     if shards is None:
         return None

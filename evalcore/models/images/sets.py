@@ -15,7 +15,7 @@ from evalcore._util.progress import Progress
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.images.decoding import PixelRange
 from evalcore.inputs.images.sets import Picture, SavedFeatures, SavedImages, read_image_set
-from evalcore.metrics.images.features import Extraction, Features, FeatureStatistics
+from evalcore.metrics.images.features import GPU_TYPES, Extraction, Features, FeatureStatistics
 from evalcore.models.distributed import World
 from evalcore.models.images.extractor import Extractor, resize_label
 from evalcore.models.images.features import (
@@ -144,6 +144,6 @@ class SetLoader:
 
     def _on_device(self, values: NDArray[Any]) -> Array:
         """Saved features need no torch, so they go to a GPU only when one is named."""
-        if not (self.device or "").startswith("cuda"):
+        if (self.device or "").partition(":")[0] not in GPU_TYPES:
             return values
         return require_torch().tensor(Features(values).values, device=choose_device(self.device))

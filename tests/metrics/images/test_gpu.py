@@ -7,11 +7,11 @@ import pytest
 from scipy import linalg
 
 import evalcore as ec
-from evalcore.metrics.images import features as features_module
 from evalcore.metrics.images.features import on_one_device
 
 from support.images import (
     HARD_SETS,
+    as_gpu,
     features,
     gaussian_rows,
     require_device,
@@ -29,10 +29,9 @@ GENERATED = np.r_[FRESH, REAL[:10] + 0.01, FRESH[:5], FRESH[5:10] + 0.01]
 
 
 @pytest.fixture(params=["cpu", "cuda"])
-def device(request, monkeypatch):
-    require_device(request.param)
-    monkeypatch.setattr(features_module, "GPU_TYPES", (request.param,))
-    return request.param
+def device(request):
+    with as_gpu(request.param):
+        yield request.param
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Extraction on CUDA. Its preprocessing also runs on CPU tensors."""
+"""Extraction on CUDA where there is one, and on CPU tensors that stand in for it."""
 
 import numpy as np
 import pytest
@@ -11,9 +11,9 @@ from evalcore.models.distributed import World
 from evalcore.models.images.extractor import ALIASED, Recipe
 from evalcore.models.images.sets import SetLoader
 
-from support.images import gaussian_rows, random_images, require_device, save_images
+from support.images import as_gpu, gaussian_rows, random_images, require_device, save_images
 
-pytestmark = pytest.mark.models
+pytestmark = [pytest.mark.models, pytest.mark.parametrize("device", ["cpu", "cuda"])]
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -30,10 +30,10 @@ def dinov2(tmp_path_factory):
 
 
 def device_of(features):
-    return str(on_one_device(features)[0].device).partition(":")[0]
+    (rows,) = on_one_device(features)
+    return "numpy" if isinstance(rows, np.ndarray) else rows.device.type
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize("resize", ["bicubic", ALIASED])
 @pytest.mark.parametrize("shape", [(32, 32), (299, 299), (400, 400), (50, 70)])
 def test_torch_prepares_the_very_pixels_that_numpy_does(device, resize, shape):
@@ -44,26 +44,25 @@ def test_torch_prepares_the_very_pixels_that_numpy_does(device, resize, shape):
 
 
 @pytest.mark.parametrize("resize", [None, ALIASED])
-def test_a_gpu_gives_the_cpus_features_in_order_and_keeps_them(dinov2, resize):
-    require_device("cuda")
+def test_a_gpu_gives_the_cpus_features_in_order_and_keeps_them(dinov2, device, resize):
+    require_device(device)
     images = [
         *random_images(600, seed=0),
         *random_images(9, seed=1, size=70),
         random_images(1, seed=2)[0, :9],
     ]
-    expected, found = (
-        ec.extract_features(images, extractor=dinov2, resize=resize, device=device, cache=False)
-        for device in ("cpu", "cuda")
-    )
+    options = {"extractor": dinov2, "resize": resize, "cache": False}
+    expected = ec.extract_features(images, device="cpu", **options)
+    with as_gpu(device):
+        found = ec.extract_features(images, device=device, **options)
     np.testing.assert_allclose(found.values, expected.values, atol=2e-5)
     assert (found.extraction, found.contents) == (expected.extraction, expected.contents)
-    assert (device_of(expected), device_of(found)) == ("cpu", "cuda")
+    assert (device_of(expected), device_of(found)) == ("numpy", device)
     assert (
         ec.compare(*(ec.fid(real=side, generated=side) for side in (expected, found))).verdict == "comparable"
     )
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_training_scripts_low_precision_is_set_aside_and_restored(dinov2, device):
     torch = require_device(device)
 
@@ -81,18 +80,18 @@ def test_a_training_scripts_low_precision_is_set_aside_and_restored(dinov2, devi
         torch.backends.cuda.matmul.allow_tf32 = False
 
 
-def test_a_function_that_answers_on_a_gpu_is_measured_there():
-    torch, images = require_device("cuda"), random_images(40, seed=0)
-    found = ec.extract_features(
-        torch.tensor(images, device="cuda").permute(0, 3, 1, 2),
-        extractor=lambda batch: torch.tensor(np.stack(batch), device="cuda").flatten(1),
-    )
+def test_a_function_that_answers_on_a_gpu_is_measured_there(device):
+    images = random_images(40, seed=0)
+    with as_gpu(device) as torch:
+        found = ec.extract_features(
+            torch.tensor(images, device=device).permute(0, 3, 1, 2),
+            extractor=lambda batch: torch.tensor(np.stack(batch), device=device).flatten(1),
+        )
     np.testing.assert_array_equal(found.values, images.reshape(40, -1))
-    assert device_of(found) == "cuda"
+    assert device_of(found) == device
 
 
-def test_a_command_measures_images_cached_features_and_saved_features_on_its_gpu(dinov2, tmp_path):
-    require_device("cuda")
+def test_a_command_measures_images_cached_features_and_saved_features_on_its_gpu(dinov2, tmp_path, device):
     np.save(tmp_path / "real.npy", rows := gaussian_rows(30, 128, seed=0))
     paths = {
         "real": tmp_path / "real.npy",
@@ -100,9 +99,10 @@ def test_a_command_measures_images_cached_features_and_saved_features_on_its_gpu
     }
     unset = dict.fromkeys(("resize", "weights", "pixel_range", "skip_unreadable"))
     loader = SetLoader(
-        extractor=dinov2, device="cuda", batch_size=32, cache=True, world=World(), progress=silent, **unset
+        extractor=dinov2, device=device, batch_size=32, cache=True, world=World(), progress=silent, **unset
     )
-    first, cached = (loader.load(paths, counts={}) for _ in range(2))
-    assert {device_of(features) for features in [*first.values(), *cached.values()]} == {"cuda"}
+    with as_gpu(device):
+        first, cached = (loader.load(paths, counts={}) for _ in range(2))
+    assert {device_of(features) for features in [*first.values(), *cached.values()]} == {device}
     np.testing.assert_array_equal(first["real"].values, rows)
     np.testing.assert_array_equal(cached["generated"].values, first["generated"].values)
