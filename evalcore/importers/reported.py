@@ -18,8 +18,7 @@ from evalcore.evidence import SUM_COLUMNS, Evidence, has_sums
 from evalcore.importers import json_values
 from evalcore.protocol import Scheme, Setting, digest, fingerprint, fingerprint_set, sample_count
 from evalcore.result import Estimator, Metric, Result
-from evalcore.stats.estimators import Clusters, estimate, exp_or_infinity
-from evalcore.stats.intervals import Z_95, Estimate, normal_estimate, wilson
+from evalcore.stats.estimators import Clusters, estimate, estimate_from_error, exp_or_infinity
 
 _METHOD = "from the reported standard error"
 
@@ -73,7 +72,7 @@ def reported_result(
         found = estimate(Clusters.of(examples), metric.estimator)
         found = found._replace(value=value, stderr=found.stderr if stderr is None else stderr)
     else:
-        found = _from_error(metric, value, stderr, n)
+        found = estimate_from_error(value, stderr, n, metric.estimator, _METHOD)
         if examples is not None:
             examples = examples.drop_columns([name for name in SUM_COLUMNS if name in examples.column_names])
     return Result(
@@ -107,22 +106,6 @@ def reproduces(examples: pa.Table, metric: Metric, value: float) -> bool:
     ratio = Clusters.of(examples).ratio
     found = exp_or_infinity(ratio) if metric.estimator is Estimator.EXP_RATIO else ratio
     return math.isclose(found, value, rel_tol=1e-6, abs_tol=1e-9)
-
-
-def _from_error(metric: Metric, value: float, stderr: float | None, n: int | None) -> Estimate:
-    if stderr is None or not math.isfinite(value):
-        return Estimate(value)
-    if metric.estimator is Estimator.RATE:
-        # An error of 0 at a rate of 0 or 1 says only that no example differed, so there the count speaks.
-        trials = value * (1 - value) / stderr / stderr if stderr and 0 < value < 1 else n
-        if trials and trials > 1e-9:
-            return Estimate(value, stderr, *wilson(value, trials), f"Wilson, {_METHOD}")
-    if not stderr:
-        return Estimate(value, stderr)
-    if metric.estimator is Estimator.EXP_RATIO and value > 0:
-        factor = exp_or_infinity(Z_95 * stderr / value)
-        return Estimate(value, stderr, value / factor, value * factor, _METHOD)
-    return normal_estimate(value, stderr, _METHOD)
 
 
 def recorded(values: Mapping[str, Any], *, label: str | None = None) -> Setting:

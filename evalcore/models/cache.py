@@ -16,6 +16,7 @@ from evalcore._util.files import cache_folder
 MAX_BYTES = 4 * 2**30
 SECONDS_BETWEEN_SAVES = 2.0
 
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _SCHEMA = """
     PRAGMA synchronous = NORMAL;
     CREATE TABLE IF NOT EXISTS outputs (key TEXT PRIMARY KEY, used REAL, size INT, crc INT, value BLOB);
@@ -48,9 +49,8 @@ class OutputCache:
         if name is not None:
             with suppress(OSError):
                 self._path = path = cache_folder(kind) / f"{name}.sqlite"
-                self._database = self._connect(path) or self._connect(
-                    path
-                )  # the first removes a damaged file
+                # A first try that finds the file damaged removes it.
+                self._database = self._connect(path) or self._connect(path)
 
     def __enter__(self) -> OutputCache:
         return self
@@ -110,10 +110,7 @@ class OutputCache:
             try:
                 yield
             except sqlite3.Error as error:
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF in (
-                    sqlite3.SQLITE_CORRUPT,
-                    sqlite3.SQLITE_NOTADB,
-                ):
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
                     self.delete()
 
 

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import special
 
 from evalcore._util.arrays import Floats
 from evalcore.result import Estimator
-from evalcore.stats.intervals import Estimate, t_95, wilson
+from evalcore.stats.intervals import Z_95, Estimate, normal_estimate, t_95, wilson
 
 # With fewer units than this on either side of a rate, their spread says too little about its error.
 FEW_EVENTS = 10
@@ -109,6 +110,25 @@ def estimate(clusters: Clusters, estimator: Estimator) -> Estimate:
     return Estimate(ratio, error, ratio - margin, ratio + margin, method)
 
 
+def estimate_from_error(
+    value: float, stderr: float | None, n: int | None, estimator: Estimator, method: str
+) -> Estimate:
+    """The interval that suits an estimator, where only its standard error is known."""
+    if stderr is None or not math.isfinite(value):
+        return Estimate(value)
+    if estimator is Estimator.RATE:
+        # An error of 0 at a rate of 0 or 1 says only that no example differed, so there the count speaks.
+        trials = value * (1 - value) / stderr / stderr if stderr and 0 < value < 1 else n
+        if trials and trials > 1e-9:
+            return Estimate(value, stderr, *wilson(value, trials), f"Wilson, {method}")
+    if not stderr:
+        return Estimate(value, stderr)
+    if estimator is Estimator.EXP_RATIO and value > 0:
+        factor = exp_or_infinity(Z_95 * stderr / value)
+        return Estimate(value, stderr, value / factor, value * factor, method)
+    return normal_estimate(value, stderr, method)
+
+
 def has_few_events(clusters: Clusters) -> bool:
     """Whether too few units show the event, or too few lack it, for their spread to be trusted."""
     with_event = np.count_nonzero(clusters.totals > 0)
@@ -131,3 +151,11 @@ def _rate(clusters: Clusters, rate: float, error: float | None) -> Estimate:
     trials = rate * (1 - rate) / error**2
     low, high = wilson(rate, trials, quantile=t_95(clusters.degrees_of_freedom()))
     return Estimate(rate, error, low, high, f"Wilson, with the jackknife error by {clusters.unit}")
+
+
+def absolute_gap_bias(gaps: Floats, noise: Floats) -> float:
+    """How much normal noise adds to Σ|gap| on average, if each true gap is one standard error smaller."""
+    gaps, noise = gaps[noise > 0], noise[noise > 0]
+    distance = np.maximum(np.abs(gaps) / noise - 1, 0)
+    added = math.sqrt(2 / math.pi) * np.exp(-(distance**2) / 2) - 2 * distance * special.ndtr(-distance)
+    return float(noise @ added)

@@ -2,10 +2,10 @@ import math
 from dataclasses import replace
 
 import pyarrow as pa
-
 from evalcore.dashboard.components.charts import AxisScale
 from evalcore.dashboard.components.examples import EXCERPT_TOKENS, Example, galleries_of, shaded_change
 from evalcore.dashboard.components.panels import short_names
+
 from evalcore.evidence import Evidence
 from evalcore.result import Direction
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
-from evalcore._util.arrays import Floats
 from evalcore.errors import require_count
 from evalcore.evidence import Chart
 from evalcore.metrics.likelihood.perplexity import BY_TOKEN
 from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
 from evalcore.result import Direction, Metric, Result
+from evalcore.stats.estimators import absolute_gap_bias
 
 CALIBRATION_ERROR = Metric(
     "calibration_error",
@@ -65,14 +63,6 @@ def calibration_error(predictions: Predictions, *, bins: int = 15) -> Result:
     if result.low is None or result.high is None:
         return result
     noise = np.sqrt(np.bincount(bin_of, (correct - confidence) ** 2))
-    low = result.low - _inflation(gaps, noise) / len(correct)
+    low = result.low - absolute_gap_bias(gaps, noise) / len(correct)
     method = f"{result.method}, reaching lower by what noise adds"
     return replace(result, low=max(low, 0.0), high=min(result.high, 1.0), method=method)
-
-
-def _inflation(gaps: Floats, noise: Floats) -> float:
-    """How much normal noise adds to Σ|gap| on average, if each true gap is one standard error smaller."""
-    gaps, noise = gaps[noise > 0], noise[noise > 0]
-    distance = np.maximum(np.abs(gaps) / noise - 1, 0)
-    added = math.sqrt(2 / math.pi) * np.exp(-(distance**2) / 2) - 2 * distance * special.ndtr(-distance)
-    return float(noise @ added)

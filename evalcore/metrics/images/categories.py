@@ -23,8 +23,8 @@ from evalcore.metrics.images.measurement import (
 from evalcore.metrics.images.neighbours import Lookup, look_up, look_up_held_out
 from evalcore.protocol import Scheme, Setting, fingerprint
 from evalcore.result import Direction, Metric, Result
-from evalcore.stats.counts import significantly_fewer
 from evalcore.stats.intervals import Estimate, bounded_estimate
+from evalcore.stats.significance import significantly_fewer
 
 CATEGORY_COVERAGE = Metric(
     "category_coverage",

@@ -21,8 +21,8 @@ from evalcore.metrics.images.measurement import (
 from evalcore.metrics.images.neighbours import NEIGHBOURS, Lookup, look_up, look_up_held_out
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Metric, Result
-from evalcore.stats.counts import beta_binomial_tail
 from evalcore.stats.intervals import Estimate, bounded_estimate
+from evalcore.stats.significance import beta_binomial_tail
 
 MEMORISATION_RATE = Metric(
     "memorisation_rate",

@@ -12,7 +12,6 @@ from evalcore.models.loading import (
     choose_device,
     loading_quietly,
     model_source,
-    require_torch,
     require_transformers,
     require_weights,
     tensor_digests,
@@ -25,7 +24,7 @@ class LoadOptions(TypedDict, total=False):
 
     revision: str | None
     device: str | None
-    dtype: str | None
+    dtype: str
     trust_remote_code: bool
 
 
@@ -71,7 +70,7 @@ def load_causal_lm(
     *,
     revision: str | None = None,
     device: str | None = None,
-    dtype: str | None = None,
+    dtype: str = "float32",
     trust_remote_code: bool = False,
 ) -> CausalLM:
     """Load a causal language model from the Hugging Face hub or from a folder.
@@ -79,16 +78,14 @@ def load_causal_lm(
     Weights are read from safetensors files only, so nothing is unpickled.
 
     Args:
-        dtype: One of DTYPES. "auto" is the type that the weights were saved in. It is the default on a GPU
-            that computes in bfloat16, and "float32" is elsewhere.
+        dtype: One of DTYPES. "auto" is the type that the weights were saved in.
         trust_remote_code: Whether Python files that come with the model may run.
     """
     source = model_source(name_or_folder)
-    if dtype not in (None, *DTYPES):
+    if dtype not in DTYPES:
         raise EvalcoreError(f"dtype is one of {', '.join(DTYPES)}, but got {dtype!r}.")
     transformers = require_transformers()
     target = choose_device(device)
-    dtype = dtype or _default_dtype(target)
     options = {"revision": revision, "trust_remote_code": trust_remote_code}
     with loading_quietly(source):
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
@@ -102,11 +99,6 @@ def load_causal_lm(
     lm = identified(model, tokenizer, name=f"{name}@{revision}" if revision else name, from_files=True)
     model.to(target).eval()
     return lm
-
-
-def _default_dtype(device: Any) -> str:
-    ampere_or_later = device.type == "cuda" and require_torch().cuda.get_device_capability(device) >= (8, 0)
-    return "auto" if ampere_or_later else "float32"
 
 
 def identified(model: Any, tokenizer: Any, *, name: str, from_files: bool = False) -> CausalLM:

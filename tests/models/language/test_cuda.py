@@ -50,12 +50,12 @@ def test_weights_changed_through_data_are_another_model(tokenizer):
     assert before != after == fingerprints()
 
 
-def test_a_named_model_runs_in_its_saved_type_and_says_so(tokenizer, tmp_path):
+def test_a_named_model_is_the_cpus_unless_another_type_is_asked_for(tokenizer, tmp_path):
     tokenizer.save_pretrained(tmp_path / "tiny")
     make_model(tokenizer).bfloat16().save_pretrained(tmp_path / "tiny")
     on_gpu, on_cpu, in_float32 = (
         ec.perplexity(ec.score_texts(tmp_path / "tiny", TEXTS, **options))
-        for options in ({}, {"device": "cpu"}, {"dtype": "float32"})
+        for options in ({"dtype": "auto"}, {"device": "cpu"}, {})
     )
     assert [result.conditions["model"].label for result in (on_gpu, on_cpu)] == ["tiny (bfloat16)", "tiny"]
     assert [reason.field for reason in ec.compare(on_cpu, on_gpu).changed] == ["model"]
