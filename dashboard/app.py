@@ -21,7 +21,7 @@ if _STREAMLIT_RUN := not __package__:
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
     __package__, __spec__ = "dashboard", ModuleSpec("dashboard.app", None)
 
-from evalcore._util.text import counted, moment
+from evalcore._util.text import counted, format_time
 from evalcore.errors import EvalcoreError
 
 from .components import panels
@@ -99,7 +99,7 @@ def draw(site: Site, path: str) -> None:
 
 def _notices(site: Site, view: View) -> None:
     if site.is_open and (status := site.catalog.status).error:
-        snapshot = f"Showing the last snapshot, from {moment(status.synced)} ({_age(status.age)} old)."
+        snapshot = f"Showing the last snapshot, from {format_time(status.synced)} ({_age(status.age)} old)."
         advice = "The page catches up by itself when the store is back."
         panels.notice(f"{snapshot} {status.error} {advice}", key="stale", tone="caution")
     if view.problems:

@@ -12,12 +12,12 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
-from evalcore._util.text import shortened
+from evalcore._util.text import truncate
 from evalcore.analysis.trends import Line, Point, Segment
 from evalcore.comparison.verdicts import field_names
 from evalcore.evidence import Chart
 from evalcore.reports.numbers import format_interval, format_n, format_value
-from evalcore.reports.terminal import visible
+from evalcore.reports.terminal import printable
 from evalcore.result import Direction, Metric
 
 from .panels import short_names
@@ -205,7 +205,7 @@ def _described(point: Point) -> str:
 
 
 def _text(text: str, longest: int = 120) -> str:
-    return html.escape(shortened(visible(text), longest), quote=False)
+    return html.escape(truncate(printable(text), longest), quote=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,11 +11,11 @@ from pathlib import Path
 import jinja2
 import streamlit as st
 
-from evalcore._util.text import counted, moment
+from evalcore._util.text import counted, format_time
 from evalcore.comparison.verdicts import field_names
 from evalcore.reports import numbers, wording
 from evalcore.reports.html import escaping_templates, stylesheet
-from evalcore.reports.terminal import visible
+from evalcore.reports.terminal import printable
 from evalcore.reports.wording import metric_heading, signature
 from evalcore.result import replicate_values
 
@@ -63,7 +63,7 @@ def _assets() -> tuple[str, str]:
 @cache
 def _templates() -> jinja2.Environment:
     helpers = (
-        *(counted, moment, field_names, metric_heading, signature, replicate_values, short_names),
+        *(counted, format_time, field_names, metric_heading, signature, replicate_values, short_names),
         *(numbers.format_value, numbers.format_interval, numbers.format_n),
         *(numbers.format_delta, wording.status, wording.explain),
         *(links.link, links.run_link, links.examples_link),
@@ -76,7 +76,7 @@ def _templates() -> jinja2.Environment:
 
 def short_names(names: Iterable[str]) -> dict[str, str]:
     """A label for each name. Long names lose the start that they all share, as their ends tell them apart."""
-    labels = {name: visible(name) for name in names}
+    labels = {name: printable(name) for name in names}
     long = [label for label in labels.values() if len(label) > MAX_NAME_LENGTH]
     shared = re.sub(r"[^-_/ ]*$", "", os.path.commonprefix(long))  # noqa: RUF071
     if len(long) < 2 or len(shared) < MAX_NAME_LENGTH // 2 or shared in long:

@@ -10,7 +10,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from evalcore.analysis.review import default_baseline
 from evalcore.errors import EvalcoreError
-from evalcore.reports.terminal import visible
+from evalcore.reports.terminal import printable
 from evalcore.result import ResultKey
 from evalcore.run import Run, short_id
 
@@ -28,7 +28,7 @@ def toolbar(*, wrap: bool = True) -> DeltaGenerator:
 
 
 def as_options(names: Iterable[str]) -> dict[str, str]:
-    return {name: visible(name) for name in names}
+    return {name: printable(name) for name in names}
 
 
 def experiment_names(site: Site, view: View) -> list[str]:
@@ -103,7 +103,7 @@ def choose_series(view: View, labels: Mapping[ResultKey, str], default: ResultKe
     dataset = view.select("dataset", "Dataset", datasets, view.choose("dataset", datasets, default.dataset))
     named = {key.metric: label for key, label in labels.items() if key.dataset == dataset}
     uses = Counter(named.values())
-    metrics = {name: visible(label if uses[label] == 1 else name) for name, label in named.items()}
+    metrics = {name: printable(label if uses[label] == 1 else name) for name, label in named.items()}
     return dataset, view.select("metric", "Metric", metrics, view.choose("metric", metrics, default.metric))
 
 

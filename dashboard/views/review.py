@@ -7,13 +7,13 @@ from datetime import timedelta
 
 import streamlit as st
 
-from evalcore._util.text import moment
+from evalcore._util.text import format_time
 from evalcore.analysis.review import Week
 from evalcore.errors import EvalcoreError
 from evalcore.reports.html import review_html, review_page
 from evalcore.reports.review.report import ReviewReport
 from evalcore.reports.review.weekly import current_review, freeze, frozen_review, latest_week
-from evalcore.reports.terminal import visible
+from evalcore.reports.terminal import printable
 from evalcore.tracking.reviews import NOTE_LIMIT, add_note
 
 from ..components import panels
@@ -79,7 +79,7 @@ def _choose_version(site: Site, view: View, experiment: str, week: Week) -> str:
     """The id of a frozen review, or nothing for the live one."""
     stored = site.catalog.frozen_reviews(experiment, week=str(week))
     options = {"": "Live"} | {
-        each.review_id: f"Frozen {number}: {moment(each.written)}, {visible(each.author)}"
+        each.review_id: f"Frozen {number}: {format_time(each.written)}, {printable(each.author)}"
         for number, each in enumerate(stored, 1)
     }
     return view.select("frozen", "Version", options, width=300) if stored else view.choose("frozen", options)
@@ -105,7 +105,7 @@ def _note_form(site: Site, view: View, report: ReviewReport) -> None:
     saved = st.session_state.setdefault("notes saved", 0)
     if st.session_state.pop("note is new", False):
         st.toast("Saved under “Notes and decisions”", icon=":material/check:", duration=2)
-    runs = {run.heading.reference or "": visible(run.heading.title) for run in report.runs}
+    runs = {run.heading.reference or "": printable(run.heading.title) for run in report.runs}
     with (
         st.popover("Add a note", icon=":material/edit_note:", key=f"note-{saved}"),
         st.form(f"note-form-{saved}", border=False, width=400),

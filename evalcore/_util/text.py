@@ -31,19 +31,19 @@ def listed(names: Iterable[str], *, most: int = 5) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def shortened(text: str, longest: int) -> str:
+def truncate(text: str, longest: int) -> str:
     """Text of at most `longest` characters, which ends in an ellipsis if it was cut.
 
-    >>> shortened("abcd", 4), shortened("abcde", 4)
+    >>> truncate("abcd", 4), truncate("abcde", 4)
     ('abcd', 'abc…')
     """
     return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
-def moment(time: datetime) -> str:
+def format_time(time: datetime) -> str:
     """A date and time in UTC, so that it reads the same for every colleague.
 
-    >>> moment(datetime.fromisoformat("2026-03-09T00:30+01:00"))
+    >>> format_time(datetime.fromisoformat("2026-03-09T00:30+01:00"))
     '8 Mar 2026, 23:30 UTC'
     """
     time = time.astimezone(UTC)

@@ -19,7 +19,7 @@ from evalcore.evidence import Evidence
 from evalcore.protocol import Setting
 from evalcore.result import Estimator, Result
 from evalcore.run import Run
-from evalcore.stats.intervals import t_estimate
+from evalcore.stats.intervals import bounded_estimate
 
 _COLUMNS_OF_EVERY_SEED = ("cluster", "weight", "input", "expected", "slice")
 # These describe how it was measured. Other details are one seed's own figures.
@@ -108,9 +108,9 @@ def _fold_results(results: Sequence[Result], runs: Sequence[Run]) -> Result:
     if not deviation:
         # Seeds that all agree say nothing of the error, so each one's own interval stands.
         return folded if deviation == 0 else replace(folded, stderr=None, low=None, high=None, method="")
-    bounds = {"lowest": 0.0, "highest": 1.0} if first.definition.estimator is Estimator.RATE else {}
-    method = f"t interval between {count} seeds"
-    found = t_estimate(folded.value, deviation / math.sqrt(count), count, method, **bounds)
+    low, high = (0.0, 1.0) if first.definition.estimator is Estimator.RATE else (-math.inf, math.inf)
+    error, method = deviation / math.sqrt(count), f"t interval between {count} seeds"
+    found = bounded_estimate(folded.value, error, method, lowest=low, highest=high, units=count)
     return replace(folded, **found._asdict())
 
 

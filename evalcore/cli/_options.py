@@ -65,11 +65,11 @@ class _WarnOnce(logging.Handler):
         self._seen: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        from evalcore.reports.terminal import visible
+        from evalcore.reports.terminal import printable
 
         if (message := record.getMessage()) not in self._seen:
             self._seen.add(message)
-            click.echo(visible(f"Warning: {message}"), err=True)
+            click.echo(printable(f"Warning: {message}"), err=True)
 
 
 def _set_up_readers(context: click.Context, _option: click.Parameter, encoding: str | None) -> None:
@@ -158,7 +158,7 @@ def compared_runs(command: Command) -> Command:
 def load_runs(baseline: str, candidates: Sequence[str], tracking_uri: str | None) -> tuple[Run, list[Run]]:
     """The baseline, and the candidates other than it. Records that cannot be read are told on stderr."""
     from evalcore.catalog import Catalog
-    from evalcore.reports.terminal import visible
+    from evalcore.reports.terminal import printable
 
     with Catalog(tracking_uri) as catalog:
         first, *named = map(catalog.run, [baseline, *candidates])
@@ -167,5 +167,5 @@ def load_runs(baseline: str, candidates: Sequence[str], tracking_uri: str | None
         raise EvalcoreError(f"{candidates[0]!r} is the baseline itself. Name another run to set beside it.")
     for run in (first, *others):
         for problem in run.problems:
-            click.echo(visible(f"Warning: {run.name}: {problem}"), err=True)
+            click.echo(printable(f"Warning: {run.name}: {problem}"), err=True)
     return first, others

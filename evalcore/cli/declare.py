@@ -52,17 +52,17 @@ def command(
     """
     from evalcore._util.text import counted
     from evalcore.catalog import declare
-    from evalcore.reports.terminal import visible
+    from evalcore.reports.terminal import printable
 
     settings = {field: value for field, value in fields.items() if value is not None}
     for run in declare(
         *runs, only_dataset=only_dataset, only_metric=only_metric, tracking_uri=tracking_uri, **settings
     ):
-        click.echo(visible(f"{run.name} ({short_id(run.run_id)})"))
+        click.echo(printable(f"{run.name} ({short_id(run.run_id)})"))
         known = [settings_of(result) for result in run.results]
         for field in settings:
             labels = [each[field].label for each in known if field in each and each[field].declared]
             for label in dict.fromkeys(labels):
                 click.echo(
-                    visible(f"  {field}: {label}, declared for {counted(labels.count(label), 'result')}")
+                    printable(f"  {field}: {label}, declared for {counted(labels.count(label), 'result')}")
                 )

@@ -136,7 +136,7 @@ def _as_json(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) 
 
 
 def _as_text(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) -> str:
-    from evalcore.reports.terminal import visible
+    from evalcore.reports.terminal import printable
 
     lines = []
     for index, run in enumerate(imported):
@@ -156,4 +156,4 @@ def _as_text(imported: list[_Imported], skipped: dict[str, str], dry_run: bool) 
     if len(new) < len(imported):
         summary += f" {counted(len(imported) - len(new), 'run')} already imported (=)."
     summary += f" Skipped {counted(len(skipped), 'file')}." if skipped else ""
-    return "\n".join([*map(visible, lines), "", summary])
+    return "\n".join([*map(printable, lines), "", summary])

@@ -42,7 +42,7 @@ def command(
     from evalcore.catalog import FullCatalog
     from evalcore.reports.html import review_page
     from evalcore.reports.review import weekly
-    from evalcore.reports.terminal import visible
+    from evalcore.reports.terminal import printable
 
     if frozen and (freeze or baseline):
         raise click.UsageError("A frozen review cannot change, so --frozen takes no --baseline or --freeze.")
@@ -58,5 +58,5 @@ def command(
             report = weekly.frozen_review(catalog, experiment=report.experiment, review_id=review_id)
     lines = [report.title, report.summary, *(f"{it.kind.capitalize()}: {it.text}" for it in report.alerts)]
     lines += [f"Frozen on {report.frozen}."] if report.frozen else []
-    click.echo("\n".join(map(visible, lines)), err=True)
+    click.echo("\n".join(map(printable, lines)), err=True)
     emit(review_page(report), output or Path(report.file_name))

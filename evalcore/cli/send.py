@@ -20,7 +20,7 @@ def command(folders: tuple[Path, ...], tracking_uri: str | None, dry_run: bool) 
     Each arrives exactly once, however often this is run or interrupted. With no FOLDER, all are sent.
     """
     from evalcore._util.text import counted
-    from evalcore.reports.terminal import visible
+    from evalcore.reports.terminal import printable
     from evalcore.tracking.delivery import OutboxEntry, list_outbox
 
     outbox = [OutboxEntry(folder) for folder in folders] or list_outbox()
@@ -32,16 +32,16 @@ def command(folders: tuple[Path, ...], tracking_uri: str | None, dry_run: bool) 
             delivery = entry.delivery(tracking_uri)
             what = f"{delivery.run.name} ({counted(len(delivery.run.results), 'result')})"
             if dry_run:
-                click.echo(visible(f"{what} waits for {delivery.address}, in {entry.folder}"))
+                click.echo(printable(f"{what} waits for {delivery.address}, in {entry.folder}"))
                 continue
             run_id, was_missing = delivery.store_if_missing()
         except EvalcoreError as error:
             failures += 1
-            click.echo(visible(f"{entry.folder} was not sent. {error}"), err=True)
+            click.echo(printable(f"{entry.folder} was not sent. {error}"), err=True)
             continue
         entry.discard()
         state = "is now" if was_missing else "was already"
-        click.echo(visible(f"{what} {state} in {delivery.address}, run {run_id}"))
+        click.echo(printable(f"{what} {state} in {delivery.address}, run {run_id}"))
     if failures:
         raise EvalcoreError(
             f"{failures} of {len(outbox)} could not be sent. Nothing is lost: try again later."

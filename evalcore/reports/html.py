@@ -12,7 +12,7 @@ from markupsafe import Markup
 from evalcore.reports.review.report import ReviewReport
 from evalcore.reports.table.layout import Layout
 from evalcore.reports.table.settings import DifferingSettings
-from evalcore.reports.terminal import visible
+from evalcore.reports.terminal import printable
 from evalcore.result import ResultKey
 
 CellLink = Callable[[str, ResultKey], str]
@@ -95,4 +95,4 @@ def _templates() -> jinja2.Environment:
 
 
 def _shown(value: object) -> object:
-    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value

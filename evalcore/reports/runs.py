@@ -10,7 +10,7 @@ from evalcore.analysis.table import column_filter
 from evalcore.protocol import FIELDS
 from evalcore.reports.numbers import format_interval, format_value
 from evalcore.reports.records import dump_document, run_record
-from evalcore.reports.terminal import aligned, visible
+from evalcore.reports.terminal import aligned, printable
 from evalcore.reports.wording import metric_heading
 from evalcore.result import Result, settings_of
 from evalcore.run import Run, short_id
@@ -40,7 +40,7 @@ def runs_as_text(runs: Sequence[Run], total: int) -> str:
         for run in runs
     ]
     lines = aligned([("Id", "Name", "Model", "Experiment", "Started (UTC)", "Status", "Results"), *rows])
-    remarks = [visible(f"{run.name}: {problem}") for run in runs for problem in run.problems]
+    remarks = [printable(f"{run.name}: {problem}") for run in runs for problem in run.problems]
     if total > len(runs):
         remarks.append(f"These are the latest {len(runs):,} of {counted(total, 'run')}. --limit shows more.")
     return "\n".join([*lines, *([""] if remarks else []), *remarks]) + "\n"
@@ -80,9 +80,9 @@ def logged_as_text(run: Run) -> str:
     if settings := _settings_in_use(results):
         lines += ["", *aligned(settings, header_rows=0)]
     if notes := _notes(results):
-        lines += ["", *map(visible, notes)]
+        lines += ["", *map(printable, notes)]
     logged = f"Logged {counted(len(results), 'result')} as run “{run.name}” ({short_id(run.run_id)})."
-    return "\n".join([*lines, "", visible(logged)])
+    return "\n".join([*lines, "", printable(logged)])
 
 
 def _settings_in_use(results: Sequence[Result]) -> list[tuple[str, str]]:

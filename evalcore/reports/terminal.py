@@ -14,10 +14,10 @@ _UNPRINTABLE = re.compile(
 )
 
 
-def visible(text: str) -> str:
+def printable(text: str) -> str:
     r"""Text on one line, with each character that would act, and not show, spelled out.
 
-    >>> print(visible("red\x1b[31m\nnext"))
+    >>> print(printable("red\x1b[31m\nnext"))
     red\x1b[31m\nnext
     """
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
@@ -30,7 +30,7 @@ def side_by_side(cells: Sequence[Sequence[str]]) -> list[list[str]]:
 
 def aligned(rows: Sequence[Sequence[str]], *, right: Collection[int] = (), header_rows: int = 1) -> list[str]:
     """Lines of columns, with a rule under the header. Columns that are empty below it are left out."""
-    cells = [[visible(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     body = cells[header_rows:] or cells
     kept = [index for index in range(len(cells[0])) if any(row[index] for row in body)]
     widths = {index: max(cell_len(row[index]) for row in cells) for index in kept}

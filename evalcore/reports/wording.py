@@ -6,7 +6,7 @@ import os.path
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evalcore._util.text import shortened
+from evalcore._util.text import truncate
 from evalcore.comparison.compare import Bridge, Comparison
 from evalcore.comparison.verdicts import Outcome, Reason, Verdict, field_names
 from evalcore.protocol import Scheme, Setting, digest
@@ -232,7 +232,7 @@ def _short(name: str, setting: Setting | None) -> str:
         return "?"
     label, mark = setting.label, ""
     if len(label) > MAX_LABEL_LENGTH:
-        label, mark = shortened(label, MAX_LABEL_LENGTH), digest(label)
+        label, mark = truncate(label, MAX_LABEL_LENGTH), digest(label)
     if name in _KNOWN_BY_CONTENT and setting.fingerprints:
         mark = next(filter(None, map(setting.fingerprint, Scheme)), mark)
     return label + (f" #{mark[-6:]}" if mark else "") + (" (declared)" if setting.declared else "")

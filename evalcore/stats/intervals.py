@@ -27,20 +27,14 @@ def normal_estimate(value: float, stderr: float | None, method: str) -> Estimate
     """An estimate whose error is known by other means, and about normal."""
     if stderr is None or not math.isfinite(stderr) or not math.isfinite(value):
         return Estimate(value)
-    return Estimate(value, stderr, value - Z_95 * stderr, value + Z_95 * stderr, method)
+    return bounded_estimate(value, stderr, method, lowest=-math.inf)
 
 
-def t_estimate(
-    value: float,
-    stderr: float,
-    count: int,
-    method: str,
-    *,
-    lowest: float = -math.inf,
-    highest: float = math.inf,
+def bounded_estimate(
+    value: float, stderr: float, method: str, *, lowest: float = 0, highest: float = math.inf, units: int = 0
 ) -> Estimate:
-    """An estimate whose error comes from `count` units. Its interval keeps to the possible values."""
-    margin = t_95(count - 1) * stderr
+    """An interval kept to the possible values. It follows Student's t if the error is from few `units`."""
+    margin = (t_95(units - 1) if units else Z_95) * stderr
     return Estimate(value, stderr, max(value - margin, lowest), min(value + margin, highest), method)
 
 
@@ -60,14 +54,6 @@ def t_95(degrees_of_freedom: float) -> float:
 def error_of_mean(influences: Floats) -> float:
     """The standard error of a value that each unit moves by its influence over their number."""
     return float(np.std(influences, ddof=1)) / math.sqrt(len(influences))
-
-
-def bounded_estimate(
-    value: float, stderr: float, method: str, *, lowest: float = 0, highest: float = math.inf
-) -> Estimate:
-    """A normal estimate whose interval keeps to the values that are possible."""
-    margin = Z_95 * stderr
-    return Estimate(value, stderr, max(value - margin, lowest), min(value + margin, highest), method)
 
 
 def share_estimate(share: float, count: int, *, extra_variance: float = 0.0, method: str) -> Estimate:

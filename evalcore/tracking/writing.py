@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from evalcore._util.text import shortened
+from evalcore._util.text import truncate
 from evalcore.errors import EvalcoreError
 from evalcore.protocol import digest
 from evalcore.run import Run
@@ -91,7 +91,7 @@ class Writer:
             experiment_id,
             start_time=started,
             tags={ORIGIN_TAG: run.origin, **display.tags(run)},
-            run_name=shortened(documents.storable(run.name), _NAME_LIMIT),
+            run_name=truncate(documents.storable(run.name), _NAME_LIMIT),
         )
         return StoredRun.of(created)
 

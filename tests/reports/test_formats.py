@@ -18,7 +18,7 @@ from evalcore.analysis.table import choose_table
 from evalcore.reports.formats import format_names, formats, md
 from evalcore.reports.formats.latex import escape
 from evalcore.reports.table.building import lay_out
-from evalcore.reports.terminal import visible
+from evalcore.reports.terminal import printable
 
 from support.review_runs import AWKWARD_NAMES, language, make_run, reported, week_of_runs
 
@@ -155,7 +155,7 @@ def test_libreoffice_opens_the_workbook_and_calculates_nothing(tmp_path):
 def test_markdown_shows_any_text_as_typed_inside_a_table(text):
     rendered = GITHUB.render(md.pipe_table(["head"], [[md.escape(text)]]))
     (cell,) = re.findall(r"<td[^>]*>(.*)</td>", rendered)
-    assert html.unescape(re.sub("</?code>", "", cell)) == visible(text).strip()
+    assert html.unescape(re.sub("</?code>", "", cell)) == printable(text).strip()
     assert "<" not in re.sub("</?code>", "", cell)
 
 

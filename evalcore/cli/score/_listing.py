@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from evalcore._util.text import shortened
+from evalcore._util.text import truncate
 from evalcore.cli._output import emit
 from evalcore.errors import EvalcoreError
 from evalcore.reports.formats.csv import csv_text
@@ -47,4 +47,4 @@ def check_destination(path: Path | None, *inputs: Path) -> None:
 
 def _short(value: object) -> str:
     text = f"{value:.2f}" if isinstance(value, float) else " ".join(str(value or "").split())
-    return shortened(text, _CELL_WIDTH)
+    return truncate(text, _CELL_WIDTH)

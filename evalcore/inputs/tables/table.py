@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evalcore._util.arrays import Floats, Integers
-from evalcore._util.text import encodable, listed, shortened
+from evalcore._util.text import encodable, listed, truncate
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.files import logger
 from evalcore.inputs.tables import cells
@@ -109,7 +109,7 @@ class Table:
     def warn_left_out(self, numbers: Sequence[int], why: str, first: Sequence[Any]) -> None:
         """Say which of the file's rows were left out, and show the cells of the `first`."""
         rows = f"row{'s' * (len(numbers) > 1)} {listed(map(str, numbers), most=20)}"
-        shown = shortened(", ".join(filter(None, map(cells.as_text, first))), MAX_QUOTE_LENGTH)
+        shown = truncate(", ".join(filter(None, map(cells.as_text, first))), MAX_QUOTE_LENGTH)
         logger.warning(f"{self._place}: left out {rows} ({why}): {shown!r}{', …' * (len(numbers) > 1)}")
 
     def values(self, column: str) -> list[Any]:
@@ -237,7 +237,7 @@ class Table:
             try:
                 values[index] = read(text)
             except cells.CellError as error:
-                shown = f"{shortened(text, MAX_QUOTE_LENGTH)!r} " if text.strip() else ""
+                shown = f"{truncate(text, MAX_QUOTE_LENGTH)!r} " if text.strip() else ""
                 row = int(np.argmax(positions == index))
                 raise self.error(f"{shown}{error}", row=row, column=column) from None
         return values[positions]
@@ -263,7 +263,7 @@ def _or_missing(read: Callable[[str], float], *, allowed: bool) -> Callable[[str
 
 
 def _quoted(names: Sequence[str]) -> str:
-    return listed((repr(shortened(name, MAX_QUOTE_LENGTH)) for name in names), most=20)
+    return listed((repr(truncate(name, MAX_QUOTE_LENGTH)) for name in names), most=20)
 
 
 def to_column(values: Sequence[Any]) -> pa.ChunkedArray:

@@ -40,10 +40,8 @@ def balanced_accuracy(predictions: Predictions) -> Result:
     >>> balanced_accuracy(Predictions.from_probs([[0.9, 0.1]] * 4, [0, 0, 0, 1])).value
     0.5
     """
-    scored, hits = (
-        require_classifier(predictions, "balanced_accuracy").scored,
-        predictions.ranks.within_top(1),
-    )
+    scored = require_classifier(predictions, "balanced_accuracy").scored
+    hits = predictions.ranks.within_top(1)
     present, class_of, sizes = np.unique(scored.targets, return_inverse=True, return_counts=True)
     names = np.array(predictions.setup.label_names())[present]
     recalls = np.bincount(class_of, hits) / sizes
@@ -74,11 +72,8 @@ def per_class(predictions: Predictions) -> dict[str, Result]:
     >>> recall.value, recall.details["precision"]
     (1.0, 0.75)
     """
-    scored, setup, ranks = (
-        require_classifier(predictions, "per_class").scored,
-        predictions.setup,
-        predictions.ranks,
-    )
+    scored = require_classifier(predictions, "per_class").scored
+    setup, ranks = predictions.setup, predictions.ranks
     rows, names = predictions.rows.filter(scored.counts > 0), setup.label_names()
     claimed = np.bincount(ranks.predicted[ranks.predicted != NO_LABEL], minlength=len(names))
     order = np.argsort(scored.targets, kind="stable")

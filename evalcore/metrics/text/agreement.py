@@ -22,7 +22,7 @@ from evalcore.metrics.text.samples import Samples, first_seen_codes, is_absent, 
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Estimator, Metric, Result
 from evalcore.stats.estimators import jackknife_error
-from evalcore.stats.intervals import Estimate, t_estimate
+from evalcore.stats.intervals import Estimate, bounded_estimate
 
 AGREEMENT = Metric(
     "judge_agreement_rate",
@@ -176,4 +176,4 @@ def _cohens_kappa(first: Sequence[str], second: Sequence[str], clusters: Integer
     # Perfect agreement, or a judge with one verdict, has no spread from which to tell the error.
     if error is None or error < 1e-12:
         return Estimate(value)
-    return t_estimate(value, error, count, "jackknife by prompt", lowest=-1, highest=1)
+    return bounded_estimate(value, error, "jackknife by prompt", lowest=-1, highest=1, units=count)

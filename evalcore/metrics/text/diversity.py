@@ -20,7 +20,7 @@ from evalcore.metrics.text.samples import SAMPLED_CONDITIONS, Samples, first_see
 from evalcore.protocol import Setting, digest
 from evalcore.result import Direction, Estimator, Metric, Result
 from evalcore.stats.estimators import jackknife_error
-from evalcore.stats.intervals import t_estimate
+from evalcore.stats.intervals import bounded_estimate
 
 _metric = partial(Metric, estimator=Estimator.RATIO, conditions=SAMPLED_CONDITIONS)
 _share = partial(_metric, estimator=Estimator.RATE, share=True)
@@ -197,7 +197,8 @@ class Pooled:
         if not error:
             return replace(result, definition=whole, stderr=None, low=None, high=None, method="")
         method = f"jackknife over {parts} groups of prompts, at this number of samples"
-        return replace(result, definition=whole, **t_estimate(result.value, error, parts, method)._asdict())
+        found = bounded_estimate(result.value, error, method, units=parts)
+        return replace(result, definition=whole, **found._asdict())
 
     def _jackknife_groups(self) -> Integers:
         """Prompts dealt into groups in an order that their content decides, and their place does not."""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from evalcore._util.arrays import Integers
 from evalcore._util.progress import Progress, silent
-from evalcore._util.text import counted, shortened
+from evalcore._util.text import counted, truncate
 from evalcore.errors import EvalcoreError, require_count
 from evalcore.evidence import Chart
 from evalcore.metrics.estimates import Findings, result_from_evidence
@@ -213,7 +213,7 @@ class Search:
         """A test example's closest pairs, the strongest kind first."""
         test = self._tests[index]
         return [
-            Pair(test.id, train_id, kind, similarity or None, shortened(test.text, _EXCERPT), text)
+            Pair(test.id, train_id, kind, similarity or None, truncate(test.text, _EXCERPT), text)
             for kind in ("exact", "near", "source")
             for similarity, _, train_id, text in sorted(
                 self._best.get(self._key(kind, index), ()), reverse=True
@@ -227,7 +227,7 @@ class Search:
         self._counts[kind, key] += 1
         best = self._best[kind, key]
         keep = heapq.heappush if len(best) < MAX_PAIRS else heapq.heappushpop
-        keep(best, (similarity, -self.read - row, train.id, shortened(train.text, _EXCERPT)))
+        keep(best, (similarity, -self.read - row, train.id, truncate(train.text, _EXCERPT)))
 
 
 def _evenly_spaced(text: str) -> str:

@@ -11,7 +11,7 @@ from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, Uni
 from evalcore.comparison.verdicts import Verdict
 from evalcore.reports.formats import Format
 from evalcore.reports.table.layout import Cell, Heading, Layout
-from evalcore.reports.terminal import side_by_side, visible
+from evalcore.reports.terminal import printable, side_by_side
 
 _PREAMBLE = r"""% Needs \usepackage{booktabs,graphicx,xcolor}.
 \providecommand{\ecgrey}[1]{{\ifdefined\color\color[gray]{0.4}\fi\itshape#1}}
@@ -136,7 +136,7 @@ def _heading(item: Heading) -> list[str]:
 
 def _wrapped(text: str) -> list[str]:
     """A character that shows as its code point takes the room of several."""
-    return textwrap.wrap(visible(text), _HEADING_WIDTH // (4 if "\\ecglyph" in escape(text) else 1))
+    return textwrap.wrap(printable(text), _HEADING_WIDTH // (4 if "\\ecglyph" in escape(text) else 1))
 
 
 def _cell(cell: Cell | None) -> list[str]:
@@ -168,7 +168,7 @@ def escape(text: str) -> str:
     >>> print(escape(r"50%_&\input"))
     50\%\_\&\textbackslash{}input
     """
-    text = unicodedata.normalize("NFC", visible(text))
+    text = unicodedata.normalize("NFC", printable(text))
     text = _LONG_WORD.sub(lambda word: re.sub(r"([-/_=]|[^-/_=]{12})(?=.)", rf"\1{_BREAK}", word[0]), text)
     return str(_ENCODER.unicode_to_latex(text))
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from evalcore.reports.formats import Format
 from evalcore.reports.table.layout import Cell, Heading, Layout
-from evalcore.reports.terminal import visible
+from evalcore.reports.terminal import printable
 
 # GitHub links or notifies for these even when they are escaped, but never inside code.
 _LINKED = (
@@ -58,7 +58,8 @@ def escape(text: str) -> str:
     a\|b \*c\* top_1 &lt;i&gt; `@ann`
     """
     return _ACTIVE.sub(
-        lambda found: f"`{found[0]}`" if found[1] else _ENTITIES.get(found[0], f"\\{found[0]}"), visible(text)
+        lambda found: f"`{found[0]}`" if found[1] else _ENTITIES.get(found[0], f"\\{found[0]}"),
+        printable(text),
     )
 
 
@@ -66,7 +67,7 @@ def code(text: str) -> str:
     """Text as a code span, outside a table."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if "`" in text else ""
-    return f"{fence}{padding}{visible(text)}{padding}{fence}"
+    return f"{fence}{padding}{printable(text)}{padding}{fence}"
 
 
 def pipe_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from evalcore.reports.formats import Format
 from evalcore.reports.table.layout import Cell, Heading, Layout
-from evalcore.reports.terminal import aligned, side_by_side, visible
+from evalcore.reports.terminal import aligned, printable, side_by_side
 
 MAX_PROSE_WIDTH = 110
 _CAPTION_WIDTH = 26
@@ -32,7 +32,7 @@ def render_text(layout: Layout) -> str:
             for mark, text in enumerate(layout.footnotes, 1)
             for line in _wrapped(text, f"[{mark}] ", prose)
         ],
-        ["Protocol signatures", *(f"  {visible(metric.signature)}" for metric in layout.metrics)],
+        ["Protocol signatures", *(f"  {printable(metric.signature)}" for metric in layout.metrics)],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
@@ -55,7 +55,7 @@ def _cell(cell: Cell | None) -> list[str]:
     claim = f"{'░ ' if cell.is_grey else ''}{cell.status}{f' [{cell.footnote}]' if cell.footnote else ''}"
     lines = [
         f"{cell.value}{' ★' if cell.best else ''} {cell.interval}".strip(),
-        *textwrap.wrap(visible(", ".join(filter(None, [cell.n, cell.caption]))), _CAPTION_WIDTH),
+        *textwrap.wrap(printable(", ".join(filter(None, [cell.n, cell.caption]))), _CAPTION_WIDTH),
         claim,
         f"Δ {cell.change}" if cell.delta else "",
         f"░ {cell.cause}" if cell.is_grey else cell.cause,
@@ -67,7 +67,7 @@ def _cell(cell: Cell | None) -> list[str]:
 
 def _wrapped(text: str, mark: str, width: int) -> list[str]:
     return textwrap.wrap(
-        visible(text),
+        printable(text),
         width,
         initial_indent=mark,
         subsequent_indent=" " * len(mark),

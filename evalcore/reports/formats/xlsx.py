@@ -11,7 +11,7 @@ from evalcore._util.text import spell_non_finite
 from evalcore.comparison.verdicts import Outcome, Verdict
 from evalcore.reports.formats import Format
 from evalcore.reports.table.layout import COLUMNS, Cell, Field, Heading, Layout, flat_rows
-from evalcore.reports.terminal import visible
+from evalcore.reports.terminal import printable
 
 _PARTS = {"Value": 11, "n": 8, "Δ": 12, "Δ, 95% interval": 19, "Outcome": 30}
 _FIRST_LINE = 3
@@ -43,9 +43,9 @@ class _Sheet:
             self.sheet.write_number(row, column, field, self.style(style))
         elif field.startswith("<r>") and field.endswith("</r>"):
             # XlsxWriter would take this for rich text, and copy it into the file as XML.
-            self.sheet.write_rich_string(row, column, *visible(field).partition(">"), self.style(style))
+            self.sheet.write_rich_string(row, column, *printable(field).partition(">"), self.style(style))
         else:
-            self.sheet.write_string(row, column, visible(field), self.style(style))
+            self.sheet.write_string(row, column, printable(field), self.style(style))
 
     def span(self, row: int, first: int, last: int, text: str, **style: object) -> None:
         self.sheet.merge_range(row, first, row, last, "", self.style(style))
@@ -120,7 +120,7 @@ def _write_cell(table: _Sheet, row: int, column: int, cell: Cell | None) -> None
         outcome += f"; bridge, {bridge.n}: {bridge.status}, Δ {bridge.change}"
     table.write(row, last, outcome, text_wrap=True, **_INDENTED, **_OUTCOMES.get(cell.status, look))
     if cell.footnote:
-        said = visible(" ".join(cell.explanation.sentences()))
+        said = printable(" ".join(cell.explanation.sentences()))
         table.sheet.write_comment(row, column, said, {"width": 420, "height": 40 + len(said) // 3})
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from evalcore._util.text import counted, listed, moment
+from evalcore._util.text import counted, format_time, listed
 from evalcore.analysis.review import Review, Week, default_baseline, review_runs
 from evalcore.catalog import FullCatalog
 from evalcore.errors import EvalcoreError
@@ -72,7 +72,7 @@ def freeze(catalog: FullCatalog, report: ReviewReport, *, author: str | None = N
     """Store a review as it reads now, and return the id that reads it back."""
     review_id = freeze_review(
         report.experiment,
-        replace(report, frozen=moment(datetime.now(UTC))).to_json(),
+        replace(report, frozen=format_time(datetime.now(UTC))).to_json(),
         week=report.week,
         title=report.summary,
         author=author,
@@ -141,5 +141,5 @@ def _nothing_new(runs: int) -> str:
 
 def _remark(catalog: FullCatalog, note: Note) -> Remark:
     about = [run.name for run in catalog.load([note.run_id], series=[])] if note.run_id else []
-    byline = f"{note.author}, {moment(note.written)}"
+    byline = f"{note.author}, {format_time(note.written)}"
     return Remark(note.text, byline, decision=note.decision or "", about=about[0] if about else "")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from evalcore.comparison.verdicts import Outcome, Verdict
 from evalcore.reports.records import Record
-from evalcore.reports.terminal import visible
+from evalcore.reports.terminal import printable
 from evalcore.reports.wording import Explanation
 from evalcore.result import ResultKey
 
@@ -196,4 +196,4 @@ def _fields(cell: Cell) -> dict[str, object]:
 def _plain(value: object) -> Field:
     if isinstance(value, int | float):
         return value
-    return None if value is None or value == "" else visible(str(value))
+    return None if value is None or value == "" else printable(str(value))
