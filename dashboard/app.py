@@ -3,8 +3,6 @@
 `evalcore ui` serves it, and so does `streamlit run dashboard/app.py` in a checkout.
 """
 
-from __future__ import annotations
-
 import functools
 import logging
 import sys

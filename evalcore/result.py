@@ -1,7 +1,5 @@
 """A number, with all that it takes to say what it may be compared with."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum

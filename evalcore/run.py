@@ -1,7 +1,5 @@
 """A run: the results that were logged together, and where they came from."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime

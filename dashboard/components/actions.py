@@ -1,7 +1,5 @@
 """The dashboard's writes all go through here, so that `--read-only` has one place to stop them."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

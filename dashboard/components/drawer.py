@@ -3,8 +3,6 @@
 Its words come from the table's layout, so that a frozen review's cells read as they did.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 from urllib.parse import quote

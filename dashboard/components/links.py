@@ -1,7 +1,5 @@
 """Every view is an address: links to pages, and widgets whose state is the page's address."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """HTML on a page. Users' text goes through here, escaped, and never through Streamlit's Markdown."""
 
-from __future__ import annotations
-
 import os.path
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The pickers that several pages share: experiment, runs, dataset and metric."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Who is looking, and whether they may."""
 
-from __future__ import annotations
-
 import streamlit as st
 
 from ..server.hosting import Hosting

@@ -1,7 +1,5 @@
 """The server around the app: its address, and its Streamlit settings."""
 
-from __future__ import annotations
-
 import errno
 import functools
 import os

@@ -1,7 +1,5 @@
 """The demo's store: the sample runs that ship with evalcore, given dates in recent weeks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A second line of defence behind escaping: what the browser itself is told to refuse."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import re

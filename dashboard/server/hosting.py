@@ -1,7 +1,5 @@
 """Who may reach the dashboard, and what they may do there."""
 
-from __future__ import annotations
-
 import importlib.util
 import ipaddress
 import re

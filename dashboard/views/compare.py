@@ -1,7 +1,5 @@
 """Runs × metrics against a baseline."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Hashable, Sequence
 from itertools import islice
@@ -21,14 +19,7 @@ from ..components.actions import pin_button
 from ..components.charts import AxisScale
 from ..components.drawer import cell_link, open_cell
 from ..components.links import View, run_link
-from ..components.pickers import (
-    MAX_RUNS,
-    RunPicker,
-    as_options,
-    asked_runs,
-    choose_experiment,
-    toolbar,
-)
+from ..components.pickers import MAX_RUNS, RunPicker, as_options, asked_runs, choose_experiment, toolbar
 from ..server.site import Site
 
 _TABS = {"table": "Table", "intervals": "Intervals", "settings": "Settings that differ", "export": "Export"}

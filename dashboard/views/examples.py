@@ -1,7 +1,5 @@
 """The examples behind a result, with the worst regressions first."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Sequence
 
@@ -21,14 +19,7 @@ from ..components import examples, panels
 from ..components.drawer import comparison_of
 from ..components.examples import Example, galleries_of
 from ..components.links import View
-from ..components.pickers import (
-    RunPicker,
-    as_options,
-    asked_runs,
-    choose_experiment,
-    choose_series,
-    toolbar,
-)
+from ..components.pickers import RunPicker, as_options, asked_runs, choose_experiment, choose_series, toolbar
 from ..server.site import Site
 
 EXAMPLES_PER_PAGE = 12

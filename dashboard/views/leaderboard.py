@@ -1,7 +1,5 @@
 """Runs ranked on one metric, within each protocol."""
 
-from __future__ import annotations
-
 from evalcore.analysis.leaderboard import Group, leaderboard
 from evalcore.result import replicate_values
 

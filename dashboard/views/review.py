@@ -1,7 +1,5 @@
 """The landing page: a week's new results against the baseline, and the meeting's record."""
 
-from __future__ import annotations
-
 import functools
 from datetime import timedelta
 

@@ -1,7 +1,5 @@
 """One run in detail: its results, how each was measured, and where it came from."""
 
-from __future__ import annotations
-
 import streamlit as st
 
 from evalcore.errors import EvalcoreError

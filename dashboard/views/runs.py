@@ -1,7 +1,5 @@
 """Every run in the store, to search, filter and select from."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime, timedelta
 
 from evalcore.catalog.filters import RunFilters

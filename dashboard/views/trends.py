@@ -1,7 +1,5 @@
 """One metric over time or over training."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from evalcore.analysis.trends import trend

@@ -1,7 +1,5 @@
 """What every page shows until the store has a run."""
 
-from __future__ import annotations
-
 import streamlit as st
 
 from evalcore.errors import StoreNotFoundError

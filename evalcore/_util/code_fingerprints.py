@@ -1,7 +1,5 @@
 """Fingerprints of a user's code, which its comments, its layout and the version of Python do not change."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import re

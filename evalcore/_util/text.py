@@ -1,7 +1,5 @@
 """Counts, lists, times and users' text, made fit for a sentence."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

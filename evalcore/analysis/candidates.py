@@ -1,7 +1,5 @@
 """Runs that differ only in their seed, folded into one."""
 
-from __future__ import annotations
-
 import math
 import os.path
 from collections.abc import Hashable, Iterable, Sequence

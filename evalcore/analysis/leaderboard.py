@@ -1,7 +1,5 @@
 """Rankings, within groups whose members can all be compared with each other."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """One metric on one dataset, gathered from many runs."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A metric over time or over training, as lines that break wherever a comparison would not hold."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Which runs a caller means: by filters, or by a person's name for one."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """The catalog's contents: each run as it is stored, and DuckDB tables for finding them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any

@@ -3,8 +3,6 @@
 A snapshot is one zip file, with checksums, replaced as a whole. One that cannot be read is simply not used.
 """
 
-from __future__ import annotations
-
 import itertools
 import zipfile
 from collections.abc import Iterator

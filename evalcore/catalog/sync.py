@@ -4,8 +4,6 @@ No column of MLflow says when a run last changed. So a sync takes at once what i
 runs and results, and now and then it reconciles: it compares every run, which finds edits and removals.
 """
 
-from __future__ import annotations
-
 import gc
 import itertools
 import threading

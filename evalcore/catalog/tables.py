@@ -1,7 +1,5 @@
 """The catalog's tables. Those in `main` are for users, and docs/catalog.md describes them."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence

@@ -2,8 +2,6 @@
 `score/lm.py` is `evalcore score lm`. They import what is heavy only when they run, so that help is instant.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -1,7 +1,5 @@
 """Hand this process over to the dashboard's server."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

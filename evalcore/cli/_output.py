@@ -1,7 +1,5 @@
 """What a command shows: its progress, and its document, on the terminal or in a file."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

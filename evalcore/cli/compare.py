@@ -1,7 +1,5 @@
 """`evalcore compare`"""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

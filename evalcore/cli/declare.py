@@ -1,7 +1,5 @@
 """`evalcore declare`"""
 
-from __future__ import annotations
-
 import click
 
 from evalcore.cli._options import Command, tracking_uri_option

@@ -1,7 +1,5 @@
 """`evalcore import`"""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass

@@ -1,7 +1,5 @@
 """`evalcore runs`"""
 
-from __future__ import annotations
-
 import click
 
 from evalcore.cli._options import COUNT, experiment_option, format_option, tracking_uri_option

@@ -1,7 +1,5 @@
 """For a grey comparison, the nearest honest one that the stored evidence allows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

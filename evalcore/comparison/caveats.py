@@ -1,7 +1,5 @@
 """What is said beside a verdict: the caveats of a valid comparison, and the remedy for any other."""
 
-from __future__ import annotations
-
 from evalcore.comparison.families import FAMILIES
 from evalcore.comparison.rule import RuleResult, open_fields_of
 from evalcore.comparison.settings import fingerprints_agree

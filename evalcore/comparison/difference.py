@@ -1,7 +1,5 @@
 """The best test of a difference that two results' evidence allows."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 
@@ -12,12 +10,7 @@ from evalcore.evidence import SUM_COLUMNS, has_sums
 from evalcore.result import Estimator, Result, replicate_values
 from evalcore.stats.estimators import Clusters, standard_deviation
 from evalcore.stats.intervals import Estimate
-from evalcore.stats.significance import (
-    Difference,
-    paired_difference,
-    unpaired_difference,
-    welch_difference,
-)
+from evalcore.stats.significance import Difference, paired_difference, unpaired_difference, welch_difference
 
 
 def measure_difference(baseline: Result, candidate: Result) -> Difference:

@@ -1,7 +1,5 @@
 """Which example of one result is which example of another: by content or id, never by position."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

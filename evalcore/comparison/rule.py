@@ -1,7 +1,5 @@
 """The one rule that decides whether two results may be compared."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from evalcore.comparison.families import FAMILIES

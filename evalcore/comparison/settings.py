@@ -1,7 +1,5 @@
 """Whether two settings are the same: by content where both have it, and by name otherwise."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from evalcore.protocol import Scheme, Setting

@@ -88,12 +88,7 @@ _PARTS = {
         "system": "system_prompt",
         "shots": "n_shot n_shots num_shots num_fewshot fewshot",
     },
-    "sampling": {
-        "sampling": "decoding sampler",
-        "top_p": "",
-        "top_k": "",
-        **SAMPLING_SYNONYMS,
-    },
+    "sampling": {"sampling": "decoding sampler", "top_p": "", "top_k": "", **SAMPLING_SYNONYMS},
     "retrieval": {"retrieval": "retriever"},
 }
 _PART_BY_KEY = {

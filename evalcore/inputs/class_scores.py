@@ -1,7 +1,5 @@
 """A classifier's saved predictions: a table with a column a class, or an .npz file."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from dataclasses import dataclass

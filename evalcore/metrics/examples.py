@@ -1,7 +1,5 @@
 """What identifies a set of examples: the one source of pairing keys, clusters and dataset fingerprints."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections import Counter

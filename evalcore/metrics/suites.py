@@ -1,7 +1,5 @@
 """The metrics that are logged together for a language model, and for a classifier."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 

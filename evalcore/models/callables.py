@@ -1,7 +1,5 @@
 """A user's function, named on the command line as `file.py:function` or `package.module:function`."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import re

@@ -1,7 +1,5 @@
 """Sharing one evaluation between the processes that torchrun starts."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Loading torch and Hugging Face models, with errors that say what to do."""
 
-from __future__ import annotations
-
 import importlib
 import os
 from collections.abc import Collection, Iterable, Iterator

@@ -1,7 +1,5 @@
 """A gate's findings, for a pull request and for a program."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from evalcore._util.text import counted, listed

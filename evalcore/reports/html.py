@@ -1,7 +1,5 @@
 """The one HTML renderer. The dashboard shows its fragments, and the exports wrap them in a page."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -25,12 +23,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 _DEFAULTS: dict[str, object] = {"cell_link": None, "run_link": None, "printable": False}
 
 
-def table_html(
-    layout: Layout,
-    *,
-    cell_link: CellLink | None = None,
-    run_link: RunLink | None = None,
-) -> str:
+def table_html(layout: Layout, *, cell_link: CellLink | None = None, run_link: RunLink | None = None) -> str:
     """A table with its footnotes and signatures, as a fragment that needs `stylesheet()`."""
     return _render("table", layout=layout, cell_link=cell_link, run_link=run_link)
 

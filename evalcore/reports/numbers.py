@@ -1,7 +1,5 @@
 """Numbers as people read them: with the digits that their uncertainty supports."""
 
-from __future__ import annotations
-
 import math
 
 from evalcore.comparison.compare import Comparison

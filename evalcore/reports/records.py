@@ -1,7 +1,5 @@
 """Runs, results and comparisons as strict JSON with every digit, for the formats that programs read."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any

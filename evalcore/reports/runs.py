@@ -1,7 +1,5 @@
 """A list of runs, or one that has just been logged, for the terminal and as JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import UTC
 

@@ -1,7 +1,5 @@
 """Users' text made safe to show, and columns of it lined up for a terminal."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Sequence
 from itertools import zip_longest

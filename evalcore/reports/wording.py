@@ -1,7 +1,5 @@
 """What is said of a comparison. Every table, page and report takes its sentences from here."""
 
-from __future__ import annotations
-
 import os.path
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Corrections for making many tests at once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 

@@ -1,7 +1,5 @@
 """95% intervals around a value whose error is known."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 scipy.stats has these distributions, but importing it would add a second to every command.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """`evalcore.toml`, which says how to read runs that were logged without evalcore."""
 
-from __future__ import annotations
-
 import os
 import tomllib
 from pathlib import Path

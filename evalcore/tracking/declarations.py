@@ -1,7 +1,5 @@
 """Settings that a user states afterwards. They fill in what is unknown, and never replace a measurement."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -3,8 +3,6 @@
 Delivering them again, after any failure, never stores one twice.
 """
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Log results to MLflow."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence

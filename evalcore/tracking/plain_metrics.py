@@ -1,7 +1,5 @@
 """Metrics that were logged without evalcore, with whatever protocol their run's params and tags record."""
 
-from __future__ import annotations
-
 import fnmatch
 import functools
 import math

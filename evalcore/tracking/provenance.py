@@ -1,7 +1,5 @@
 """Where a result came from: the command, the commit and the versions."""
 
-from __future__ import annotations
-
 import functools
 import getpass
 import platform

@@ -1,7 +1,5 @@
 """What a stored run means: its records, its plain metrics and its declarations, put together."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta

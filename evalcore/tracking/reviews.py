@@ -4,8 +4,6 @@ Notes and frozen reviews are documents in a run of their own in each experiment.
 is never edited, so two people who write at once both keep theirs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What the catalog asks of a store."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 

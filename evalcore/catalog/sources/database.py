@@ -1,7 +1,5 @@
 """SQL stores, read with plain SQL. It uses only columns that old versions of MLflow have too."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from abc import abstractmethod

@@ -1,7 +1,5 @@
 """A legacy `mlruns` folder. MLflow's own reader refuses these by default, and writes to those it opens."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress

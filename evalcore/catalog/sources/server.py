@@ -1,7 +1,5 @@
 """An MLflow server's REST API. Its JSON is used as it comes, since building MLflow's entities is slow."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The rows behind a result, such as overlapping pairs: the first few on screen, and all in a file."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """What the `score` commands share: their options, and how their results are logged and shown."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A table of samples: which column plays which role, the Samples that it holds, and what --check means."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress

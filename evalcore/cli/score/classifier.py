@@ -1,7 +1,5 @@
 """`evalcore score classifier`"""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,12 +26,7 @@ from evalcore.errors import EvalcoreError
     help="Repeatable.  [default: 1, and 5 if there are more classes than that]",
 )
 @click.option(
-    "--bins",
-    type=COUNT,
-    default=15,
-    show_default=True,
-    metavar="N",
-    help="Bins for the calibration error.",
+    "--bins", type=COUNT, default=15, show_default=True, metavar="N", help="Bins for the calibration error."
 )
 @click.option("--per-class", "each_class", is_flag=True, help="Also log a result for each class.")
 @click.option(

@@ -1,7 +1,5 @@
 """`evalcore score images`"""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 from typing import Any

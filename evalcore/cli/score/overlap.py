@@ -1,7 +1,5 @@
 """`evalcore score overlap`"""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count, repeat

@@ -1,7 +1,5 @@
 """One Inspect log, from either format, reduced to what a result needs."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """A table's results, and which of them form one run."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator

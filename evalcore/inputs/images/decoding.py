@@ -1,7 +1,5 @@
 """Image files and arrays of every kind as upright, 8-bit RGB."""
 
-from __future__ import annotations
-
 import io
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Top-k accuracy."""
 
-from __future__ import annotations
-
 from evalcore.errors import require_count
 from evalcore.metrics.likelihood.perplexity import BY_TOKEN
 from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of

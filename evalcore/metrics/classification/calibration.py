@@ -1,7 +1,5 @@
 """Calibration error: how far confidence is from accuracy."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A classifier's results for each class, and their mean."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

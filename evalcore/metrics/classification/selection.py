@@ -1,7 +1,5 @@
 """Selecting examples by their top k labels, for a model that is reliable without being confident."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """2CWC: "confident when correct, correct when confident, safe when incorrect"."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple

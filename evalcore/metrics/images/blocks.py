@@ -4,8 +4,6 @@ The metrics are written once, for NumPy on the CPU and for torch on a GPU. A GPU
 which neither TF32 nor autocast touches.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 import numpy as np

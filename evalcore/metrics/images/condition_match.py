@@ -1,7 +1,5 @@
 """How often a conditional generator makes what it was asked for."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """How much of a generator's output repeats itself."""
 
-from __future__ import annotations
-
 import math
 import threading
 

@@ -1,7 +1,5 @@
 """Evidence for the eye: a bounded number of images, chosen by a rule and never by their looks."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Sequence
 

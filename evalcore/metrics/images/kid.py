@@ -1,7 +1,5 @@
 """The kernel distance between real and generated features (Bińkowski et al., 2018)."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What every image metric shares: its checks, its protocol, its ladder of sample sizes, and its Result."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Whether generated images lie closer to the training set than real images that it never held."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Precision and recall (Kynkäänniemi et al., 2019), and density and coverage (Naeem et al., 2020)."""
 
-from __future__ import annotations
-
 import threading
 from dataclasses import replace
 from itertools import product

@@ -1,7 +1,5 @@
 """Every image metric that the sets at hand allow."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import cast
@@ -63,10 +61,7 @@ def image_metrics(
         ),
         "category_coverage": lambda: category_coverage(real=reals, generated=samples, dataset=dataset),
         "condition_match_rate": lambda: condition_match_rate(
-            samples,
-            classifier=reals if classifier is None else classifier,
-            scorer=scorer,
-            dataset=dataset,
+            samples, classifier=reals if classifier is None else classifier, scorer=scorer, dataset=dataset
         ),
     }
     if unknown := sorted(set(metrics) - set(IMAGE_METRICS)):

@@ -1,7 +1,5 @@
 """The effective number of different images in a set (Friedman and Dieng, 2023)."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One batch of a user's scores and targets, checked and reduced."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, TypedDict

@@ -1,7 +1,5 @@
 """Telling a sequence from the padding around it. This decides identity only, and never moves a value."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple

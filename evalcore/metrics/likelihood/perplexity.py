@@ -1,7 +1,5 @@
 """Perplexity by token or example, and the same loss by byte and by word, which suit any tokenizer."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

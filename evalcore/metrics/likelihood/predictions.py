@@ -178,10 +178,7 @@ def result_of(
 ) -> Result:
     """A likelihood metric's Result. `scorer` says in words what `settings` make of the metric."""
     setup, scored = predictions.setup, predictions.scored
-    protocol = {
-        **scored.protocol,
-        "scorer": _scorer(setup, scorer, dict(settings or {})),
-    }
+    protocol = {**scored.protocol, "scorer": _scorer(setup, scorer, dict(settings or {}))}
     if masking is not None:
         protocol["masking"] = masking
     if not setup.sequences:

@@ -1,7 +1,5 @@
 """What was scored and how: the identity, protocol and evidence that every likelihood metric shares."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Sums over each example's scored positions, and over the blocks into which a lone text is cut."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

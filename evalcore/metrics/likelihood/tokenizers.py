@@ -1,7 +1,5 @@
 """A tokenizer's identity by content, and which bytes and words of a text its tokens cover."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Collection, Sequence

@@ -1,7 +1,5 @@
 """A judge's verdicts in one spelling, and how well they match reference labels."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

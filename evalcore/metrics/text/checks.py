@@ -1,7 +1,5 @@
 """Checks, which turn samples into the outcomes that rates and pass@k count."""
 
-from __future__ import annotations
-
 import json
 import re
 import unicodedata

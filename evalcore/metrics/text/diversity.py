@@ -1,7 +1,5 @@
 """How varied generated text is: distinct-n, self-BLEU, repetition and the share of duplicates."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """A judge as an instrument: what moves its verdicts that should not, and how often it is right."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

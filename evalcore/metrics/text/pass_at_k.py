@@ -1,7 +1,5 @@
 """Whether k tries at a prompt give a pass at least once, and whether they pass every time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from functools import cache

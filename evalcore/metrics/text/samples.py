@@ -1,7 +1,5 @@
 """Generated samples, grouped by the prompt that each answers."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

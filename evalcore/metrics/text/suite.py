@@ -1,7 +1,5 @@
 """All the results that `score samples` gives for a set of samples."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress

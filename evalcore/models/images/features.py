@@ -1,7 +1,5 @@
 """Images to Features: decoded in parallel, embedded in batches, and cached."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor

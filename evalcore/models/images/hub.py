@@ -1,7 +1,5 @@
 """Hugging Face vision models, as feature extractors and as classifiers."""
 
-from __future__ import annotations
-
 import inspect
 import json
 from collections.abc import Callable

@@ -3,8 +3,6 @@
 Its layers' shapes all follow from the weights, so the network is written as a function of them.
 """
 
-from __future__ import annotations
-
 import hashlib
 import io
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The sets of images that a command is given, whatever form each comes in, as features made one way."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path

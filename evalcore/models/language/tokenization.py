@@ -1,7 +1,5 @@
 """Documents as the tokens that a model reads, and as the tokens and bytes of their own text."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

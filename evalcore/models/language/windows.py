@@ -1,7 +1,5 @@
 """Cutting a token sequence into the windows that a model sees."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

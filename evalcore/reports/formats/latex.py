@@ -1,7 +1,5 @@
 """A booktabs table to paste or `\\input` into a paper. One too large for a page becomes several."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 import unicodedata

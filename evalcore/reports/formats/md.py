@@ -1,7 +1,5 @@
 """Markdown, in GitHub's dialect."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Plain text, for a terminal or a log."""
 
-from __future__ import annotations
-
 import shutil
 import textwrap
 

@@ -1,7 +1,5 @@
 """A workbook: the table as people read it, every result with every digit, and the protocol."""
 
-from __future__ import annotations
-
 import io
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A review in sentences: what it says first, and each run's results."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """The weekly review of an experiment in a store: made afresh, frozen, or read back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime

@@ -1,7 +1,5 @@
 """From runs to a table's Layout: which columns it has, and what each cell says."""
 
-from __future__ import annotations
-
 import statistics
 from collections import Counter
 from collections.abc import Sequence

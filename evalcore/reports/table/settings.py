@@ -1,7 +1,5 @@
 """The settings in which runs differ, and no others."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

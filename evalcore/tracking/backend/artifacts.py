@@ -1,7 +1,5 @@
 """A run's files. Whatever a store says, nothing outside that run's own artifacts is read."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

@@ -1,7 +1,5 @@
 """MLflow's databases: plain connections that never migrate one, and safe creation before a write."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

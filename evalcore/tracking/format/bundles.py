@@ -1,7 +1,5 @@
 """A run as a folder, outside any store: `run.json`, and its evidence files."""
 
-from __future__ import annotations
-
 import json
 import os
 from datetime import datetime

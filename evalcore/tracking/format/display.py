@@ -1,7 +1,5 @@
 """What makes a run read well in MLflow's own UI. No result is ever assembled from it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

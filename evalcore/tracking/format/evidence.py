@@ -1,7 +1,5 @@
 """Evidence as Parquet files, named by their content and read only when asked for."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Results to documents, and back."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Keep apart, within one run, results that were not measured alike."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -54,10 +52,7 @@ def _fits(variant: str, result: Result) -> bool:
     """Whether a name is the result's own or could have been made for it, rather than another's choice."""
     if variant == result.variant:
         return True
-    parts = [
-        result.variant,
-        *(_describe(result, field) for field in (*FIELDS, "seed")),
-    ]
+    parts = [result.variant, *(_describe(result, field) for field in (*FIELDS, "seed"))]
     part = "|".join(map(re.escape, filter(None, parts)))
     made = re.fullmatch(rf"(?:{part})(?:, (?:{part}))*(?: \(\d+\))?", variant)
     return made is not None and variant.startswith(result.variant)
