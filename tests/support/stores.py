@@ -86,6 +86,8 @@ def mlflow_server(folder):
     }
     command = [sys.executable, "-m", "mlflow", "server", "--app-name", "basic-auth", "--workers", "1"]
     command += ["--host", "127.0.0.1", "--port", str(port), "--backend-store-uri", database]
+    # MLflow's client never retries a create, which fails if the server closes an idle connection just then.
+    command += ["--uvicorn-opts", "--timeout-keep-alive 3600"]
 
     def answers():
         return requests.get(f"http://127.0.0.1:{port}/health", timeout=5).ok
