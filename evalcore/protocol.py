@@ -55,6 +55,7 @@ class Scheme(StrEnum):
     UNCUT = "uncut/1"  # what is left of a context when its window cut no document
     UNTEMPLATED = "untemplated/1"  # what is left of a prompt that went through no chat template
     WHOLE_SPLIT = "whole-split/1"  # every example of a split, however many that is
+    CODE = "code/1"  # a function's code, with every value that it uses
     SETTINGS = "settings/1"  # named values, such as a window and a stride
 
 

@@ -139,6 +139,11 @@ def is_folded(result: Result) -> bool:
     return "replicates" in result.details
 
 
+def is_training_log(result: Result) -> bool:
+    """Whether a plain metric follows training, as a learning rate does, and so is no evaluation."""
+    return bool(result.details.get("training_log"))
+
+
 def replicate_values(result: Result) -> Sequence[float]:
     """The value for each seed of a folded result, or the one value of any other."""
     return [replicate["value"] for replicate in result.details.get("replicates", ())] or [result.value]

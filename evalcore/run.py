@@ -22,6 +22,9 @@ class Run:
         origin: A key for the content that it was made from. A store holds one run for each.
         problems: Sentences about records of this run that could not be read.
         step: The step that `RUN@STEP` named, if one did.
+        params: Its hyperparameters, as the text that MLflow keeps, without secrets.
+        tags: The user's own tags, without secrets.
+        parent_id: The run that it is nested in, such as a sweep's.
     """
 
     name: str
@@ -35,6 +38,9 @@ class Run:
     origin: str | None = None
     problems: tuple[str, ...] = ()
     step: int | None = None
+    params: Mapping[str, str] = field(default_factory=dict, hash=False)
+    tags: Mapping[str, str] = field(default_factory=dict, hash=False)
+    parent_id: str | None = None
 
     @property
     def reference(self) -> str:

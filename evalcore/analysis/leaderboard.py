@@ -6,15 +6,13 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from evalcore.analysis.candidates import fold_seeds
+from evalcore.analysis.ranks import shared_ranks
 from evalcore.analysis.series import RunResult, condition_identities, entries
-from evalcore.comparison.difference import may_pair, measure_difference
 from evalcore.comparison.rule import apply_rule
 from evalcore.comparison.verdicts import Reason, Verdict
-from evalcore.evidence import prefetch
 from evalcore.protocol import PROTOCOL_FIELDS
 from evalcore.result import Direction, Result
 from evalcore.run import Run
-from evalcore.stats.significance import SIGNIFICANCE
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,22 +133,8 @@ def _ranked(group: Sequence[RunResult], main: Sequence[RunResult], top: int) -> 
 
 
 def _with_ranks(ordered: Sequence[RunResult]) -> list[Placement]:
-    prefetch(result.evidence for _, result in ordered if may_pair(ordered[0].result, result))
-    tiers: list[list[RunResult]] = []
-    for entry in ordered:
-        if tiers and _cannot_be_told_apart(tiers[-1][0].result, entry.result):
-            tiers[-1].append(entry)
-        else:
-            tiers.append([entry])
-    placements: list[Placement] = []
-    for tier in tiers:
-        rank = len(placements) + 1
-        placements += [Placement(*entry, rank, tied=len(tier) > 1) for entry in tier]
-    return placements
-
-
-def _cannot_be_told_apart(leader: Result, other: Result) -> bool:
-    if leader.value == other.value:
-        return True
-    p_value = measure_difference(leader, other).p_value
-    return p_value is not None and p_value >= SIGNIFICANCE
+    ranks = shared_ranks([entry.result for entry in ordered])
+    return [
+        Placement(*entry, rank, tied=ranks.count(rank) > 1)
+        for entry, rank in zip(ordered, ranks, strict=True)
+    ]

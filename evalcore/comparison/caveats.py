@@ -14,7 +14,7 @@ def caveats(
 ) -> list[str]:
     """What a reader should know of a comparison that the rule allows."""
     open_fields = open_fields_of(baseline, candidate)
-    found = []
+    found = [difference.caveat] if difference.caveat else []
     if difference.lost_evidence:
         found.append("The stored examples cannot be read, so the test is not paired and may mislead.")
     if (

@@ -51,6 +51,7 @@ class Difference:
     Attributes:
         relative: For a perplexity, the change as a share of the baseline.
         lost_evidence: Why stored evidence could not be read, if that kept the test from being paired.
+        caveat: A sentence to show beside it, such as why no test is trusted on these data.
     """
 
     delta: float
@@ -60,6 +61,7 @@ class Difference:
     method: str = ""
     relative: Relative | None = None
     lost_evidence: str = ""
+    caveat: str = ""
 
     @property
     def margin(self) -> float | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from evalcore._util.redaction import redact
+from evalcore._util.redaction import redact, redact_values
 from evalcore.result import ResultKey
 from evalcore.run import Run, short_id
 from evalcore.tracking.backend.address import Address
@@ -129,6 +129,8 @@ def read_run(
         provenance=contents.provenance or noted_by_mlflow,
         origin=stored.tags.get(ORIGIN_TAG),
         problems=tuple(contents.problems),
+        params=redact_values(stored.params),
+        parent_id=stored.tags.get("mlflow.parentRunId"),
     )
 
 
