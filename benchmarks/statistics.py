@@ -16,7 +16,7 @@ from scipy import signal, special
 
 import evalcore as ec
 from evalcore._util.arrays import Floats
-from evalcore.analysis.candidates import fold_seeds
+from evalcore.analysis.candidates import build_candidates
 from evalcore.run import Run
 
 Pair = tuple[ec.Result, ec.Result]
@@ -149,7 +149,7 @@ def seeds(count: int, examples: int = 400) -> Case:
                     outcomes, prompt_ids=range(examples), behaviour="correct", dataset="x"
                 )
                 runs.append(Run(name="simulated", results=(replace(result, seed=seed),)))
-            folded.append(fold_seeds(runs)[0].results[0])
+            folded.append(build_candidates(runs)[0].results[0])
         return folded[0], folded[1]
 
     return Case(draw, rate, better)

@@ -7,7 +7,7 @@ import json
 import numbers
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -44,6 +44,7 @@ class Scheme(StrEnum):
     Stored fingerprints name their scheme, so a change to how one is computed needs a new version here.
     """
 
+    CODE = "code/1"  # a function's code, with every value that it uses
     CONTENT = "content/1"  # the texts, prompts, inputs, images, vocabulary or weights themselves
     TOKENS = "tokens/1"  # a dataset's token sequences, without padding
     FEATURES = "features/1"  # feature rows, where the images are not at hand
@@ -55,7 +56,6 @@ class Scheme(StrEnum):
     UNCUT = "uncut/1"  # what is left of a context when its window cut no document
     UNTEMPLATED = "untemplated/1"  # what is left of a prompt that went through no chat template
     WHOLE_SPLIT = "whole-split/1"  # every example of a split, however many that is
-    CODE = "code/1"  # a function's code, with every value that it uses
     SETTINGS = "settings/1"  # named values, such as a window and a stride
 
 
@@ -69,6 +69,8 @@ class Setting:
         label: What a person reads.
         fingerprints: Digests of content, each written `scheme/version:hex`.
         details: Small JSON values that say more, such as the counts behind a sample count.
+            Under "unknown" they say why the label proves nothing, if so. Equal fingerprints then still show
+            two settings to be the same; if they are "partial", only unequal ones count.
         declared: True when a user stated it afterwards, and it was not measured.
     """
 
@@ -92,6 +94,12 @@ class Setting:
             return cls(label or described, (fingerprint(Scheme.SETTINGS, plain),), plain)
         return cls(label or _describe(plain))
 
+    @property
+    def doubt(self) -> str:
+        """Why it is not known, though something was recorded. Empty if it is known."""
+        doubt = self.details.get("unknown")
+        return (doubt if isinstance(doubt, str) else f"“{self.label}” does not identify it") if doubt else ""
+
     def fingerprint(self, scheme: Scheme) -> str | None:
         """The fingerprint taken under `scheme`, if there is one."""
         prefix = scheme + ":"
@@ -105,6 +113,15 @@ class Setting:
 
 
 SettingLike = Setting | str | int | float | Mapping[str, Any]
+
+#: The scorer of outcomes that came with no word of who decided them.
+GIVEN_LABELS = Setting("given labels")
+
+
+def with_own_fields(known: Sequence[str], names: Iterable[str]) -> list[str]:
+    """The `known` fields that are among these names, in their order, and then the user's own fields."""
+    given = set(names)
+    return [name for name in known if name in given] + sorted(given.difference(FIELDS))
 
 
 def sample_count(**counts: int | str) -> Setting:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from evalcore.evidence import Evidence
-from evalcore.protocol import PROTOCOL_FIELDS, Setting
+from evalcore.protocol import CONDITION_FIELDS, FIELDS, PROTOCOL_FIELDS, Setting, with_own_fields
 
 UNNAMED_DATASET = "unnamed"
 SPLITS = ("train", "selection", "test")
@@ -56,8 +56,7 @@ class Metric:
     @property
     def protocol_fields(self) -> tuple[str, ...]:
         """Every protocol field that must match for two of its values to be compared."""
-        needed = {"dataset", "sample_count", "scorer", *self.protocol}
-        return tuple(name for name in PROTOCOL_FIELDS if name in needed)
+        return tuple(with_own_fields(PROTOCOL_FIELDS, ["dataset", "sample_count", "scorer", *self.protocol]))
 
     @property
     def condition_fields(self) -> tuple[str, ...]:
@@ -84,7 +83,8 @@ class Result:
         stderr, low, high: The standard error and 95% interval, or None where they cannot be estimated.
         n: How many examples it was measured on, if that is known.
         method: How the interval was made.
-        protocol, conditions: Settings by field name. A field that is not known is absent.
+        protocol, conditions: Settings by field name. A field that is not known is absent. Fields of the
+            user's own always count.
         variant: Separates two protocols of one metric in one run.
         split: "train", "selection" or "test", if the user said.
         caption: A few words to show beside the value, such as "12 of 500 samples".
@@ -132,6 +132,22 @@ class Result:
 def settings_of(result: Result) -> dict[str, Setting]:
     """A result's protocol and conditions together, by field."""
     return {**result.protocol, **result.conditions}
+
+
+def protocol_fields(*results: Result) -> list[str]:
+    """The protocol fields that any of these depends on: those its metric declares, and the user's own."""
+    names = {name for result in results for name in result.protocol if name not in FIELDS}
+    return with_own_fields(
+        PROTOCOL_FIELDS, names.union(*(each.definition.protocol_fields for each in results))
+    )
+
+
+def condition_fields(*results: Result) -> list[str]:
+    """The conditions that any of these depends on: those its metric declares, and the user's own."""
+    names = {name for result in results for name in result.conditions if name not in FIELDS}
+    return with_own_fields(
+        CONDITION_FIELDS, names.union(*(each.definition.condition_fields for each in results))
+    )
 
 
 def is_folded(result: Result) -> bool:

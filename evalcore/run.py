@@ -1,17 +1,19 @@
 """A run: the results that were logged together, and where they came from."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from evalcore._util.text import listed
 from evalcore.errors import EvalcoreError
-from evalcore.result import Result, ResultKey
+from evalcore.result import Result, ResultKey, is_training_log
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Run:
-    """One MLflow run as evalcore sees it, or one that is about to be stored.
+    """One MLflow run as evalcore sees it, one that is about to be stored, or a candidate made of several.
 
     Attributes:
         results: Every result, at every step.
@@ -24,6 +26,10 @@ class Run:
         step: The step that `RUN@STEP` named, if one did.
         params: Its hyperparameters, as the text that MLflow keeps, without secrets.
         tags: The user's own tags, without secrets.
+        ignored_params: Those of its params that evalcore.toml says are not about the model.
+        members: For a candidate that is made of several runs, those runs. It has the first one's id.
+        differs: What tells a candidate from the others of its model, such as `lr=3e-4`.
+        notes: What was left out of a candidate, in a few words each.
         parent_id: The run that it is nested in, such as a sweep's.
     """
 
@@ -41,16 +47,37 @@ class Run:
     params: Mapping[str, str] = field(default_factory=dict, hash=False)
     tags: Mapping[str, str] = field(default_factory=dict, hash=False)
     parent_id: str | None = None
+    ignored_params: frozenset[str] = frozenset()
+    members: tuple[Run, ...] = ()
+    differs: str = ""
+    notes: tuple[str, ...] = ()
 
     @property
     def reference(self) -> str:
-        """What names this run, at this step, in a command or a link."""
+        """What names this run, at this step, in a command or a link. "+" joins a candidate's members."""
+        if self.members:
+            first, *rest = self.members
+            return "+".join(
+                [first.reference, *(replace(run, run_id=short_id(run.run_id)).reference for run in rest)]
+            )
         return self.run_id if self.step is None else f"{self.run_id}@{self.step}"
 
     @property
     def label(self) -> str:
         """What names this run, at this step, in a table."""
         return self.name if self.step is None else f"{self.name}@{self.step}"
+
+    @property
+    def last_step(self) -> int | None:
+        """The step that it was named at, or else the last at which it has an eval."""
+        evals = [result for result in self.results if not is_training_log(result)] or self.results
+        steps = (result.step for result in evals if result.step is not None)
+        return max(steps, default=None) if self.step is None else self.step
+
+    @property
+    def run_ids(self) -> list[str]:
+        """Its id, or those of its members."""
+        return list(dict.fromkeys(run.run_id for run in self.members or (self,)))
 
     @property
     def has_failed(self) -> bool:

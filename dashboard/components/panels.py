@@ -15,7 +15,7 @@ from evalcore.reports import numbers, wording
 from evalcore.reports.html import escaping_templates, stylesheet
 from evalcore.reports.terminal import printable
 from evalcore.reports.wording import metric_heading, signature
-from evalcore.result import replicate_values
+from evalcore.result import condition_fields, protocol_fields, replicate_values
 
 from . import examples, links
 from .examples import shaded_change, shaded_tokens
@@ -63,6 +63,7 @@ def _templates() -> jinja2.Environment:
     helpers = (
         *(counted, format_time, field_names, metric_heading, signature, replicate_values, short_names),
         *(numbers.format_value, numbers.format_interval, numbers.format_n),
+        *(condition_fields, protocol_fields),
         *(numbers.format_delta, wording.status, wording.explain),
         *(links.link, links.run_link, links.examples_link),
         *(examples.plain, shaded_tokens, shaded_change),

@@ -20,7 +20,7 @@ def show(site: Site, view: View) -> None:
         series = choose_tracked_series(site, view, experiment)
     dataset, metric, _ = series[0]
     pinned = site.catalog.baseline(experiment)
-    baseline = pinned.run_id if pinned else None
+    baseline = pinned.reference if pinned else None
 
     def rank() -> tuple[list[Group], int]:
         runs, count = runs_with(site, experiment, series, most=MAX_RUNS)
@@ -34,7 +34,6 @@ def show(site: Site, view: View) -> None:
         groups=[(group, _scale(group)) for group in groups[:MAX_GROUPS]],
         hidden_groups=len(groups[MAX_GROUPS:]),
         definition=groups[0].placements[0].result.definition,
-        baseline=baseline,
     )
 
 

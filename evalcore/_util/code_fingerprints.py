@@ -1,25 +1,50 @@
-"""Fingerprints of a user's code, which its comments, its layout and the version of Python do not change."""
+"""The setting that stands for a user's function, such as a check, a judge or an extractor."""
 
-import ast
 import inspect
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from evalcore.protocol import Scheme, Setting, digest, fingerprint
+from evalcore._util.code_syntax import names_in, syntax_digest, syntax_of
+from evalcore._util.code_values import CodeDigest
+from evalcore._util.text import listed
+from evalcore.protocol import Scheme, Setting, fingerprint
 
 
 def callable_setting(function: Callable[..., object]) -> Setting:
-    """A `scorer` that changes with a function's code, its constants and its helpers in the same module.
+    """A setting that changes with a function's code and with every value that it uses.
 
-    It does not change with comments, layout or the file's place.
+    It does not change with comments, layout or the file's place. If a value cannot be read, it is unknown.
     """
     named = function.func if isinstance(function, partial) else function
     name = getattr(named, "__name__", type(named).__name__).strip("<>")
-    return Setting(name, (fingerprint(Scheme.CONTENT, _described(function, set()) or name),))
+    code = CodeDigest(function)
+    # Stored results may have only the first, which leaves out dicts, objects and other modules.
+    prints = fingerprint(Scheme.CONTENT, _described(function, set()) or name), f"{Scheme.CODE}:{code.value}"
+    if not code.opaque:
+        return Setting(name, prints)
+    doubt = f"{name} uses what cannot be fingerprinted: {listed(dict.fromkeys(code.opaque))}"
+    return Setting(name, prints, {"unknown": doubt, "partial": True})
+
+
+def identity(setting: Setting) -> object:
+    """What stands for a setting in the fingerprint of one that is built on it. See `built_on`."""
+    return [entry for entry in setting.fingerprints if not entry.startswith(Scheme.CODE)] or setting.label
+
+
+def built_on(setting: Setting, *parts: Setting | None) -> Setting:
+    """A setting that was made from the `identity` of these parts, with their code and their doubts."""
+    known = list(filter(None, parts))
+    if code := [entry for part in known if (entry := part.fingerprint(Scheme.CODE))]:
+        own = fingerprint(Scheme.CODE, [*code, *setting.fingerprints])
+        others = (entry for entry in setting.fingerprints if not entry.startswith(Scheme.CODE))
+        setting = replace(setting, fingerprints=(*others, own))
+    if doubt := next((part.doubt for part in known if part.doubt), None):
+        setting = replace(setting, details={**setting.details, "unknown": doubt, "partial": True})
+    return setting
 
 
 def _described(value: Any, seen: set[int]) -> object:
@@ -50,7 +75,7 @@ def _as_method(value: Any) -> object:
 
 def _described_function(function: FunctionType, seen: set[int]) -> object:
     known = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
-    names = {*_names(function.__code__), *function.__code__.co_freevars} & known.keys()
+    names = {*names_in(function.__code__), *function.__code__.co_freevars} & known.keys()
     own = [
         (name, known[name])
         for name in sorted(names)
@@ -60,49 +85,11 @@ def _described_function(function: FunctionType, seen: set[int]) -> object:
     return [_source(function.__code__), _described([own, defaults], seen)]
 
 
-def _names(code: CodeType) -> set[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*inner)
-
-
 def _source(code: CodeType) -> object:
-    """The code as its syntax, or as its bytecode where there is no source or a line has several lambdas."""
-    with suppress(OSError, SyntaxError):
-        tree = ast.parse("".join(inspect.findsource(code)[0]))
-        found = [node for node in ast.walk(tree) if _first_line(node) == code.co_firstlineno]
-        if len(found) == 1:
-            return syntax_digest(found[0])
+    if (tree := syntax_of(code)) is not None:
+        return syntax_digest(tree)
     constants = [
         _source(constant) if isinstance(constant, CodeType) else _described(constant, set())
         for constant in code.co_consts
     ]
     return [code.co_code.hex(), code.co_names, constants]
-
-
-def _first_line(node: ast.AST) -> int | None:
-    if isinstance(node, ast.FunctionDef):
-        return min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-    return node.lineno if isinstance(node, ast.Lambda) else None
-
-
-def syntax_digest(node: ast.AST) -> str:
-    """`ast.unparse` and `ast.dump` change between versions of Python, and stored fingerprints must not.
-
-    >>> syntax_digest(ast.parse("f(x,1)  # note")) == syntax_digest(ast.parse("f( x, 1 )"))
-    True
-    """
-    return digest(_spelled(node))
-
-
-def _spelled(part: object) -> str:
-    if isinstance(part, list):
-        return f"[{','.join(map(_spelled, part))}]"
-    if isinstance(part, ast.Constant | ast.MatchSingleton):
-        return ascii(part.value)
-    if not isinstance(part, ast.AST):
-        return ascii(part)
-    # Each version adds fields, which are empty in code that earlier ones can read.
-    fields = {name: value for name, value in sorted(ast.iter_fields(part)) if value}
-    if isinstance(part, ast.JoinedStr):  # Some versions pad a format with empty text.
-        fields["values"] = [piece for piece in part.values if getattr(piece, "value", None) != ""]
-    return f"{type(part).__name__}({','.join(f'{name}={_spelled(value)}' for name, value in fields.items())})"

@@ -1,60 +1,270 @@
-"""Runs that differ only in their seed, folded into one."""
+"""Candidates: one model, at one step, under one set of hyperparameters and conditions, from any runs.
+
+Keeping two runs apart is a nuisance, and joining two is a wrong result. So whatever is in doubt stays apart.
+"""
+
+from __future__ import annotations
 
 import os.path
-from collections.abc import Hashable, Iterable, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from evalcore.analysis.seeds import conditions_by_name, fold_results
-from evalcore.comparison.rule import protocol_differences
+from evalcore._util.text import truncate
+from evalcore.analysis.identity import Job, jobs_by_model, same_candidate
+from evalcore.analysis.merging import merge
+from evalcore.analysis.params import comparable_params, eval_params, hyperparameters
+from evalcore.comparison.rule import apply_rule, protocol_differences
+from evalcore.protocol import Scheme, fingerprint
+from evalcore.result import Result, ResultKey
 from evalcore.run import Run
 
+MAX_PARAMS_IN_NAME = 3
+MAX_VALUE_LENGTH = 32
+_NAMED_BY_MLFLOW = re.compile(r"[a-z]+-[a-z]+-[0-9]{1,3}")
 
-def fold_seeds(runs: Iterable[Run]) -> list[Run]:
-    """Replace each set of replicates by one run that holds their means, where its first member stood.
 
-    Replicates have the same results, protocols, conditions and step, and each its own seed.
+def build_candidates(runs: Iterable[Run], *, baseline: Run | None = None) -> list[Run]:
+    """A Run for each candidate, where its first member stood. One that has several members lists them.
+
+    Runs that measure the same thing in different ways stay in rows of their own, so that both can be seen.
+
+    Args:
+        baseline: One of the runs. Its candidate comes first, and no rerun replaces its results.
     """
-    groups: list[list[Run]] = []
-    by_setup: dict[Hashable, list[list[Run]]] = {}
-    for run in runs:
-        similar = by_setup.setdefault(_setup(run), []) if _seed(run) is not None else []
-        group = next((group for group in similar if _replicates(run, group)), None)
-        if group is None:
-            similar.append(group := [])
-            groups.append(group)
-        group.append(run)
-    return [_fold_runs(group) if len(group) > 1 else group[0] for group in groups]
+    given = {run.reference or id(run): run for run in (*filter(None, [baseline]), *runs)}
+    jobs = [Job.of(run, order) for order, run in enumerate(given.values())]
+    first = jobs[0] if baseline else None
+    placed: list[tuple[int, Run]] = []
+    for family in jobs_by_model(jobs):
+        rows = [row for alike in same_candidate(family) for row in _rows(alike, first)]
+        rows = _with_crashed_seeds([row for row in rows if not all(job.is_guest for job in row)], first)
+        for row, candidate in zip(rows, _named(rows), strict=True):
+            placed.append((min(job.order for job in row if not job.is_guest), candidate))
+    return [candidate for _, candidate in sorted(placed, key=lambda pair: pair[0])]
 
 
-def _seed(run: Run) -> int | None:
-    seeds = {result.seed for result in run.results}
-    return seeds.pop() if len(seeds) == 1 else None
+def candidates_of_model(runs: Iterable[Run]) -> list[Run]:
+    """The same, where a model is asked for by name: another protocol is then a variant, and not a row."""
+    found = []
+    for family in jobs_by_model([Job.of(run, order) for order, run in enumerate(runs)]):
+        groups = [alike for alike in same_candidate(family) if not all(job.is_guest for job in alike)]
+        groups = _with_crashed_seeds(groups, None)
+        for alike, candidate in zip(groups, _named(groups), strict=True):
+            rows = _with_crashed_seeds(_rows(alike, None), None)
+            found.append(replace(candidate, results=_side_by_side(rows)) if len(rows) > 1 else candidate)
+    return found
 
 
-def _setup(run: Run) -> Hashable:
-    """Training seeds give other weights, so the model goes by its name alone."""
-    return run.model or run.name, frozenset(
-        (key, result.step, frozenset(result.protocol), frozenset(conditions_by_name(result).items()))
-        for key, result in run.shown().items()
-    )
+def told_apart(runs: Sequence[Run]) -> list[Run]:
+    """The same runs, in which the rule can see that other hyperparameters make another model of one name."""
+    params = [hyperparameters(run) if run.model else {} for run in runs]
+    values: dict[tuple[str | None, str], set[Hashable]] = defaultdict(set)
+    for run, own in zip(runs, params, strict=True):
+        for name, value in comparable_params(own).items():
+            values[run.model, name].add(value)
+    return [
+        _with_params(run, {name: text for name, text in own.items() if len(values[run.model, name]) > 1})
+        for run, own in zip(runs, params, strict=True)
+    ]
 
 
-def _replicates(run: Run, group: Sequence[Run]) -> bool:
-    if any(_seed(member) == _seed(run) for member in group):
+def _with_params(run: Run, params: dict[str, str]) -> Run:
+    def marked(result: Result) -> Result:
+        if (model := result.conditions.get("model")) is None:
+            return result
+        weights = [entry for entry in model.fingerprints if not entry.startswith(Scheme.SETTINGS)]
+        own = fingerprint(Scheme.SETTINGS, [model.label, comparable_params(params)])
+        model = replace(model, fingerprints=(*weights, own), details={**model.details, **params})
+        return replace(result, conditions={**result.conditions, "model": model})
+
+    return replace(run, results=tuple(map(marked, run.results))) if params else run
+
+
+def _side_by_side(rows: Sequence[Sequence[Job]]) -> tuple[Result, ...]:
+    results: dict[ResultKey, Result] = {}
+    for candidate in map(merge, rows):
+        for key, result in candidate.shown().items():
+            if key in results and candidate.has_failed:
+                continue
+            if key in results:
+                rule = apply_rule(results[key], result, use_evidence=False)
+                told = [f"{reason.field}={reason.value}" for reason in (*rule.reasons, *rule.changed)]
+                variant = ", ".join(filter(None, [key.variant, *told[:1]]))
+                if not told or key._replace(variant=variant) in results:
+                    variant = f"{variant} run {candidate.run_id[:8]}".strip()
+                result = replace(result, variant=variant)
+            results[result.key] = result
+    return tuple(results.values())
+
+
+def _rows(alike: Sequence[Job], baseline: Job | None) -> list[list[Job]]:
+    """One candidate's jobs in as few rows as hold them, with the usual way of measuring in the first."""
+    if len(alike) == 1:
+        return [list(alike)]
+    ways = {job: _ways(job) for job in alike}
+    wanted = _ways(baseline) if baseline else set()
+    uses = Counter(way for each in ways.values() for way in each)
+
+    def preference(job: Job) -> tuple[object, ...]:
+        usual = min((uses[way] for way in ways[job]), default=0)
+        return job is not baseline, job.run.has_failed, not ways[job] <= wanted, -usual, job.order
+
+    rows: list[_Row] = []
+    for job in sorted(alike, key=preference):
+        row = next((row for row in rows if row.takes(job, baseline)), None)
+        if row is None:
+            rows.append(row := _Row())
+        row.add(job)
+    return [sorted(row.jobs, key=lambda job: (job.is_guest, job.order)) for row in rows]
+
+
+def _ways(job: Job) -> set[Hashable]:
+    return {(result.metric, frozenset(result.protocol.items())) for result in job.evals.values()}
+
+
+class _Row:
+    """Jobs whose results are of other evals, or are replicates or reruns of each other."""
+
+    def __init__(self) -> None:
+        self.jobs: list[Job] = []
+        self._holders: dict[ResultKey, dict[int | None, Job]] = defaultdict(dict)
+
+    def add(self, job: Job) -> None:
+        self.jobs.append(job)
+        for key in job.evals:
+            self._holders[key].setdefault(job.seed, job)
+
+    def takes(self, job: Job, baseline: Job | None) -> bool:
+        if self.jobs[0].run.has_failed:  # They come last, and have nothing sound to be left out of.
+            return False
+        rivals = set()
+        for key, result in job.evals.items():
+            if not (holders := self._holders.get(key)):
+                continue
+            rivals.add(first := next(iter(holders.values())))
+            again = holders.get(job.seed)
+            if (job.seed is None) != (first.seed is None) or not _measured_alike(first.evals[key], result):
+                return False
+            if again is None and first.evals[key].step != result.step and not job.run.has_failed:
+                return False
+            if again and (again is baseline or not _may_supersede(again, job)):
+                return False
+        own = comparable_params(eval_params(job.run)) if rivals else {}
+        return not any(_conflict(own, comparable_params(eval_params(rival.run))) for rival in rivals)
+
+
+def _measured_alike(first: Result, second: Result) -> bool:
+    if first.protocol.keys() != second.protocol.keys() or protocol_differences(
+        first, second, use_evidence=False
+    ):
         return False
-    first = group[0].shown()
-    return not any(
-        protocol_differences(first[key], result, use_evidence=False) for key, result in run.shown().items()
+    rule = apply_rule(first, second, use_evidence=False)
+    # What neither records is no difference. What cannot be verified, or only one records, may be.
+    doubts = (reason for reason in (*rule.changed, *rule.unknown) if reason.baseline or reason.value)
+    return all(
+        reason.field == "model" or (reason.doubt and first.protocol == second.protocol) for reason in doubts
     )
 
 
-def _fold_runs(runs: Sequence[Run]) -> Run:
-    shown = [run.shown() for run in runs]
-    results = tuple(
-        fold_results([results[key] for results in shown], [run.run_id for run in runs]) for key in shown[0]
-    )
-    names = {run.name for run in runs}
-    stem = os.path.commonprefix(list(names))  # noqa: RUF071
-    if len(names) > 1:
-        stem = runs[0].model or stem.rstrip(" -_/=") or runs[0].name
-    return replace(runs[0], name=f"{stem} ({len(runs)} seeds)", results=results)
+def _may_supersede(first: Job, second: Job) -> bool:
+    """Whoever gave two names, or wrote two rows in one file, wants to see both."""
+    source = first.run.provenance.get("source_file")
+    same_file = source is not None and source == second.run.provenance.get("source_file")
+    return first.run.model is not None and first.run.model == second.run.model and not same_file
+
+
+def _conflict(first: Mapping[str, object], second: Mapping[str, object]) -> bool:
+    return any(second.get(name, value) != value for name, value in first.items())
+
+
+def _with_crashed_seeds(rows: list[list[Job]], baseline: Job | None) -> list[list[Job]]:
+    """A seed that crashed stopped at a step of its own. It belongs with the seeds that went on."""
+    crashed = [row for row in rows if len(row) == 1 and row[0].run.has_failed and row[0] is not baseline]
+    sound = [row for row in rows if not all(job.run.has_failed for job in row)]
+    for row in crashed:
+        (job,) = row
+        own = {name: value for name, value in job.traits.items() if name not in ("@step", "@weights")}
+        homes = [
+            home
+            for home in sound
+            if job.seed is not None
+            and job.run.step is None
+            and home[0].seed is not None
+            and (home[0].step or 0) >= (job.step or 0)
+            and not any(_conflict(own, member.traits) for member in home)
+        ]
+        last = max((home[0].step or 0 for home in homes), default=0)
+        if len(homes := [home for home in homes if (home[0].step or 0) == last]) == 1:
+            homes[0].append(row.pop())
+    return list(filter(None, rows))
+
+
+def _named(rows: Sequence[Sequence[Job]]) -> list[Run]:
+    """One model's candidates, each named by what tells it from the others."""
+    labels = [{name: text for job in reversed(row) for name, text in job.labels.items()} for row in rows]
+    traits = [{name: value for job in reversed(row) for name, value in job.traits.items()} for row in rows]
+    values: dict[str, set[Hashable]] = defaultdict(set)
+    for each in traits:
+        for name, value in each.items():
+            values[name].add(value)
+    telling = _telling([name for name in values if len(values[name]) > 1 and name != "@step"], traits)
+    names = Counter(row[0].run.label for row in rows)
+    candidates = []
+    for row, label in zip(rows, labels, strict=True):
+        lead, candidate = row[0].run, merge(row)
+        differs = " ".join(_shown(name, label[name]) for name in telling if name in label)
+        several_steps = len(values["@step"]) > 1
+        step = (
+            f"@{row[0].step}" if row[0].step is not None and (several_steps or lead.step is not None) else ""
+        )
+        if len(row) > 1:
+            name = " ".join(filter(None, [_stem(row) + step, differs, _seeds(candidate)]))
+        elif lead.model and (differs or step) and lead.step is None and _says_nothing(lead, names):
+            name = f"{lead.model if names[lead.label] == 1 else lead.name}{step} {differs}".strip()
+        else:
+            name = lead.name
+        candidates.append(replace(candidate, name=name, differs=differs))
+    return candidates
+
+
+def _says_nothing(run: Run, names: Counter[str]) -> bool:
+    is_random = bool(_NAMED_BY_MLFLOW.fullmatch(run.name)) and run.origin is None
+    return names[run.label] > 1 or (is_random and str(run.model) not in run.name)
+
+
+def _telling(names: list[str], traits: Sequence[Mapping[str, Hashable]]) -> list[str]:
+    """As few of these as tell the candidates apart. Weights say least to a reader, and so come last."""
+    chosen: list[str] = []
+
+    def kinds(by: list[str]) -> int:
+        return len({tuple(map(each.get, ["@step", *by])) for each in traits})
+
+    names.sort(key=lambda name: (len(name), name))
+    for choices in ([name for name in names if name != "@weights"], names):
+        while len(chosen) < MAX_PARAMS_IN_NAME and kinds(chosen) < len(traits):
+            best = max(choices, key=lambda name: kinds([*chosen, name]), default=None)
+            if best is None or kinds([*chosen, best]) == kinds(chosen):
+                break
+            chosen.append(best)
+    return sorted(chosen)
+
+
+def _shown(name: str, text: str) -> str:
+    text = truncate(" ".join(text.split()), MAX_VALUE_LENGTH)
+    return text if name.startswith("@") and "=" in text else f"{name.removeprefix('@')}={text}"
+
+
+def _stem(row: Sequence[Job]) -> str:
+    lead, names = row[0].run, {job.run.name for job in row}
+    if len(names) == 1:
+        return lead.name
+
+    shared = os.path.commonprefix(list(names))  # noqa: RUF071
+    return lead.model or re.sub(r"[-_/= ]*(seed[-_/= ]*)?$", "", shared) or lead.experiment or lead.name
+
+
+def _seeds(candidate: Run) -> str:
+    count = max((len(result.details.get("replicates", ())) for result in candidate.results), default=0)
+    return f"({count} seeds)" if count else ""

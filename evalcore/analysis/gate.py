@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from evalcore.analysis.candidates import fold_seeds
+from evalcore.analysis.candidates import build_candidates
+from evalcore.analysis.merging import non_finite_seeds
 from evalcore.analysis.table import column_filter, compare_runs, matches, unmatched
 from evalcore.comparison.compare import Comparison, adjust_family
 from evalcore.comparison.verdicts import Outcome, Verdict
@@ -159,8 +160,8 @@ def run_gate(baseline: Run, candidates: Sequence[Run], policy: Policy) -> Gate:
             f"A tolerance or direction is given for {strays[0]!r}, but no run has that metric."
         )
     keep = column_filter([baseline], metrics=policy.metrics, datasets=policy.datasets)
-    # Seeds fold among the candidates only. One that shares the baseline's name must not vanish into it.
-    folded = fold_seeds(_directed(run, policy) for run in candidates)
+    # Runs join among the candidates only. One that shares the baseline's name must not vanish into it.
+    folded = build_candidates(_directed(run, policy) for run in candidates)
     table = compare_runs(_directed(baseline, policy), folded, keep=keep, fold=False)
     required = {column.key: column.baseline for column in table.columns if column.baseline}
     checks = [
@@ -171,6 +172,13 @@ def run_gate(baseline: Run, candidates: Sequence[Run], policy: Policy) -> Gate:
     checks, family_size = _adjusted(checks)
     obstacles = _unmet(policy, list(required.values()))
     obstacles += [f"The run {run.label} did not finish." for run in candidates if run.has_failed]
+    # Left out of the mean, a seed that diverged would make its recipe look safe.
+    obstacles += [
+        f"{check.run.label}: {check.baseline.key} is not finite for seed {seed}."
+        for check in checks
+        if check.comparison and check.comparison.direction is not Direction.NONE
+        for seed in non_finite_seeds(check.comparison.candidate)
+    ]
     obstacles += [f"{run.label}: {problem}" for run in (baseline, *candidates) for problem in run.problems]
     if not family_size and not obstacles and all(check.decision is Decision.PASSED for check in checks):
         why = "No required metric says which way is better" if required else "The baseline has no results"

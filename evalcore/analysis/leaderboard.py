@@ -3,24 +3,24 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from evalcore.analysis.candidates import fold_seeds
+from evalcore.analysis.candidates import build_candidates, told_apart
 from evalcore.analysis.ranks import shared_ranks
 from evalcore.analysis.series import RunResult, condition_identities, entries
 from evalcore.comparison.rule import apply_rule
 from evalcore.comparison.verdicts import Reason, Verdict
-from evalcore.protocol import PROTOCOL_FIELDS
-from evalcore.result import Direction, Result
+from evalcore.result import Direction, Result, condition_fields, protocol_fields
 from evalcore.run import Run
 
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    """A run's place in its group.
+    """A candidate's place in its group.
 
     Attributes:
-        rank: Shared with the best run that it cannot be told from. None where there is no ranking.
+        rank: Shared with the best run that it cannot be told from. None where there is no ranking, and for
+            a run that failed or a value that is not finite.
         tied: Whether another run shares its rank.
     """
 
@@ -28,6 +28,7 @@ class Placement:
     result: Result
     rank: int | None = None
     tied: bool = False
+    is_baseline: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,29 +47,36 @@ class Group:
 
 
 def leaderboard(
-    runs: Iterable[Run], dataset: str, metric: str, *, baseline: str | None = None, top: int = 50
+    runs: Iterable[Run], dataset: str, metric: str, *, baseline: str | None = None, top: int | None = 50
 ) -> list[Group]:
-    """Rank runs on one metric. The baseline's group comes first, or else the largest that is verified.
+    """Rank candidates on one metric. The baseline's group comes first, or else the largest that is verified.
 
     Args:
-        baseline: A run's id.
-        top: How many runs of each group to place. Telling ties reads each one's evidence.
+        baseline: One run's id, with `@STEP` if it is pinned at a step. Its last step then has a row too.
+        top: How many of each group to place, or None for all. Telling ties reads each one's evidence.
     """
-    # The baseline goes first so that, if it has replicates, they fold into it.
-    ordered = sorted(runs, key=lambda run: run.run_id != baseline)
+    runs = list(runs)
+    run_id, _, step = (baseline or "").partition("@")
+    pinned = next((run for run in runs if run.run_id == run_id and baseline), None)
+    if pinned and step:
+        if pinned.last_step == int(step):
+            runs.remove(pinned)
+        pinned = replace(pinned, step=int(step))
+    candidates = told_apart(build_candidates(runs, baseline=pinned))
+    base = candidates[0] if pinned else None
     groups = [
         line
-        for alike in _by_protocol(entries(fold_seeds(ordered), dataset, metric))
+        for alike in _by_protocol(entries(candidates, dataset, metric))
         for line in _by_one_condition(alike)
     ]
     groups.sort(
         key=lambda group: (
-            not any(entry.run.run_id == baseline for entry in group),
+            not any(entry.run is base for entry in group),
             not _is_verified(group),
             -len(group),
         )
     )
-    return [_ranked(group, groups[0], top) for group in groups]
+    return [_ranked(group, groups[0], top, base) for group in groups]
 
 
 def _by_protocol(found: Iterable[RunResult]) -> list[list[RunResult]]:
@@ -92,7 +100,7 @@ def _by_protocol(found: Iterable[RunResult]) -> list[list[RunResult]]:
 def _measured_alike(first: Result, second: Result) -> bool:
     rule_result = apply_rule(first, second, use_evidence=False)
     return not rule_result.differing and not any(
-        reason.field in PROTOCOL_FIELDS for reason in rule_result.unknown
+        reason.field in protocol_fields(first, second) for reason in rule_result.unknown
     )
 
 
@@ -101,7 +109,7 @@ def _by_one_condition(alike: Sequence[RunResult]) -> Iterator[list[RunResult]]:
     lines: dict[Hashable, list[int]] = defaultdict(list)
     for index, entry in enumerate(alike):
         conditions = condition_identities(entry.result)
-        for varied in entry.result.definition.condition_fields:
+        for varied in condition_fields(entry.result):
             fixed = frozenset(item for item in conditions.items() if item[0] != varied)
             lines[varied, varied in entry.result.conditions, fixed].append(index)
     placed: set[int] = set()
@@ -115,15 +123,21 @@ def _is_verified(group: Sequence[RunResult]) -> bool:
     return apply_rule(group[0].result, group[-1].result, use_evidence=False).verdict is Verdict.COMPARABLE
 
 
-def _ranked(group: Sequence[RunResult], main: Sequence[RunResult], top: int) -> Group:
+def _ranked(
+    group: Sequence[RunResult], main: Sequence[RunResult], top: int | None, base: Run | None
+) -> Group:
     direction = group[0].result.definition.direction
+    sign = 1 if direction is Direction.LOWER else -1
+    sound = [entry for entry in group if math.isfinite(entry.result.value) and not entry.run.has_failed]
+    rest = [entry for entry in group if not math.isfinite(entry.result.value) or entry.run.has_failed]
+    # Unverified values are in order too, which claims nothing and is of more use than none.
+    ordered = sorted(sound, key=lambda entry: sign * entry.result.value)[:top]
     if _is_verified(group) and direction is not Direction.NONE:
-        sign = 1 if direction is Direction.LOWER else -1
-        numbers = [entry for entry in group if not math.isnan(entry.result.value)]
-        placements = _with_ranks(sorted(numbers, key=lambda entry: sign * entry.result.value)[:top])
-        placements += [Placement(*entry) for entry in group if math.isnan(entry.result.value)]
+        placements = _with_ranks(ordered)
     else:
-        placements = [Placement(*entry) for entry in group]
+        placements = [Placement(*entry) for entry in ordered]
+    placements += [Placement(*entry) for entry in rest]
+    placements = [replace(each, is_baseline=True) if each.run is base else each for each in placements]
     # A group may stand apart because of only some of the main group's members.
     rule_results = (apply_rule(member.result, group[-1].result) for member in main[:top])
     rule_result = next((rule_result for rule_result in rule_results if rule_result.reasons), None)

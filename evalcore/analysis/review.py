@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
-from evalcore.analysis.candidates import fold_seeds
+from evalcore.analysis.candidates import build_candidates
+from evalcore.analysis.params import comparable_params, hyperparameters
 from evalcore.analysis.series import condition_identities
 from evalcore.analysis.table import ComparisonTable, column_filter, compare_runs
 from evalcore.comparison.verdicts import Reason, Verdict
@@ -89,19 +90,24 @@ def default_baseline(new: Sequence[Run], earlier: Sequence[Run]) -> Run | None:
 
 
 def review_runs(baseline: Run | None, new: Sequence[Run], earlier: Sequence[Run]) -> Review:
-    """Review the new runs. Earlier ones give the baseline's other seeds, and count as candidates tried."""
+    """Review the new runs. Earlier ones complete the baseline, and count as candidates tried."""
     failed = [run for run in new if run.has_failed]
     unfinished = [run for run in new if run.status != "FINISHED" and not run.has_failed]
     if baseline is None:
         return Review(table=None, failed=failed, unfinished=unfinished)
     measured = [run for run in new if run.results]
     keep = column_filter([baseline, *measured])
-    # A new seed of an older baseline's model is news, so it does not fold into the baseline.
+    siblings = [run for run in earlier if run.model == baseline.model and run.status == "FINISHED"]
+    # Another job for the baseline's model completes it. A new seed or a rerun of an older baseline is news.
     is_new = any(run.run_id == baseline.run_id for run in new)
-    candidates = measured if is_new else fold_seeds(measured)
-    table = compare_runs(
-        _with_earlier_seeds(baseline, earlier), candidates, keep=keep, fold=is_new
-    ).adjusted()
+    whole = build_candidates(siblings, baseline=baseline)[0]
+    joining = [run for run in measured if is_new or not run.shown().keys() & whole.shown().keys()]
+    joined = build_candidates([*(whole.members or [whole]), *joining], baseline=baseline)[0]
+    rest = [run for run in new if run.reference not in _references(joined)]
+    if not any(run.results for run in rest):
+        joined, rest = whole, [run for run in new if run.reference not in _references(whole)]
+    candidates = [run for run in build_candidates(rest) if run.results]
+    table = compare_runs(joined, candidates, keep=keep, fold=False).adjusted()
     return Review(
         table=table,
         failed=failed,
@@ -116,16 +122,15 @@ def _measurement(result: Result) -> Hashable:
     return result.metric, frozenset(result.protocol.items())
 
 
-def _with_earlier_seeds(baseline: Run, earlier: Sequence[Run]) -> Run:
-    seeds = [run for run in earlier if run.model == baseline.model and run.status == "FINISHED"]
-    return fold_seeds([baseline, *seeds])[0]
+def _references(candidate: Run) -> set[str]:
+    return {run.reference for run in candidate.members or (candidate,)}
 
 
 def _protocol_changes(table: ComparisonTable) -> list[ProtocolChange]:
     changes: dict[Reason, ProtocolChange] = {}
     for row in table.rows:
         for cell in row.cells.values():
-            for reason in cell.reasons if cell.verdict is Verdict.INCOMPARABLE else ():
+            for reason in cell.reasons if cell.baseline and cell.verdict is Verdict.INCOMPARABLE else ():
                 change = changes.setdefault(reason, ProtocolChange(reason, [], []))
                 change.results.append(cell.candidate)
                 if not change.runs or change.runs[-1] is not row.run:
@@ -172,6 +177,7 @@ def _candidate(run: Run, result: Result) -> Hashable:
     tried = condition_identities(result)
     if result.seed is not None or "model" not in result.conditions:
         tried["model"] = run.model or run.name, result.step
+    tried |= {f"param {name}": value for name, value in comparable_params(hyperparameters(run)).items()}
     return frozenset(tried.items())
 
 

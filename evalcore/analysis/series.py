@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from evalcore.result import Result
+from evalcore.protocol import Scheme
+from evalcore.result import Result, condition_fields
 from evalcore.run import Run
 
 
@@ -28,8 +29,10 @@ def condition_identities(result: Result) -> dict[str, Hashable]:
     """A key for each condition that the result depends on. Equal keys are the same condition."""
     keys: dict[str, Hashable] = {
         name: min(setting.fingerprints, default=setting.label)
-        for name in result.definition.condition_fields
+        for name in condition_fields(result)
         if (setting := result.conditions.get(name))
     }
+    if model := result.conditions.get("model"):
+        keys["model"] = next(filter(None, map(model.fingerprint, Scheme)), model.label)
     keys["model"] = keys.get("model"), result.step or 0
     return keys

@@ -8,14 +8,16 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from evalcore._util.text import listed
-from evalcore.analysis.candidates import fold_seeds
+from evalcore.analysis.candidates import build_candidates, told_apart
+from evalcore.analysis.peers import against_peers
+from evalcore.analysis.series import RunResult
 from evalcore.comparison.compare import Comparison, adjust_family, compare_within_runs
 from evalcore.comparison.difference import may_pair
 from evalcore.comparison.rule import apply_rule, protocol_differences, same_dataset
 from evalcore.comparison.verdicts import Verdict
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import prefetch
-from evalcore.result import Direction, Metric, Result, ResultKey
+from evalcore.result import Direction, Metric, Result, ResultKey, is_training_log
 from evalcore.run import Run
 
 MAX_NAMES_LISTED = 20
@@ -39,7 +41,7 @@ class Column:
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One candidate run. It has no cell for a column that it was not measured on."""
+    """One candidate. It has no cell for a column that it was not measured on."""
 
     run: Run
     cells: Mapping[ResultKey, Comparison]
@@ -77,21 +79,23 @@ def compare_runs(
 
     Args:
         keep: Which columns to make. The others cost nothing.
-        fold: Whether replicate seeds become one row. They stay apart if that would leave no candidate.
+        fold: Whether the runs of one candidate become one row. They stay apart if that would leave only
+            the baseline.
     """
     others = list({run.reference or id(run): run for run in candidates}.values())
     others = [run for run in others if not run.run_id or run.reference != baseline.reference]
-    if fold and len(folded := fold_seeds([baseline, *others])) > 1:
+    if fold and len(folded := build_candidates(others, baseline=baseline)) > 1:
         baseline, *others = folded
+    baseline, *others = told_apart([baseline, *others])
     shown = baseline.shown()
-    rows = [_row(run, shown, keep) for run in others]
+    rows = _greyed_against_each_other([_row(run, shown, keep) for run in others])
     definitions = {key: result.definition for key, result in shown.items() if keep is None or keep(key)}
     for row in rows:
         for key, cell in row.cells.items():
             definitions.setdefault(key, cell.candidate.definition)
     datasets = {name: place for place, name in enumerate(dict.fromkeys(key.dataset for key in definitions))}
     columns = [
-        Column(key, definitions[key], shown.get(key), _best(key, baseline.reference, shown.get(key), rows))
+        Column(key, definitions[key], shown.get(key), _best(key, baseline, shown.get(key), rows))
         for key in sorted(definitions, key=lambda key: datasets[key.dataset])
     ]
     return ComparisonTable(baseline, columns, rows)
@@ -143,14 +147,30 @@ def _counterpart(result: Result, rivals: Sequence[Result]) -> tuple[tuple[int, .
     )
 
 
-def _best(key: ResultKey, reference: str, baseline: Result | None, rows: Sequence[Row]) -> frozenset[str]:
-    cells = {row.run.reference: row.cells[key] for row in rows if key in row.cells}
+def _greyed_against_each_other(rows: Sequence[Row]) -> list[Row]:
+    """Where the baseline has no result, values in one column are still read against each other."""
+    columns: dict[ResultKey, list[Row]] = {}
+    for row in rows:
+        for key, cell in row.cells.items():
+            if cell.baseline is None:
+                columns.setdefault(key, []).append(row)
+    cells = {id(row): dict(row.cells) for row in rows}
+    for key, peers in columns.items():
+        entries = [RunResult(row.run, row.cells[key].candidate) for row in peers]
+        for row, apart in zip(peers, against_peers(entries), strict=True):
+            cells[id(row)][key] = apart or row.cells[key]
+    return [Row(row.run, cells[id(row)]) for row in rows]
+
+
+def _best(key: ResultKey, base: Run, baseline: Result | None, rows: Sequence[Row]) -> frozenset[str]:
+    cells = {row.run.reference: row.cells[key] for row in rows if key in row.cells and not row.run.has_failed}
     cells = {name: cell for name, cell in cells.items() if cell.verdict is Verdict.COMPARABLE}
     direction = next((cell.direction for cell in cells.values()), Direction.NONE)
     if baseline is None or direction is Direction.NONE:
         return frozenset()
-    rivals = {reference: baseline} | {name: cell.candidate for name, cell in cells.items()}
-    rivals = {name: result for name, result in rivals.items() if not math.isnan(result.value)}
+    rivals = {} if base.has_failed else {base.reference: baseline}
+    rivals |= {name: cell.candidate for name, cell in cells.items()}
+    rivals = {name: result for name, result in rivals.items() if math.isfinite(result.value)}
     if len(rivals) < 2:
         return frozenset()
     top = (min if direction is Direction.LOWER else max)(result.value for result in rivals.values())
@@ -176,14 +196,17 @@ def unmatched(patterns: Iterable[str], names: Iterable[str]) -> list[str]:
 def column_filter(
     runs: Iterable[Run], *, metrics: Sequence[str] = (), datasets: Sequence[str] = (), subtasks: bool = False
 ) -> Callable[[ResultKey], bool]:
-    """Whether a series is wanted. Subtasks fold into their group, unless asked for or datasets are named."""
-    unfolded = set()
+    """Whether a series is wanted. Subtasks and training logs are not, unless they are asked for."""
+    unfolded: set[tuple[str, str]] = set()
+    logs: set[tuple[str, str]] = set()
     for results in (run.shown() for run in runs):
         measured = {(key.dataset, key.metric) for key in results}
         for key, result in results.items():
             # A subtask hides only behind a group that has a figure for the same metric.
             if subtasks or datasets or (result.details.get("group"), key.metric) not in measured:
-                unfolded.add((key.dataset, key.metric))
+                (logs if is_training_log(result) else unfolded).add((key.dataset, key.metric))
+    # A pattern such as * does not ask for them. Where there is nothing else, they are better than nothing.
+    unfolded |= {key for key in logs if key[1] in metrics or not unfolded} if logs else set()
     wanted = {
         (dataset, metric)
         for dataset, metric in unfolded
@@ -210,7 +233,7 @@ def choose_table(
     Args:
         metrics, datasets: Names, or patterns such as `top_*`. None means all.
         subtasks: Whether a group such as MMLU shows its subtasks. Those named in `datasets` always show.
-        fold: Whether replicate seeds become one row.
+        fold: Whether the runs of one candidate become one row.
     """
     runs = [baseline, *candidates]
     keys = [key for run in runs for key in run.shown()]

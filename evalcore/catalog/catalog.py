@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Self, Unpack
 
 from evalcore._util.text import listed
+from evalcore.catalog.candidates import named_candidate
 from evalcore.catalog.filters import RunFilters, resolve, run_condition, series_condition, split_step
 from evalcore.catalog.sync import Sync
 from evalcore.errors import EvalcoreError, StoreUnavailableError
@@ -19,7 +20,7 @@ from evalcore.result import ResultKey
 from evalcore.run import Run, short_id
 from evalcore.tracking.backend.address import Address, StoreLike
 from evalcore.tracking.config import read_config
-from evalcore.tracking.declarations import write_declaration
+from evalcore.tracking.declarations import check_field, write_declaration
 from evalcore.tracking.format.documents import storable
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.reading import read_run
@@ -111,7 +112,12 @@ class Catalog:
         )
 
     def run(self, name: str, /) -> Run:
-        """The run with this id, unique name or id prefix. `RUN@STEP` names one of its steps."""
+        """The run with this id, unique name or id prefix. `RUN@STEP` names one of its steps.
+
+        `model:NAME` and `model:NAME@STEP` name a candidate: that model's results, from all of its runs.
+        """
+        if candidate := named_candidate(self, storable(name)):
+            return candidate
         run_id, step = resolve(self._index, storable(name))
         for run in self._load([run_id]):
             steps = sorted({result.step for result in run.results if result.step is not None})
@@ -287,6 +293,7 @@ def declare(
     *runs: str,
     only_dataset: str | None = None,
     only_metric: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
     tracking_uri: StoreLike = None,
     **settings: SettingLike,
 ) -> list[Run]:
@@ -298,9 +305,13 @@ def declare(
     Args:
         runs: Each an id, a unique name or an id prefix.
         only_dataset, only_metric: Leave the runs' other results alone.
+        protocol: Fields of your own, such as `{"rubric_version": 2}`.
     """
+    for field in settings:
+        check_field(field)
+    settings |= protocol or {}
     with FullCatalog(tracking_uri) as catalog:
-        found = [catalog.run(run) for run in runs]
+        found = [member for run in map(catalog.run, runs) for member in run.members or (run,)]
         write_declaration(found, settings, dataset=only_dataset, metric=only_metric, address=catalog.address)
         catalog.refresh()
         return catalog.load(run.run_id for run in found)

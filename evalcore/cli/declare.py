@@ -34,11 +34,15 @@ def _field_options(command: Command) -> Command:
 @click.command("declare")
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @_field_options
+@click.option(
+    "--protocol", "own", multiple=True, metavar="NAME=VALUE", help="A field of your own. May be repeated."
+)
 @click.option("--only-dataset", metavar="NAME", help="Declare it only for results on this dataset.")
 @click.option("--only-metric", metavar="NAME", help="Declare it only for this metric.")
 @tracking_uri_option
 def command(
     runs: tuple[str, ...],
+    own: tuple[str, ...],
     only_dataset: str | None,
     only_metric: str | None,
     tracking_uri: str | None,
@@ -53,8 +57,13 @@ def command(
     from evalcore.reports.terminal import printable
 
     settings = {field: value for field, value in fields.items() if value is not None}
+    settings |= {name.strip(): value for name, _, value in (text.partition("=") for text in own)}
     for run in declare(
-        *runs, only_dataset=only_dataset, only_metric=only_metric, tracking_uri=tracking_uri, **settings
+        *runs,
+        only_dataset=only_dataset,
+        only_metric=only_metric,
+        tracking_uri=tracking_uri,
+        protocol=settings,
     ):
         click.echo(printable(f"{run.name} ({short_id(run.run_id)})"))
         known = [settings_of(result) for result in run.results]

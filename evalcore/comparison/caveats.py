@@ -4,7 +4,7 @@ from evalcore.comparison.families import FAMILIES
 from evalcore.comparison.rule import RuleResult, open_fields_of
 from evalcore.comparison.settings import fingerprints_agree
 from evalcore.comparison.verdicts import Reason, field_names
-from evalcore.protocol import Scheme
+from evalcore.protocol import FIELDS, GIVEN_LABELS, Scheme
 from evalcore.result import Result
 from evalcore.stats.significance import Difference
 
@@ -32,6 +32,8 @@ def caveats(
     ]
     if declared:
         found.append(f"Declared, not measured: {field_names(declared)}.")
+    if "scorer" in open_fields and candidate.protocol["scorer"].label.startswith(GIVEN_LABELS.label):
+        found.append("Neither names who gave its labels, so one scorer is assumed. Name it with scorer=.")
     if "dataset" in open_fields and (doubt := _doubt_about_examples(baseline, candidate)):
         found.append(doubt)
     return found + [note for family in FAMILIES for note in family.caveats(baseline, candidate, open_fields)]
@@ -63,11 +65,15 @@ def remedy(found: RuleResult, *, bridged: bool = False) -> str:
             f"To test the {tested.field} alone, run this again with the baseline's {_settings(rest)}."
         )
     if found.unknown and not steps:
-        options = " ".join(f"--{reason.field.replace('_', '-')} …" for reason in found.unknown)
+        options = " ".join(_option(reason.field) for reason in found.unknown)
         steps.append(
             f"If you know the {field_names(found.unknown)}, say so with “evalcore declare RUN {options}”."
         )
     return " ".join(steps)
+
+
+def _option(field: str) -> str:
+    return f"--{field.replace('_', '-')} …" if field in FIELDS else f"--protocol {field}=…"
 
 
 def _settings(reasons: list[Reason]) -> str:

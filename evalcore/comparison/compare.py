@@ -13,7 +13,7 @@ from evalcore.comparison.difference import measure_difference
 from evalcore.comparison.families.base import Related
 from evalcore.comparison.pairing import Pairer
 from evalcore.comparison.rule import RuleResult, apply_rule
-from evalcore.comparison.verdicts import BridgeKind, Outcome, Reason, Verdict, claim
+from evalcore.comparison.verdicts import BridgeKind, Outcome, Reason, Scope, Verdict, claim
 from evalcore.errors import EvalcoreError
 from evalcore.result import Direction, Estimator, Result, is_folded
 from evalcore.stats.corrections import holm
@@ -91,6 +91,17 @@ class Comparison:
         """Better, worse or inconclusive. None where nothing may be claimed."""
         p_value = self.p_value if self.adjusted_p_value is None else self.adjusted_p_value
         return None if self.delta is None else claim(self.delta, p_value, self.direction)
+
+    @property
+    def about(self) -> Scope | None:
+        """Whether the outcome is a claim about these two checkpoints, or about the recipes that made them."""
+        if self.outcome is None or self.baseline is None:
+            return None
+        retrained = (
+            is_folded(side) and not side.details.get("same_weights")
+            for side in (self.baseline, self.candidate)
+        )
+        return Scope.RECIPE if all(retrained) else Scope.CHECKPOINTS
 
     @property
     def detectable(self) -> float | None:

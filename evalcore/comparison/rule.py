@@ -7,13 +7,15 @@ from evalcore.comparison.pairing import Pairer
 from evalcore.comparison.settings import (
     differing_counts,
     fingerprints_agree,
+    is_undecided,
     known_to_differ,
     same_content,
     same_setting,
+    same_weights,
 )
 from evalcore.comparison.verdicts import Reason, Verdict
-from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Scheme, Setting
-from evalcore.result import Result
+from evalcore.protocol import PROTOCOL_FIELDS, Scheme, Setting, with_own_fields
+from evalcore.result import Result, condition_fields, protocol_fields
 
 # A fingerprint of each kind is bound to differ once one of these fields does. Causes are named, not these.
 _FOLLOWS_FROM = {Scheme.CLASS_COUNTS: {"sample_count"}} | {
@@ -69,16 +71,15 @@ def apply_rule(
         pairer: Theirs, if the caller will pair them too.
     """
     unknown = [
-        Reason.between(name, baseline.protocol.get(name), candidate.protocol.get(name))
+        Reason.unknown(name, *sides)
         for name in open_fields_of(baseline, candidate)
-        if name not in baseline.protocol or name not in candidate.protocol
+        if is_undecided(*(sides := (baseline.protocol.get(name), candidate.protocol.get(name))))
     ]
-    conditions = {*baseline.definition.condition_fields, *candidate.definition.condition_fields}
     changed = []
-    for name in (name for name in CONDITION_FIELDS if name in conditions):
+    for name in condition_fields(baseline, candidate):
         first, second = baseline.conditions.get(name), candidate.conditions.get(name)
-        if (first is None) != (second is None):
-            unknown.append(Reason.between(name, first, second))
+        if (first or second) and is_undecided(first, second):
+            unknown.append(Reason.unknown(name, first, second))
         elif name == "model":
             changed += _model_change(baseline, candidate)
         elif known_to_differ(first, second):
@@ -100,7 +101,8 @@ def protocol_differences(
         differing = family.causes(baseline, candidate, differing, pairer)
     if pairer and {"dataset", "sample_count"} <= differing:
         differing -= _consequence_of_other_examples(pairer)
-    return [_reason(name, baseline, candidate, use_evidence) for name in PROTOCOL_FIELDS if name in differing]
+    names = with_own_fields(PROTOCOL_FIELDS, differing)
+    return [_reason(name, baseline, candidate, use_evidence) for name in names]
 
 
 def same_dataset(baseline: Result, candidate: Result) -> bool:
@@ -113,19 +115,20 @@ def same_dataset(baseline: Result, candidate: Result) -> bool:
 
 def open_fields_of(baseline: Result, candidate: Result) -> list[str]:
     """The protocol fields that the metric depends on, less those that other content proves equal."""
-    needed = {*baseline.definition.protocol_fields, *candidate.definition.protocol_fields}
+    fields = protocol_fields(baseline, candidate)
+    needed = set(fields)
     for family in FAMILIES:
         needed -= family.proven_equal(baseline, candidate, needed)
-    return [name for name in PROTOCOL_FIELDS if name in needed]
+    return [name for name in fields if name in needed]
 
 
 def _differing(baseline: Result, candidate: Result) -> set[str]:
     open_fields = open_fields_of(baseline, candidate)
     proven = {name for family in FAMILIES for name in family.proven_different(baseline, candidate)}
     differing = proven.intersection(open_fields)
-    for name in _CAUSES_FIRST:
+    for name in with_own_fields(_CAUSES_FIRST, open_fields):
         first, second = baseline.protocol.get(name), candidate.protocol.get(name)
-        if name in open_fields and first and second and first != second:
+        if first and second and first != second and not is_undecided(first, second):
             excused = {scheme for scheme, causes in _FOLLOWS_FROM.items() if causes & differing}
             excused = excused.union(*(family.excused(baseline, candidate, name) for family in FAMILIES))
             if _differs(name, first, second, excused):
@@ -165,7 +168,7 @@ def _model_change(baseline: Result, candidate: Result) -> list[Reason]:
     first, second = baseline.conditions.get("model"), candidate.conditions.get("model")
     if known_to_differ(first, second):
         return [Reason.between("model", first, second)]
-    if (baseline.step or 0) == (candidate.step or 0) or fingerprints_agree(first, second, Scheme.CONTENT):
+    if (baseline.step or 0) == (candidate.step or 0) or same_weights(first, second):
         return []
     steps = [f"{first or 'model'} at step {side.step or 0:,}" for side in (baseline, candidate)]
     return [Reason("model", *steps)]

@@ -12,12 +12,28 @@ _ONLY_PROVE_SAME = (Scheme.UNCUT, Scheme.WHOLE_SPLIT)
 def same_setting(first: Setting, second: Setting) -> bool:
     """Whether two settings are the same."""
     found = same_content(first, second)
-    return first.label == second.label if found is None else found
+    return not is_undecided(first, second) and (first.label == second.label if found is None else found)
+
+
+def is_undecided(first: Setting | None, second: Setting | None) -> bool:
+    """Whether too little is known to call two settings the same, or different."""
+    if first is None or second is None:
+        return True
+    if not (first.details.get("unknown") or second.details.get("unknown")):
+        return False
+    is_partial = first.details.get("partial") or second.details.get("partial")
+    return same_content(first, second) is not (not is_partial)
 
 
 def known_to_differ(first: Setting | None, second: Setting | None) -> bool:
     """Whether both settings are known, and are not the same."""
-    return first is not None and second is not None and not same_setting(first, second)
+    return bool(first and second and not is_undecided(first, second) and not same_setting(first, second))
+
+
+def same_weights(first: Setting | None, second: Setting | None) -> bool | None:
+    """Whether two models are one by their content. None unless both have a fingerprint of it."""
+    found = (fingerprints_agree(first, second, scheme) for scheme in Scheme if scheme is not Scheme.SETTINGS)
+    return next((agree for agree in found if agree is not None), None)
 
 
 def field_differs(baseline: Result, candidate: Result, name: str) -> bool:

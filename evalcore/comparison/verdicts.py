@@ -40,6 +40,13 @@ class Outcome(StrEnum):
     INCONCLUSIVE = "inconclusive"
 
 
+class Scope(StrEnum):
+    """What a claim is about."""
+
+    CHECKPOINTS = "checkpoints"  # these two sets of weights: training again may give another answer
+    RECIPE = "recipe"  # what training gives on average, as both sides have several seeds
+
+
 class BridgeKind(StrEnum):
     """How a bridge gets round what differs."""
 
@@ -52,11 +59,24 @@ class BridgeKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Reason:
-    """A field that differs between two results, or that is not known (None) for one or both."""
+    """A field that differs between two results, or that is not known (None) for one or both.
+
+    Attributes:
+        doubt: Why it is not known, where something was recorded.
+        against: Whose value `baseline` is.
+    """
 
     field: str
     baseline: str | None
     value: str | None
+    doubt: str = ""
+    against: str = "baseline"
+
+    @classmethod
+    def unknown(cls, field: str, baseline: Setting | None, candidate: Setting | None) -> Reason:
+        """The reason for two settings that cannot be called the same, or different."""
+        doubt = (candidate.doubt or baseline.doubt) if baseline and candidate else ""
+        return cls(field, _label(baseline), _label(candidate), doubt)
 
     @classmethod
     def between(cls, field: str, baseline: Setting | None, candidate: Setting | None) -> Reason:
@@ -67,13 +87,15 @@ class Reason:
 
     def __str__(self) -> str:
         name = self.field.replace("_", " ")
+        if self.doubt:
+            return f"{name} cannot be verified ({self.doubt})"
         if self.baseline is None and self.value is None:
             return f"{name} is not recorded for either"
         if self.baseline is None:
             return f"{name} is not recorded for the baseline (here: {self.value})"
         if self.value is None:
             return f"{name} is not recorded here (baseline: {self.baseline})"
-        return f"{name} differs (baseline: {self.baseline}; here: {self.value})"
+        return f"{name} differs ({self.against}: {self.baseline}; here: {self.value})"
 
 
 def field_names(reasons: Sequence[Reason]) -> str:

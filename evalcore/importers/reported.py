@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from evalcore._util.code_fingerprints import syntax_digest
+from evalcore._util.code_syntax import syntax_digest
 from evalcore.evidence import SUM_COLUMNS, Evidence, has_sums
 from evalcore.importers import json_values
 from evalcore.protocol import Scheme, Setting, digest, fingerprint, fingerprint_set, sample_count

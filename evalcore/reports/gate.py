@@ -8,7 +8,7 @@ from evalcore.comparison.verdicts import Outcome
 from evalcore.reports.formats.md import escape, pipe_table
 from evalcore.reports.numbers import format_n, format_p_value, format_value
 from evalcore.reports.records import comparison_record, dump_document
-from evalcore.reports.wording import cause, change, explain, status, subject
+from evalcore.reports.wording import candidate_facts, cause, change, explain, scope_legend, status, subject
 from evalcore.result import Direction
 
 EXIT_CODES = {Decision.PASSED: 0, Decision.REGRESSED: 1, Decision.UNDECIDED: 3}
@@ -39,16 +39,22 @@ def gate_as_markdown(gate: Gate) -> str:
     ]
     rows = [[_MARKS[check.decision], *[escape(check.run.label)] * several, *_cells(check)] for check in shown]
     names = listed(f"**{escape(run.label)}**" for run in gate.candidates)
+    scopes = {check.comparison.about for check in gate.checks if check.comparison}
+    made_of = [
+        f"{run.label}: {'; '.join(facts)}."
+        for run in (gate.baseline, *gate.candidates)
+        if (facts := candidate_facts(run)) and (run.members or run.differs)
+    ]
     blocks = [
         f"### {_MARKS[gate.decision]} {_HEADLINES[gate.decision]}",
         f"{names} against the baseline **{escape(gate.baseline.label)}**. {_tally(gate)}",
-        "\n".join(f"- {escape(obstacle)}" for obstacle in gate.obstacles),
+        "\n".join(f"- {escape(obstacle)}" for obstacle in (*gate.obstacles, *made_of)),
         pipe_table(header, rows) if rows else "",
         f"The last {len(checks) - len(shown):,} are not shown; `--format json` has all." * (checks != shown),
         "\n".join(_remarks(shown, several)),
         f"<sub>A result regresses when it is worse at the 5% level, after Holm's correction over "
         f"{counted(gate.family_size, 'test')}, and by more than its tolerance. The p-values are "
-        "adjusted, and the intervals are not.</sub>",
+        f"adjusted, and the intervals are not. {scope_legend(scopes)}</sub>",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -59,6 +65,7 @@ def gate_as_json(gate: Gate) -> str:
         {
             "run_id": check.run.run_id,
             "run": check.run.label,
+            "runs": check.run.run_ids,
             **check.baseline.key._asdict(),
             "decision": check.decision,
             "tolerance": check.tolerance.allowed(check.baseline),
@@ -124,7 +131,7 @@ def _finding(check: Check) -> str:
 
 
 def _remarks(checks: list[Check], several: bool) -> list[str]:
-    """Why a result could not be judged, and which passes rest on too little data. Each is said once."""
+    """Why a result could not be judged, and what a finding rests on. Each is said once."""
     about: dict[str, list[str]] = {}
     for check in checks:
         if remark := _remark(check):
@@ -141,5 +148,7 @@ def _remark(check: Check) -> str:
             filter(None, [said.reason or said.method, said.bridge, said.remedy])
         )
     if check.is_tested and found.outcome is Outcome.INCONCLUSIVE and check.exceeds(found.delta):
-        return f"It looks worse by more than the tolerance, but that may be chance. {said.power}"
-    return ""
+        return " ".join(
+            ["It looks worse by more than the tolerance, but that may be chance.", said.power, *found.notes]
+        )
+    return " ".join([*found.notes, *found.candidate.details.get("merged", ())])

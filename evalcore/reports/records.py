@@ -31,6 +31,11 @@ def run_record(run: Run) -> Record:
     }
 
 
+def row_record(run: Run, result: Result) -> Record:
+    """Whose a result is. `run_id` is the run that it came from, or the first of its seeds."""
+    return {"run_id": result.details.get("run_id", run.run_id), "run": run.label, "runs": run.run_ids}
+
+
 def result_record(result: Result) -> Record:
     """A result as JSON values, with every digit."""
     return {
@@ -66,6 +71,7 @@ def comparison_record(comparison: Comparison) -> Record:
         "reasons": _reasons(comparison.reasons),
         "changed": _reasons(comparison.changed),
         "outcome": comparison.outcome,
+        "about": comparison.about,
         "delta": comparison.delta,
         "low": comparison.low,
         "high": comparison.high,

@@ -5,7 +5,7 @@ from datetime import UTC
 
 from evalcore._util.text import counted
 from evalcore.analysis.table import column_filter
-from evalcore.protocol import FIELDS
+from evalcore.protocol import FIELDS, with_own_fields
 from evalcore.reports.numbers import format_interval, format_value
 from evalcore.reports.records import dump_document, run_record
 from evalcore.reports.terminal import aligned, printable
@@ -86,7 +86,7 @@ def logged_as_text(run: Run) -> str:
 def _settings_in_use(results: Sequence[Result]) -> list[tuple[str, str]]:
     """Each field on which the results agree. The JSON has the rest, such as each metric's scorer."""
     rows = []
-    for name in FIELDS:
+    for name in with_own_fields(FIELDS, (name for result in results for name in settings_of(result))):
         settings = (settings_of(result).get(name) for result in results)
         if len(labels := {setting.label for setting in settings if setting}) == 1:
             rows.append((name.replace("_", " "), labels.pop()))

@@ -1,12 +1,12 @@
 """What is said of a comparison. Every table, page and report takes its sentences from here."""
 
 import os.path
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
-from evalcore._util.text import truncate
+from evalcore._util.text import counted, truncate
 from evalcore.comparison.compare import Bridge, Comparison
-from evalcore.comparison.verdicts import Outcome, Reason, Verdict, field_names
+from evalcore.comparison.verdicts import Outcome, Reason, Scope, Verdict, field_names
 from evalcore.protocol import Scheme, Setting, digest
 from evalcore.reports.numbers import (
     decimals_near,
@@ -20,7 +20,8 @@ from evalcore.reports.numbers import (
     format_size,
     format_value,
 )
-from evalcore.result import Direction, Metric, Result
+from evalcore.result import Direction, Metric, Result, protocol_fields
+from evalcore.run import Run
 from evalcore.stats.significance import SIGNIFICANCE
 
 MAX_VALUE_LENGTH = 120
@@ -31,6 +32,10 @@ _STATUS = {
     Verdict.CONFOUNDED: "confounded",
     Verdict.UNVERIFIED: "unverified",
     Verdict.COMPARABLE: "untested",
+}
+_SCOPES = {
+    Scope.CHECKPOINTS: "The claim is about these checkpoints. One about the recipe needs training seeds.",
+    Scope.RECIPE: "The claim is about the recipe, as it allows for the spread between seeds.",
 }
 
 MAX_LABEL_LENGTH = 64
@@ -95,7 +100,8 @@ def cause(comparison: Comparison) -> str:
     if not comparison.reasons:
         return ""
     differ = "differs" if len(comparison.reasons) == 1 else "differ"
-    verb = {Verdict.CONFOUNDED: "changed", Verdict.UNVERIFIED: "not recorded"}.get(comparison.verdict, differ)
+    unknown = "not known" if any(reason.doubt for reason in comparison.reasons) else "not recorded"
+    verb = {Verdict.CONFOUNDED: "changed", Verdict.UNVERIFIED: unknown}.get(comparison.verdict, differ)
     return f"{field_names(comparison.reasons)} {verb}"
 
 
@@ -127,7 +133,31 @@ def abbreviated(reason: Reason) -> Reason:
         end = start + MAX_VALUE_LENGTH
         return ("…" if start else "") + text[start:end] + ("…" if text[end:] else "")
 
-    return Reason(reason.field, cut(reason.baseline), cut(reason.value))
+    return replace(reason, baseline=cut(reason.baseline), value=cut(reason.value))
+
+
+def scope_legend(scopes: Collection[Scope | None]) -> str:
+    """What the claims in one table are about."""
+    if Scope.RECIPE not in scopes:
+        return "Claims are about these checkpoints, and not about training them again."
+    if Scope.CHECKPOINTS not in scopes:
+        return "Claims are about the recipes, over their seeds."
+    return "A claim is about the recipe where both sides have several seeds, and else about the checkpoints."
+
+
+def candidate_facts(run: Run) -> list[str]:
+    """What a row says beside its name: what sets it apart, its step, its runs, and what was left out."""
+    step = run.last_step
+    facts = [
+        run.differs if run.differs not in run.name else "",
+        f"step {step:,}" if step is not None and f"@{step}" not in run.label else "",
+        counted(len(run.run_ids), "run")
+        if run.members and f"({len(run.run_ids)} seeds)" not in run.name
+        else "",
+        run.status.lower() if run.status != "FINISHED" else "",
+        *run.notes,
+    ]
+    return list(filter(None, facts))
 
 
 def metric_heading(metric: Metric) -> str:
@@ -182,7 +212,8 @@ def _method(comparison: Comparison) -> str:
     if comparison.adjusted_p_value is not None:
         facts.append(f"and {format_p_value(comparison.adjusted_p_value)} after Holm's correction")
     tested = "".join(f" It tests the {_tested(abbreviated(reason))}." for reason in comparison.changed)
-    return f"{', '.join(facts)}.{tested}"
+    scope = f" {_SCOPES[comparison.about]}" if comparison.about else ""
+    return f"{', '.join(facts)}.{tested}{scope}"
 
 
 def _tested(changed: Reason) -> str:
@@ -219,9 +250,7 @@ def _bridge(bridge: Bridge) -> str:
 
 def signature(result: Result) -> str:
     """The metric and each protocol field that it depends on. A field that is not known is a question mark."""
-    fields = (
-        f"{name}:{_short(name, result.protocol.get(name))}" for name in result.definition.protocol_fields
-    )
+    fields = (f"{name}:{_short(name, result.protocol.get(name))}" for name in protocol_fields(result))
     return " | ".join([result.metric, *fields])
 
 
@@ -233,4 +262,8 @@ def _short(name: str, setting: Setting | None) -> str:
         label, mark = truncate(label, MAX_LABEL_LENGTH), digest(label)
     if name in _KNOWN_BY_CONTENT and setting.fingerprints:
         mark = next(filter(None, map(setting.fingerprint, Scheme)), mark)
-    return label + (f" #{mark[-6:]}" if mark else "") + (" (declared)" if setting.declared else "")
+    return (
+        label
+        + (f" #{mark[-6:]}" if mark else "")
+        + (" (declared)" if setting.declared else "?" * bool(setting.doubt))
+    )

@@ -16,7 +16,7 @@ from evalcore.protocol import (
     named_texts,
     sample_count,
 )
-from evalcore.result import UNNAMED_DATASET, Result, ResultKey, settings_of
+from evalcore.result import UNNAMED_DATASET, Result, ResultKey, condition_fields, protocol_fields, settings_of
 from evalcore.run import Run
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.client import connected
@@ -37,7 +37,11 @@ def declared_setting(field: str, value: SettingLike) -> Setting:
     >>> declared_setting("context", "window=1024, stride=512").details
     {'stride': 512, 'window': 1024}
     """
-    if isinstance(value, str | int | float) and not is_made_of_values(field, str(value)):
+    if field not in FIELDS:
+        setting = Setting.of(value.strip() if isinstance(value, str) else value)
+        if not (field.strip() and setting.label):
+            raise EvalcoreError(f"A field needs a name and a value, but got {field!r} and {value!r}.")
+    elif isinstance(value, str | int | float) and not is_made_of_values(field, str(value)):
         text = str(value).strip()
         if not text:
             raise EvalcoreError(f"The value declared for {field} is empty.")
@@ -55,7 +59,7 @@ def covers(declaration: DeclarationDocument, key: ResultKey) -> bool:
 
 def is_open(settings: Mapping[str, Setting], field: str) -> bool:
     """Whether a field may be declared: it is unknown, or was only declared before."""
-    return field not in settings or settings[field].declared
+    return field not in settings or settings[field].declared or bool(settings[field].doubt)
 
 
 def with_declaration(measurement: StoredMeasurement, declaration: DeclarationDocument) -> StoredMeasurement:
@@ -66,7 +70,8 @@ def with_declaration(measurement: StoredMeasurement, declaration: DeclarationDoc
         field: replace(setting, declared=True)
         for field, setting in restored_settings(declaration.settings).items()
     }
-    protocol = _filled(series.protocol, declared, series.definition.protocol_fields)
+    own = [field for field in declared if field not in FIELDS]
+    protocol = _filled(series.protocol, declared, (*series.definition.protocol_fields, *own))
     key = series.key
     # The series takes the dataset's name, unless it has one of its own.
     named_by_field = key.dataset in (UNNAMED_DATASET, str(series.protocol.get("dataset")))
@@ -114,8 +119,6 @@ def write_declaration(
     """Nothing is stored unless every field would take effect in every run."""
     if not (runs and settings):
         raise EvalcoreError("There is nothing to declare: give a run, and a field such as its tokenizer.")
-    for field in settings:
-        check_field(field)
     declaration = DeclarationDocument(
         format=FORMAT,
         settings={
@@ -149,7 +152,7 @@ def _check_open(field: str, results: Sequence[Result], run_name: str) -> None:
     concerned = [
         settings_of(result)
         for result in results
-        if field in (*result.definition.protocol_fields, *result.definition.condition_fields)
+        if field not in FIELDS or field in (*protocol_fields(result), *condition_fields(result))
     ]
     if not concerned:
         raise EvalcoreError(

@@ -13,6 +13,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from evalcore._util.files import cache_folder, data_folder, write_atomically
+from evalcore._util.redaction import redact_values
+from evalcore.analysis.params import param_value
 from evalcore.errors import EvalcoreError
 from evalcore.run import Run
 from evalcore.tracking.backend.address import Address, StoreLike
@@ -47,24 +49,37 @@ class Delivery:
             if not self.run.run_id:
                 return self._complete(writer, None)
             stored = writer.existing(self.run.run_id)
+            if conflict := self._conflict(stored):
+                raise EvalcoreError(conflict)
             latest_id = documents.moved_after(self.record_id, _record_ids(stored))
             return read_run(self._add_to_users_run(writer, stored, latest_id), self.address, experiment=None)
 
     def store_if_missing(self) -> tuple[str, bool]:
         """Store whatever is still missing. Returns the run's id, and whether the results were missing.
 
-        If the user's run has gone meanwhile, the results get a run of their own.
+        If the user's run has gone meanwhile, or has other params, the results get a run of their own.
         """
         with connected(self.address, create=True) as client, self._lock():
             writer = Writer(client, self.address)
             if self.run.run_id and (stored := writer.find(self.run.run_id)):
                 if any(documents.same_id(self.record_id, other) for other in _record_ids(stored)):
                     return stored.run_id, False
-                self._add_to_users_run(writer, stored, self.record_id)
-                return stored.run_id, True
+                if not self._conflict(stored):
+                    self._add_to_users_run(writer, stored, self.record_id)
+                    return stored.run_id, True
             found = writer.find_origin(self.run.origin) if self.run.origin else None
             missing = found is None or not _record_ids(found)
             return self._complete(writer, found).run_id, missing
+
+    def _conflict(self, stored: StoredRun) -> str:
+        recorded = redact_values(stored.params)
+        for name, text in self.run.params.items():
+            if param_value(recorded.get(name, text)) != param_value(text):
+                return (
+                    f"The active run has {name}={recorded[name]:.80}, and MLflow cannot change a param to "
+                    f"{text:.80}. These results need a run of their own."
+                )
+        return ""
 
     def _add_to_users_run(self, writer: Writer, stored: StoredRun, record_id: str) -> StoredRun:
         steps = {result.step for result in self.run.results}
@@ -89,7 +104,8 @@ class Delivery:
             run = replace(run, experiment=experiment.name)
             stored = writer.start(run, experiment.experiment_id)
         if not _record_ids(stored):
-            stored.tags |= writer.add_results(stored, run, self.record_id, own_run=True).tags
+            added = writer.add_results(stored, run, self.record_id, own_run=True)
+            stored.tags, stored.params = stored.tags | added.tags, added.params
         if stored.status == "RUNNING" != run.status:
             writer.finish(stored, run)
         return read_run(stored, self.address, experiment=run.experiment)

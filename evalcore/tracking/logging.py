@@ -14,6 +14,7 @@ from evalcore.run import Run
 from evalcore.tracking.backend.address import Address, StoreLike
 from evalcore.tracking.delivery import Delivery, save_to_outbox
 from evalcore.tracking.format.documents import new_id
+from evalcore.tracking.format.params import as_params
 from evalcore.tracking.format.records import write_record
 from evalcore.tracking.provenance import provenance
 
@@ -31,6 +32,7 @@ def log(
     retrieval: SettingLike | None = None,
     seed: int | None = None,
     split: str | None = None,
+    params: Mapping[str, object] | None = None,
     run_name: str | None = None,
     experiment: str | None = None,
     tracking_uri: StoreLike = None,
@@ -46,6 +48,7 @@ def log(
         step: The checkpoint's training step. Logging a result again at one step supersedes it.
         seed: Marks the run as a replicate. It is taken from `sampling` if it is given there.
         split: What the data is for: "train", "selection" or "test".
+        params: The model's hyperparameters, kept as MLflow params. A nested dict gives dotted names.
         run_name, experiment: For a new run. Its name defaults to the model's.
         tracking_uri: Defaults as it does in MLflow. A SQLite store is created if it is missing.
     """
@@ -58,6 +61,7 @@ def log(
         retrieval=retrieval,
         seed=seed,
         split=split,
+        params=params,
         run_name=run_name,
         experiment=experiment,
         tracking_uri=tracking_uri,
@@ -70,6 +74,7 @@ def log_results(
     step: int | None = None,
     seed: int | None = None,
     split: str | None = None,
+    params: Mapping[str, object] | None = None,
     run_name: str | None = None,
     experiment: str | None = None,
     tracking_uri: StoreLike = None,
@@ -102,6 +107,7 @@ def log_results(
         experiment=experiment,
         provenance=provenance(),
         origin=record_id,
+        params=as_params(params or {}),
     )
     _check(run)
     address = Address.of("mlflow.db")  # Where the results are kept for, if the URI makes no sense.

@@ -12,6 +12,7 @@ from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.declarations import with_declaration
 from evalcore.tracking.format import documents
+from evalcore.tracking.format.display import users_parameters
 from evalcore.tracking.format.documents import (
     DECLARATION,
     ORIGIN_TAG,
@@ -129,7 +130,11 @@ def read_run(
         provenance=contents.provenance or noted_by_mlflow,
         origin=stored.tags.get(ORIGIN_TAG),
         problems=tuple(contents.problems),
-        params=redact_values(stored.params),
+        params=redact_values(
+            users_parameters(stored.params, contents.measurements)
+            if ORIGIN_TAG in stored.tags
+            else stored.params
+        ),
         parent_id=stored.tags.get("mlflow.parentRunId"),
     )
 

@@ -89,7 +89,8 @@ def pin_baseline(experiment: str, run: str | None, *, tracking_uri: StoreLike = 
     with _in_experiment(experiment, tracking_uri) as (writer, experiment_id):
         value = ""
         if run:
-            run_id, _, step = run.partition("@")
+            # A candidate is pinned by its first run, from which the rest are found again.
+            run_id, _, step = run.partition("+")[0].partition("@")
             writer.existing(run_id)
             value = msgspec.json.encode(_Pin(run_id, int(step))).decode() if step else run_id
         writer.client.set_experiment_tag(experiment_id, BASELINE_TAG, value)

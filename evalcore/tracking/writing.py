@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from evalcore._util.text import truncate
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, StoreUnavailableError
 from evalcore.protocol import digest
 from evalcore.run import Run
 from evalcore.tracking.backend.address import Address, Backend
 from evalcore.tracking.backend.artifacts import Artifacts
-from evalcore.tracking.backend.databases import ARTIFACT_FOLDER
+from evalcore.tracking.backend.databases import ARTIFACT_FOLDER, artifact_location
 from evalcore.tracking.format import display, documents
 from evalcore.tracking.format.documents import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
 from evalcore.tracking.format.evidence import save_evidence
@@ -69,7 +69,7 @@ class Writer:
             if error.error_code == "RESOURCE_DOES_NOT_EXIST":
                 return None
             raise
-        return StoredRun.of(run) if run.info.lifecycle_stage == "active" else None
+        return _with_params(run) if run.info.lifecycle_stage == "active" else None
 
     def existing(self, run_id: str) -> StoredRun:
         if stored := self.find(run_id):
@@ -83,7 +83,7 @@ class Writer:
         pattern = re.sub(r"[^\w:/.@+-]", "_", origin, flags=re.ASCII)
         condition = f"tags.`{ORIGIN_TAG}` {'=' if pattern == origin else 'LIKE'} '{pattern}'"
         runs = self.client.search_runs(experiments, condition) if experiments else []
-        return next((StoredRun.of(run) for run in runs if run.data.tags[ORIGIN_TAG] == origin), None)
+        return next((_with_params(run) for run in runs if run.data.tags[ORIGIN_TAG] == origin), None)
 
     def start(self, run: Run, experiment_id: str) -> StoredRun:
         started = None if run.started is None else max(round(run.started.timestamp() * 1000), 1)
@@ -105,19 +105,24 @@ class Writer:
         from mlflow.entities import Metric, Param
 
         record = write_record(run, self._save_evidence(stored, run))
-        tags = documents.as_tags(SERIES, digest(record.series), record.series)
-        tags |= documents.as_tags(RESULTS, record_id, record.results)
+        series = documents.as_tags(SERIES, digest(record.series), record.series)
+        results = documents.as_tags(RESULTS, record_id, record.results)
+        # Earlier records rest on this one, and may have cut it into parts of another length.
+        is_stored = (
+            documents.from_tags(stored.tags).get(SERIES, {}).get(digest(record.series)) == record.series
+        )
+        # Params cannot be changed, so one of ours could break the user's own logging.
+        params = {**(display.parameters(run) if own_run else {}), **run.params}
         now = documents.now_in_milliseconds()
         self._add_tags(
             stored,
-            tags,
+            results if is_stored else series | results,
             metrics=[
                 Metric(display.metric_key(r.key), float(r.value), now, int(r.step or 0)) for r in run.results
             ],
-            # Params cannot be changed, so one of ours could break the user's own logging.
-            params=[Param(*item) for item in display.parameters(run).items() if own_run],
+            params=[Param(*item) for item in params.items() if item[0] not in stored.params],
         )
-        return msgspec.structs.replace(stored, tags=tags)
+        return msgspec.structs.replace(stored, tags=series | results, params=params | stored.params)
 
     def add_document(self, stored: StoredRun, kind: str, document: documents.Document) -> str:
         """Add a document after those of its kind that the run has, and return its id."""
@@ -136,6 +141,19 @@ class Writer:
             self.client.log_batch(stored.run_id, tags=batch, synchronous=True, **({} if start else others))
         updated = RunTag(UPDATED_TAG, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
         self.client.log_batch(stored.run_id, tags=[updated, marker], synchronous=True)
+        if self.address.backend is Backend.SERVER:
+            self._read_back(stored.run_id, tags, marker.key)
+
+    def _read_back(self, run_id: str, tags: Mapping[str, str], marker: str) -> None:
+        """A server has limits of its own, and answers "OK" to a tag that it has cut or dropped."""
+        kept = self.client.get_run(run_id).data.tags
+        if lost := next((name for name, text in tags.items() if kept.get(name) != text), None):
+            if marker in kept:  # Left there, it would count as delivered.
+                self.client.delete_tag(run_id, marker)
+            raise StoreUnavailableError(
+                f"The server {self.address} did not keep a tag as it was sent: it has "
+                f"{len(kept.get(lost, '')):,} of its {len(tags[lost]):,} characters. Check its limit on tags."
+            )
 
     def artifacts(self, stored: StoredRun) -> Artifacts:
         return Artifacts(self.address, stored.run_id, stored.artifact_uri)
@@ -164,4 +182,8 @@ class Writer:
             return None
         folder = self.address.path.with_name(ARTIFACT_FOLDER)
         folder.mkdir(exist_ok=True)
-        return str(folder)
+        return artifact_location(folder)
+
+
+def _with_params(run: Any) -> StoredRun:
+    return msgspec.structs.replace(StoredRun.of(run), params=run.data.params)

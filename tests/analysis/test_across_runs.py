@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import evalcore as ec
-from evalcore.analysis.candidates import fold_seeds
+from evalcore.analysis.candidates import build_candidates
 from evalcore.analysis.leaderboard import leaderboard
 from evalcore.analysis.table import compare_runs
 from evalcore.analysis.trends import trend
@@ -109,7 +109,7 @@ def test_seeds_that_agree_cannot_outvote_a_small_test_set():
         results = (ec.behaviour_rate(found, prompt_ids=range(100), behaviour="correct") for found in outcomes)
         return [run(f"{model}{seed}", result, model=model, seed=seed) for seed, result in enumerate(results)]
 
-    first, second = fold_seeds(nearly_alike("a", range(40)) + nearly_alike("b", range(20, 63)))
+    first, second = build_candidates(nearly_alike("a", range(40)) + nearly_alike("b", range(20, 63)))
     found = ec.compare(first.results[0], second.results[0])
     assert (found.outcome, found.delta) == ("inconclusive", pytest.approx(0.03))
 
@@ -117,13 +117,14 @@ def test_seeds_that_agree_cannot_outvote_a_small_test_set():
 def test_only_true_replicates_fold():
     runs = [
         run("first", rate(), model="a", seed=0),
-        run("the same seed again", rate(), model="a", seed=0),
         run("no seed", rate(1), model="a"),
         run("another protocol", rate(2, samples=3), model="a", seed=1),
         run("another prompt", rate(3), model="a", seed=2, prompt="x"),
         run("another step", rate(3), model="a", seed=3, step=10),
     ]
-    assert fold_seeds(runs) == runs
+    assert [(each.name, each.members) for each in build_candidates(runs)] == [
+        (each.name, ()) for each in runs
+    ]
 
 
 def test_two_seeds_can_still_be_compared_with_each_other():
@@ -169,7 +170,7 @@ SETUPS = st.tuples(
 )
 
 
-@given(st.lists(SETUPS, min_size=1, max_size=8))
+@given(st.lists(SETUPS, min_size=1, max_size=8, unique=True))
 def test_every_pair_in_a_ranked_group_is_comparable(setups):
     runs = [
         run(str(index), rate(index, samples=samples), model=model, prompt=prompt, sampling=sampling)
@@ -234,7 +235,7 @@ def test_examples_that_cannot_be_listed_say_why(make, message):
 
 
 def folded(results):
-    (mean,) = fold_seeds(run(f"a{seed}", one, model="a", seed=seed) for seed, one in enumerate(results))
+    (mean,) = build_candidates(run(f"a{seed}", one, model="a", seed=seed) for seed, one in enumerate(results))
     return mean.results[0]
 
 

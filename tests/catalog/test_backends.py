@@ -382,3 +382,26 @@ def test_a_legacy_folder_is_the_default_store_and_is_left_untouched(mlruns):
 
     assert rows[["run_name", "model", "value"]].to_numpy().tolist() == [["007", "1e3", 0.5]]
     assert {path: path.stat().st_mtime_ns for path in Path("mlruns").rglob("*")} == before
+
+
+def test_a_server_that_cuts_tags_never_has_results_acknowledged_that_it_lost(server, monkeypatch, cli):
+    from mlflow.entities import RunTag
+    from mlflow.store.tracking.rest_store import RestStore
+
+    log_batch, limit = RestStore.log_batch, 5000  # as in MLflow 2.16
+
+    def cutting(store, run_id, metrics, params, tags):
+        log_batch(store, run_id, metrics, params, [RunTag(tag.key, tag.value[:limit]) for tag in tags])
+
+    monkeypatch.setattr(RestStore, "log_batch", cutting)
+    results = [rate(dataset=f"probes {number}") for number in range(30)]
+    ec.log(results, run_name="whole", tracking_uri=server)
+    limit = 1000
+    with pytest.raises(ec.EvalcoreError, match=r"(?s)did not keep a tag.*kept on this machine"):
+        ec.log(results, run_name="late", tracking_uri=server)
+    assert cli("send").exit_code != 0
+    limit = 5000
+    assert cli("send").exit_code == 0
+    catalog = ec.Catalog(server)
+    assert [len(catalog.run(name).results) for name in ("whole", "late")] == [30, 30]
+    assert not catalog.problems()

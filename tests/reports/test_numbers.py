@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evalcore as ec
-from evalcore.analysis.candidates import fold_seeds
+from evalcore.analysis.candidates import build_candidates
 from evalcore.reports import numbers, wording
 from evalcore.reports.wording import signature
 
@@ -52,7 +52,7 @@ def test_a_share_is_a_percentage_that_never_rounds_to_none_or_all():
 
 def test_seeds_show_as_mean_and_spread():
     seeds = [make_run(f"s{seed}", [quiz(100 + 10 * seed)], model="m", seed=seed) for seed in range(3)]
-    (folded,) = fold_seeds(seeds)
+    (folded,) = build_candidates(seeds)
     assert numbers.format_value(folded.results[0]) == "55.0 ± 5.0%"
 
 
@@ -77,7 +77,7 @@ def test_a_gain_is_told_with_its_delta_method_and_what_was_tested():
     assert said.finding.startswith("Correct rate on quiz is 70.0% against the baseline's 60.0%")
     assert "a change of +10.0 pp [+" in said.finding
     assert said.method.startswith("Exact McNemar test, n = 200, 140 of 200 samples, p < 0.001.")
-    assert said.method.endswith("It tests the model: base → gain.")
+    assert "It tests the model: base → gain. The claim is about these checkpoints." in said.method
 
 
 def test_a_perplexity_also_gets_its_relative_change():

@@ -85,8 +85,11 @@ def test_results_without_a_baseline_are_still_not_left_to_look_alike():
     other = replace(first, protocol={**first.protocol, "scorer": Setting("lenient")})
     runs = [make_run("a", [first]), make_run("b", [other])]
     layout = lay_out(choose_table(make_run("base", [reported(1)]), runs))
-    assert [cell.footnote for cell in column(layout, "new").values()] == [None, 1]
-    assert "differs in scorer" in layout.footnotes[0]
+    assert [cell.verdict for cell in column(layout, "new").values()] == ["incomparable"] * 2
+    assert "scorer differs (b: lenient; here: " in layout.footnotes[0]
+    runs.append(make_run("c", [first]))
+    layout = lay_out(choose_table(make_run("base", [reported(1)]), runs))
+    assert [cell.is_grey for cell in column(layout, "new").values()] == [False, True, False]
 
 
 @pytest.mark.parametrize("transposed", [False, True])

@@ -78,7 +78,7 @@ def outcomes(model=0, *, rows=range(40), samples=6, chance=0.4):
 
 
 def rate(model=0, *, rows=range(40), samples=6, chance=0.4, ids="p{}", **options):
-    options = {"behaviour": "correct", "dataset": "probes", **options}
+    options = {"behaviour": "correct", "dataset": "probes", "scorer": "answer key", **options}
     found = outcomes(model, rows=rows, samples=samples, chance=chance)
     return ec.behaviour_rate(found, prompt_ids=[ids.format(row) for row in rows], **options)
 

@@ -49,6 +49,18 @@ def test_a_damaged_file_says_what_to_do():
         evidence_of(run_id).table()
 
 
+def test_a_sound_file_with_other_content_is_not_taken_for_the_evidence(cli):
+    ec.log(rate(90, of=100), model="good")
+    (file,) = Path("mlartifacts").rglob("*.parquet")
+    bad = ec.log(rate(10, of=100), model="bad")
+    assert evidence_of(bad).table()
+    (own,) = (Path("mlartifacts") / bad).rglob("*.parquet")
+    shutil.copy2(file, own)
+    with pytest.raises(EvidenceUnavailableError, match="not the file that was logged"):
+        evidence_of(bad).table()
+    assert cli("gate", "good", "bad", "--higher-is-better", "refusal_rate").exit_code == 1
+
+
 @pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
 def test_a_moved_store_finds_its_evidence_and_keeps_new_evidence_with_it(relocate):
     old = ec.log(rate(1), experiment="lab", tracking_uri="first/mlflow.db")

@@ -204,3 +204,45 @@ def test_mlflows_settings_are_left_as_the_user_had_them(monkeypatch, capfd):
     ec.log(rate())
     assert dict(os.environ) == before
     assert capfd.readouterr() == ("", "")
+
+
+def test_params_are_kept_as_mlflow_keeps_them_and_without_secrets():
+    run_id = ec.log(
+        rate(), model="net", step=3, params={"lr": 3e-4, "optim": {"wd": 0}, "hf_token": "abcdef"}
+    )
+    expected = {"lr": "0.0003", "optim.wd": "0", "hf_token": "***"}
+    assert ec.Catalog().run(run_id).params == expected
+    assert client_of("mlflow.db").get_run(run_id).data.params.items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("params", "cause"),
+    [({"a@b": 1}, "as a param's name"), ({"a": "x" * 6001}, "6,001 characters"), ([1], "got a list")],
+)
+def test_params_that_mlflow_would_refuse_or_cut_are_refused(params, cause):
+    with pytest.raises(ec.EvalcoreError, match=cause):
+        ec.log(rate(), params=params)
+
+
+def test_results_whose_params_are_not_the_active_runs_get_a_run_of_their_own(monkeypatch, cli):
+    client = client_of("mlflow.db")
+    active = client.create_run("0").info.run_id
+    client.log_param(active, "lr", "1e-3")
+    monkeypatch.setenv("MLFLOW_RUN_ID", active)
+    assert ec.log(rate(1), params={"lr": 0.001, "wd": 0}) == active
+    with pytest.raises(ec.EvalcoreError, match=r"cannot change a param to 0\.1"):
+        ec.log(rate(2), params={"lr": 0.1}, run_name="other")
+    assert cli("send").exit_code == 0
+    catalog = ec.Catalog()
+    assert catalog.run(active).params == {"lr": "1e-3", "wd": "0"}
+    assert (catalog.run("other").params, catalog.run("other").results[0].value) == ({"lr": "0.1"}, 0.2)
+
+
+@pytest.mark.parametrize("folder", ["josé", "a b#c", "日本語"])
+def test_a_store_is_where_its_path_says_under_any_version_of_sqlalchemy(folder, tmp_path):
+    path = tmp_path / folder / "mlflow.db"
+    run_id = ec.log(rate(), tracking_uri=path)
+    # SQLAlchemy 2.0 takes a URI's path as it is written, and 2.1 decodes it.
+    assert Address.of(path).uri == f"sqlite:///{path}"
+    assert [each.name for each in tmp_path.iterdir() if each.name != "home"] == [folder]
+    assert ec.Catalog(f"sqlite:///{path}").run(run_id).results[0].evidence.table()

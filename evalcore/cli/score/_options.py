@@ -30,6 +30,7 @@ class Scoring:
     split: str | None
     step: int | None
     seed: int | None
+    params: dict[str, str]
     experiment: str | None
     tracking_uri: str | None
     as_json: bool
@@ -45,12 +46,27 @@ class Scoring:
             step=self.step,
             seed=self.seed,
             split=self.split,
+            params=self.params,
             run_name=self.name,
             experiment=self.experiment,
             tracking_uri=self.tracking_uri,
             **conditions,
         )
         click.echo(logged_as_json(run) if self.as_json else logged_as_text(run))
+
+
+def _named_values(
+    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str]:
+    """A mistake is told before the model runs, and not after."""
+    if not texts:
+        return {}
+    from evalcore.tracking.format.params import as_params
+
+    pairs = [(name.strip(), value.strip()) for name, _, value in (text.partition("=") for text in texts)]
+    if not all(map(all, pairs)) or len(dict(pairs)) < len(set(pairs)):
+        raise click.BadParameter("Give each name once, with its value, as in lr=3e-4.")
+    return as_params(dict(pairs))
 
 
 #: The command receives these as `scoring`.
@@ -62,6 +78,14 @@ scoring_options = option_group(
     click.option("--split", type=click.Choice(SPLITS), help="What the data is for."),
     click.option("--step", type=click.IntRange(min=0), help="The checkpoint's training step."),
     click.option("--seed", type=click.IntRange(min=0), help="The seed of this replicate."),
+    click.option(
+        "--param",
+        "params",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=_named_values,
+        help="A hyperparameter of the model. May be repeated.",
+    ),
     experiment_option,
     tracking_uri_option,
     json_option,

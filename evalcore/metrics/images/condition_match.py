@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from evalcore._util.code_fingerprints import callable_setting
+from evalcore._util.code_fingerprints import built_on, callable_setting, identity
 from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.evidence import Chart
@@ -124,10 +124,9 @@ def _classify(generated: Features, classifier: Classifier) -> list[str]:
 
 def _on_conditions(classifier: Setting, conditions: list[str]) -> Setting:
     """Asking for easier classes raises the rate as surely as a kinder classifier does."""
-    identity = fingerprint(Scheme.SETTINGS, [classifier.fingerprints or classifier.label, conditions])
-    return Setting(
-        f"{classifier}, on {counted(len(conditions), 'class')}", (identity,), declared=classifier.declared
-    )
+    label = f"{classifier}, on {counted(len(conditions), 'class')}"
+    together = fingerprint(Scheme.SETTINGS, [identity(classifier), conditions])
+    return built_on(Setting(label, (together,), declared=classifier.declared), classifier)
 
 
 def _chart(asked: Counter[str], matched: Counter[str]) -> Chart:

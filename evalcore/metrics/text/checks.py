@@ -14,9 +14,9 @@ from evalcore._util.progress import Progress, silent
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.calls import Caller
 from evalcore.metrics.text.ngrams import casefold, words
-from evalcore.metrics.text.rates import GIVEN_LABELS, Outcomes
+from evalcore.metrics.text.rates import Outcomes
 from evalcore.metrics.text.samples import Answers, Samples, as_answers, as_flag, as_flags, trimmed
-from evalcore.protocol import Setting, SettingLike
+from evalcore.protocol import GIVEN_LABELS, Setting, SettingLike
 
 __all__ = ["contains", "exact_match", "function", "labels", "normalised_match", "regex", "valid_json"]
 

@@ -9,7 +9,7 @@ from itertools import cycle
 import numpy as np
 
 from evalcore._util.arrays import Floats
-from evalcore._util.code_fingerprints import callable_setting
+from evalcore._util.code_fingerprints import built_on, callable_setting, identity
 from evalcore._util.progress import Progress, silent
 from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError
@@ -131,7 +131,7 @@ def _audit(
     samples: Samples,
     columns: Mapping[str, Sequence[object]],
     scorer: Setting | None,
-    probes: Mapping[str, str] | None = None,
+    probes: Mapping[str, Setting] | None = None,
 ) -> JudgeFindings:
     """The findings from the lists of `audit_verdicts`. `probes` names the padding and rewording, if known."""
     if samples.ids and len(samples.ids) < len(samples):
@@ -155,7 +155,7 @@ def _audit(
     def flips(metric: Metric, probe: str) -> Result | None:
         if metric not in changes:
             return None
-        probed = refined(scorer, **{probe: probes[probe]}) if probes and probe in probes else scorer
+        probed = _probed(scorer, probe, probes[probe]) if probes and probe in probes else scorer
         outcomes = Outcomes(samples, changes[metric], scorer=probed, notes=notes.get(metric, ()), unit="item")
         return rate_result(metric, outcomes, columns=shown, charts=charts)
 
@@ -166,16 +166,20 @@ def _audit(
     return replace(findings, agreement=rate, kappa=kappa, disagreements=disagreements)
 
 
+def _probed(scorer: Setting | None, probe: str, means: Setting) -> Setting | None:
+    name = " ".join([means.label, *(entry[-6:] for entry in means.fingerprints[:1])])
+    probed = refined(scorer, **{probe: name})
+    return probed and built_on(probed, means)
+
+
 def judge_setting(judge: SettingLike | None, rubric: str | None) -> Setting | None:
     """The `scorer` for a judge and the text of its rubric, whose spacing does not matter."""
     named = None if judge is None else Setting.of(judge)
     if rubric is None:
         return named
     text = " ".join(rubric.split())
-    return Setting.of(
-        {"judge": named and (named.fingerprints or named.label), "rubric": text},
-        label=f"{named or 'a judge'}, rubric {digest(text)[:6]}",
-    )
+    label = f"{named or 'a judge'}, rubric {digest(text)[:6]}"
+    return built_on(Setting.of({"judge": named and identity(named), "rubric": text}, label=label), named)
 
 
 def item_text(prompt: str, answers: Sequence[str]) -> str:
@@ -282,10 +286,9 @@ def audit_judge(
     if not any(columns["verdict"]):
         raise EvalcoreError(" ".join(["The judge gave no verdict.", *samples.notes]))
 
-    rewording = callable_setting(reword) if reword else None
     probes = {
-        "padding": "filler",
-        "rewording": f"{rewording} {rewording.fingerprints[0][-6:]}" if rewording else "lead-in",
+        "padding": Setting("filler"),
+        "rewording": callable_setting(reword) if reword else Setting("lead-in"),
     }
     return _audit(samples, columns, judge_setting(ask.call.setting, rubric), probes)
 

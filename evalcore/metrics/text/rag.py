@@ -19,7 +19,7 @@ from evalcore.evidence import Chart
 from evalcore.metrics.calls import Caller
 from evalcore.metrics.estimates import Findings
 from evalcore.metrics.examples import Examples, as_ids
-from evalcore.metrics.text.rates import GIVEN_LABELS, Outcomes, rate_result
+from evalcore.metrics.text.rates import Outcomes, rate_result
 from evalcore.metrics.text.samples import (
     SEVERAL,
     Answers,
@@ -31,7 +31,7 @@ from evalcore.metrics.text.samples import (
     sampled_rate,
     text_array,
 )
-from evalcore.protocol import Setting, SettingLike
+from evalcore.protocol import GIVEN_LABELS, Setting, SettingLike
 from evalcore.result import Result
 
 STAGES = ("retrieval", "generation", "citation")

@@ -11,15 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from evalcore._util.arrays import Flags, Floats
+from evalcore._util.code_fingerprints import built_on, identity
 from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.metrics.examples import Examples, as_ids
 from evalcore.metrics.text.samples import Samples, as_flags, as_list, sampled_rate
-from evalcore.protocol import Setting, SettingLike
+from evalcore.protocol import GIVEN_LABELS, Setting, SettingLike
 from evalcore.result import Direction, Metric, Result
-
-GIVEN_LABELS = Setting("given labels")
 
 # Whole names only: "not_correct" and "false_refusal" show how little one word of a name tells.
 _GOOD = """accuracy accurate correct correctness exact_match normalised_match contains_answer pass passed
@@ -119,10 +118,10 @@ class Outcomes:
 
 def refined(scorer: Setting | None, **settings: object) -> Setting | None:
     """A scorer with further settings that change what its verdicts amount to."""
-    return scorer and Setting.of(
-        {"scorer": scorer.fingerprints or scorer.label, **settings},
-        label=f"{scorer.label}, {Setting.of(settings).label}",
-    )
+    if scorer is None:
+        return None
+    label = f"{scorer.label}, {Setting.of(settings).label}"
+    return built_on(Setting.of({"scorer": identity(scorer), **settings}, label=label), scorer)
 
 
 def behaviour_rate(

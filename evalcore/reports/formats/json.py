@@ -13,9 +13,12 @@ def _table_record(layout: Layout) -> dict[str, object]:
     """`cells` holds the candidates' results, and `baseline_results` what they were compared with."""
     cells = list(layout.every_cell())
     return {
-        "baseline": layout.runs[0].reference,
+        "baseline": str(layout.runs[0].reference).partition("+")[0],
         "baseline_name": layout.runs[0].title,
         "family_size": layout.family_size,
+        "candidates": [
+            {"name": run.title, "detail": run.detail, "reference": run.reference} for run in layout.runs
+        ],
         "columns": [
             {**metric.key._asdict(), "signature": metric.signature} for metric in layout.metrics if metric.key
         ],

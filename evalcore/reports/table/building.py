@@ -9,17 +9,17 @@ from evalcore._util.text import counted
 from evalcore.analysis.table import Column, ComparisonTable
 from evalcore.comparison.compare import Bridge, Comparison
 from evalcore.comparison.difference import spread
-from evalcore.comparison.rule import protocol_differences
-from evalcore.comparison.verdicts import field_names
 from evalcore.reports import numbers
-from evalcore.reports.records import Record, comparison_record, result_record
+from evalcore.reports.records import Record, comparison_record, result_record, row_record
 from evalcore.reports.table.layout import BridgeSummary, Cell, Heading, Layout
 from evalcore.reports.wording import (
     Explanation,
+    candidate_facts,
     cause,
     explain,
     explain_baseline,
     metric_heading,
+    scope_legend,
     signature,
     status,
 )
@@ -58,7 +58,7 @@ def run_headings(runs: Sequence[Run]) -> list[Heading]:
         details = [
             "baseline" if index == 0 else "",
             run.model if run.model and run.model not in run.name else "",
-            run.status.lower() if run.status != "FINISHED" else "",
+            *candidate_facts(run),
         ]
         headings.append(
             Heading(
@@ -66,6 +66,7 @@ def run_headings(runs: Sequence[Run]) -> list[Heading]:
                 detail=" · ".join(filter(None, details)),
                 reference=run.reference,
                 is_baseline=index == 0,
+                members=[member.label for member in run.members],
             )
         )
     return headings
@@ -101,7 +102,7 @@ class _ColumnOfCells:
         if comparison is None:
             return None
         return replace(
-            self._cell(run, comparison.candidate, self._explain(comparison), comparison_record(comparison)),
+            self._cell(run, comparison.candidate, explain(comparison), comparison_record(comparison)),
             verdict=comparison.verdict,
             outcome=comparison.outcome,
             status=status(comparison),
@@ -119,21 +120,16 @@ class _ColumnOfCells:
             value=numbers.format_value(result, decimals),
             interval=numbers.format_interval(result, decimals),
             n="" if result.n == self.first.n else numbers.format_n(result),
-            caption=result.caption,
+            caption=" · ".join(filter(None, [result.caption, _earlier_step(run, result)])),
             best=run.reference in self.column.best,
             explanation=explanation,
-            record={"run_id": run.run_id, "run": run.label, **record, "signature": signature(result)},
+            record=row_record(run, result) | record | {"signature": signature(result)},
         )
 
-    def _explain(self, comparison: Comparison) -> Explanation:
-        """With no baseline nothing is grey, yet two values in one column still invite a comparison."""
-        said = explain(comparison)
-        if comparison.baseline is not None:
-            return said
-        if apart := protocol_differences(self.first, comparison.candidate, use_evidence=False):
-            reason = f"{said.reason} It differs in {field_names(apart)} from the first run that has one."
-            return replace(said, reason=reason, remedy="Make that run the baseline to see how the two stand.")
-        return said
+
+def _earlier_step(run: Run, result: Result) -> str:
+    """A run's evals need not all have reached its last checkpoint."""
+    return f"at step {result.step:,}" if result.step not in (None, run.last_step) else ""
 
 
 def _bridge(bridge: Bridge) -> BridgeSummary:
@@ -149,11 +145,12 @@ def _bridge(bridge: Bridge) -> BridgeSummary:
 
 def _footnote(said: Explanation, comparison: Comparison) -> str:
     """No cell's own numbers, so that cells with one reason share one footnote."""
+    merged = comparison.candidate.details.get("merged", ())
     if said.remedy:
         bridge = f"Bridge: {comparison.bridge.label}." if comparison.bridge else ""
-        return " ".join(filter(None, [said.reason, bridge, said.remedy]))
+        return " ".join(filter(None, [said.reason, bridge, said.remedy, *merged]))
     untested = [f"{comparison.method.capitalize()}."] if comparison.method and not comparison.outcome else []
-    return " ".join([*untested, *comparison.notes])
+    return " ".join([*untested, *comparison.notes, *merged])
 
 
 def _legend(table: ComparisonTable) -> list[str]:
@@ -171,9 +168,17 @@ def _legend(table: ComparisonTable) -> list[str]:
         )
     elif any(cell.outcome for cell in cells):
         legend.append("Each outcome is a test of its own, at the 5% level.")
+    if about := {cell.about for cell in cells if cell.outcome}:
+        legend.append(scope_legend(about))
+    legend += [f"Baseline: {note}" for note in _merged_notes(table)]
     if folded := _folded_subtasks(table):
         legend.append(f"Not shown: {counted(folded, 'subtask')} of the groups here.")
     return legend
+
+
+def _merged_notes(table: ComparisonTable) -> list[str]:
+    results = (column.baseline for column in table.columns if column.baseline)
+    return list(dict.fromkeys(note for result in results for note in result.details.get("merged", ())))
 
 
 def _folded_subtasks(table: ComparisonTable) -> int:

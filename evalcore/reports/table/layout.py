@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from evalcore.comparison.verdicts import Outcome, Verdict
 from evalcore.reports.records import Record
@@ -26,7 +26,7 @@ COLUMNS = (
     *_TEST,
     *("adjusted_p_value", "method", "detectable", "examples_needed", "best"),
     *(f"bridge_{name}" for name in _BRIDGE),
-    *("remedy", "caption", "notes", "signature"),
+    *("remedy", "caption", "notes", "signature", "about", "runs"),
 )
 
 
@@ -39,6 +39,7 @@ class Heading:
         about: What a metric does and does not tell.
         reference: A run's, as in a command. None for a metric.
         signature: A metric's protocol, as the baseline measured it.
+        members: The names of a candidate's runs, if it has several.
     """
 
     title: str
@@ -48,6 +49,7 @@ class Heading:
     is_baseline: bool = False
     key: ResultKey | None = None
     signature: str = ""
+    members: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -184,6 +186,7 @@ def flat_rows(layout: Layout) -> list[list[Field]]:
 def _fields(cell: Cell) -> dict[str, object]:
     fields = cell.record | {
         "reason": cell.explanation.reason,
+        "runs": " ".join(cell.record.get("runs", ())),
         "best": "yes" if cell.best else None,
         "notes": " ".join(cell.explanation.notes),
     }

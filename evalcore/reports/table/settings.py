@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from evalcore.analysis.table import ComparisonTable
 from evalcore.comparison.rule import apply_rule
 from evalcore.comparison.verdicts import Reason
-from evalcore.protocol import FIELDS, PROTOCOL_FIELDS
+from evalcore.protocol import CONDITION_FIELDS, FIELDS, with_own_fields
 from evalcore.reports.table.building import run_headings
 from evalcore.reports.table.layout import Heading
 from evalcore.reports.wording import abbreviated
@@ -43,10 +43,13 @@ def differing_settings(table: ComparisonTable) -> DifferingSettings:
         values, datasets = found.setdefault((reason.field, reason.baseline), ([{} for _ in table.rows], {}))
         values[index][abbreviated(reason).value or NOT_RECORDED] = datasets[dataset] = None
     fields = [field for field, _ in found]
+    order = with_own_fields(FIELDS, fields)
+    cells = [cell for row in table.rows for cell in row.cells.values()]
+    conditions = {*CONDITION_FIELDS, *(reason.field for cell in cells for reason in cell.changed)}
     settings = [
         DifferingSetting(
             field.replace("_", " "),
-            field in PROTOCOL_FIELDS,
+            field not in conditions,
             [
                 abbreviated(Reason(field, baseline, None)).baseline or NOT_RECORDED,
                 *("; ".join(labels) or None for labels in values),
@@ -54,7 +57,7 @@ def differing_settings(table: ComparisonTable) -> DifferingSettings:
             list(datasets) if fields.count(field) > 1 else [],
         )
         for (field, baseline), (values, datasets) in sorted(
-            found.items(), key=lambda at: FIELDS.index(at[0][0])
+            found.items(), key=lambda at: order.index(at[0][0])
         )
     ]
     return DifferingSettings(run_headings([table.baseline, *(row.run for row in table.rows)]), settings)

@@ -51,7 +51,7 @@ class Address:
         scheme, separator, rest = uri.partition("://")
         match scheme.lower().partition("+")[0] if separator else None:
             case "sqlite":
-                return cls._database(unquote(rest.partition("?")[0].removeprefix("/")))
+                return cls._database(_sqlite_file(rest.partition("?")[0].removeprefix("/")))
             case "postgresql" | "postgres":
                 # SQLAlchemy defaults to another driver than the one that our extra installs.
                 return cls(Backend.POSTGRES, f"{scheme if '+' in scheme else 'postgresql+psycopg2'}://{rest}")
@@ -80,7 +80,7 @@ class Address:
         if name in ("", ":memory:"):
             raise EvalcoreError("A SQLite store needs a file, as in sqlite:///mlflow.db.")
         path = Path(name).expanduser().resolve()
-        return cls(Backend.SQLITE, f"sqlite:///{quote(path.as_posix(), safe='/: ')}", path)
+        return cls(Backend.SQLITE, _sqlite_uri(path.as_posix()), path)
 
     @property
     def without_secrets(self) -> str:
@@ -124,6 +124,23 @@ StoreLike = Address | str | os.PathLike[str] | None
 def is_mlruns(folder: Path) -> bool:
     """Whether a folder is a legacy store, and not just a place for artifacts."""
     return any(folder.glob("[0-9]*/meta.yaml"))
+
+
+def _sqlite_file(written: str) -> str:
+    """SQLAlchemy decodes percent escapes from 2.1 on, so only it can say which file MLflow would open."""
+    if "%" not in written:
+        return written
+    from sqlalchemy import make_url
+
+    return make_url(f"sqlite:///{written}").database or ""
+
+
+def _sqlite_uri(file: str) -> str:
+    """Escaped no more than it must be, as MLflow makes the folders of a URI without decoding it."""
+    for written in (file, file.replace("%", "%25").replace("?", "%3F")):
+        if "?" not in written and _sqlite_file(written) == file:
+            return f"sqlite:///{written}"
+    raise EvalcoreError(f"The path {file} has a “?”, which SQLAlchemy can only open from version 2.1.")
 
 
 def _with_escaped_password(user: re.Match[str]) -> str:

@@ -13,10 +13,10 @@ from urllib.request import url2pathname
 
 from evalcore._util.files import atomic_write, cache_folder, write_atomically
 from evalcore.errors import EvalcoreError
-from evalcore.protocol import digest
 from evalcore.tracking.backend.address import Address, Backend
 from evalcore.tracking.backend.client import using_mlflow
 from evalcore.tracking.backend.databases import ARTIFACT_FOLDER
+from evalcore.tracking.format.evidence import matches_digest
 
 _FOLDER = "evalcore"
 _SERVER_SCHEMES = ("mlflow-artifacts", "http", "https")
@@ -96,7 +96,7 @@ class Artifacts:
 
     def _download(self, name: str) -> Path:
         path = cache_folder("artifacts") / self.address.key / self.run_id / name
-        if not (path.is_file() and _matches_digest(path, path.stat().st_mtime_ns, path.stat().st_size)):
+        if not (path.is_file() and matches_digest(path)):
             with using_mlflow(self.address), atomic_write(path) as draft:
                 # Every repository implements this. `download_artifacts` would list the path first.
                 self._repository()._download_file(f"{_FOLDER}/{name}", str(draft))
@@ -125,9 +125,3 @@ def _local_folders(artifacts: Artifacts) -> list[tuple[Path, Path, Path]]:
         return []
     folders = [*artifacts._folders_in_moved_store(recorded), recorded]
     return [(folder / _FOLDER, folder, folder.parent) for folder in folders]
-
-
-@functools.lru_cache(maxsize=4096)
-def _matches_digest(path: Path, modified: int, size: int) -> bool:
-    """`modified` and `size` keep the answer from outliving a change to the file."""
-    return digest(path.read_bytes()) == path.stem

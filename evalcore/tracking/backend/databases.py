@@ -146,6 +146,11 @@ def _check(address: Address, *, create: bool) -> None:
         )
 
 
+def artifact_location(folder: Path) -> str:
+    """MLflow reads a plain path as a URI, in which "#", "?" and "%" mean something."""
+    return folder.as_uri() if re.search("[#?%]", str(folder)) else str(folder)
+
+
 def _is_empty(path: Path) -> bool:
     return not path.exists() or path.stat().st_size == 0
 
@@ -163,7 +168,9 @@ def _create_sqlite(path: Path) -> None:
             with atomic_write(path) as draft:
                 draft.write_bytes(_empty_store())
                 with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
-                    connection.execute("UPDATE experiments SET artifact_location = ?", [str(artifacts)])
+                    connection.execute(
+                        "UPDATE experiments SET artifact_location = ?", [artifact_location(artifacts)]
+                    )
                     if _is_on_local_disk(path):
                         connection.execute("PRAGMA journal_mode = WAL")
         lock.unlink(missing_ok=True)  # Whoever still waits for it will find the store.

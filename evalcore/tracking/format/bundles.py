@@ -29,6 +29,7 @@ class _Bundle(Document, kw_only=True):
     started: datetime | None = None
     status: str
     origin: str | None = None
+    params: dict[str, str] = msgspec.field(default_factory=dict)
     series: dict[str, Any]
     results: dict[str, Any]
 
@@ -45,6 +46,7 @@ def save_bundle(run: Run, folder: str | os.PathLike[str]) -> None:
         started=run.started,
         status=run.status,
         origin=run.origin,
+        params=dict(run.params),
         series=json.loads(record.series),
         results=json.loads(record.results),
     )
@@ -77,4 +79,5 @@ def load_bundle(folder: str | os.PathLike[str]) -> Run:
         status=bundle.status,
         provenance=document.provenance,
         origin=bundle.origin,
+        params=bundle.params,
     )

@@ -1,15 +1,17 @@
 """What makes a run read well in MLflow's own UI. No result is ever assembled from it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, digest
 from evalcore.result import Result, ResultKey, settings_of
 from evalcore.run import Run
 from evalcore.tracking.format.documents import METRIC_PREFIX, TAG_LIMIT, storable
+from evalcore.tracking.format.records import StoredMeasurement
 
 _KEY_LIMIT = 250
 _PARAM_LIMIT = 500
+_SHOWN_AS_PARAMS = (*CONDITION_FIELDS, "step", "seed", *PROTOCOL_FIELDS)
 
 
 def metric_key(key: ResultKey) -> str:
@@ -30,11 +32,26 @@ def parameters(run: Run) -> dict[str, str]:
     labels: dict[str, set[str]] = {}
     for result in run.results:
         settings = {**settings_of(result), "step": result.step, "seed": result.seed}
-        for name in (*CONDITION_FIELDS, "step", "seed", *PROTOCOL_FIELDS):
+        for name in _SHOWN_AS_PARAMS:
             if settings.get(name) is not None:
                 labels.setdefault(name, set()).add(str(settings[name]))
     agreed = {name: storable(label) for name, (label, *others) in labels.items() if not others}
     return {name: label for name, label in agreed.items() if len(label) <= _PARAM_LIMIT}
+
+
+def users_parameters(params: Mapping[str, str], measurements: Sequence[StoredMeasurement]) -> dict[str, str]:
+    """The params of a run that evalcore made, without those that only repeat its results' settings."""
+
+    def label(each: StoredMeasurement, name: str) -> object:
+        own = each.series.protocol.get(name) or each.conditions.get(name)
+        return getattr(each.entry, name) if name in ("step", "seed") else own
+
+    return {
+        name: text
+        for name, text in params.items()
+        if name not in _SHOWN_AS_PARAMS
+        or all(text != storable(str(label(each, name))) for each in measurements)
+    }
 
 
 def tags(run: Run) -> dict[str, str]:

@@ -26,7 +26,7 @@ from evalcore.result import Metric
 
 FORMAT = 1
 PREFIX = "evalcore."
-TAG_LIMIT = 8000
+TAG_LIMIT = 5000  # Servers up to MLflow 2.16 cut a longer tag, with no error.
 
 _NAME = re.compile(r"evalcore\.([a-z]+)\.([0-9a-f-]+)")
 

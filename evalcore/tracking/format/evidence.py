@@ -1,5 +1,7 @@
 """Evidence as Parquet files, named by their content and read only when asked for."""
 
+import functools
+import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -55,6 +57,11 @@ class _Loader:
             if not is_digest(self.name):
                 raise EvalcoreError("Its record does not name a file of this run.")
             path = self.find(f"{self.name}.parquet")
+            if not matches_digest(path):
+                raise EvalcoreError(
+                    f"{path.name} is damaged, or is not the file that was logged. "
+                    "Restore the run's artifacts from a backup, or score it again."
+                )
             return _read(path, path.stat().st_mtime_ns, None if columns is None else tuple(columns))
         except EvalcoreError as error:
             raise EvidenceUnavailableError(f"The examples of this result cannot be read. {error}") from None
@@ -63,6 +70,19 @@ class _Loader:
                 f"The examples of this result cannot be read: {self.name}.parquet is missing or damaged. "
                 "Restore the run's artifacts from a backup, or score it again."
             ) from error
+
+
+def matches_digest(path: Path) -> bool:
+    """Whether a file holds what its name says."""
+    found = path.stat()
+    return _digest_of(path, found.st_ctime_ns, found.st_size) == path.stem
+
+
+@functools.lru_cache(maxsize=2**14)
+def _digest_of(path: Path, changed: int, size: int) -> str:
+    """`changed` and `size` keep the answer from outliving a change to the file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 @cached(

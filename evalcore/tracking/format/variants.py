@@ -7,7 +7,7 @@ from dataclasses import replace
 from evalcore.comparison.rule import protocol_differences
 from evalcore.comparison.settings import known_to_differ
 from evalcore.protocol import FIELDS, digest
-from evalcore.result import Result, settings_of
+from evalcore.result import Result, condition_fields, settings_of
 
 MAX_LABEL_LENGTH = 40
 
@@ -52,7 +52,7 @@ def _fits(variant: str, result: Result) -> bool:
     """Whether a name is the result's own or could have been made for it, rather than another's choice."""
     if variant == result.variant:
         return True
-    parts = [result.variant, *(_describe(result, field) for field in (*FIELDS, "seed"))]
+    parts = [result.variant, *(_describe(result, field) for field in (*FIELDS, *settings_of(result), "seed"))]
     part = "|".join(map(re.escape, filter(None, parts)))
     made = re.fullmatch(rf"(?:{part})(?:, (?:{part}))*(?: \(\d+\))?", variant)
     return made is not None and variant.startswith(result.variant)
@@ -84,7 +84,7 @@ def _differences(earlier: Result, result: Result) -> list[str]:
     same_step = earlier.step == result.step
     if not same_step:  # Otherwise a series could pass from one protocol to another by way of an unknown one.
         fields += sorted(earlier.protocol.keys() ^ result.protocol.keys())
-    for field in result.definition.condition_fields:
+    for field in condition_fields(earlier, result):
         before, now = earlier.conditions.get(field), result.conditions.get(field)
         if field == "model":
             if same_step and known_to_differ(before, now):

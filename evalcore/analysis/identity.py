@@ -1,0 +1,202 @@
+"""Which runs are about one model, at one step, under the same hyperparameters and conditions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from evalcore.analysis.params import comparable_params, eval_params, hyperparameters, seed_of
+from evalcore.analysis.series import condition_identities
+from evalcore.protocol import Scheme
+from evalcore.result import Result, ResultKey, is_training_log
+from evalcore.run import Run
+
+_Traits = dict[str, Hashable]
+_TRAINING_SEEDS = "one for each seed"
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    """A run, as far as it says which candidate it is about.
+
+    Attributes:
+        evals: The results that it shows, without training logs.
+        weights: Fingerprints of its model, strongest first.
+        traits: What no two jobs of a candidate may differ in: params by name, and others after an "@".
+        labels: The same, as people read them.
+        is_guest: Whether it is an earlier checkpoint of a run, which is here only to join other runs.
+    """
+
+    run: Run
+    order: int
+    evals: dict[ResultKey, Result]
+    step: int | None
+    seed: int | None
+    weights: tuple[str, ...]
+    traits: _Traits
+    labels: dict[str, str]
+    is_guest: bool = False
+
+    @classmethod
+    def of(cls, run: Run, order: int) -> Job:
+        evals = {key: result for key, result in run.shown().items() if not is_training_log(result)}
+        step, labels = run.last_step, hyperparameters(run)
+        traits: _Traits = dict(comparable_params(labels))
+        current = [result for result in evals.values() if result.step == step]
+        # Another tool's prompt and sampling come with its task, and so are part of the eval.
+        for name, (identity, label) in _conditions([] if "imported_from" in run.provenance else current):
+            traits[f"@{name}"], labels[f"@{name}"] = identity, label
+        models = (result.conditions.get("model") for result in current)
+        model = next((model for model in models if model and model.fingerprints), None)
+        prints = (model.fingerprint(scheme) for scheme in Scheme if model and scheme is not Scheme.SETTINGS)
+        return cls(run, order, evals, step, seed_of(run), tuple(filter(None, prints)), traits, labels)
+
+    @property
+    def time(self) -> float:
+        return self.run.started.timestamp() if self.run.started else self.order
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it is a candidate already, or holds several models or seeds."""
+        results = self.evals.values()
+        models = {result.conditions["model"].label for result in results if "model" in result.conditions}
+        seeds = {result.seed for result in results} - {None}
+        return bool(self.run.members) or len(models) > 1 or len(seeds) > 1
+
+
+def _conditions(results: Sequence[Result]) -> Iterator[tuple[str, tuple[Hashable, str]]]:
+    """The conditions on which all the results that depend on them agree."""
+    found: dict[str, dict[Hashable, str]] = defaultdict(dict)
+    for result in results:
+        if len(result.conditions) > ("model" in result.conditions):
+            for name, identity in condition_identities(result).items():
+                if name != "model":
+                    found[name][identity] = result.conditions[name].label
+    return ((name, values.popitem()) for name, values in found.items() if len(values) == 1)
+
+
+def jobs_by_model(jobs: Sequence[Job]) -> list[list[Job]]:
+    """Jobs that share a model's name or its weights. Those that name none need all their params alike."""
+    names: dict[Hashable, Hashable] = {}
+
+    def root(name: Hashable) -> Hashable:
+        while name in names:
+            name = names[name]
+        return name
+
+    _align_schemes(jobs)
+    keys = [_model_key(job) for job in jobs]
+    for job, key in zip(jobs, keys, strict=True):
+        if job.weights and key is not job and (one := root(job.weights[:1])) != (other := root(key)):
+            names[one] = other
+    families: dict[Hashable, list[Job]] = defaultdict(list)
+    for job, key in zip(jobs, keys, strict=True):
+        families[root(key)].append(job)
+    return list(families.values())
+
+
+def _model_key(job: Job) -> Hashable:
+    if job.stands_alone:
+        return job
+    if job.run.model is not None:
+        return job.run.model
+    if job.seed is None or not hyperparameters(job.run):
+        return job
+    params = comparable_params(hyperparameters(job.run) | eval_params(job.run))
+    return job.run.experiment, frozenset(params.items())
+
+
+def _align_schemes(jobs: Iterable[Job]) -> None:
+    """Weights that have only an older fingerprint take the newer one, if just one goes with it."""
+    newer: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    weighed = [job for job in jobs if job.weights]
+    for job in weighed:
+        for older in job.weights[1:]:
+            newer[older].add(job.weights)
+    for job in weighed:
+        if len(known := newer[job.weights[0]]) == 1:
+            (job.weights,) = known
+
+
+def same_candidate(family: Sequence[Job]) -> list[list[Job]]:
+    """One model's jobs by candidate. A job that could belong to several is one by itself."""
+    if len(family) == 1:
+        return [list(family)]
+    jobs = _with_guests(family)
+    _mark_weights(jobs)
+    classes: dict[frozenset[tuple[str, Hashable]], list[Job]] = defaultdict(list)
+    for job in jobs:
+        job.traits["@step"] = job.step
+        classes[frozenset(job.traits.items())].append(job)
+    members = list(classes.values())
+    groups: dict[Hashable, list[Job]] = defaultdict(list)
+    for own, fitting in zip(members, _compatible([each[0].traits for each in members]), strict=True):
+        open_questions = _disagreements(members[index][0].traits for index in fitting)
+        # Under whichever prompt, they are about the same weights.
+        is_one_model = own[0].weights or all(name[0] == "@" and name != "@weights" for name in open_questions)
+        for job in own:
+            groups[fitting if not open_questions else own[0] if is_one_model else job].append(job)
+    return [sorted(group, key=lambda job: (job.is_guest, job.order)) for group in groups.values()]
+
+
+def _with_guests(family: Sequence[Job]) -> list[Job]:
+    """A training run also holds results about the checkpoints that other jobs evaluate."""
+    wanted = {job.step for job in family if job.run.model and job.step is not None}
+    present = {(job.run.run_id, job.step) for job in family}
+    guests = []
+    for job in family:
+        own = {result.step for result in job.run.results if not is_training_log(result)}
+        for step in sorted(wanted & own) if job.run.step is None and job.run.run_id else ():
+            if (job.run.run_id, step) not in present:
+                guests.append(Job.of(replace(job.run, step=step), job.order))
+                guests[-1].is_guest = True
+    return [*family, *guests]
+
+
+def _mark_weights(jobs: Sequence[Job]) -> None:
+    """Other weights are another model, unless they are what other training seeds made of one recipe."""
+    by_weights: dict[str, list[Job]] = defaultdict(list)
+    for job in sorted(jobs, key=lambda job: (job.run.has_failed, -job.time)):
+        if job.weights:
+            by_weights[job.weights[0]].append(job)
+    taken = set()
+    for weights, same in by_weights.items():
+        seeds, steps = ({getattr(job, name) for job in same} - {None} for name in ("seed", "step"))
+        mark = weights
+        if len(steps) == 1:
+            (step,) = steps
+            for job in same:
+                job.step = step
+        if len(seeds) == 1:
+            (seed,) = seeds
+            params = frozenset(item for job in same for item in job.traits.items() if item[0][0] != "@")
+            if (place := (same[0].run.model, same[0].step, params, seed)) not in taken:
+                taken.add(place)
+                mark = f"{_TRAINING_SEEDS} of {same[0].run.model}"
+        for job in same:
+            job.traits["@weights"] = mark
+            if mark == weights:
+                job.labels["@weights"] = f"#{weights[-6:]}"
+
+
+def _compatible(traits: Sequence[_Traits]) -> list[frozenset[int]]:
+    """For each, those that agree with it on all that both record. A sweep has few sets of names."""
+    by_names: dict[frozenset[str], list[int]] = defaultdict(list)
+    for index, each in enumerate(traits):
+        by_names[frozenset(each)].append(index)
+    found: list[set[int]] = [set() for _ in traits]
+    for names, ours in by_names.items():
+        for others, theirs in by_names.items():
+            shared = list(names & others)
+            by_values: dict[Hashable, list[int]] = defaultdict(list)
+            for index in theirs:
+                by_values[tuple(map(traits[index].get, shared))].append(index)
+            for index in ours:
+                found[index].update(by_values.get(tuple(map(traits[index].get, shared)), ()))
+    return list(map(frozenset, found))
+
+
+def _disagreements(traits: Iterable[_Traits]) -> set[str]:
+    seen: _Traits = {}
+    return {name for each in traits for name, value in each.items() if seen.setdefault(name, value) != value}

@@ -1,0 +1,119 @@
+"""Candidates by name: `model:NAME`, `model:NAME@STEP`, or their runs joined by "+"."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from evalcore._util.text import listed
+from evalcore.analysis.candidates import candidates_of_model
+from evalcore.analysis.params import param_value
+from evalcore.catalog.filters import split_step
+from evalcore.errors import EvalcoreError
+from evalcore.run import Run
+
+if TYPE_CHECKING:
+    from evalcore.catalog.catalog import Catalog
+
+MODEL_PREFIX = "model:"
+MAX_CHOICES_LISTED = 10
+_LAST_PARAM = re.compile(r"(.+)\s+([^\s=]+)=(\S+)", re.DOTALL)
+
+
+def named_candidate(catalog: Catalog, reference: str) -> Run | None:
+    """The candidate that this names. None if it has no such form, or is a run's own name."""
+    if not (reference.startswith(MODEL_PREFIX) or "+" in reference):
+        return None
+    if len(catalog.sql("SELECT 1 FROM runs WHERE name IN (?, ?)", [reference, split_step(reference)[0]])):
+        return None
+    if reference.startswith(MODEL_PREFIX):
+        return _of_model(catalog, reference)
+    if not all(parts := reference.split("+")):
+        return None
+    found = candidates_of_model(list(map(catalog.run, dict.fromkeys(parts))))
+    if len(found) > 1:
+        raise EvalcoreError(f"These runs are not one candidate, but {listed(run.label for run in found)}.")
+    return found[0]
+
+
+def _of_model(catalog: Catalog, reference: str) -> Run:
+    models = set(catalog.sql("SELECT DISTINCT model FROM runs WHERE model NOT NULL")["model"])
+    name, wanted = reference.removeprefix(MODEL_PREFIX).strip(), {}
+    while name not in models and split_step(name)[0] not in models and (split := _LAST_PARAM.fullmatch(name)):
+        name, wanted[split[2]] = split[1].strip(), split[3]
+    name, step = (name, None) if name in models else split_step(name)
+    if name not in models:
+        close = difflib.get_close_matches(name[:250], models, n=1)
+        advice = (
+            f"Did you mean {close[0]!r}?" if close else f"The store has {listed(sorted(models)) or 'none'}."
+        )
+        raise EvalcoreError(f"No run has the model {name!r}. {advice}")
+    runs = catalog._load(reversed(list(catalog.runs(model=name)["run_id"])))
+    found = [run for run in candidates_of_model(_at_step(catalog, runs, step)) if run.results]
+    found = [run for run in found if step in (None, run.last_step)]
+    if not found:
+        steps = sorted({result.step for run in runs for result in run.results if result.step is not None})
+        at = "" if step is None else f" at step {step}"
+        known = f" Its steps are {listed(map(str, steps), most=MAX_CHOICES_LISTED)}." if steps else ""
+        raise EvalcoreError(f"The model {name!r} has no result{at}.{known}")
+    fitting = _latest([run for run in found if _has(run, wanted)])
+    if len(fitting) == 1:
+        (run,) = fitting
+        if run.members and step is not None and f"@{step}" not in run.name:
+            stem = name if run.name.startswith(name) else run.name
+            return replace(run, name=f"{stem}@{step}{run.name.removeprefix(stem)}")
+        return run
+    choices = fitting or _latest(found)
+    lines = [f"\n  {_choice(name, run, choices)}" for run in choices[:MAX_CHOICES_LISTED]]
+    lines += [f"\n  and {len(choices) - len(lines):,} more"] * (len(choices) > len(lines))
+    raise EvalcoreError(f"{reference!r} fits {len(fitting):,} candidates. Name one of these:{''.join(lines)}")
+
+
+def _at_step(catalog: Catalog, runs: Sequence[Run], step: int | None) -> list[Run]:
+    """Runs with no step may have the same weights, and one that failed may be a seed that is missing."""
+    found = []
+    for run in runs:
+        with suppress(EvalcoreError):
+            if step is not None and run.last_step not in (None, step):
+                found.append(catalog.run(f"{run.run_id}@{step}"))
+                continue
+        if step is None or run.last_step in (None, step) or run.has_failed:
+            found.append(run)
+    return found
+
+
+def _has(run: Run, wanted: dict[str, str]) -> bool:
+    return all(
+        f"{name}={text}" in run.differs.split() or param_value(run.params.get(name, "")) == param_value(text)
+        for name, text in wanted.items()
+    )
+
+
+def _latest(candidates: Sequence[Run]) -> list[Run]:
+    """The last checkpoint of each setting. One that has no step cannot be put in order with the others."""
+    settings: dict[tuple[object, ...], list[Run]] = defaultdict(list)
+    for run in [run for run in candidates if not run.has_failed] or candidates:
+        setting = [part for part in run.differs.split() if not part.startswith("weights=")]
+        settings[run.last_step is None, *setting].append(run)
+    return [
+        run
+        for runs in settings.values()
+        for run in runs
+        if run.last_step == max(other.last_step or 0 for other in runs) or run.last_step is None
+    ]
+
+
+def _choice(model: str, run: Run, choices: Sequence[Run]) -> str:
+    """Its name if that names it alone, and otherwise its runs."""
+    step = "" if run.last_step is None else f"@{run.last_step}"
+    wanted = dict(part.partition("=")[::2] for part in run.differs.split())
+    rivals = [other for other in choices if _has(other, wanted) and run.last_step in (None, other.last_step)]
+    if len(rivals) == 1 and all(wanted.values()):
+        return shlex.quote(f"{MODEL_PREFIX}{model}{step} {run.differs}".strip())
+    return f"{run.reference}  ({run.label})"
