@@ -32,7 +32,7 @@ def pin_button(site: Site, view: View, experiment: str | None, run: Run) -> None
     if site.hosting.read_only or not experiment or not run.results:
         return
     pinned = site.catalog.baseline(experiment)
-    if pinned and pinned.reference == run.reference:
+    if pinned and pinned.reference == run.reference.partition("+")[0]:
         return
     about = "Everyone's reviews of this experiment will be against this run."
     pin = functools.partial(pin_baseline, experiment, run.reference, tracking_uri=site.address)

@@ -14,7 +14,7 @@ from evalcore.comparison.changes import Change, example_changes
 from evalcore.comparison.compare import Comparison
 from evalcore.errors import EvalcoreError
 from evalcore.reports.table.layout import Cell, Layout
-from evalcore.result import Result, ResultKey
+from evalcore.result import Result, ResultKey, replicate_values
 from evalcore.run import Run
 
 from ..server.site import Site
@@ -40,7 +40,9 @@ def open_cell(site: Site, view: View, layout: Layout | None) -> None:
     if not (asked := st.query_params.get_all("cell")):
         return
     cells = layout.every_cell() if layout else ()
-    cell = next((cell for cell in cells if cell.verdict and [cell.reference, *cell.key] == asked), None)
+    # A link may name a candidate by its first run alone.
+    fitting = (cell for cell in cells if asked[0] in (cell.reference, cell.reference.partition("+")[0]))
+    cell = next((cell for cell in fitting if cell.verdict and list(cell.key) == asked[1:]), None)
     if layout is None or cell is None:
         view.problems.append("The link's cell is not in this table.")
         return
@@ -74,8 +76,9 @@ def _preview(site: Site, baseline_reference: str, cell: Cell) -> dict[str, Any]:
     if result is None or (comparison := comparison_of(baseline, run, result)) is None:
         raise EvalcoreError("The store no longer has this result, so its examples cannot be shown.")
     preview: dict[str, Any] = {
-        "href": examples_link(baseline, run, result.key),
+        "href": examples_link(baseline, run, result.key, cell.record.get("adjusted_p_value")),
         "seed": result.seed,
+        "seeds": len(replicate_values(result)),
         "changes": [],
         "counts": {},
     }

@@ -1,7 +1,7 @@
 """Every view is an address: links to pages, and widgets whose state is the page's address."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -40,11 +40,11 @@ def run_link(reference: str, key: ResultKey | None = None) -> str:
     return link("run", run=reference, **(key_parameters(key) if key else {}))
 
 
-def examples_link(baseline: Run | None, run: Run, key: ResultKey) -> str:
-    """A run's examples beside a baseline's, or on their own."""
+def examples_link(baseline: Run | None, run: Run, key: ResultKey, adjusted: float | None = None) -> str:
+    """A run's examples beside a baseline's, or on their own. `adjusted` is the cell's p-value after Holm."""
     beside = baseline.reference if baseline else ""
     return link(
-        "examples", experiment=run.experiment, baseline=beside, run=run.reference, **key_parameters(key)
+        "examples", experiment=run.experiment, baseline=beside, run=run.reference, **key_parameters(key), holm=None if adjusted is None else repr(adjusted)
     )
 
 
@@ -113,14 +113,14 @@ class View:
         """
         chosen = self.choose(name, options) if chosen is None else chosen
         bound = self._bound(name, chosen, resets, labelled=options[chosen])
-        st.selectbox(label, list(options), format_func=options.__getitem__, **bound, **style)
+        st.selectbox(label, list(options), format_func=_labels(options), **bound, **style)
         return chosen
 
     def select_many(
         self, name: str, label: str, options: Mapping[str, str], chosen: Sequence[str], **style: Any
     ) -> None:
         bound = self._bound(name, list(chosen), labelled=[options[each] for each in chosen])
-        st.multiselect(label, list(options), format_func=options.__getitem__, wrap=False, **bound, **style)
+        st.multiselect(label, list(options), format_func=_labels(options), wrap=False, **bound, **style)
 
     def switch(self, name: str, label: str, options: Mapping[str, str], default: str | None = None) -> str:
         """Choose one of a few. Streamlit reads these labels as Markdown, so they never hold users' text."""
@@ -136,18 +136,20 @@ class View:
         self._shown[name] = ticked or None
         return ticked
 
-    def search(self, placeholder: str, **style: Any) -> str:
-        text = self.asked("search") or ""
-        bound = self._bound("search", text)
-        st.text_input("Search", type="search", placeholder=placeholder, live="400ms", **bound, **style)
-        self._shown["search"] = text or None
+    def text(self, name: str, label: str, **style: Any) -> str:
+        text = self.asked(name) or ""
+        st.text_input(label, **{"type": "search", "live": "400ms", **style}, **self._bound(name, text))
+        self._shown[name] = text or None
         return text.strip()
 
-    def page_of(self, count: int, *, each: int) -> tuple[int, int]:
+    def search(self, placeholder: str, **style: Any) -> str:
+        return self.text("search", "Search", placeholder=placeholder, **style)
+
+    def page_of(self, count: int, *, each: int, name: str = "page") -> tuple[int, int]:
         """Which page of a long list is asked for, from 1, and how many there are."""
-        asked, pages = self.asked("page") or "", max(math.ceil(count / each), 1)
+        asked, pages = self.asked(name) or "", max(math.ceil(count / each), 1)
         number = max(min(int(asked[:9]), pages), 1) if asked.isdecimal() else 1
-        self._shown["page"] = number if number > 1 else None
+        self._shown[name] = number if number > 1 else None
         return number, pages
 
     def _bound(
@@ -165,6 +167,11 @@ class View:
             self.go(**(cleared | {name: st.session_state[key] or ""}))
 
         return {"key": key, "on_change": changed}
+
+
+def _labels(options: Mapping[str, str]) -> Callable[[str], str]:
+    """A name that was typed in is its own label."""
+    return lambda value: options.get(value, value)
 
 
 def _address() -> dict[str, list[str]]:

@@ -64,7 +64,7 @@ def _templates() -> jinja2.Environment:
         *(counted, format_time, field_names, metric_heading, signature, replicate_values, short_names),
         *(numbers.format_value, numbers.format_interval, numbers.format_n),
         *(condition_fields, protocol_fields),
-        *(numbers.format_delta, wording.status, wording.explain),
+        *(numbers.format_delta, wording.status, wording.explain, wording.candidate_facts),
         *(links.link, links.run_link, links.examples_link),
         *(examples.plain, shaded_tokens, shaded_change),
     )

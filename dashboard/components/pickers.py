@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from evalcore.analysis.candidates import build_candidates
 from evalcore.analysis.review import default_baseline
 from evalcore.errors import EvalcoreError
 from evalcore.reports.terminal import printable
@@ -17,6 +19,8 @@ from .links import View
 from .panels import short_names
 
 MAX_RUNS = 200
+MAX_CANDIDATE_RUNS = 600
+MAX_LISTED = 5000
 _RECENT_RUNS = 10
 
 
@@ -62,47 +66,83 @@ def asked_runs(site: Site, view: View, name: str) -> list[Run] | None:
 
 
 class RunPicker:
-    """An experiment's latest runs, and any others that a link names."""
+    """An experiment's candidates, and any others that a link names.
+
+    Attributes:
+        pinned: The pinned run's candidate.
+        style: For a select box of them, so that one that is not listed can be typed in.
+    """
 
     def __init__(self, site: Site, experiment: str) -> None:
-        self._catalog = site.catalog
-        self.pinned = site.catalog.baseline(experiment)
-        listed = site.cached(
-            ("listed", experiment), lambda: site.catalog.runs(experiment=experiment, limit=MAX_RUNS)
+        self._pinned_run = site.catalog.baseline(experiment)
+        self._candidates, self._older, left_out = site.cached(
+            ("candidates", experiment), lambda: _listed(site, experiment, self._pinned_run)
         )
-        measured = listed[listed.results > 0]
-        self._labels: dict[str, str] = dict(zip(measured.run_id, measured.name, strict=True))
+        self.pinned = self._candidates[0] if self._pinned_run else None
+        told = f"The {left_out:,} oldest runs are not listed. " if left_out else ""
+        self.style: dict[str, Any] = {
+            "accept_new_options": True,
+            "help": f"{told}Type any other, such as RUN@STEP, model:NAME or model:NAME@STEP.",
+        }
 
     def recent(self) -> list[Run]:
         """The last few that have results, oldest first."""
-        return self._catalog.load(reversed(list(self._labels)[:_RECENT_RUNS]))
+        return sorted(self._candidates, key=_last_started)[-_RECENT_RUNS:]
 
     def baseline_for(self, runs: Sequence[Run]) -> Run:
-        """The pinned run, or else the first of these."""
+        """The pinned candidate, or else the first of these. It takes in no run that is asked for by itself."""
+        if self.pinned and self._pinned_run:
+            asked = {run_id for run in runs if run.reference != self.pinned.reference for run_id in run.run_ids}
+            return self._pinned_run if asked.intersection(self.pinned.run_ids) else self.pinned
         ordered = sorted(runs or self.recent(), key=lambda run: run.started.timestamp() if run.started else 0)
-        if baseline := self.pinned or default_baseline(ordered, []):
+        if baseline := default_baseline(ordered, []):
             return baseline
         raise EvalcoreError("No run here has a result yet. Choose another experiment, or log one.")
 
     def options(self, *chosen: Run | None) -> dict[str, str]:
-        """Labels by reference. Runs of one name are told apart by their ids."""
-        labels = self._labels | {run.reference: run.label for run in (self.pinned, *chosen) if run}
+        """Labels by reference, newest first. Those of one name are told apart by their ids."""
+        runs = [*sorted(self._candidates, key=_last_started, reverse=True), *filter(None, chosen)]
+        labels = {run.reference: run.label for run in runs}
+        labels |= {run_id: name for run_id, name in self._older.items() if run_id not in labels}
         short = short_names(labels.values())
         uses = Counter(map(short.get, labels.values()))
         return {
-            reference: short[label] + (f" ({short_id(reference)})" if uses[short[label]] > 1 else "")
+            reference: short[label] + (f" ({_ids(reference)})" if uses[short[label]] > 1 else "")
             for reference, label in labels.items()
         }
+
+
+def _listed(site: Site, experiment: str, pinned: Run | None) -> tuple[list[Run], dict[str, str], int]:
+    """The latest runs as candidates, the names of older ones by id, and how many are older still."""
+    listed = site.catalog.runs(experiment=experiment, limit=MAX_LISTED)
+    left_out = site.catalog.count_runs(experiment=experiment) - len(listed)
+    # An older run may be another job for one of the latest models, or a rival to it.
+    latest = listed.index < MAX_RUNS
+    models = {*listed.model[latest].dropna(), *([pinned.model] if pinned and pinned.model else [])}
+    loaded = listed[latest | listed.model.isin(models)].head(MAX_CANDIDATE_RUNS)
+    candidates = build_candidates(site.catalog.load(loaded.run_id[::-1]), baseline=pinned)
+    older = listed.drop(loaded.index).query("results > 0")
+    shown = [run for index, run in enumerate(candidates) if run.results or (pinned and not index)]
+    return shown, dict(zip(older.run_id, older.name, strict=True)), left_out
+
+
+def _last_started(candidate: Run) -> float:
+    return max(run.started.timestamp() if run.started else 0 for run in candidate.members or (candidate,))
+
+
+def _ids(reference: str) -> str:
+    others = reference.count("+")
+    return short_id(reference) + (f" and {others} more" if others else "")
 
 
 def choose_series(view: View, labels: Mapping[ResultKey, str], default: ResultKey) -> tuple[str, str]:
     """A dataset, and one of the metrics measured on it."""
     datasets = as_options(key.dataset for key in labels)
-    dataset = view.select("dataset", "Dataset", datasets, view.choose("dataset", datasets, default.dataset))
+    dataset = view.select("dataset", "Dataset", datasets, view.choose("dataset", datasets, default.dataset), resets=["holm"])
     named = {key.metric: label for key, label in labels.items() if key.dataset == dataset}
     uses = Counter(named.values())
     metrics = {name: printable(label if uses[label] == 1 else name) for name, label in named.items()}
-    return dataset, view.select("metric", "Metric", metrics, view.choose("metric", metrics, default.metric))
+    return dataset, view.select("metric", "Metric", metrics, view.choose("metric", metrics, default.metric), resets=["holm"])
 
 
 def choose_tracked_series(site: Site, view: View, experiment: str) -> list[ResultKey]:
@@ -124,7 +164,7 @@ def choose_tracked_series(site: Site, view: View, experiment: str) -> list[Resul
 
 
 def runs_with(
-    site: Site, experiment: str, series: Sequence[ResultKey], *, most: int
+    site: Site, experiment: str, series: Sequence[ResultKey], *, most: int | None
 ) -> tuple[list[Run], int]:
     """The baseline and the latest runs, with one metric's results alone, and how many runs have it in all."""
     dataset, metric, _ = series[0]
@@ -132,4 +172,12 @@ def runs_with(
     count = site.catalog.count_runs(experiment=experiment, dataset=dataset, metric=metric)
     pinned = site.catalog.baseline(experiment)
     ids = dict.fromkeys([*listed.run_id, *([pinned.run_id] if pinned else [])])
-    return [run for run in site.catalog.load(ids, series=series) if run.results], count
+    return [run for run in site.catalog.load(ids, series=series) if run.results][::-1], count
+
+
+def most_runs(view: View, usual: int) -> int | None:
+    """How many of the latest runs a page reads. A link may ask for them all."""
+    if view.asked("runs") != "all":
+        return usual
+    view.show(runs="all")
+    return None

@@ -2,6 +2,8 @@
 
 import functools
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
@@ -33,7 +35,7 @@ def show(site: Site, view: View) -> None:
     comparison = site.cached(key, lambda: comparison_of(baseline, run, result) if baseline else None)
     if comparison is None or comparison.baseline is None:
         baseline = None
-    panels.show("finding", comparison=comparison, result=result)
+    panels.show("finding", comparison=comparison and _as_in_its_table(view, comparison), result=result, baseline=baseline, run=run)
     if pictures := galleries_of(result):
         beside = comparison and comparison.baseline and galleries_of(comparison.baseline)
         panels.show("pictures", baseline=baseline, run=run, before=beside, after=pictures)
@@ -67,6 +69,16 @@ def show(site: Site, view: View) -> None:
     )
 
 
+def _as_in_its_table(view: View, comparison: Comparison) -> Comparison:
+    """The cell that led here may have been one of many tests. A link can only make a claim more cautious."""
+    with suppress(ValueError):
+        adjusted = float(view.asked("holm") or "")
+        if comparison.p_value is not None and comparison.p_value <= adjusted <= 1:
+            view.show(holm=repr(adjusted))
+            return replace(comparison, adjusted_p_value=adjusted)
+    return comparison
+
+
 def _rows(table: pa.Table, rows: Iterable[int], run: Run, result: Result) -> list[Example | None]:
     readable = examples.readable_tokens(run, result.dataset)
     return [Example.at(table, row, readable) for row in rows]
@@ -83,12 +95,12 @@ def _choose(site: Site, view: View) -> tuple[Run | None, Run, Result]:
     if named is None and baseline and baseline.reference == run.reference:
         baseline = None
     options = picker.options(baseline, run)
-    view.select("baseline", "Baseline", {"": "None"} | options, baseline.reference if baseline else "")
-    view.select("run", "Run", options, run.reference)
+    view.select("baseline", "Baseline", {"": "None"} | options, baseline.reference if baseline else "", resets=["holm"], **picker.style)
+    view.select("run", "Run", options, run.reference, resets=["holm"], **picker.style)
     shown = run.shown()
     series = choose_series(view, {key: result.definition.label for key, result in shown.items()}, default)
     variants = {key.variant: key.variant or "Plain" for key in shown if key[:2] == series}
-    variant = view.select("variant", "Variant", variants) if len(variants) > 1 else next(iter(variants))
+    variant = view.select("variant", "Variant", variants, view.choose("variant", variants, ""), resets=["holm"]) if len(variants) > 1 else next(iter(variants))
     return baseline, run, shown[ResultKey(*series, variant)]
 
 

@@ -86,16 +86,21 @@ def _choose_version(site: Site, view: View, experiment: str, week: Week) -> str:
 def _live(site: Site, view: View, experiment: str, week: Week) -> ReviewReport:
     picker = RunPicker(site, experiment)
     asked = next(iter(asked_runs(site, view, "baseline") or ()), None)
-    if asked and picker.pinned and asked.reference == picker.pinned.reference:
+    if asked and picker.pinned and _first_run(asked.reference) == _first_run(picker.pinned.reference):
         asked = None
     work = functools.partial(current_review, site.catalog, experiment=experiment, week=week, baseline=asked)
     with st.spinner("Testing this week's results"):
         report = site.cached(("review", experiment, week, asked and asked.reference), work)
     if report.baseline:
-        baseline = site.catalog.run(report.baseline)
-        view.select("baseline", "Baseline", picker.options(baseline), baseline.reference, width=230)
+        is_pinned = picker.pinned and _first_run(picker.pinned.reference) == report.baseline
+        baseline = picker.pinned if picker.pinned and is_pinned else site.catalog.run(report.baseline)
+        view.select("baseline", "Baseline", picker.options(baseline), baseline.reference, width=230, **picker.style)
         pin_button(site, view, experiment, baseline)
     return report
+
+
+def _first_run(reference: str) -> str:
+    return reference.partition("+")[0]
 
 
 def _note_form(site: Site, view: View, report: ReviewReport) -> None:
@@ -118,7 +123,7 @@ def _note_form(site: Site, view: View, report: ReviewReport) -> None:
         report.experiment,
         text,
         week=report.week,
-        run_id=about and about.partition("@")[0],
+        run_id=about and _first_run(about).partition("@")[0],
         decision=decision,
         author=author(site.hosting),
         tracking_uri=site.address,

@@ -14,7 +14,7 @@ from dataclasses import replace
 from evalcore._util.text import truncate
 from evalcore.analysis.identity import Job, jobs_by_model, same_candidate
 from evalcore.analysis.merging import merge
-from evalcore.analysis.params import comparable_params, eval_params, hyperparameters
+from evalcore.analysis.params import comparable_params, eval_params, hyperparameters, seed_of
 from evalcore.comparison.rule import apply_rule, protocol_differences
 from evalcore.protocol import Scheme, fingerprint
 from evalcore.result import Result, ResultKey
@@ -55,6 +55,16 @@ def candidates_of_model(runs: Iterable[Run]) -> list[Run]:
             rows = _with_crashed_seeds(_rows(alike, None), None)
             found.append(replace(candidate, results=_side_by_side(rows)) if len(rows) > 1 else candidate)
     return found
+
+
+def each_seed(candidate: Run) -> list[Run]:
+    """A candidate as one for each of its seeds."""
+    by_seed: dict[int | None, list[Run]] = defaultdict(list)
+    for member in candidate.members:
+        by_seed[seed_of(member)].append(member)
+    if len(by_seed) < 2:
+        return [candidate]
+    return [run for members in by_seed.values() for run in build_candidates(members) if run.results]
 
 
 def told_apart(runs: Sequence[Run]) -> list[Run]:

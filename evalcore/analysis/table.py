@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from evalcore._util.text import listed
-from evalcore.analysis.candidates import build_candidates, told_apart
+from evalcore.analysis.candidates import build_candidates, each_seed, told_apart
 from evalcore.analysis.peers import against_peers
 from evalcore.analysis.series import RunResult
 from evalcore.comparison.compare import Comparison, adjust_family, compare_within_runs
@@ -235,6 +235,9 @@ def choose_table(
         subtasks: Whether a group such as MMLU shows its subtasks. Those named in `datasets` always show.
         fold: Whether the runs of one candidate become one row.
     """
+    if not fold:
+        baseline, *seeds = each_seed(baseline)
+        candidates = [*seeds, *(seed for run in candidates for seed in each_seed(run))]
     runs = [baseline, *candidates]
     keys = [key for run in runs for key in run.shown()]
     _require("metric", metrics, {key.metric for key in keys})

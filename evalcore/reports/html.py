@@ -20,12 +20,26 @@ RunLink = Callable[[str], str]
 """The address of a run, from its reference."""
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_DEFAULTS: dict[str, object] = {"cell_link": None, "run_link": None, "printable": False}
+_DEFAULTS: dict[str, object] = {"cell_link": None, "run_link": None, "sort_link": None, "printable": False}
 
 
-def table_html(layout: Layout, *, cell_link: CellLink | None = None, run_link: RunLink | None = None) -> str:
-    """A table with its footnotes and signatures, as a fragment that needs `stylesheet()`."""
-    return _render("table", layout=layout, cell_link=cell_link, run_link=run_link)
+def table_html(
+    layout: Layout,
+    *,
+    cell_link: CellLink | None = None,
+    run_link: RunLink | None = None,
+    sort_link: Callable[[ResultKey], str] | None = None,
+    dense: bool = False,
+) -> str:
+    """A table with its footnotes and signatures, as a fragment that needs `stylesheet()`.
+
+    Args:
+        sort_link: The address at which the rows are sorted by a column.
+        dense: Whether a cell holds only its value and a mark, so that a large table fits a screen.
+    """
+    several_datasets = len({metric.key.dataset for metric in layout.metrics if metric.key}) > 1
+    links = {"cell_link": cell_link, "run_link": run_link, "sort_link": sort_link}
+    return _render("dense" if dense else "table", layout=layout, several_datasets=several_datasets, **links)
 
 
 def table_page(layout: Layout) -> str:

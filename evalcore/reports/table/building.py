@@ -66,10 +66,15 @@ def run_headings(runs: Sequence[Run]) -> list[Heading]:
                 detail=" · ".join(filter(None, details)),
                 reference=run.reference,
                 is_baseline=index == 0,
-                members=[member.label for member in run.members],
+                members=_member_names(run),
             )
         )
     return headings
+
+
+def _member_names(run: Run) -> list[str]:
+    uses = Counter(member.label for member in run.members)
+    return [short_id(each.run_id) if uses[each.label] > 1 else each.label for each in run.members]
 
 
 class _ColumnOfCells:
