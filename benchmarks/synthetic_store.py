@@ -27,7 +27,7 @@ from evalcore.tracking.format.records import write_record
 from evalcore.tracking.provenance import provenance
 from evalcore.tracking.writing import Writer
 
-EXPERIMENT = "synthetic"
+EXPERIMENT, TRAINING_EXPERIMENT = "synthetic", "synthetic training"
 
 _MODELS = 60
 _EXAMPLES, _TOKENS, _VOCABULARY = 100, 12, 30
@@ -93,6 +93,45 @@ def add_synthetic_runs(path: Path, runs: int, *, results: int = 20, with_evidenc
             for name, content in template.files.items() if left <= with_evidence else ():
                 Artifacts(address, run_id, location).save(name, content)
             ids.append(run_id)
+    return ids
+
+
+def add_training_runs(path: Path, runs: int, *, metrics: int, steps: int) -> list[str]:
+    """Add a sweep of plain runs whose metrics are noisy decays, with a spike and a NaN now and then."""
+    address = Address.of(path)
+    with connected(address, create=True) as client:
+        experiment = Writer(client, address).experiment(TRAINING_EXPERIMENT)
+    keys = ["loss", "eval_loss", *(f"layer_{number}/grad_norm" for number in range(metrics - 2))]
+    first = documents.now_in_milliseconds() - runs * steps * 1000
+    ids = [random.Random(f"training {number}").randbytes(16).hex() for number in range(runs)]
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("PRAGMA cache_size = -400000")
+        for number, run_id in enumerate(ids):
+            params = {"lr": f"{10 ** (-2 - number // 4 % 25 / 10):.3g}", "seed": str(number % 4)}
+            params["optimizer"] = ("adamw", "sgd")[number // 100 % 2]
+            started, location = (
+                first + number * steps * 1000,
+                f"{experiment.artifact_location}/{run_id}/artifacts",
+            )
+            head = (run_id, f"training-{number}", started, location, experiment.experiment_id)
+            for statement, rows in _inserts(head, _Template(Run(name=""), {}, params, {}, {})):
+                database.executemany(statement, rows)
+            database.execute("DELETE FROM tags WHERE key = ? AND run_uuid = ?", [ORIGIN_TAG, run_id])
+            rng = np.random.default_rng(number)
+            decay = 2 + 6 / np.sqrt(1 + np.arange(steps) * float(params["lr"]) * 30)
+            values = decay[:, None] + rng.normal(0, 0.03, (steps, metrics))
+            values[rng.random(values.shape) < 5e-4] *= 3
+            values[rng.random(values.shape) < 1e-4] = 0  # which is how MLflow stores NaN
+            # A step at a time, as training writes them, so that no curve's rows are neighbours.
+            rows = [
+                (key, value, started + step * 1000, run_id, step, value == 0)
+                for step, logged in enumerate(values.tolist(), 1)
+                for key, value in zip(keys, logged, strict=True)
+            ]
+            for table, part in (("metrics", rows), ("latest_metrics", rows[-metrics:])):
+                columns = "key, value, timestamp, run_uuid, step, is_nan"
+                database.executemany(f"INSERT INTO {table} ({columns}) VALUES (?, ?, ?, ?, ?, ?)", part)
+            database.commit()
     return ids
 
 

@@ -25,6 +25,7 @@ class Run:
         params: Its hyperparameters, as the text that MLflow keeps, without secrets.
         tags: The user's own tags, without secrets.
         parent_id: The run that it is nested in, such as a sweep's.
+        ignored_params: Those of its params that `evalcore.toml` says are no part of the model.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Run:
     params: Mapping[str, str] = field(default_factory=dict, hash=False)
     tags: Mapping[str, str] = field(default_factory=dict, hash=False)
     parent_id: str | None = None
+    ignored_params: frozenset[str] = frozenset()
 
     @property
     def reference(self) -> str:

@@ -6,12 +6,14 @@ import os
 import threading
 import weakref
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Self, Unpack
 
 from evalcore._util.text import listed
 from evalcore.catalog.filters import RunFilters, resolve, run_condition, series_condition, split_step
+from evalcore.catalog.history import Histories
 from evalcore.catalog.sync import Sync
 from evalcore.errors import EvalcoreError, StoreUnavailableError
 from evalcore.protocol import SettingLike
@@ -22,10 +24,11 @@ from evalcore.tracking.config import read_config
 from evalcore.tracking.declarations import write_declaration
 from evalcore.tracking.format.documents import storable
 from evalcore.tracking.format.stored_run import StoredRun
-from evalcore.tracking.reading import read_run
+from evalcore.tracking.reading import read_records, read_run
 from evalcore.tracking.reviews import FrozenReview, Note, read_frozen, read_notes
 
 if TYPE_CHECKING:
+    import duckdb
     import pandas as pd
     import pyarrow as pa
 
@@ -51,7 +54,9 @@ class Catalog:
         self._address = Address.of(tracking_uri)
         self._sync = Sync(self._address, read_config(config))
         self._index = self._sync.index
+        self._histories = Histories(self._address, self._sync.state)
         weakref.finalize(self, self._sync.close)  # also when Python exits
+        weakref.finalize(self, self._histories.close)
         self._sync.run()
 
     def refresh(self, *, thorough: bool = False) -> bool:
@@ -62,11 +67,14 @@ class Catalog:
         """
         version = self._index.version
         self._sync.run(reconcile=thorough)
+        if thorough:
+            self._histories.forget()
         return self._index.version != version
 
     def close(self) -> None:
         """Disconnect from the store. Queries still work."""
         self._sync.close()
+        self._histories.close()
 
     def __enter__(self) -> Self:
         return self
@@ -83,8 +91,8 @@ class Catalog:
         ]
 
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
-        """Answer one SELECT over the tables `results`, `runs` and `experiments`."""
-        with self._index.read_only_query(query, parameters) as answer:
+        """Answer one SELECT over `results`, `runs`, `params`, `history` and the other tables."""
+        with self._query(query, parameters) as answer:
             frame: pd.DataFrame = answer.df()
         return frame
 
@@ -102,23 +110,23 @@ class Catalog:
     def runs(
         self, *, limit: int | None = None, offset: int = 0, **filters: Unpack[RunFilters]
     ) -> pd.DataFrame:
-        """run_id, name, experiment, model, started, status, and the count of results, newest first."""
+        """run_id, name, experiment, model, started, status, results, evals and parent_id, newest first."""
         condition, parameters = run_condition(filters)
         return self._frame(
-            f"""SELECT run_id, name, experiment, model, started, status, results FROM cache.shown_runs
-                WHERE {condition} ORDER BY {_NEWEST_FIRST} LIMIT ? OFFSET ?""",
+            f"""SELECT run_id, name, experiment, model, started, status, results, evals, parent_id
+                FROM cache.shown_runs WHERE {condition} ORDER BY {_NEWEST_FIRST} LIMIT ? OFFSET ?""",
             [*parameters, limit, offset],
         )
 
     def run(self, name: str, /) -> Run:
         """The run with this id, unique name or id prefix. `RUN@STEP` names one of its steps."""
         run_id, step = resolve(self._index, storable(name))
-        for run in self._load([run_id]):
-            steps = sorted({result.step for result in run.results if result.step is not None})
-            if step is not None and step not in steps:
-                known = f"Its steps run from {steps[0]} to {steps[-1]}." if steps else "It has no steps."
-                raise EvalcoreError(f"The run {run.name!r} has no result at step {step}. {known}")
-            return replace(run, step=step)
+        for run in self._load([run_id], step=step):
+            if step is not None and all(result.step != step for result in run.results):
+                raise EvalcoreError(
+                    f"The run {run.name!r} has no result at step {step}. {self._steps_near(run, step)}"
+                )
+            return run
         raise EvalcoreError(f"The run {name!r} has been deleted.")
 
     def baseline(self, experiment: str) -> Run | None:
@@ -126,18 +134,45 @@ class Catalog:
         statement = "SELECT baseline FROM cache.experiments WHERE name = ? AND baseline NOT NULL"
         for (reference,) in self._index.fetch(statement, [experiment]):
             run_id, step = split_step(reference)
-            for run in self._load([run_id]):
-                return replace(run, step=step)
+            for run in self._load([run_id], step=step):
+                return run
         return None
 
-    def _load(self, run_ids: Iterable[str], series: Collection[ResultKey] | None = None) -> list[Run]:
+    def _load(
+        self, run_ids: Iterable[str], series: Collection[ResultKey] | None = None, step: int | None = None
+    ) -> list[Run]:
         wanted = None if series is None else set(series).__contains__
-        experiments = self._index.experiments
-        return [
+        experiments, found = self._index.experiments, self._index.stored(run_ids)
+        runs = [
             read_run(stored, self._address, experiment=where.name, plain=self._index.plain, wanted=wanted)
-            for stored in map(self._index.stored, run_ids)
-            if stored and (where := experiments.get(stored.experiment_id))
+            for stored in (found if step is None else (self._at_step(each, step) for each in found))
+            if (where := experiments.get(stored.experiment_id))
         ]
+        return runs if step is None else [replace(run, step=step) for run in runs]
+
+    def _at_step(self, stored: StoredRun, step: int) -> StoredRun:
+        try:
+            stored.points += self._histories.points_at(stored, step)
+        except StoreUnavailableError:
+            # What evalcore logged at that step is at hand, and outlasts an outage.
+            if all(each.entry.step != step for each in read_records(stored).measurements):
+                raise
+        return stored
+
+    def _steps_near(self, run: Run, step: int) -> str:
+        steps = {result.step for result in run.results if result.step is not None}
+        for stored in self._index.stored([run.run_id]):
+            steps |= self._histories.steps(stored)
+        if not steps:
+            return "It has no steps."
+        nearest = min(sorted(steps), key=lambda each: abs(each - step))
+        return f"Its steps run from {min(steps)} to {max(steps)}, and the nearest is {nearest}."
+
+    def _query(
+        self, query: str, parameters: Sequence[object]
+    ) -> AbstractContextManager[duckdb.DuckDBPyRelation]:
+        self._index.add_long_views(self._histories.read_for_sql)
+        return self._index.read_only_query(query, parameters)
 
     def _frame(self, statement: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
         with self._index.cursor() as cursor:
@@ -216,7 +251,7 @@ class FullCatalog(Catalog):
 
     def arrow(self, query: str, parameters: Sequence[object] = ()) -> pa.Table:
         """The answer of `sql` as an Arrow table, which unlike a DataFrame tells NULL from NaN."""
-        with self._index.read_only_query(query, parameters) as answer:
+        with self._query(query, parameters) as answer:
             return answer.to_arrow_table()
 
     def count_runs(self, **filters: Unpack[RunFilters]) -> int:
@@ -231,20 +266,25 @@ class FullCatalog(Catalog):
         return [model for (model,) in self._index.fetch(statement, parameters) if model]
 
     def series(self, **filters: Unpack[RunFilters]) -> pd.DataFrame:
-        """dataset, metric, variant, label, direction and the count of runs, for each series."""
+        """dataset, metric, variant, label, direction, the count of runs and training_log, for each series."""
         (of_runs, first), (of_series, second) = run_condition(filters), series_condition(filters)
         return self._frame(
             f"""SELECT dataset, metric, variant, min(label) AS label, min(direction) AS direction,
-                       count(DISTINCT run) AS runs
+                       count(DISTINCT run) AS runs, bool_and(training_log) AS training_log
                 FROM cache.results JOIN cache.series USING (series)
                 WHERE run IN (SELECT run FROM cache.shown_runs WHERE {of_runs}) AND {of_series}
                 GROUP BY ALL ORDER BY ALL""",
             first + second,
         )
 
-    def load(self, run_ids: Iterable[str], *, series: Collection[ResultKey] | None = None) -> list[Run]:
-        """Those of these runs that exist, in the order given, with every series or only those named."""
-        return self._load(run_ids, series)
+    def load(
+        self, run_ids: Iterable[str], *, series: Collection[ResultKey] | None = None, step: int | None = None
+    ) -> list[Run]:
+        """Those of these runs that exist, in the order given, with every series or only those named.
+
+        With a step, each is as `RUN@STEP` gives it, though it may have no result there.
+        """
+        return self._load(run_ids, series, step)
 
     def find_experiment(self, name: str | None) -> str:
         """The name, if the store has such an experiment. With none given, the one most recently used."""
@@ -280,7 +320,7 @@ class FullCatalog(Catalog):
         statement = """SELECT run_id FROM cache.runs JOIN cache.experiments e USING (experiment_id)
                        WHERE holds_reviews AND e.name = ?"""
         found = self._index.fetch(statement, [experiment])
-        return filter(None, (self._index.stored(run_id) for (run_id,) in found))
+        return self._index.stored(run_id for (run_id,) in found)
 
 
 def declare(

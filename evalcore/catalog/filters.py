@@ -105,9 +105,7 @@ def split_step(reference: str) -> tuple[str, int | None]:
 
 
 def _find(index: Index, text: str) -> str | None:
-    if text in index.packed:
-        return text
-    for condition in ("name = ?", "starts_with(run_id, ?)") if text else ():
+    for condition in ("run_id = ?", "name = ?", "starts_with(run_id, ?)") if text else ():
         matches = index.fetch(
             f"""SELECT run_id, experiment, strftime(started, '%Y-%m-%d %H:%M')
                 FROM cache.shown_runs WHERE {condition} ORDER BY started DESC""",

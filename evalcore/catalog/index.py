@@ -1,21 +1,33 @@
-"""The catalog's contents: each run as it is stored, and DuckDB tables for finding them."""
+"""The catalog's contents: DuckDB tables that hold each run as it is stored, and others for finding them."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import hashlib
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import duckdb
 import msgspec
 import pyarrow as pa
+from duckdb.func import ARROW
 
-from evalcore.catalog.tables import RowBuilder, as_table, new_database
+from evalcore._util.redaction import redact_values
+from evalcore._util.text import listed
+from evalcore.catalog.tables import LONG_VIEWS, USER_TABLES, RowBuilder, as_table, new_database
 from evalcore.errors import EvalcoreError
 from evalcore.tracking.format.documents import PREFIX, SERIES, storable
 from evalcore.tracking.format.stored_run import StoredExperiment, StoredRun
 from evalcore.tracking.plain_metrics import PlainReader
+from evalcore.tracking.reading import user_tags
 from evalcore.tracking.reviews import pinned_reference
 
 _READING_STATEMENTS = ("SELECT", "MULTI")  # The second is how DuckDB reads a PIVOT.
+
+_POINTS = "STRUCT(step BIGINT, time TIMESTAMPTZ, value DOUBLE, dataset VARCHAR, model_id VARCHAR)[]"
+_OF_RUNS = ("results", "stored", "runs")  # the tables that have rows for each run
+MIN_DELETED_TO_COMPACT = 5000
+# One parameter for any number of ids. DuckDB takes in a Python list slowly.
+AMONG_IDS = "IN (SELECT unnest(from_json(?, '[\"VARCHAR\"]')))"
 
 _SHARED_PREFIX = f"{PREFIX}{SERIES}."
 _codec = pa.Codec("snappy")
@@ -33,11 +45,24 @@ class Index:
     def __init__(self, plain: PlainReader) -> None:
         self.plain = plain
         self.packer = Packer()
-        self.packed: dict[str, bytes] = {}
         self.experiments: dict[str, StoredExperiment] = {}
         self.version = 0
         self._database = new_database()
         self._rows: RowBuilder | None = None
+        self._deleted = 0
+        self._views_lock, self._has_long_views = threading.Lock(), False
+
+    def add_long_views(self, read_history: Callable[..., pa.Array]) -> None:
+        """Only once they are wanted, which keeps them out of the time to start."""
+        with self._views_lock:
+            if not self._has_long_views:
+                with self.cursor() as cursor:
+                    points = cursor.sqltype(_POINTS)
+                arguments: list[Any] = ["VARCHAR", "VARCHAR", "VARCHAR", "BOOLEAN"]
+                self._functions = self.cursor()  # A function lasts as long as its connection.
+                self._functions.create_function("read_history", read_history, arguments, points, type=ARROW)
+                self._functions.execute(LONG_VIEWS)
+                self._has_long_views = True
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         """A connection of the caller's own. Threads that share one get each other's answers."""
@@ -60,11 +85,19 @@ class Index:
                 # Columns of one name get suffixes, so that each can be told from the others.
                 yield answer.select("*")
         except duckdb.Error as error:
-            raise EvalcoreError(f"{error}\nThe tables are results, runs and experiments.") from None
+            raise EvalcoreError(f"{error}\nThe tables are {listed(USER_TABLES)}.") from None
 
-    def stored(self, run_id: str) -> StoredRun | None:
-        packed = self.packed.get(run_id)
-        return None if packed is None else self.packer.unpack(packed)
+    def stored(self, run_ids: Iterable[str]) -> Iterator[StoredRun]:
+        """Those of these runs that exist, in the order given."""
+        wanted = list(run_ids)
+        packed = dict(self._of_runs("packed", wanted))
+        return (self.packer.unpack(packed[run_id]) for run_id in wanted if run_id in packed)
+
+    def run_ids(self) -> set[str]:
+        return {run_id for (run_id,) in self.fetch("SELECT run_id FROM cache.runs")}
+
+    def count(self) -> int:
+        return int(self.fetch("SELECT count(*) FROM cache.runs")[0][0])
 
     def set_experiments(self, experiments: Sequence[StoredExperiment]) -> None:
         if list(self.experiments.values()) != list(experiments):
@@ -76,24 +109,29 @@ class Index:
 
     def update(self, runs: Collection[StoredRun]) -> None:
         """Take in those of these runs that are new or have changed."""
+        for run in runs:  # Users' SQL can reach every table.
+            run.params, run.tags = redact_values(run.params), run.tags | user_tags(run)
         packed = {run.run_id: (run, self.packer.pack(run)) for run in runs}
-        changed = {key: pair for key, pair in packed.items() if self.packed.get(key) != pair[1]}
+        known = dict(self._of_runs("checksum", list(packed))) if packed else {}
+        changed = [
+            (run, checksum, content)
+            for run, content in packed.values()
+            if (checksum := _checksum(content)) != known.get(run.run_id)
+        ]
         if not changed:
             return
         # Should anything fail, the next builder starts from what the tables really hold.
         rows, self._rows = self._rows or self._row_builder(), None
+        stored = as_table("stored", [(run.run_id, checksum, content) for run, checksum, content in changed])
         with self._changing() as cursor:
-            self._delete(cursor, changed.keys() & self.packed.keys())
-            self.insert(cursor, rows.tables(run for run, _ in changed.values()))
-            self.packed.update((run_id, content) for run_id, (_, content) in changed.items())
+            self._delete(cursor, [run.run_id for run, *_ in changed if run.run_id in known])
+            self.insert(cursor, rows.tables(run for run, *_ in changed) | {"stored": stored})
         self._rows = rows
 
     def remove(self, run_ids: Collection[str]) -> None:
-        if known := [run_id for run_id in run_ids if run_id in self.packed]:
+        if run_ids and (known := dict(self._of_runs("checksum", list(run_ids)))):
             with self._changing() as cursor:
                 self._delete(cursor, known)
-            for run_id in known:
-                del self.packed[run_id]
 
     @staticmethod
     def insert(cursor: duckdb.DuckDBPyConnection, tables: Mapping[str, pa.Table]) -> None:
@@ -115,8 +153,20 @@ class Index:
             cursor.execute(
                 """DELETE FROM cache.results
                    WHERE run IN (SELECT run FROM cache.runs JOIN gone USING (run_id));
-                   DELETE FROM cache.runs WHERE run_id IN (FROM gone)"""
+                   DELETE FROM cache.runs WHERE run_id IN (FROM gone);
+                   DELETE FROM cache.stored WHERE run_id IN (FROM gone)"""
             )
+            self._deleted += len(run_ids)
+            # A table in memory keeps its deleted rows, and a running run is replaced at every refresh.
+            if self._deleted >= MIN_DELETED_TO_COMPACT and self._deleted >= self.count() / 2:
+                for name in _OF_RUNS:
+                    cursor.execute(f"CREATE OR REPLACE TABLE cache.{name} AS FROM cache.{name}")
+                self._deleted = 0
+
+    def _of_runs(self, column: str, run_ids: list[str]) -> list[Any]:
+        return self.fetch(
+            f"SELECT run_id, {column} FROM cache.stored WHERE run_id {AMONG_IDS}", [id_list(run_ids)]
+        )
 
     def _row_builder(self) -> RowBuilder:
         return RowBuilder(
@@ -125,6 +175,15 @@ class Index:
             conditions=self.fetch("FROM cache.conditions"),
             last_run=self.fetch("SELECT coalesce(max(run), 0) FROM cache.runs")[0][0],
         )
+
+
+def id_list(run_ids: Iterable[str]) -> str:
+    """The parameter of `AMONG_IDS`."""
+    return msgspec.json.encode([storable(run_id) for run_id in run_ids]).decode()
+
+
+def _checksum(packed: bytes) -> int:
+    return int.from_bytes(hashlib.sha1(packed, usedforsecurity=False).digest()[:8], signed=True)
 
 
 class Packer:

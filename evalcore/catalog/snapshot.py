@@ -24,9 +24,9 @@ from evalcore.tracking.config import Config
 from evalcore.tracking.format.stored_run import StoredExperiment
 from evalcore.tracking.plain_metrics import PlainReader
 
-_LAYOUT = 3
+_LAYOUT = 4
 ROWS_PER_FILE = 120_000
-RUNS_PER_FILE = 500
+RUNS_PER_FILE = 5000
 
 
 class SyncState(msgspec.Struct):
@@ -80,35 +80,31 @@ class Snapshot:
 def _parts(index: Index) -> Iterator[tuple[str, bytes]]:
     """In pieces, so that neither saving nor loading holds the whole catalog twice."""
     for name in SCHEMAS:
+        rows = RUNS_PER_FILE if name == "stored" else ROWS_PER_FILE
         with index.cursor() as cursor:
-            for batch in cursor.sql(f"FROM cache.{name}").to_arrow_reader(ROWS_PER_FILE):
+            for batch in cursor.sql(f"FROM cache.{name}").to_arrow_reader(rows):
                 content = pa.BufferOutputStream()
                 with pa.ipc.new_stream(content, batch.schema) as writer:
                     writer.write(batch)
                 yield name, content.getvalue().to_pybytes()
-    runs = iter(index.packed.items())
-    while part := dict(itertools.islice(runs, RUNS_PER_FILE)):
-        yield "packed", msgspec.msgpack.encode(part)
 
 
 def _restore(archive: zipfile.ZipFile, header: _Header, plain: PlainReader) -> Index:
-    def pieces(name: str) -> Iterator[bytes]:
-        return (archive.read(member) for member in archive.namelist() if member.startswith(f"{name}/"))
-
-    def read_runs() -> dict[str, bytes]:
-        parts = (msgspec.msgpack.decode(piece, type=dict[str, bytes]) for piece in pieces("packed"))
-        return {run_id: packed for part in parts for run_id, packed in part.items()}
+    def read(name: str) -> Iterator[pa.Table]:
+        members = (member for member in archive.namelist() if member.startswith(f"{name}/"))
+        return (pa.ipc.open_stream(archive.read(member)).read_all() for member in members)
 
     def fill(name: str) -> None:
-        with index.cursor() as cursor:
-            for piece in pieces(name):
-                index.insert(cursor, {name: pa.ipc.open_stream(piece).read_all()})
+        pieces = read(name)
+        first = list(itertools.islice(pieces, 2))  # while DuckDB starts
+        with starting.result().cursor() as cursor:
+            for piece in itertools.chain(first, pieces):
+                Index.insert(cursor, {name: piece})
 
-    with ThreadPoolExecutor(2) as pool:
-        runs = pool.submit(read_runs)
-        index = Index(plain)
+    with ThreadPoolExecutor(3) as pool:
+        starting = pool.submit(Index, plain)
         list(pool.map(fill, reversed(SCHEMAS)))  # the largest first
-        index.packed = runs.result()
+    index = starting.result()
     index.packer = Packer(header.shared)
     index.experiments = {each.experiment_id: each for each in header.experiments}
     return index

@@ -68,7 +68,7 @@ class Sync:
         if before is None or not marks & before.marks:
             # A store that can tell that it has changed is also quick to read, so a start is always exact.
             reconcile |= self._opening and bool(marks)
-            reconcile |= len(self.index.packed) <= self._source.few_runs
+            reconcile |= self.index.count() <= self._source.few_runs
             state.behind = True
             if before and not reconcile:
                 self._take_recent(before)
@@ -100,7 +100,7 @@ class Sync:
         self.index.set_experiments(self._source.experiments())
         seen = self._take(self._source.all_runs())
         # A run can be missed when another is deleted between two pages, so ask before dropping it.
-        self._read_again(self.index.packed.keys() - seen)
+        self._read_again(self.index.run_ids() - seen)
         state = self.state
         state.checkpoint, state.behind = now, False
         state.reconciled, state.reconcile_seconds = time.time(), time.monotonic() - started

@@ -9,21 +9,21 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
-from evalcore._util.redaction import redact_values
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Setting
 from evalcore.tracking.format.documents import ORIGIN_TAG, REVIEWS_TAG
 from evalcore.tracking.format.records import Series, StoredMeasurement
-from evalcore.tracking.format.stored_run import StoredRun
-from evalcore.tracking.plain_metrics import PlainReader
-from evalcore.tracking.reading import Contents, clamp_timestamp, read_contents, run_name
+from evalcore.tracking.format.stored_run import PARENT_TAG, StoredRun
+from evalcore.tracking.plain_metrics import PlainReader, PlainSeries
+from evalcore.tracking.reading import Contents, clamp_timestamp, read_contents, run_name, user_tags
 from evalcore.tracking.reviews import review_problems
 
 #: Each protocol field's column. `dataset` is taken by the name that the series goes by.
 PROTOCOL_COLUMNS = tuple("dataset_label" if field == "dataset" else field for field in PROTOCOL_FIELDS)
-SERIES_COLUMNS = ("dataset", "metric", "variant", "label", "direction", *PROTOCOL_COLUMNS)
+SERIES_COLUMNS = ("dataset", "metric", "variant", "label", "direction", *PROTOCOL_COLUMNS, "logged_as")
+USER_TABLES = ("results", "runs", "experiments", "params", "tags", "history", "logged_models")
 
-_Labels = tuple[str | None, ...]
-_params_encoder = msgspec.json.Encoder(order="deterministic")
+_Labels = tuple[str | bool | None, ...]
+_json_encoder = msgspec.json.Encoder(order="deterministic")
 
 
 def _texts(*names: str) -> dict[str, pa.DataType]:
@@ -40,9 +40,12 @@ SCHEMAS = {
             "results": pa.int32(),
             "problems": pa.list_(pa.string()),
             "holds_reviews": pa.bool_(),
+            "evals": pa.int32(),
+            # JSON, but for the first. `logged` says of each plain metric whether it has linked points.
+            **_texts("parent_id", "tags", "logged", "models"),
         }
     ),
-    "series": pa.schema({"series": pa.int32(), **_texts(*SERIES_COLUMNS)}),
+    "series": pa.schema({"series": pa.int32(), **_texts(*SERIES_COLUMNS), "training_log": pa.bool_()}),
     "conditions": pa.schema({"conditions": pa.int32(), **_texts(*CONDITION_FIELDS)}),
     "results": pa.schema(
         {
@@ -52,6 +55,7 @@ SCHEMAS = {
             **_texts("seed", "split"),  # Seeds may take all 64 bits, or more.
         }
     ),
+    "stored": pa.schema({"run_id": pa.string(), "checksum": pa.int64(), "packed": pa.binary()}),
 }
 
 _VIEWS = f"""
@@ -60,13 +64,15 @@ _VIEWS = f"""
     FROM cache.runs r JOIN cache.experiments e USING (experiment_id) WHERE NOT holds_reviews;
 
     CREATE VIEW runs AS
-    SELECT run_id, name, experiment, model, started, status, results, origin, params::JSON AS params, problems
+    SELECT run_id, name, experiment, model, started, status, results, origin, params::JSON AS params,
+           problems, evals, parent_id, tags::JSON AS tags
     FROM cache.shown_runs;
 
     CREATE VIEW results AS
     SELECT run_id, name AS run_name, experiment, started, status, coalesce(c.model, r.model) AS model,
            dataset, metric, variant, step, value, stderr, low, high, n, TRY_CAST(seed AS BIGINT) AS seed,
-           split, label, direction, {", ".join(PROTOCOL_COLUMNS)}, prompt, sampling, retrieval
+           split, label, direction, {", ".join(PROTOCOL_COLUMNS)}, prompt, sampling, retrieval,
+           training_log, logged_as
     FROM cache.results JOIN cache.shown_runs r USING (run) JOIN cache.series USING (series)
          JOIN cache.conditions c USING (conditions);
 
@@ -74,6 +80,32 @@ _VIEWS = f"""
     SELECT e.name, count(run) AS runs, min(started) AS first_started, max(started) AS last_started,
            any_value(baseline) AS baseline
     FROM cache.experiments e LEFT JOIN cache.shown_runs USING (experiment_id) GROUP BY e.name;
+"""
+
+_PAIRS = """
+    CREATE VIEW {0} AS
+    SELECT run_id, name AS run_name, experiment, pair.key AS key, pair.value AS value,
+           TRY_CAST(pair.value AS DOUBLE) AS number
+    FROM (SELECT *, unnest(map_entries({0}::JSON::MAP(VARCHAR, VARCHAR))) AS pair FROM cache.shown_runs);
+"""
+
+#: The views that only users' queries need. `read_history` is called for the metrics that pass their filters.
+LONG_VIEWS = f"""
+    {_PAIRS.format("params")} {_PAIRS.format("tags")}
+
+    CREATE VIEW logged_models AS
+    SELECT run_id, name AS run_name, experiment, logged_model[1] AS model_id, logged_model[2] AS name,
+           nullif(logged_model[3], '') AS source_run_id
+    FROM (SELECT *, unnest(models::JSON::VARCHAR[][]) AS logged_model FROM cache.shown_runs);
+
+    CREATE VIEW history AS
+    SELECT run_id, name AS run_name, experiment, metric, point.step AS step, point.time AS time,
+           point.value AS value, point.dataset AS dataset, point.model_id AS model_id
+    FROM (SELECT run_id, name, experiment, metric,
+                 unnest(read_history(experiment_id, run_id, metric, linked)) AS point
+          FROM (SELECT *, pair.key AS metric, pair.value AS linked
+                FROM (SELECT *, unnest(map_entries(logged::JSON::MAP(VARCHAR, BOOLEAN))) AS pair
+                      FROM cache.shown_runs)));
 """
 
 
@@ -164,7 +196,9 @@ class RowBuilder:
 
     def _number_series(self, series: Series) -> int:
         described = (series.definition.label, series.definition.direction.value)
-        return self._series.number((*series.key, *described, *_labels(series.protocol, PROTOCOL_FIELDS)))
+        logged = (series.logged_as, series.training_log) if isinstance(series, PlainSeries) else (None, False)
+        labels = _labels(series.protocol, PROTOCOL_FIELDS)
+        return self._series.number((*series.key, *described, *labels, *logged))
 
 
 def as_table(name: str, rows: Sequence[Sequence[Any]]) -> pa.Table:
@@ -174,6 +208,9 @@ def as_table(name: str, rows: Sequence[Sequence[Any]]) -> pa.Table:
 
 def _describe(run: StoredRun, contents: Contents) -> tuple[Any, ...]:
     holds_reviews = REVIEWS_TAG in run.tags
+    series = (each.series for each in contents.measurements) if run.metrics else ()
+    logs = sum(isinstance(each, PlainSeries) and each.training_log for each in series)
+    linked = {point.key for point in run.points}
     return (
         run.run_id,
         run_name(run),
@@ -181,11 +218,16 @@ def _describe(run: StoredRun, contents: Contents) -> tuple[Any, ...]:
         contents.model,
         run.status,
         run.tags.get(ORIGIN_TAG),
-        _params_encoder.encode(redact_values(run.params)),
+        _json_encoder.encode(run.params),
         clamp_timestamp(run.started),
         len(contents.measurements),
         review_problems(run) if holds_reviews else contents.problems,
         holds_reviews,
+        len(contents.measurements) - logs,
+        run.tags.get(PARENT_TAG),
+        _json_encoder.encode(user_tags(run)),
+        _json_encoder.encode({key: key in linked for key in run.metrics}),
+        _json_encoder.encode(run.models),
     )
 
 

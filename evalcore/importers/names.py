@@ -39,20 +39,27 @@ _OWN_BY_KEY = {
     for spelling in (metric.name, *others.split())
 }
 
+_LOSSES = (
+    r"(val|eval|test|train)?loss(es)?[0-9]*|nll|xent|ce|(cross|x)_?entropy|log_?loss|bits_per_token"
+    r"|neg(ative)?_log_?(likelihood|lik|prob)"
+)
+_LIKELIHOODS = rf"{_LOSSES}|log_?(likelihood|lik|probs?)|logps?|entropy"
+_NOT_OF_TOKENS = r"mse|rmse|mae|l1|l2|huber|hinge|bce|binary|dice|contrastive|per_(byte|char|character|word)"
+_SCORES = r"f1|mcc|auc|auroc|precision|recall|(sacre)?bleu[1-4]?|chrf|rouge[12l]?(sum)?|meteor|ndcg|mrr"
+_ERROR_RATES = r"wer|cer|ter|ece|error_rate"
+
 #: Other metrics keep their names, and are told by the words in them. The first that matches decides.
 _KINDS = (
     (r"std|stderr|var|diff|delta|gap|count|weight|scale|steps|grad", _UNKNOWN),
+    (r"(learning|learn|decay|dropout|sample|sampling|frame|bit|token|data|request)_rate", _UNKNOWN),
     (r"(word|byte)_(perplexity|ppl)", _BYTE_PERPLEXITY),
     (r"bits_per_byte|bpb", BITS_PER_BYTE),
     (r"perplexity|ppl", PERPLEXITY),
     (r"fid", FID),
     (r"kid", KID),
     (r"acc|accuracy|exact_match|em|mc[12]|pass_at_[0-9]+", _SHARE),
-    (r"loss|nll|mse|rmse|mae|wer|cer|ter|ece|brier|error_rate", replace(_UNKNOWN, direction=Direction.LOWER)),
-    (
-        r"f1|mcc|auc|auroc|precision|recall|(sacre)?bleu[1-4]?|chrf|rouge[12l]?(sum)?|meteor|ndcg|mrr",
-        replace(_UNKNOWN, direction=Direction.HIGHER),
-    ),
+    (rf"{_LOSSES}|{_ERROR_RATES}|mse|rmse|mae|brier", replace(_UNKNOWN, direction=Direction.LOWER)),
+    (_SCORES, replace(_UNKNOWN, direction=Direction.HIGHER)),
     (r"rate", replace(_SHARE, direction=Direction.NONE)),
 )
 
@@ -129,9 +136,41 @@ def _declaration(name: str) -> Metric:
     if k := re.fullmatch(r"(?:acc|accuracy)?top([0-9]+)(?:acc|accuracy)?", key):
         return replace(_SHARE, name=f"top_{k[1]}_accuracy", label=f"Top-{k[1]} accuracy")
     plain = re.sub(r"[\s_-]+", "_", name.casefold())
-    words = re.sub(r"[\W_]+", "_", plain.replace("@", "_at_"))
-    kind = next((kind for pattern, kind in _KINDS if re.search(f"(^|_)({pattern})(_|$)", words)), _UNKNOWN)
+    kind = next((kind for pattern, kind in _KINDS if has_word(name, pattern)), _UNKNOWN)
     return replace(kind, name=plain, label=_LABELS.get(plain, "Accuracy" if plain == "accuracy" else name))
+
+
+@lru_cache(maxsize=4096)
+def words_of(name: str) -> str:
+    """A name in lower case, with an underscore between its words.
+
+    >>> words_of("val/meanLoss"), words_of("Pass@10"), words_of("nDCG")
+    ('val_mean_loss', 'pass_at_10', 'ndcg')
+    """
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2}|[A-Z]{3})", "_", name).replace("@", "_at_")
+    return re.sub(r"[\W_]+", "_", spaced.casefold()).strip("_")
+
+
+def has_word(name: str, pattern: str) -> bool:
+    """Whether some whole words of a name fit a regular expression."""
+    return re.search(f"(^|_)({pattern})(_|$)", words_of(name)) is not None
+
+
+def is_loss(name: str) -> bool:
+    """Whether a language model's metric of this name would be a mean over tokens.
+
+    >>> [is_loss(name) for name in ("val/nll", "evalLoss", "eval_token_accuracy", "val_mse_loss", "acc")]
+    [True, True, True, False, False]
+    """
+    return has_word(name, f"{_LIKELIHOODS}|token_(acc|accuracy)") and not has_word(name, _NOT_OF_TOKENS)
+
+
+def has_two_scales(metric: Metric) -> bool:
+    """Whether some tools report a metric out of 1, and others out of 100."""
+    is_ranked = metric.direction is not Direction.NONE
+    return metric.share or (
+        is_ranked and has_word(metric.name, f"{_SCORES}|{_ERROR_RATES}") and not is_loss(metric.name)
+    )
 
 
 def field_named(name: str) -> str | None:

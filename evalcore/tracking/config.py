@@ -1,8 +1,11 @@
 """`evalcore.toml`, which says how to read runs that were logged without evalcore."""
 
+import fnmatch
 import os
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -21,6 +24,7 @@ class MetricConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     dataset: str | None = None
     direction: str | None = None
     protocol: tuple[str, ...] | None = None
+    out_of: Literal[1, 100] | None = None
 
     def __post_init__(self) -> None:
         self.known_direction()
@@ -39,13 +43,23 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         fields: For each field, the params or tags that record it.
         declare: For each field, the value to take where a run records none.
         metrics: By their names in MLflow.
-        ignore: Patterns for metrics that are not evaluations, such as `train/*`.
+        ignore: Patterns for metrics to leave out, such as `debug/*`.
+        training_logs, evals: Patterns for metrics that are one or the other, whatever their names imply.
+        ignore_params: Patterns for params that say nothing of the model.
     """
 
     fields: dict[str, str | list[str]] = {}
     declare: dict[str, str | int] = {}
     metrics: dict[str, MetricConfig] = {}
     ignore: tuple[str, ...] = ()
+    training_logs: tuple[str, ...] = ()
+    evals: tuple[str, ...] = ()
+    ignore_params: tuple[str, ...] = ()
+
+
+def matching(names: Collection[str], patterns: tuple[str, ...]) -> frozenset[str]:
+    """The names that fit any of these shell patterns."""
+    return frozenset(name for pattern in patterns for name in names if fnmatch.fnmatchcase(name, pattern))
 
 
 def read_config(path: str | os.PathLike[str] | None = None) -> Config:

@@ -24,14 +24,15 @@ from evalcore.tracking.format.documents import (
 )
 from evalcore.tracking.format.evidence import stored_evidence
 from evalcore.tracking.format.records import StoredMeasurement, read_record
-from evalcore.tracking.format.stored_run import StoredRun
-from evalcore.tracking.plain_metrics import PlainReader
+from evalcore.tracking.format.stored_run import PARENT_TAG, StoredRun
+from evalcore.tracking.plain_metrics import PlainReader, with_scale
 
 _MLFLOW_PROVENANCE = {
     "mlflow.source.name": "source",
     "mlflow.source.git.commit": "commit",
     "mlflow.user": "user",
 }
+_RESERVED_TAGS = (documents.PREFIX, "mlflow.")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_MILLISECOND = 10**14
 
@@ -40,11 +41,14 @@ D = TypeVar("D", bound=Document)
 
 @dataclass(slots=True)
 class Contents:
+    """What a run holds. `records` has what each call to `log` stored, by the id of its record."""
+
     measurements: list[StoredMeasurement] = field(default_factory=list)
     model: str | None = None
     provenance: dict[str, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     declarations: Iterable[DeclarationDocument] = ()
+    records: dict[str, list[StoredMeasurement]] = field(default_factory=dict)
 
 
 def read_records(stored: StoredRun) -> Contents:
@@ -54,10 +58,11 @@ def read_records(stored: StoredRun) -> Contents:
     for identifier, text in found.get(RESULTS, {}).items():
         try:
             document = documents.decode(text, ResultsDocument)
-            contents.measurements += read_record(document, found.get(SERIES, {}).get(document.series))
+            contents.records[identifier] = read_record(document, found.get(SERIES, {}).get(document.series))
         except UnreadableError as error:
             contents.problems.append(_problem(RESULTS, identifier, error))
         else:
+            contents.measurements += contents.records[identifier]
             contents.model = document.model or contents.model
             contents.provenance |= document.provenance
     if DECLARATION in found:
@@ -74,9 +79,13 @@ def read_contents(stored: StoredRun, plain: PlainReader | None) -> Contents:
     if plain and stored.metrics:
         # People also log a result's value by hand, which says less than its record.
         names = {each.series.key.metric for each in measurements}
-        measurements += [each for each in plain.measurements(stored) if each.series.key.metric not in names]
+        has_tokenizer = any("tokenizer" in each.settings for each in contents.declarations)
+        found = plain.measurements(stored, has_tokenizer=has_tokenizer)
+        measurements += [each for each in found if each.series.key.metric not in names]
     for declaration in contents.declarations:
         measurements = [with_declaration(each, declaration) for each in measurements]
+    if stored.metrics:
+        measurements = list(map(with_scale, measurements))
     if len({each.series.key for each in measurements}) < len(measurements):  # Most runs have one of each.
         measurements = list({(each.series.key, each.entry.step): each for each in measurements}.values())
     contents.measurements = measurements
@@ -130,7 +139,16 @@ def read_run(
         origin=stored.tags.get(ORIGIN_TAG),
         problems=tuple(contents.problems),
         params=redact_values(stored.params),
-        parent_id=stored.tags.get("mlflow.parentRunId"),
+        tags=user_tags(stored),
+        parent_id=stored.tags.get(PARENT_TAG),
+        ignored_params=plain.ignored_params(stored) if plain else frozenset(),
+    )
+
+
+def user_tags(stored: StoredRun) -> dict[str, str]:
+    """The tags that neither MLflow nor evalcore set, without secrets."""
+    return redact_values(
+        {key: text for key, text in stored.tags.items() if not key.startswith(_RESERVED_TAGS)}
     )
 
 

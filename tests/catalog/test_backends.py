@@ -312,7 +312,7 @@ def test_a_run_that_paging_skips_is_not_dropped(server, monkeypatch):
     client = client_of(server)
     ids = [client.create_run("0", start_time=number + 1).info.run_id for number in range(4)]
     catalog = ec.Catalog(server)
-    post = server_source.ServerSource._post
+    post = server_source.ServerSource._request
 
     def delete_between_pages(source, endpoint, request):
         if request.get("page_token") and not request["filter"]:
@@ -320,7 +320,7 @@ def test_a_run_that_paging_skips_is_not_dropped(server, monkeypatch):
         return post(source, endpoint, request)
 
     monkeypatch.setattr(server_source, "_PAGE", 2)
-    monkeypatch.setattr(server_source.ServerSource, "_post", delete_between_pages)
+    monkeypatch.setattr(server_source.ServerSource, "_request", delete_between_pages)
     catalog.refresh()
 
     assert set(ids[1:]) <= set(catalog.runs()["run_id"])

@@ -8,14 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from evalcore.catalog.sources.base import Checkpoint, Source
+from evalcore.catalog.sources.base import Checkpoint, Links, MetricId, Sample, Source
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.databases import check_tables, is_read_only, no_store, open_database, query
+from evalcore.tracking.dataset_digests import is_covered
 from evalcore.tracking.format.documents import BASELINE_TAG, METRIC_PREFIX
 from evalcore.tracking.format.stored_run import (
     CONTEXT_TAG,
     IGNORED_METRIC_PREFIXES,
     IGNORED_TAGS,
+    DatasetInput,
+    LoggedModel,
+    Point,
     StoredExperiment,
     StoredRun,
     metric_value,
@@ -38,10 +42,23 @@ _METRICS = f"""
     SELECT run_uuid, key, value, is_nan, step FROM latest_metrics
     WHERE run_uuid {{among}} AND {_PLAIN_METRIC}"""
 _INPUTS = f"""
-    SELECT i.destination_id, d.name, d.digest, coalesce(t.value, '')
+    SELECT i.destination_id, d.name, d.digest, coalesce(t.value, ''), d.dataset_schema, d.dataset_profile
     FROM inputs i JOIN datasets d ON d.dataset_uuid = i.source_id
     LEFT JOIN input_tags t ON t.input_uuid = i.input_uuid AND t.name = '{CONTEXT_TAG}'
     WHERE i.destination_type = 'RUN' AND i.source_type = 'DATASET' AND i.destination_id {{among}}"""
+_HISTORY = """
+    SELECT step, timestamp, CASE WHEN is_nan THEN NULL ELSE value END
+    FROM metrics WHERE run_uuid = {0} AND key = {0}"""
+_MODELS = """
+    SELECT model_id, name, coalesce(source_run_id, '') FROM logged_models WHERE lifecycle_stage = 'active'"""
+_LINKED = """
+    SELECT run_id, metric_name, metric_step, metric_timestamp_ms, coalesce(metric_value, 0), model_id,
+           coalesce(dataset_name, ''), coalesce(dataset_digest, '')
+    FROM {rows} JOIN logged_models USING (model_id) WHERE lifecycle_stage = 'active' AND {condition}"""
+_LAST_LINKED = """(
+    SELECT *, row_number() OVER (PARTITION BY run_id, model_id, metric_name, dataset_name, dataset_digest
+                                 ORDER BY metric_step DESC, metric_timestamp_ms DESC) AS place
+    FROM logged_model_metrics WHERE {condition}) AS ranked"""
 _UNSETTLED = """
     SELECT run_uuid, CASE WHEN lifecycle_stage = 'active' THEN status ELSE 'deleted' END
     FROM runs WHERE lifecycle_stage <> 'active' OR status IN ('RUNNING', 'SCHEDULED')"""
@@ -54,6 +71,7 @@ _EXPERIMENTS = f"""
 
 class _DatabaseSource(Source):
     few_runs = 1000
+    _PLACEHOLDER: str
 
     def __init__(self, address: Address) -> None:
         super().__init__(address)
@@ -72,8 +90,18 @@ class _DatabaseSource(Source):
 
     def runs(self, run_ids: Collection[str]) -> Iterator[StoredRun]:
         wanted = list(run_ids)
+        links = self._links(wanted) if wanted else Links()
         for start in range(0, len(wanted), RUNS_PER_QUERY):
-            yield from self._read(wanted[start : start + RUNS_PER_QUERY])
+            for run in self._read(wanted[start : start + RUNS_PER_QUERY]):
+                yield self._attach(run, links) if links.models else run
+
+    def history(self, metric: MetricId) -> Sequence[Sample]:
+        return self._query(_HISTORY.format(self._PLACEHOLDER), metric[1:])
+
+    def linked_points(self, metric: MetricId) -> list[Point]:
+        condition = f"run_id = {self._PLACEHOLDER} AND metric_name = {self._PLACEHOLDER}"
+        rows = self._query(_LINKED.format(rows="logged_model_metrics", condition=condition), metric[1:])
+        return [point for _, point in map(_linked_point, rows)]
 
     def close(self) -> None:
         if self._connection is not None:
@@ -89,6 +117,15 @@ class _DatabaseSource(Source):
 
     def _may_have_plain_metrics(self) -> bool:
         return True
+
+    def _links(self, run_ids: list[str]) -> Links:
+        """In one pass, as MLflow has no index that finds a run's links."""
+        self._connect()
+        if "logged_models" not in self._tables or not (models := self._query(_MODELS)):
+            return Links()
+        among, parameters = self._among(run_ids) if len(run_ids) <= RUNS_PER_QUERY else ("IS NOT NULL", ())
+        last = _LINKED.format(rows=_LAST_LINKED.format(condition=f"run_id {among}"), condition="place = 1")
+        return Links(map(LoggedModel._make, models), map(_linked_point, self._query(last, parameters)))
 
     def _read(self, run_ids: list[str]) -> Collection[StoredRun]:
         among, parameters = self._among(run_ids)
@@ -107,22 +144,32 @@ class _DatabaseSource(Source):
         for run_id, key, value, is_nan, step in metrics:
             runs.get(run_id, deleted).metrics[key] = (metric_value("NaN" if is_nan else value), step)
         if metrics and "inputs" in self._tables:  # Older versions of MLflow have none.
-            for run_id, name, digest, context in sorted(self._query(_INPUTS.format(among=among), parameters)):
+            for run_id, name, digest, context, *shape in self._query(_INPUTS.format(among=among), parameters):
                 if (run := runs.get(run_id, deleted)).metrics:
-                    run.inputs += ((name, digest, context),)
+                    used = DatasetInput(name, digest, context, is_covered(digest, *shape))
+                    run.inputs = tuple(sorted([*run.inputs, used]))
         return runs.values()
 
     def _run_ids(self, statement: str, parameters: Sequence[object] = ()) -> list[str]:
         return [run_id for (run_id,) in self._query(statement, parameters)]
 
     def _query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
+        return query(self._connect(), statement, parameters)
+
+    def _connect(self) -> Any:
         if self._connection is None:
             self._connection = open_database(self.address)
             self._tables = check_tables(self._connection, self.address)
-        return query(self._connection, statement, parameters)
+        return self._connection
+
+
+def _linked_point(row: Sequence[Any]) -> tuple[str, Point]:
+    run_id, key, step, time, value, *links = row
+    return run_id, Point(key, step, time, metric_value(value), *links)
 
 
 class SqliteSource(_DatabaseSource):
+    _PLACEHOLDER = "?"
     _APPENDED = ("runs", "tags", "params", "metrics")
 
     def __init__(self, address: Address) -> None:
@@ -171,6 +218,8 @@ class SqliteSource(_DatabaseSource):
 
 
 class PostgresSource(_DatabaseSource):
+    _PLACEHOLDER = "%s"
+
     def marks(self) -> frozenset[str]:
         """The set of finished transactions, which is shared by every database of the server."""
         statement = """SELECT pg_current_snapshot()::text, pg_postmaster_start_time()::text,

@@ -4,19 +4,26 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from evalcore.catalog.sources.base import Checkpoint, Source
+from evalcore.catalog.sources.base import Checkpoint, Links, MetricId, Sample, Source
+from evalcore.errors import StoreUnavailableError
 from evalcore.tracking.backend.client import using_mlflow
+from evalcore.tracking.dataset_digests import is_covered
 from evalcore.tracking.format.documents import BASELINE_TAG, UPDATED_TAG, now_in_milliseconds
 from evalcore.tracking.format.stored_run import (
     CONTEXT_TAG,
     IGNORED_METRIC_PREFIXES,
     IGNORED_TAGS,
+    DatasetInput,
+    LoggedModel,
+    Point,
     StoredExperiment,
     StoredRun,
     metric_value,
 )
 
 _PAGE = 500
+_MODELS_PAGE = 50  # the most that some servers allow
+_HISTORY_PAGE = 25_000
 IDS_PER_SEARCH = 100
 _CLOCK_SKEW_MILLISECONDS = 60_000
 
@@ -24,6 +31,7 @@ _CLOCK_SKEW_MILLISECONDS = 60_000
 class ServerSource(Source):
     few_runs = 100
     _experiments: Sequence[StoredExperiment] = ()  # A search for runs must list them.
+    _links: Links | None = None  # Read once a sync, since a search cannot ask for those of one run.
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(position=(now_in_milliseconds(),))
@@ -36,6 +44,7 @@ class ServerSource(Source):
             for each in self._search("experiments", view_type="ACTIVE_ONLY")
         }
         self._experiments = sorted(found.values(), key=lambda each: each.experiment_id)
+        self._links = None
         return self._experiments
 
     def all_runs(self) -> Iterator[StoredRun]:
@@ -57,6 +66,31 @@ class ServerSource(Source):
         for condition in conditions:
             yield from self._runs(condition)
 
+    def history(self, metric: MetricId) -> Sequence[Sample]:
+        request = {"run_id": metric.run_id, "metric_key": metric.key, "max_results": _HISTORY_PAGE}
+        return [_point(each)[1:4] for each in self._pages("metrics/get-history", "metrics", request)]
+
+    def linked_points(self, metric: MetricId) -> list[Point]:
+        return self._read_links([metric.experiment_id]).of(metric)
+
+    def _read_links(self, experiment_ids: list[str]) -> Links:
+        from mlflow.exceptions import MlflowException
+
+        request = {"experiment_ids": experiment_ids, "max_results": _MODELS_PAGE}
+        models, points = [], []
+        try:
+            for model in self._pages("logged-models/search", "models", request):
+                info = model["info"]
+                models.append(LoggedModel(info["model_id"], info["name"], info.get("source_run_id", "")))
+                points += [
+                    (each.get("run_id", ""), _point(each)._replace(model_id=info["model_id"]))
+                    for each in model.get("data", {}).get("metrics", ())
+                ]
+        except (MlflowException, StoreUnavailableError) as error:
+            if "404" not in str(error) and "ENDPOINT_NOT_FOUND" not in str(error):  # MLflow 2 has no models.
+                raise
+        return Links(models, points)
+
     def _runs(self, condition: str) -> Iterator[StoredRun]:
         experiment_ids = [each.experiment_id for each in self._experiments]
         if not experiment_ids:
@@ -66,7 +100,7 @@ class ServerSource(Source):
         for run in self._search("runs", experiment_ids=experiment_ids, filter=condition, order_by=order):
             info, data = run["info"], run.get("data", {})
             tags = _by_key(data.get("tags", ()))
-            yield StoredRun(
+            stored = StoredRun(
                 info["run_id"],
                 info.get("run_name") or tags.get("mlflow.runName", ""),
                 info["experiment_id"],
@@ -82,17 +116,23 @@ class ServerSource(Source):
                 },
                 tuple(sorted(map(_input, run.get("inputs", {}).get("dataset_inputs", ())))),
             )
+            if stored.metrics or run.get("outputs", {}).get("model_outputs"):
+                self._links = self._links or self._read_links(experiment_ids)
+                self._attach(stored, self._links)
+            yield stored
 
     def _search(self, kind: str, **request: object) -> Iterator[Any]:
-        request["max_results"] = _PAGE
+        return self._pages(f"{kind}/search", kind, {**request, "max_results": _PAGE})
+
+    def _pages(self, endpoint: str, kind: str, request: dict[str, Any]) -> Iterator[Any]:
         while True:
-            page = self._post(f"/api/2.0/mlflow/{kind}/search", request)
+            page = self._request(f"/api/2.0/mlflow/{endpoint}", request)
             yield from page.get(kind, ())
             if not page.get("next_page_token"):
                 return
             request["page_token"] = page["next_page_token"]
 
-    def _post(self, endpoint: str, request: dict[str, object]) -> Any:
+    def _request(self, endpoint: str, request: dict[str, object]) -> Any:
         # Each sync starts with the experiments, which are quick, so a server that hangs is soon given up on.
         patience = {"timeout": 10, "retry_read_errors": False} if "experiments" in endpoint else {}
         with using_mlflow(self.address):
@@ -100,16 +140,29 @@ class ServerSource(Source):
             from mlflow.utils.rest_utils import http_request_safe
 
             credentials = get_default_host_creds(self.address.uri)
-            return http_request_safe(credentials, endpoint, "POST", json=request, **patience).json()
+            method, part = ("POST", "json") if endpoint.endswith("search") else ("GET", "params")
+            return http_request_safe(credentials, endpoint, method, **{part: request}, **patience).json()
 
 
 def _by_key(pairs: Any) -> dict[str, str]:
     return {pair["key"]: pair.get("value", "") for pair in pairs}
 
 
-def _input(used: Any) -> tuple[str, str, str]:
-    dataset = used["dataset"]
-    return dataset["name"], dataset["digest"], _by_key(used.get("tags", ())).get(CONTEXT_TAG, "")
+def _input(used: Any) -> DatasetInput:
+    dataset, context = used["dataset"], _by_key(used.get("tags", ())).get(CONTEXT_TAG, "")
+    covered = is_covered(dataset["digest"], dataset.get("schema"), dataset.get("profile"))
+    return DatasetInput(dataset["name"], dataset["digest"], context, covered)
+
+
+def _point(metric: Any) -> Point:
+    return Point(
+        metric["key"],
+        int(metric.get("step", 0)),
+        int(metric.get("timestamp", 0)),
+        metric_value(metric.get("value", 0)),
+        dataset=metric.get("dataset_name", ""),
+        digest=metric.get("dataset_digest", ""),
+    )
 
 
 def _time_prefixes(after: int) -> list[str]:

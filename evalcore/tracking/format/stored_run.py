@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,6 +22,36 @@ IGNORED_TAGS = (
     UPDATED_TAG,
 )
 CONTEXT_TAG = "mlflow.data.context"
+PARENT_TAG = "mlflow.parentRunId"
+
+
+class DatasetInput(NamedTuple):
+    """A dataset that `mlflow.log_input` recorded. `covered` says that its digest is of all its data."""
+
+    name: str
+    digest: str
+    context: str = ""
+    covered: bool = False
+
+
+class LoggedModel(NamedTuple):
+    """One of MLflow's logged models, and the run that logged it."""
+
+    model_id: str
+    name: str
+    source_run_id: str
+
+
+class Point(NamedTuple):
+    """One value of a plain metric, with the model and the dataset that MLflow links it to, if any."""
+
+    key: str
+    step: int
+    time: int
+    value: float
+    model_id: str = ""
+    dataset: str = ""
+    digest: str = ""
 
 
 class StoredRun(msgspec.Struct, array_like=True, gc=False):
@@ -30,7 +60,9 @@ class StoredRun(msgspec.Struct, array_like=True, gc=False):
     Attributes:
         started: Milliseconds since 1970.
         metrics: The last value of each plain metric, and its step.
-        inputs: The name, digest and context of each dataset that `mlflow.log_input` recorded, sorted.
+        inputs: Its datasets, sorted.
+        points: More values of its plain metrics: the last for each model and dataset that one is linked to.
+        models: The models that it logged, and those that its points are linked to.
     """
 
     run_id: str
@@ -42,7 +74,9 @@ class StoredRun(msgspec.Struct, array_like=True, gc=False):
     tags: dict[str, str] = {}
     params: dict[str, str] = {}
     metrics: dict[str, tuple[float, int]] = {}
-    inputs: tuple[tuple[str, str, str], ...] = ()
+    inputs: tuple[DatasetInput, ...] = ()
+    points: tuple[Point, ...] = ()
+    models: tuple[LoggedModel, ...] = ()
 
     @classmethod
     def of(cls, run: Any) -> StoredRun:
