@@ -26,11 +26,11 @@ class Run:
         step: The step that `RUN@STEP` named, if one did.
         params: Its hyperparameters, as the text that MLflow keeps, without secrets.
         tags: The user's own tags, without secrets.
-        ignored_params: Those of its params that evalcore.toml says are not about the model.
         members: For a candidate that is made of several runs, those runs. It has the first one's id.
         differs: What tells a candidate from the others of its model, such as `lr=3e-4`.
         notes: What was left out of a candidate, in a few words each.
         parent_id: The run that it is nested in, such as a sweep's.
+        ignored_params: Those of its params that `evalcore.toml` says are no part of the model.
     """
 
     name: str

@@ -44,7 +44,12 @@ def examples_link(baseline: Run | None, run: Run, key: ResultKey, adjusted: floa
     """A run's examples beside a baseline's, or on their own. `adjusted` is the cell's p-value after Holm."""
     beside = baseline.reference if baseline else ""
     return link(
-        "examples", experiment=run.experiment, baseline=beside, run=run.reference, **key_parameters(key), holm=None if adjusted is None else repr(adjusted)
+        "examples",
+        experiment=run.experiment,
+        baseline=beside,
+        run=run.reference,
+        **key_parameters(key),
+        holm=None if adjusted is None else repr(adjusted),
     )
 
 

@@ -92,7 +92,9 @@ class RunPicker:
     def baseline_for(self, runs: Sequence[Run]) -> Run:
         """The pinned candidate, or else the first of these. It takes in no run that is asked for by itself."""
         if self.pinned and self._pinned_run:
-            asked = {run_id for run in runs if run.reference != self.pinned.reference for run_id in run.run_ids}
+            asked = {
+                run_id for run in runs if run.reference != self.pinned.reference for run_id in run.run_ids
+            }
             return self._pinned_run if asked.intersection(self.pinned.run_ids) else self.pinned
         ordered = sorted(runs or self.recent(), key=lambda run: run.started.timestamp() if run.started else 0)
         if baseline := default_baseline(ordered, []):
@@ -138,11 +140,15 @@ def _ids(reference: str) -> str:
 def choose_series(view: View, labels: Mapping[ResultKey, str], default: ResultKey) -> tuple[str, str]:
     """A dataset, and one of the metrics measured on it."""
     datasets = as_options(key.dataset for key in labels)
-    dataset = view.select("dataset", "Dataset", datasets, view.choose("dataset", datasets, default.dataset), resets=["holm"])
+    dataset = view.select(
+        "dataset", "Dataset", datasets, view.choose("dataset", datasets, default.dataset), resets=["holm"]
+    )
     named = {key.metric: label for key, label in labels.items() if key.dataset == dataset}
     uses = Counter(named.values())
     metrics = {name: printable(label if uses[label] == 1 else name) for name, label in named.items()}
-    return dataset, view.select("metric", "Metric", metrics, view.choose("metric", metrics, default.metric), resets=["holm"])
+    return dataset, view.select(
+        "metric", "Metric", metrics, view.choose("metric", metrics, default.metric), resets=["holm"]
+    )
 
 
 def choose_tracked_series(site: Site, view: View, experiment: str) -> list[ResultKey]:

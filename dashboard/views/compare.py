@@ -28,8 +28,21 @@ from ..components.links import View, run_link
 from ..components.pickers import MAX_RUNS, RunPicker, as_options, asked_runs, choose_experiment, toolbar
 from ..server.site import Site
 
-_TABS = {"table": "Table", "dense": "Dense", "intervals": "Intervals", "settings": "Settings that differ", "export": "Export"}
-_ONLY = {"": "Any result", "changed": "A change", "better": "A gain", "worse": "A loss", "grey": "A grey", "unverified": "An unverified result"}
+_TABS = {
+    "table": "Table",
+    "dense": "Dense",
+    "intervals": "Intervals",
+    "settings": "Settings that differ",
+    "export": "Export",
+}
+_ONLY = {
+    "": "Any result",
+    "changed": "A change",
+    "better": "A gain",
+    "worse": "A loss",
+    "grey": "A grey",
+    "unverified": "An unverified result",
+}
 _ROW_ORDERS = {"": "As chosen", "name": "Name", "better": "Most gains", "worse": "Most losses"}
 _COLUMN_ORDERS = {"": "Dataset", "metric": "Metric", "changed": "Most changes", "worse": "Most losses"}
 MAX_ROOMY_CELLS = 400
@@ -163,7 +176,9 @@ def _table(site: Site, view: View, layout: Layout, key: Hashable, *, dense: bool
         sort_link=sort_link,
         dense=dense,
     )
-    panels.show_html(site.cached((key, page, dense, order), draw, lasting=True), key="table", base=view.link())
+    panels.show_html(
+        site.cached((key, page, dense, order), draw, lasting=True), key="table", base=view.link()
+    )
     if pages > 1:
         panels.show("pager", view=view, page=page, pages=pages)
 

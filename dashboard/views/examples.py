@@ -35,7 +35,13 @@ def show(site: Site, view: View) -> None:
     comparison = site.cached(key, lambda: comparison_of(baseline, run, result) if baseline else None)
     if comparison is None or comparison.baseline is None:
         baseline = None
-    panels.show("finding", comparison=comparison and _as_in_its_table(view, comparison), result=result, baseline=baseline, run=run)
+    panels.show(
+        "finding",
+        comparison=comparison and _as_in_its_table(view, comparison),
+        result=result,
+        baseline=baseline,
+        run=run,
+    )
     if pictures := galleries_of(result):
         beside = comparison and comparison.baseline and galleries_of(comparison.baseline)
         panels.show("pictures", baseline=baseline, run=run, before=beside, after=pictures)
@@ -95,12 +101,23 @@ def _choose(site: Site, view: View) -> tuple[Run | None, Run, Result]:
     if named is None and baseline and baseline.reference == run.reference:
         baseline = None
     options = picker.options(baseline, run)
-    view.select("baseline", "Baseline", {"": "None"} | options, baseline.reference if baseline else "", resets=["holm"], **picker.style)
+    view.select(
+        "baseline",
+        "Baseline",
+        {"": "None"} | options,
+        baseline.reference if baseline else "",
+        resets=["holm"],
+        **picker.style,
+    )
     view.select("run", "Run", options, run.reference, resets=["holm"], **picker.style)
     shown = run.shown()
     series = choose_series(view, {key: result.definition.label for key, result in shown.items()}, default)
     variants = {key.variant: key.variant or "Plain" for key in shown if key[:2] == series}
-    variant = view.select("variant", "Variant", variants, view.choose("variant", variants, ""), resets=["holm"]) if len(variants) > 1 else next(iter(variants))
+    variant = (
+        view.select("variant", "Variant", variants, view.choose("variant", variants, ""), resets=["holm"])
+        if len(variants) > 1
+        else next(iter(variants))
+    )
     return baseline, run, shown[ResultKey(*series, variant)]
 
 

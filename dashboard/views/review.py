@@ -94,7 +94,9 @@ def _live(site: Site, view: View, experiment: str, week: Week) -> ReviewReport:
     if report.baseline:
         is_pinned = picker.pinned and _first_run(picker.pinned.reference) == report.baseline
         baseline = picker.pinned if picker.pinned and is_pinned else site.catalog.run(report.baseline)
-        view.select("baseline", "Baseline", picker.options(baseline), baseline.reference, width=230, **picker.style)
+        view.select(
+            "baseline", "Baseline", picker.options(baseline), baseline.reference, width=230, **picker.style
+        )
         pin_button(site, view, experiment, baseline)
     return report
 

@@ -60,7 +60,9 @@ def sort_rows(table: ComparisonTable, by: ResultKey | str, *, reverse: bool = Fa
     if by == "name":
         rows = sorted(table.rows, key=lambda row: row.run.label.casefold(), reverse=reverse)
     else:
-        rows = sorted(table.rows, key=lambda row: sum(map(FINDINGS[by], row.cells.values())), reverse=not reverse)
+        rows = sorted(
+            table.rows, key=lambda row: sum(map(FINDINGS[by], row.cells.values())), reverse=not reverse
+        )
     return replace(table, rows=rows)
 
 
@@ -81,5 +83,7 @@ def sort_columns(table: ComparisonTable, by: str) -> ComparisonTable:
         return sum(FINDINGS[by](row.cells[column.key]) for row in table.rows if column.key in row.cells)
 
     if by == "metric":
-        return replace(table, columns=sorted(table.columns, key=lambda column: column.definition.label.casefold()))
+        return replace(
+            table, columns=sorted(table.columns, key=lambda column: column.definition.label.casefold())
+        )
     return replace(table, columns=sorted(table.columns, key=count, reverse=True))
