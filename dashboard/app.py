@@ -27,7 +27,7 @@ from .components.links import View
 from .components.sign_in import authorize
 from .server.asgi import streamlit_run_arguments
 from .server.site import Site
-from .views import compare, examples, leaderboard, review, run, runs, trends, welcome
+from .views import compare, declare, examples, leaderboard, review, run, runs, trends, welcome
 
 Page = Callable[[Site, View], None]
 
@@ -40,7 +40,9 @@ PAGES: dict[str, tuple[str, str, Page]] = {
     "trends": ("Trends", ":material/show_chart:", trends.show),
     "runs": ("Runs", ":material/list_alt:", runs.show),
     "run": ("Run", ":material/list_alt:", run.show),
+    "declare": ("Declare", ":material/edit_note:", declare.show),
 }
+_REACHED_BY_LINKS = ("run", "declare")
 _LOGO = str(panels.ASSETS / "logo.svg")
 _POLL_SECONDS = 3
 BACKOFF_FACTOR = 4
@@ -60,7 +62,7 @@ def main(site: Site) -> None:
             icon=icon,
             url_path=path or "review",
             default=not path,
-            visibility="hidden" if path == "run" else "visible",
+            visibility="hidden" if path in _REACHED_BY_LINKS else "visible",
         )
         for path, (title, icon, _) in PAGES.items()
     ]

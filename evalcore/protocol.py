@@ -27,6 +27,21 @@ PROTOCOL_FIELDS = (
 )
 CONDITION_FIELDS = ("model", "prompt", "sampling", "retrieval")
 FIELDS = (*CONDITION_FIELDS, *PROTOCOL_FIELDS)
+FIELD_EXAMPLES = {
+    "dataset": "wikitext-2",
+    "tokenizer": "gpt2",
+    "masking": "all tokens",
+    "context": "window=1024,stride=512",
+    "sample_count": "1200",
+    "extractor": "inception-v3",
+    "preprocessing": "bicubic 299",
+    "reference": "cifar10-train",
+    "scorer": "exact match",
+    "model": "gpt2",
+    "prompt": "shots=5",
+    "sampling": "temperature=0.7,top_p=0.9",
+    "retrieval": "bm25",
+}
 
 #: Sampling settings, each with the other names that it goes by.
 SAMPLING_SYNONYMS = {"temperature": "temp", "max_new_tokens": "max_tokens", "guidance_scale": "cfg_scale"}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from evalcore.analysis.candidates import build_candidates
+from evalcore.catalog.candidates import at_step
 from evalcore.catalog.filters import split_step
 from evalcore.result import is_training_log
 from evalcore.run import Run
@@ -34,9 +35,8 @@ def finder(site: Site, view: View, chosen: Sequence[str]) -> None:
     def search() -> list[Found]:
         listed = site.catalog.runs(search=words, limit=RUNS_PER_PAGE, offset=(page - 1) * RUNS_PER_PAGE)
         runs = site.catalog.load(listed.run_id[::-1])
-        if step is not None:
-            runs = site.catalog.at_step(runs, step)
-        return [Found(run, _checkpoints(run)) for run in reversed(build_candidates(runs)) if run.results]
+        found = build_candidates(runs) if step is None else at_step(site.catalog, runs, step)
+        return [Found(run, _checkpoints(run)) for run in reversed(found) if run.results]
 
     found = site.cached(("finder", text, page), search)
     panels.show("finder", found=found, chosen=list(chosen), view=view, page=page, pages=pages, count=count)

@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 import streamlit as st
 
-from evalcore._util.text import counted, format_time
+from evalcore._util.text import counted, format_time, listed
 from evalcore.comparison.verdicts import field_names
 from evalcore.reports import numbers, wording
 from evalcore.reports.html import escaping_templates, stylesheet
@@ -63,7 +63,7 @@ def _templates() -> jinja2.Environment:
     helpers = (
         *(counted, format_time, field_names, metric_heading, signature, replicate_values, short_names),
         *(numbers.format_value, numbers.format_interval, numbers.format_n),
-        *(condition_fields, protocol_fields),
+        *(condition_fields, protocol_fields, listed),
         *(numbers.format_delta, wording.status, wording.explain, wording.candidate_facts),
         *(links.link, links.run_link, links.examples_link),
         *(examples.plain, shaded_tokens, shaded_change),

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import streamlit as st
@@ -90,7 +91,7 @@ class RunPicker:
         return sorted(self._candidates, key=_last_started)[-_RECENT_RUNS:]
 
     def baseline_for(self, runs: Sequence[Run]) -> Run:
-        """The pinned candidate, or else the first of these. It takes in no run that is asked for by itself."""
+        """The pinned candidate, or else the first of these. It takes in no run that is named apart."""
         if self.pinned and self._pinned_run:
             asked = {
                 run_id for run in runs if run.reference != self.pinned.reference for run_id in run.run_ids
@@ -156,6 +157,9 @@ def choose_tracked_series(site: Site, view: View, experiment: str) -> list[Resul
     series = site.cached(("series", experiment), lambda: site.catalog.series(experiment=experiment))
     if series.empty:
         raise EvalcoreError("No run here has a result yet. Choose another experiment, or log one.")
+    # Training logs are on the Curves page, unless there is nothing else or a link asks for one.
+    evals = series[~series.training_log | (series.metric == view.asked("metric"))]
+    series = series if evals.empty else evals
     keys = list(map(ResultKey, series.dataset, series.metric, series.variant))
     counts = dict(zip(keys, series.runs * (series.direction != "none"), strict=True))
     leading = RunPicker(site, experiment).baseline_for([]).shown()
@@ -178,7 +182,14 @@ def runs_with(
     count = site.catalog.count_runs(experiment=experiment, dataset=dataset, metric=metric)
     pinned = site.catalog.baseline(experiment)
     ids = dict.fromkeys([*listed.run_id, *([pinned.run_id] if pinned else [])])
-    return [run for run in site.catalog.load(ids, series=series) if run.results][::-1], count
+    runs = site.catalog.load(ids, series=series)
+    if pinned and pinned.step is not None:  # A plain run's earlier steps are read only when asked for.
+        at_step = site.catalog.load([pinned.run_id], series=series, step=pinned.step)
+        runs = [
+            *(run for run in runs if run.run_id != pinned.run_id),
+            *(replace(run, step=None) for run in at_step),
+        ]
+    return [run for run in reversed(runs) if run.results], count
 
 
 def most_runs(view: View, usual: int) -> int | None:

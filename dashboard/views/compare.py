@@ -9,6 +9,7 @@ import streamlit as st
 
 from evalcore.analysis.arrangement import narrowed, sort_columns, sort_rows
 from evalcore.analysis.table import ComparisonTable, choose_table
+from evalcore.comparison.verdicts import Verdict
 from evalcore.errors import EvalcoreError
 from evalcore.reports.formats import Format, formats
 from evalcore.reports.html import settings_html, table_html
@@ -24,7 +25,7 @@ from ..components.actions import pin_button
 from ..components.charts import AxisScale
 from ..components.drawer import cell_link, open_cell
 from ..components.finder import finder
-from ..components.links import View, run_link
+from ..components.links import View, link, run_link
 from ..components.pickers import MAX_RUNS, RunPicker, as_options, asked_runs, choose_experiment, toolbar
 from ..server.site import Site
 
@@ -88,6 +89,11 @@ def show(site: Site, view: View) -> None:
         _download(layout, formats()["csv"], "CSV")
     if (len(table.rows), len(table.columns)) != (len(whole.rows), len(whole.columns)):
         panels.show("narrowed", table=table, whole=whole, href=view.link(search=None, where=None, only=None))
+    if any(cell.verdict is Verdict.UNVERIFIED for cell in layout.every_cell()):
+        unverified = [row.run for row in narrowed(table, finding="unverified").rows]
+        panels.show(
+            "unverified", href=link("declare", run=[run.reference for run in (table.baseline, *unverified)])
+        )
     if tab in ("table", "dense"):
         _table(site, view, layout, key, dense=tab == "dense")
     elif tab == "intervals":

@@ -1,16 +1,19 @@
-"""Runs ranked on one metric, within each protocol."""
+"""Candidates ranked on one metric, within each protocol."""
+
+import streamlit as st
 
 from evalcore.analysis.leaderboard import Group, leaderboard
 from evalcore.result import replicate_values
 
 from ..components import panels
 from ..components.charts import AxisScale
-from ..components.links import View
-from ..components.pickers import choose_experiment, choose_tracked_series, runs_with, toolbar
+from ..components.links import View, link
+from ..components.pickers import choose_experiment, choose_tracked_series, most_runs, runs_with, toolbar
 from ..server.site import Site
 
 MAX_RUNS = 2000
-MAX_GROUPS = 12
+GROUPS_PER_PAGE = 12
+ROWS_PER_GROUP = 50
 
 
 def show(site: Site, view: View) -> None:
@@ -20,20 +23,31 @@ def show(site: Site, view: View) -> None:
         series = choose_tracked_series(site, view, experiment)
     dataset, metric, _ = series[0]
     pinned = site.catalog.baseline(experiment)
-    baseline = pinned.reference if pinned else None
+    most, top = most_runs(view, MAX_RUNS), None if view.asked("rows") == "all" else ROWS_PER_GROUP
+    view.show(rows=None if top else "all")
 
     def rank() -> tuple[list[Group], int]:
-        runs, count = runs_with(site, experiment, series, most=MAX_RUNS)
-        return leaderboard(runs, dataset, metric, baseline=baseline), count
+        runs, count = runs_with(site, experiment, series, most=most)
+        return leaderboard(
+            runs, dataset, metric, baseline=pinned.reference if pinned else None, top=top
+        ), count
 
-    groups, count = site.cached(("leaderboard", experiment, dataset, metric), rank)
-    if count > MAX_RUNS:
-        panels.notice(f"These are the latest {MAX_RUNS:,} of {count:,} runs.")
+    with st.spinner("Testing for ties"):
+        groups, count = site.cached(("leaderboard", experiment, dataset, metric, most, top), rank)
+    if most and count > most:
+        panels.show("latest", most=most, count=count, view=view)
+    page, pages = view.page_of(len(groups), each=GROUPS_PER_PAGE)
     panels.show(
         "leaderboard",
-        groups=[(group, _scale(group)) for group in groups[:MAX_GROUPS]],
-        hidden_groups=len(groups[MAX_GROUPS:]),
+        first=groups[0],
+        groups=[
+            (group, _scale(group)) for group in groups[(page - 1) * GROUPS_PER_PAGE : page * GROUPS_PER_PAGE]
+        ],
         definition=groups[0].placements[0].result.definition,
+        declare_link=link("declare", experiment=experiment),
+        view=view,
+        page=page,
+        pages=pages,
     )
 
 

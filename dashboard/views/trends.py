@@ -6,11 +6,11 @@ from evalcore.analysis.trends import trend
 
 from ..components import charts, panels
 from ..components.links import View
-from ..components.pickers import choose_experiment, choose_tracked_series, runs_with, toolbar
+from ..components.pickers import choose_experiment, choose_tracked_series, most_runs, runs_with, toolbar
 from ..server.site import Site
 
 MAX_RUNS = 500
-MAX_SEGMENTS = 60
+SEGMENTS_PER_PAGE = 60
 
 
 def show(site: Site, view: View) -> None:
@@ -19,8 +19,9 @@ def show(site: Site, view: View) -> None:
         experiment = choose_experiment(site, view)
         series = choose_tracked_series(site, view, experiment)
         dataset, metric, _ = series[0]
-        key = "trend", experiment, dataset, metric
-        runs, count = site.cached(key, lambda: runs_with(site, experiment, series, most=MAX_RUNS))
+        most = most_runs(view, MAX_RUNS)
+        key = "trend", experiment, dataset, metric, most
+        runs, count = site.cached(key, lambda: runs_with(site, experiment, series, most=most))
         stepped = sum(result.step is not None for run in runs for result in run.results)
         default = "step" if stepped > max(len(runs) / 2, 1) else "date"
         chosen = view.switch("by", "Along", {"date": "By date", "step": "By step"}, default)
@@ -37,14 +38,16 @@ def show(site: Site, view: View) -> None:
     main = min((segment for _, segment in segments), key=lambda segment: bool(segment.apart))
     definition = main.points[0].result.definition
     figure = charts.trend_figure(lines, definition, "Step" if by == "step" else "")
+    if most and count > most:
+        panels.show("latest", most=most, count=count, view=view)
     charts.draw(figure, key="trend", alt=f"{definition.label} on {dataset}, by {by}")
-    left_out = f"These are the latest {MAX_RUNS} of {count:,} runs." if count > MAX_RUNS else ""
-    if len(segments) > MAX_SEGMENTS:
-        left_out += f" The table has the last {MAX_SEGMENTS} of {len(segments):,} stretches."
+    page, pages = view.page_of(len(segments), each=SEGMENTS_PER_PAGE)
     panels.show(
         "breaks",
         segment_status=charts.segment_status,
-        segments=segments[-MAX_SEGMENTS:],
+        segments=segments[(page - 1) * SEGMENTS_PER_PAGE : page * SEGMENTS_PER_PAGE],
         definition=definition,
-        left_out=left_out,
+        view=view,
+        page=page,
+        pages=pages,
     )

@@ -39,6 +39,7 @@ def merge(jobs: Sequence[Job]) -> Run:
     notes += [f"{_which(job)} {_fate(job)}" for job in failed if job in trusted]
     for result in results:
         if not is_training_log(result):
+            notes += ["the latest rerun counts"] * bool(result.details.get("rerun"))
             notes += (f"seed {seed} is not finite, and is left out" for seed in non_finite_seeds(result))
     return replace(
         lead,
@@ -65,6 +66,7 @@ def non_finite_seeds(result: Result) -> Sequence[int]:
 
 def _one_result(measured: Sequence[_Measurement], sound: Sequence[Job]) -> Result:
     usable = [entry for entry in measured if entry.job in sound]
+    details: dict[str, object] = {}
     notes = [] if usable else [f"It is from {_which(measured[0].job)}, which {_fate(measured[0].job)}."]
     if usable and (failed := [entry.job for entry in measured if entry.job not in sound]):
         notes.append(f"Left out: {listed(f'{_which(job)}, which {_fate(job)}' for job in failed)}.")
@@ -74,11 +76,12 @@ def _one_result(measured: Sequence[_Measurement], sound: Sequence[Job]) -> Resul
     latest = [max(tries, key=_recency) for tries in by_seed.values()]
     for entry, tries in zip(latest, by_seed.values(), strict=True):
         if (count := sum(other.result.step == entry.result.step for other in tries)) > 1:
+            details["rerun"] = True
             what = "This" if len(by_seed) == 1 else f"Seed {entry.job.seed}"
             notes.append(f"{what} was rerun: of {counted(count, 'run')}, the latest finished one counts.")
     finite = [entry for entry in latest if math.isfinite(entry.result.value)] or latest[:1]
     result = _mean(finite) if len(finite) > 1 else finite[0].result
-    details = {**result.details, "run_id": finite[0].job.run.run_id}
+    details |= {**result.details, "run_id": finite[0].job.run.run_id}
     if lost := [entry.job.seed for entry in latest if entry not in finite]:
         details["non_finite_seeds"] = lost
         notes.append(f"Left out, as its value is not finite: {listed(f'seed {seed}' for seed in lost)}.")

@@ -7,7 +7,6 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -55,8 +54,8 @@ def _of_model(catalog: Catalog, reference: str) -> Run:
         )
         raise EvalcoreError(f"No run has the model {name!r}. {advice}")
     runs = catalog._load(reversed(list(catalog.runs(model=name)["run_id"])))
-    found = [run for run in candidates_of_model(_at_step(catalog, runs, step)) if run.results]
-    found = [run for run in found if step in (None, run.last_step)]
+    found = candidates_of_model(runs) if step is None else at_step(catalog, runs, step)
+    found = [run for run in found if run.results]
     if not found:
         steps = sorted({result.step for run in runs for result in run.results if result.step is not None})
         at = "" if step is None else f" at step {step}"
@@ -75,17 +74,14 @@ def _of_model(catalog: Catalog, reference: str) -> Run:
     raise EvalcoreError(f"{reference!r} fits {len(fitting):,} candidates. Name one of these:{''.join(lines)}")
 
 
-def _at_step(catalog: Catalog, runs: Sequence[Run], step: int | None) -> list[Run]:
-    """Runs with no step may have the same weights, and one that failed may be a seed that is missing."""
-    found = []
-    for run in runs:
-        with suppress(EvalcoreError):
-            if step is not None and run.last_step not in (None, step):
-                found.append(catalog.run(f"{run.run_id}@{step}"))
-                continue
-        if step is None or run.last_step in (None, step) or run.has_failed:
-            found.append(run)
-    return found
+def at_step(catalog: Catalog, runs: Sequence[Run], step: int) -> list[Run]:
+    """The candidates that these runs hold at one step."""
+    others = [run.run_id for run in runs if run.last_step not in (None, step)]
+    there = {run.run_id: run for run in catalog._load(others, step=step) if run.shown()}
+    # Runs with no step may have the same weights, and one that failed may be a seed that is missing.
+    fitting = (run for run in runs if run.run_id in there or run.last_step in (None, step) or run.has_failed)
+    found = candidates_of_model(there.get(run.run_id, run) for run in fitting)
+    return [run for run in found if run.last_step == step]
 
 
 def _has(run: Run, wanted: dict[str, str]) -> bool:

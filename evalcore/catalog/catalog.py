@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Self, Unpack
+
+import msgspec
 
 from evalcore._util.text import listed
 from evalcore.catalog.candidates import named_candidate
@@ -17,13 +19,11 @@ from evalcore.catalog.filters import RunFilters, resolve, run_condition, series_
 from evalcore.catalog.history import Histories
 from evalcore.catalog.sync import Sync
 from evalcore.errors import EvalcoreError, StoreUnavailableError
-from evalcore.protocol import SettingLike
 from evalcore.result import ResultKey
 from evalcore.run import Run, short_id
 from evalcore.tracking.backend.address import Address, StoreLike
 from evalcore.tracking.config import read_config
-from evalcore.tracking.declarations import check_field, write_declaration
-from evalcore.tracking.format.documents import storable
+from evalcore.tracking.format.documents import DECLARATION, DeclarationDocument, as_tags, encode, storable
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.reading import read_records, read_run
 from evalcore.tracking.reviews import FrozenReview, Note, read_frozen, read_notes
@@ -147,14 +147,21 @@ class Catalog:
     def _load(
         self, run_ids: Iterable[str], series: Collection[ResultKey] | None = None, step: int | None = None
     ) -> list[Run]:
-        wanted = None if series is None else set(series).__contains__
-        experiments, found = self._index.experiments, self._index.stored(run_ids)
-        runs = [
-            read_run(stored, self._address, experiment=where.name, plain=self._index.plain, wanted=wanted)
-            for stored in (found if step is None else (self._at_step(each, step) for each in found))
-            if (where := experiments.get(stored.experiment_id))
+        found = self._index.stored(run_ids)
+        if step is None:
+            return self._read(found, series)
+        return [
+            replace(run, step=step)
+            for run in self._read((self._at_step(each, step) for each in found), series)
         ]
-        return runs if step is None else [replace(run, step=step) for run in runs]
+
+    def _read(self, found: Iterable[StoredRun], series: Collection[ResultKey] | None = None) -> list[Run]:
+        wanted = None if series is None else set(series).__contains__
+        return [
+            read_run(stored, self._address, experiment=where.name, plain=self._index.plain, wanted=wanted)
+            for stored in found
+            if (where := self._index.experiments.get(stored.experiment_id))
+        ]
 
     def _at_step(self, stored: StoredRun, step: int) -> StoredRun:
         try:
@@ -315,6 +322,19 @@ class FullCatalog(Catalog):
         )
         return sorted((each for each in found if week in (None, each.week)), key=lambda each: each.review_id)
 
+    def assuming(self, run_ids: Iterable[str], declaration: DeclarationDocument) -> list[Run]:
+        """These runs as they would be with one more declaration."""
+        tags = as_tags(DECLARATION, "9" * 13, encode(declaration))
+        return self._read(
+            msgspec.structs.replace(run, tags=run.tags | tags) for run in self._index.stored(run_ids)
+        )
+
+    def declaring_runs(self, experiment: str | None = None) -> Iterable[StoredRun]:
+        """The runs that hold declarations of their own, or their experiment's."""
+        statement = """SELECT run_id FROM cache.runs JOIN cache.experiments e USING (experiment_id)
+                       WHERE declares AND coalesce(e.name = ?, true)"""
+        return self._index.stored(run_id for (run_id,) in self._index.fetch(statement, [experiment]))
+
     def origins(self) -> dict[str, str]:
         """The id of the run that was made from each origin. One that was cut off while empty is left out."""
         statement = (
@@ -327,31 +347,3 @@ class FullCatalog(Catalog):
                        WHERE holds_reviews AND e.name = ?"""
         found = self._index.fetch(statement, [experiment])
         return self._index.stored(run_id for (run_id,) in found)
-
-
-def declare(
-    *runs: str,
-    only_dataset: str | None = None,
-    only_metric: str | None = None,
-    protocol: Mapping[str, SettingLike] | None = None,
-    tracking_uri: StoreLike = None,
-    **settings: SettingLike,
-) -> list[Run]:
-    """Declare protocol fields or conditions of stored runs, such as `tokenizer="gpt2"`, and return the runs.
-
-    They fill in the results that lack them, and are shown as declared. What was measured or recorded is never
-    replaced, but an earlier declaration is.
-
-    Args:
-        runs: Each an id, a unique name or an id prefix.
-        only_dataset, only_metric: Leave the runs' other results alone.
-        protocol: Fields of your own, such as `{"rubric_version": 2}`.
-    """
-    for field in settings:
-        check_field(field)
-    settings |= protocol or {}
-    with FullCatalog(tracking_uri) as catalog:
-        found = [member for run in map(catalog.run, runs) for member in run.members or (run,)]
-        write_declaration(found, settings, dataset=only_dataset, metric=only_metric, address=catalog.address)
-        catalog.refresh()
-        return catalog.load(run.run_id for run in found)

@@ -15,7 +15,7 @@ from evalcore._util.redaction import redact_values
 from evalcore._util.text import listed
 from evalcore.catalog.tables import LONG_VIEWS, USER_TABLES, RowBuilder, as_table, new_database
 from evalcore.errors import EvalcoreError
-from evalcore.tracking.format.documents import PREFIX, SERIES, storable
+from evalcore.tracking.format.documents import DECLARATION_PREFIX, PREFIX, REVIEWS_TAG, SERIES, storable
 from evalcore.tracking.format.stored_run import StoredExperiment, StoredRun
 from evalcore.tracking.plain_metrics import PlainReader
 from evalcore.tracking.reading import user_tags
@@ -26,6 +26,7 @@ _READING_STATEMENTS = ("SELECT", "MULTI")  # The second is how DuckDB reads a PI
 _POINTS = "STRUCT(step BIGINT, time TIMESTAMPTZ, value DOUBLE, dataset VARCHAR, model_id VARCHAR)[]"
 _OF_RUNS = ("results", "stored", "runs")  # the tables that have rows for each run
 MIN_DELETED_TO_COMPACT = 5000
+RUNS_PER_BATCH = 500
 # One parameter for any number of ids. DuckDB takes in a Python list slowly.
 AMONG_IDS = "IN (SELECT unnest(from_json(?, '[\"VARCHAR\"]')))"
 
@@ -47,6 +48,7 @@ class Index:
         self.packer = Packer()
         self.experiments: dict[str, StoredExperiment] = {}
         self.version = 0
+        self._inherited: dict[str, dict[str, str]] = {}
         self._database = new_database()
         self._rows: RowBuilder | None = None
         self._deleted = 0
@@ -88,7 +90,24 @@ class Index:
             raise EvalcoreError(f"{error}\nThe tables are {listed(USER_TABLES)}.") from None
 
     def stored(self, run_ids: Iterable[str]) -> Iterator[StoredRun]:
-        """Those of these runs that exist, in the order given."""
+        """Those of these runs that exist, in the order given, with their experiments' declarations."""
+        return map(self._with_inherited, self._as_stored(run_ids))
+
+    def read_declarations(self) -> list[str]:
+        """Find what is declared for whole experiments. Returns the ids of those for which it has changed."""
+        found: dict[str, dict[str, str]] = {}
+        holders = self.fetch("SELECT run_id FROM cache.runs WHERE holds_reviews AND declares")
+        for run in self._as_stored(run_id for (run_id,) in holders):
+            tags = {key: text for key, text in run.tags.items() if key.startswith(DECLARATION_PREFIX)}
+            found.setdefault(run.experiment_id, {}).update(tags)
+        before, self._inherited = self._inherited, found
+        return [each for each in before | found if before.get(each) != found.get(each)]
+
+    def _with_inherited(self, run: StoredRun) -> StoredRun:
+        inherited = self._inherited.get(run.experiment_id)
+        return msgspec.structs.replace(run, tags=run.tags | inherited) if inherited else run
+
+    def _as_stored(self, run_ids: Iterable[str]) -> Iterator[StoredRun]:
         wanted = list(run_ids)
         packed = dict(self._of_runs("packed", wanted))
         return (self.packer.unpack(packed[run_id]) for run_id in wanted if run_id in packed)
@@ -118,20 +137,36 @@ class Index:
             for run, content in packed.values()
             if (checksum := _checksum(content)) != known.get(run.run_id)
         ]
-        if not changed:
-            return
+        if changed:
+            self._replace(changed, known)
+        if any(REVIEWS_TAG in run.tags for run, *_ in changed):
+            self._apply_declarations()
+
+    def _apply_declarations(self) -> None:
+        for experiment_id in self.read_declarations():
+            statement = "SELECT run_id FROM cache.runs WHERE experiment_id = ? AND NOT holds_reviews"
+            run_ids = [run_id for (run_id,) in self.fetch(statement, [experiment_id])]
+            for start in range(0, len(run_ids), RUNS_PER_BATCH):
+                batch = run_ids[start : start + RUNS_PER_BATCH]
+                packed = [(run, self.packer.pack(run)) for run in self._as_stored(batch)]
+                self._replace([(run, _checksum(content), content) for run, content in packed], set(batch))
+
+    def _replace(self, changed: Sequence[tuple[StoredRun, int, bytes]], known: Collection[str]) -> None:
         # Should anything fail, the next builder starts from what the tables really hold.
         rows, self._rows = self._rows or self._row_builder(), None
         stored = as_table("stored", [(run.run_id, checksum, content) for run, checksum, content in changed])
         with self._changing() as cursor:
             self._delete(cursor, [run.run_id for run, *_ in changed if run.run_id in known])
-            self.insert(cursor, rows.tables(run for run, *_ in changed) | {"stored": stored})
+            self.insert(
+                cursor, rows.tables(self._with_inherited(run) for run, *_ in changed) | {"stored": stored}
+            )
         self._rows = rows
 
     def remove(self, run_ids: Collection[str]) -> None:
         if run_ids and (known := dict(self._of_runs("checksum", list(run_ids)))):
             with self._changing() as cursor:
                 self._delete(cursor, known)
+            self._apply_declarations()
 
     @staticmethod
     def insert(cursor: duckdb.DuckDBPyConnection, tables: Mapping[str, pa.Table]) -> None:

@@ -107,4 +107,5 @@ def _restore(archive: zipfile.ZipFile, header: _Header, plain: PlainReader) -> I
     index = starting.result()
     index.packer = Packer(header.shared)
     index.experiments = {each.experiment_id: each for each in header.experiments}
+    index.read_declarations()
     return index

@@ -11,6 +11,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
+from evalcore.catalog.index import RUNS_PER_BATCH
 from evalcore.catalog.snapshot import Snapshot
 from evalcore.catalog.sources import source_for
 from evalcore.catalog.sources.base import Checkpoint
@@ -21,7 +22,6 @@ from evalcore.tracking.config import Config
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.plain_metrics import PlainReader
 
-RUNS_PER_BATCH = 500
 # Reconciling waits this many times its own duration, so that it takes a small share of the store's time.
 # While new runs keep coming they go first, for up to the longer wait.
 BACKOFF_FACTOR, MAX_BACKOFF_FACTOR = 10, 30

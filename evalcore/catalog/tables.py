@@ -10,7 +10,7 @@ import msgspec
 import pyarrow as pa
 
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Setting
-from evalcore.tracking.format.documents import ORIGIN_TAG, REVIEWS_TAG
+from evalcore.tracking.format.documents import DECLARATION_PREFIX, ORIGIN_TAG, REVIEWS_TAG
 from evalcore.tracking.format.records import Series, StoredMeasurement
 from evalcore.tracking.format.stored_run import PARENT_TAG, StoredRun
 from evalcore.tracking.plain_metrics import PlainReader, PlainSeries
@@ -40,6 +40,7 @@ SCHEMAS = {
             "results": pa.int32(),
             "problems": pa.list_(pa.string()),
             "holds_reviews": pa.bool_(),
+            "declares": pa.bool_(),
             "evals": pa.int32(),
             # JSON, but for the first. `logged` says of each plain metric whether it has linked points.
             **_texts("parent_id", "tags", "logged", "models"),
@@ -223,6 +224,8 @@ def _describe(run: StoredRun, contents: Contents) -> tuple[Any, ...]:
         len(contents.measurements),
         review_problems(run) if holds_reviews else contents.problems,
         holds_reviews,
+        any(not each.whole_experiment for each in contents.declarations)
+        or (holds_reviews and any(key.startswith(DECLARATION_PREFIX) for key in run.tags)),
         len(contents.measurements) - logs,
         run.tags.get(PARENT_TAG),
         _json_encoder.encode(user_tags(run)),

@@ -20,7 +20,7 @@ from evalcore.result import UNNAMED_DATASET, Result, ResultKey, condition_fields
 from evalcore.run import Run
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.client import connected
-from evalcore.tracking.format.documents import DECLARATION, FORMAT, DeclarationDocument, StoredSetting
+from evalcore.tracking.format.documents import DECLARATION, FORMAT, DeclarationDocument, StoredSetting, new_id
 from evalcore.tracking.format.records import StoredMeasurement, restored_settings
 from evalcore.tracking.provenance import current_user
 from evalcore.tracking.writing import Writer
@@ -108,34 +108,55 @@ def check_field(name: str, known: tuple[str, ...] = FIELDS, *, where: str = "") 
         raise EvalcoreError(f"{where}{name!r} is not a field. The fields are {', '.join(known)}.")
 
 
-def write_declaration(
-    runs: Sequence[Run],
+def new_declaration(
     settings: Mapping[str, SettingLike],
     *,
-    dataset: str | None,
-    metric: str | None,
-    address: Address,
-) -> None:
-    """Nothing is stored unless every field would take effect in every run."""
-    if not (runs and settings):
-        raise EvalcoreError("There is nothing to declare: give a run, and a field such as its tokenizer.")
-    declaration = DeclarationDocument(
+    dataset: str | None = None,
+    metric: str | None = None,
+    whole_experiment: bool = False,
+    author: str | None = None,
+) -> DeclarationDocument:
+    if not settings:
+        raise EvalcoreError("There is nothing to declare: give a field, such as the tokenizer.")
+    return DeclarationDocument(
         format=FORMAT,
         settings={
             field: StoredSetting.of(declared_setting(field, value)) for field, value in settings.items()
         },
         dataset=dataset,
         metric=metric,
-        author=current_user(),
+        author=author or current_user(),
+        batch=new_id(),
+        whole_experiment=whole_experiment,
     )
+
+
+def withdrawal(batch: str, *, author: str | None = None) -> DeclarationDocument:
+    """What undoes a declaration. Nothing is removed, as a catalog sees at once only what is added."""
+    return DeclarationDocument(format=FORMAT, settings={}, author=author or current_user(), undoes=batch)
+
+
+def in_force(documents: Mapping[str, DeclarationDocument]) -> dict[str, DeclarationDocument]:
+    """Those that were not undone, by batch, in the order in which they apply: a run's own come last."""
+    undone = {document.undoes for document in documents.values()}
+    ordered = sorted(documents.items(), key=lambda item: not item[1].whole_experiment)
+    found = {document.batch or identifier: document for identifier, document in ordered if document.settings}
+    return {batch: document for batch, document in found.items() if batch not in undone}
+
+
+def check_effect(runs: Sequence[Run], declaration: DeclarationDocument) -> None:
+    """Refuse a declaration unless every field would take effect in every run."""
     for run in runs:
         covered = _covered(run, declaration)
-        for field in settings:
+        for field in declaration.settings:
             _check_open(field, covered, run.name)
+
+
+def write_declaration(run_ids: Sequence[str], declaration: DeclarationDocument, address: Address) -> None:
     with connected(address) as client:
         writer = Writer(client, address)
-        for run in runs:
-            writer.add_document(writer.existing(run.run_id), DECLARATION, declaration)
+        for stored in list(map(writer.existing, run_ids)):
+            writer.add_document(stored, DECLARATION, declaration)
 
 
 def _covered(run: Run, declaration: DeclarationDocument) -> list[Result]:

@@ -10,7 +10,7 @@ from evalcore.result import ResultKey
 from evalcore.run import Run, short_id
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.artifacts import Artifacts
-from evalcore.tracking.declarations import with_declaration
+from evalcore.tracking.declarations import in_force, with_declaration
 from evalcore.tracking.format import documents
 from evalcore.tracking.format.display import users_parameters
 from evalcore.tracking.format.documents import (
@@ -67,9 +67,8 @@ def read_records(stored: StoredRun) -> Contents:
             contents.model = document.model or contents.model
             contents.provenance |= document.provenance
     if DECLARATION in found:
-        contents.declarations = read_documents(
-            stored, DECLARATION, DeclarationDocument, contents.problems
-        ).values()
+        declared = read_documents(stored, DECLARATION, DeclarationDocument, contents.problems)
+        contents.declarations = in_force(declared).values()
     return contents
 
 

@@ -18,10 +18,12 @@ from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.backend.client import connected
 from evalcore.tracking.format.documents import (
     BASELINE_TAG,
+    DECLARATION,
     FORMAT,
     FROZEN,
     NOTE,
     REVIEWS_TAG,
+    DeclarationDocument,
     FrozenDocument,
     NoteDocument,
     now_in_milliseconds,
@@ -158,6 +160,12 @@ def freeze_review(
         stored = _reviews_run(writer, experiment_id)
         writer.artifacts(stored).save(f"{file}.json", content)
         return writer.add_document(stored, FROZEN, frozen)
+
+
+def declare_for_experiment(experiment: str, declaration: DeclarationDocument, address: Address) -> None:
+    """Keep a declaration with the experiment's reviews, from where it applies to all of its runs."""
+    with _in_experiment(experiment, address) as (writer, experiment_id):
+        writer.add_document(_reviews_run(writer, experiment_id), DECLARATION, declaration)
 
 
 def read_notes(stored: StoredRun) -> list[Note]:

@@ -33,6 +33,7 @@ _NAME = re.compile(r"evalcore\.([a-z]+)\.([0-9a-f-]+)")
 T = TypeVar("T", bound="Document")
 
 SERIES, RESULTS, DECLARATION, NOTE, FROZEN = "series", "results", "declared", "note", "frozen"
+DECLARATION_PREFIX = f"{PREFIX}{DECLARATION}."
 
 ORIGIN_TAG = "evalcore.origin"
 UPDATED_TAG = "evalcore.updated"
@@ -215,6 +216,9 @@ class DeclarationDocument(Document, kw_only=True):
     dataset: str | None = None
     metric: str | None = None
     author: str
+    batch: str | None = None  # the same in every run that it was declared for at once
+    undoes: str | None = None
+    whole_experiment: bool = False
 
 
 class NoteDocument(Document, kw_only=True):
