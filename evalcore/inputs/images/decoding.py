@@ -30,7 +30,7 @@ SUFFIXES = (
 MAX_PIXELS = 80_000_000
 
 # Only these decoders run, whatever a file claims to be: some of Pillow's others start programs.
-_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 _CHANNELS = (1, 3, 4)
 _WHITE: dict[np.dtype[Any], int] = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535, np.dtype(bool): 1}
 
@@ -38,7 +38,7 @@ _WHITE: dict[np.dtype[Any], int] = {np.dtype(np.uint8): 255, np.dtype(np.uint16)
 def decode(encoded: bytes, *, where: str) -> Image.Image:
     """Decode an image file by its content. An animation gives its first frame."""
     try:
-        with Image.open(io.BytesIO(encoded), formats=_FORMATS) as image:
+        with Image.open(io.BytesIO(encoded), formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             return as_rgb(image, where=where)

@@ -23,6 +23,7 @@ from evalcore.inputs import limits
 from evalcore.inputs.arrays import is_array_file, read_arrays
 from evalcore.inputs.files import StrPath, explained, files_under, is_hidden
 from evalcore.inputs.images.decoding import SUFFIXES, PixelRange, as_rgb, decode, image_arrays, image_of_array
+from evalcore.inputs.images.storage import file_storage, image_storage
 
 #: A folder, a zip archive, an array or tensor of images, or a list of files, PIL images or arrays.
 Images: TypeAlias = StrPath | NDArray[Any] | Iterable[Any]
@@ -46,6 +47,10 @@ class Picture:
         """A new, upright image in 8-bit RGB."""
         raise NotImplementedError
 
+    def storage(self) -> str | None:
+        """How it was compressed, if it is known to come from a file."""
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class EncodedPicture(Picture):
@@ -66,6 +71,9 @@ class EncodedPicture(Picture):
     def open(self, encoded: bytes | None = None) -> Image.Image:
         return decode(self.read() if encoded is None else encoded, where=str(self.path))
 
+    def storage(self, encoded: bytes | None = None) -> str | None:
+        return file_storage(self.read() if encoded is None else encoded)
+
 
 @dataclass(frozen=True, eq=False)
 class _LoadedPicture(Picture):
@@ -76,6 +84,9 @@ class _LoadedPicture(Picture):
         if isinstance(self.pixels, Image.Image):
             return as_rgb(self.pixels, where=self.name)
         return image_of_array(self.pixels, self.pixel_range)
+
+    def storage(self) -> str | None:
+        return image_storage(self.pixels) if isinstance(self.pixels, Image.Image) else None
 
 
 def list_pictures(images: Images, *, pixel_range: PixelRange | None = None) -> list[Picture]:

@@ -23,6 +23,7 @@ from evalcore._util.arrays import (
 )
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.images.sets import Images, Picture, list_pictures
+from evalcore.inputs.images.storage import storage_shares
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.images.blocks import mean_of, row_blocks
 from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint, fingerprint_set
@@ -73,8 +74,10 @@ def extractor_name(name: str) -> str:
 def _shared(field: str, one: Setting | None, other: Setting | None) -> Setting | None:
     if one is None or other is None:
         return None
-    measured = one.fingerprints and other.fingerprints
-    if one.fingerprints != other.fingerprints if measured else one.label != other.label:
+    # The strongest scheme that both have decides, as pickled features may lack the newest.
+    pairs = ((one.fingerprint(scheme), other.fingerprint(scheme)) for scheme in Scheme)
+    ours, theirs = next(filter(all, pairs), (one.fingerprints, other.fingerprints))
+    if ours != theirs if ours and theirs else one.label != other.label:
         second = "another of that name" if one.label == other.label else repr(other.label)
         raise EvalcoreError(
             f"One set's {field} is {one.label!r} and another's is {second}. "
@@ -100,6 +103,9 @@ class Features:
     >>> Features([[0.0, 1.0], [1.0, 0.5], [2.0, 0.0]], extractor="facebook/dinov2-small")
     <Features of 3 images in 2 dimensions, from dinov2-small>
     """
+
+    # How each image's file was compressed, where they were all extracted from files.
+    _storage: list[str] | None = None
 
     def __init__(
         self,
@@ -156,6 +162,7 @@ class Features:
             contents=joined("contents"),
         )
         whole.skipped = sorted(reason for part in parts for reason in part.skipped)
+        whole._storage = joined("_storage")
         return whole
 
     def __getstate__(self) -> dict[str, Any]:
@@ -264,6 +271,11 @@ class FeatureStatistics:
         probe = probe_vector(self.dimensions)
         moments = _moments(self.mean, self.covariance.trace(), float(probe @ self.covariance @ probe))
         return Setting("a mean and covariance", (_moments_fingerprint(moments),))
+
+
+def storage_of(features: Features | FeatureStatistics | None) -> dict[str, float] | None:
+    """The share of a set's images that was stored in each way, if that is known."""
+    return storage_shares(features._storage) if isinstance(features, Features) and features._storage else None
 
 
 def check_dimensions(one: Features | FeatureStatistics, other: Features | FeatureStatistics) -> None:

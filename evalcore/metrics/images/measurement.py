@@ -9,7 +9,8 @@ import pyarrow as pa
 from evalcore._util.arrays import Flags
 from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.evidence import Chart, Evidence
-from evalcore.metrics.images.features import Features, FeatureStatistics, check_dimensions
+from evalcore.inputs.images.storage import LOSSLESS, describe_storage, stored_differently
+from evalcore.metrics.images.features import Features, FeatureStatistics, check_dimensions, storage_of
 from evalcore.protocol import Setting, SettingLike, sample_count
 from evalcore.result import Metric, Result
 from evalcore.stats.intervals import Estimate, share_estimate
@@ -19,6 +20,8 @@ EXTRACTION = ("extractor", "preprocessing")
 AGAINST_REFERENCE = (*EXTRACTION, "reference")
 CONDITIONS = ("prompt", "sampling")
 MAX_CHART_BARS = 40
+#: The detail of a setting that says how its images were stored.
+STORED_AS = "stored_as"
 
 #: The subsample sizes that results record. Stored results are bridged on them, so they never change.
 LADDER = tuple(step * 10**power for power in range(1, 7) for step in (1, 2, 5))
@@ -80,12 +83,23 @@ class Measurement:
             for name, side in (("generated", generated), ("reference", reference))
             if isinstance(side, Features) and side.skipped
         )
+        self._storage, real = storage_of(generated), storage_of(reference)
+        if (
+            self._storage
+            and real
+            and LOSSLESS not in self._storage
+            and stored_differently(self._storage, real)
+        ):
+            self._notes += (
+                f"The generated images are stored as {describe_storage(self._storage)} and the real ones as "
+                f"{describe_storage(real)}, so this measures the compression too.",
+            )
         known = {name: count for name, count in counts.items() if count is not None}
         stated = any(isinstance(side, FeatureStatistics) for side in (generated, reference))
         self.protocol: dict[str, Setting | None] = {
             "dataset": Setting(self.dataset),
             "sample_count": replace(sample_count(**known), declared=stated) if known == counts else None,
-            "reference": None if reference is None else reference.identity,
+            "reference": None if reference is None else _with_storage(reference.identity, real),
             **self.extraction._asdict(),
         }
 
@@ -113,6 +127,9 @@ class Measurement:
             charts.append(Chart("line", title, "Generated images", metric.label, self.sizes, values))
         table = pa.table({}) if gallery is None else gallery
         protocol = {**self.protocol, "scorer": None if scorer is None else Setting.of(scorer)}
+        # Compression is a step of preprocessing. Where a classifier alone reads the images, it is of scoring.
+        reader = "preprocessing" if "preprocessing" in metric.protocol_fields else "scorer"
+        protocol[reader] = _with_storage(protocol[reader], self._storage)
         return Result(
             definition=metric,
             dataset=self.dataset,
@@ -124,6 +141,11 @@ class Measurement:
             notes=(*notes, *self._notes),
             **estimates[-1]._asdict(),
         )
+
+
+def _with_storage(setting: Setting | None, shares: Mapping[str, float] | None) -> Setting | None:
+    """A detail, and not a label or a fingerprint, so that results which lack it still compare."""
+    return replace(setting, details={**setting.details, STORED_AS: shares}) if setting and shares else setting
 
 
 def share_ladder(flags: Flags, sizes: Sequence[int]) -> list[Estimate]:

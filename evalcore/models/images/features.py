@@ -156,6 +156,7 @@ class _Embedded(NamedTuple):
 
     content: str
     row: Pixels
+    storage: str | None
 
 
 class _Prepared(NamedTuple):
@@ -163,6 +164,7 @@ class _Prepared(NamedTuple):
 
     content: str
     pixels: Any
+    storage: str | None
 
 
 _Read = _Embedded | _Prepared | EvalcoreError
@@ -188,11 +190,11 @@ class _Reader(NamedTuple):
             if isinstance(picture, EncodedPicture):
                 # A file's digest leads to that of its pixels, so a known file is not decoded.
                 file_key = f"file {digest(encoded := picture.read())}"
-                if (known := self.store.get(file_key)) and (entry := self._cached(known.decode())):
-                    return entry
-                image = picture.open(encoded)
+                if (known := self.store.get(file_key)) and (row := self._cached(known.decode())) is not None:
+                    return _Embedded(known.decode(), row, picture.storage(encoded))
+                image, storage = picture.open(encoded), picture.storage(encoded)
             else:
-                image = picture.open()
+                image, storage = picture.open(), picture.storage()
         except EvalcoreError as error:
             if self.skip_unreadable:
                 return error
@@ -200,11 +202,13 @@ class _Reader(NamedTuple):
         content = digest(f"{image.size} {digest(image.tobytes())}")
         if file_key:
             self.store.put({file_key: content.encode()})
-        return self._cached(content) or _Prepared(content, self.extractor.prepare(image))
+        if (row := self._cached(content)) is not None:
+            return _Embedded(content, row, storage)
+        return _Prepared(content, self.extractor.prepare(image), storage)
 
-    def _cached(self, content: str) -> _Embedded | None:
+    def _cached(self, content: str) -> Pixels | None:
         row = self.store.get(content)
-        return _Embedded(content, np.frombuffer(row, "<f4")) if row else None
+        return np.frombuffer(row, "<f4") if row else None
 
 
 def _fresh(batch: list[_Read]) -> dict[str, Any]:
@@ -219,7 +223,7 @@ def _embedded(batch: list[_Read], output: Any, store: OutputCache) -> list[_Embe
     found = dict(zip(fresh, rows, strict=True))
     store.put({content: row.astype("<f4").tobytes() for content, row in found.items()})
     return [
-        _Embedded(item.content, found[item.content]) if isinstance(item, _Prepared) else item
+        _Embedded(item.content, found[item.content], item.storage) if isinstance(item, _Prepared) else item
         for item in batch
     ]
 
@@ -249,6 +253,8 @@ def _assembled(
         contents=[entry.content for entry in entries],
     )
     features.skipped = [str(outcome) for outcome in outcomes if isinstance(outcome, EvalcoreError)]
+    storage = [entry.storage for entry in entries if entry.storage]
+    features._storage = storage if len(storage) == len(entries) else None
     return features
 
 
