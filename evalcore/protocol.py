@@ -44,6 +44,7 @@ class Scheme(StrEnum):
     Stored fingerprints name their scheme, so a change to how one is computed needs a new version here.
     """
 
+    MODEL = "model/1"  # weights and buffers, each in its layer, and the configuration that runs them
     CONTENT = "content/1"  # the texts, prompts, inputs, images, vocabulary or weights themselves
     TOKENS = "tokens/1"  # a dataset's token sequences, without padding
     FEATURES = "features/1"  # feature rows, where the images are not at hand
@@ -51,7 +52,8 @@ class Scheme(StrEnum):
     IDS = "ids/1"
     CLASS_COUNTS = "class-counts/1"  # can tell two datasets apart, but never proves them the same
     POSITIONS = "positions/1"  # which tokens of which examples were scored
-    BYTE_SPANS = "byte-spans/1"  # which bytes of which texts were scored
+    SCORED_BYTES = "byte-spans/2"  # which bytes of which texts were scored, and how many end tokens
+    BYTE_SPANS = "byte-spans/1"  # likewise, but it counts the pieces of a last character as end tokens
     UNCUT = "uncut/1"  # what is left of a context when its window cut no document
     UNTEMPLATED = "untemplated/1"  # what is left of a prompt that went through no chat template
     WHOLE_SPLIT = "whole-split/1"  # every example of a split, however many that is

@@ -34,7 +34,7 @@ from evalcore.models.language.windows import CONVENTIONS
 @click.option(
     "--bos/--no-bos",
     default=None,
-    help="Open each document with a BOS.  [default: lm-eval does, transformers does not]",
+    help="Open each document with a BOS.  [default: lm-eval does; transformers if the tokenizer does]",
 )
 @click.option("--chat-template", is_flag=True, help="Put each prompt in the model's chat template.")
 @click.option(

@@ -12,13 +12,20 @@ import numpy as np
 import pyarrow as pa
 
 from evalcore._util.arrays import Integers
+from evalcore._util.text import counted
 from evalcore.comparison.families.base import BridgeCandidate, Family, Overlap, Related
+from evalcore.comparison.families.lost_text import (
+    loses_unalike,
+    loss_matters,
+    masking_with_loss,
+    rows_kept_alike,
+)
 from evalcore.comparison.settings import field_agrees, field_differs
 from evalcore.comparison.verdicts import BridgeKind, Reason
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import with_column
 from evalcore.metrics.likelihood.padding import IGNORED
-from evalcore.metrics.likelihood.perplexity import bits_per_byte_from
+from evalcore.metrics.likelihood.perplexity import COVERAGE_NOTE, bits_per_byte_from
 from evalcore.metrics.likelihood.scored import FULL_CONTEXT
 from evalcore.metrics.likelihood.sums import lists, split_lists, sum_columns
 from evalcore.protocol import Scheme, Setting
@@ -42,6 +49,7 @@ class Tokens(Family):
     follows_from: ClassVar = {
         Scheme.TOKENS: {"tokenizer"},
         Scheme.POSITIONS: {"dataset", "sample_count", "tokenizer"},
+        Scheme.SCORED_BYTES: {"dataset", "sample_count"},
         Scheme.BYTE_SPANS: {"dataset", "sample_count"},
     }
     overlap_fields: ClassVar = {"masking"}
@@ -49,10 +57,12 @@ class Tokens(Family):
 
     def proven_equal(self, baseline: Result, candidate: Result, fields: set[str]) -> set[str]:
         same = "tokenizer" in fields and field_agrees(baseline, candidate, "dataset", Scheme.TOKENS)
-        return {"dataset", "tokenizer"} if same else set()
+        equal = {"dataset", "tokenizer"} if same else set()
+        return equal | {"masking"} if _same_bytes_across_schemes(baseline, candidate) else equal
 
     def proven_different(self, baseline: Result, candidate: Result) -> set[str]:
-        return {"tokenizer"} if _retokenized(baseline, candidate) else set()
+        proofs = {"tokenizer": _retokenized, "masking": loss_matters}
+        return {field for field, holds in proofs.items() if holds(baseline, candidate)}
 
     def excused(self, baseline: Result, candidate: Result, field: str) -> set[Scheme]:
         return _partly_seen(baseline, candidate) if field == "dataset" else set()
@@ -74,11 +84,18 @@ class Tokens(Family):
         if field == "tokenizer" and not field_differs(baseline, candidate, field):
             # The tokens showed what the names do not.
             return Reason.between(field, _as_seen_in_tokens(baseline), _as_seen_in_tokens(candidate))
+        if field == "masking" and loss_matters(baseline, candidate):
+            return Reason.between(field, masking_with_loss(baseline), masking_with_loss(candidate))
         return _counted_masking(baseline, candidate) if field == "masking" and use_evidence else None
 
     def caveats(self, baseline: Result, candidate: Result, fields: Sequence[str]) -> Iterator[str]:
         if "context" in fields and _windows_span_other_text(baseline, candidate):
             yield "The windows hold equally many tokens, which span other text under another tokenizer."
+        if loses_unalike(baseline, candidate):
+            yield "A tokenizer loses a few bytes of the text, which are too few to explain a lead."
+        other_tokens = field_agrees(baseline, candidate, "dataset", Scheme.TOKENS) is False
+        if other_tokens and COVERAGE_NOTE in (*baseline.notes, *candidate.notes):
+            yield "A tokenizer was only named, so it is assumed to lose none of the text."
 
     def remedy(self, field: str, *, bridged: bool) -> str:
         advice = "" if bridged else " Measure bits per byte for both, on the same text."
@@ -112,7 +129,12 @@ class Tokens(Family):
         first, second, settings, kind, label = overlap
         in_both = set(first.column_names) & set(second.column_names)
         is_masked = "masking" in candidate.definition.protocol
-        if is_masked and "positions" not in in_both:
+        if not _is_by_token(candidate) and not (alike := rows_kept_alike(first, second)).all():
+            first, second = first.filter(alike), second.filter(alike)
+            if not (len(first) and _scored_alike(first, second, in_both, candidate)):
+                return None
+            label = f"both on the {counted(len(first), 'example')} that their tokenizers keep alike"
+        elif is_masked and "positions" not in in_both:
             # An example that is scored as a whole is masked as a whole.
             scored = (first["weight"].to_numpy() > 0) & (second["weight"].to_numpy() > 0)
             first, second = first.filter(scored), second.filter(scored)
@@ -168,6 +190,18 @@ def _retokenized(baseline: Result, candidate: Result) -> bool:
         return False
     other_context = field_differs(baseline, candidate, "context")
     return not (other_context and field_agrees(baseline, candidate, "tokenizer", Scheme.CONTENT))
+
+
+def _same_bytes_across_schemes(baseline: Result, candidate: Result) -> bool:
+    """Where the first scheme counted the end tokens rightly, its digest is that of the second."""
+    first, second = baseline.protocol.get("masking"), candidate.protocol.get("masking")
+    if not (first and second) or field_agrees(baseline, candidate, "masking", Scheme.BYTE_SPANS) is not False:
+        return False
+    digests = {
+        (side.fingerprint(Scheme.SCORED_BYTES) or side.fingerprint(Scheme.BYTE_SPANS) or "").partition(":")[2]
+        for side in (first, second)
+    }
+    return len(digests) == 1 and not loss_matters(baseline, candidate)
 
 
 def _as_seen_in_tokens(result: Result) -> Setting:

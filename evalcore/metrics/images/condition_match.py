@@ -124,9 +124,14 @@ def _classify(generated: Features, classifier: Classifier) -> list[str]:
 
 def _on_conditions(classifier: Setting, conditions: list[str]) -> Setting:
     """Asking for easier classes raises the rate as surely as a kinder classifier does."""
-    identity = fingerprint(Scheme.SETTINGS, [classifier.fingerprints or classifier.label, conditions])
+    model = classifier.fingerprint(Scheme.MODEL)
+    others = [entry for entry in classifier.fingerprints if entry != model]
+    stronger = [fingerprint(Scheme.MODEL, [model, conditions])] if model else []
+    identity = fingerprint(Scheme.SETTINGS, [others or classifier.label, conditions])
     return Setting(
-        f"{classifier}, on {counted(len(conditions), 'class')}", (identity,), declared=classifier.declared
+        f"{classifier}, on {counted(len(conditions), 'class')}",
+        (*stronger, identity),
+        declared=classifier.declared,
     )
 
 

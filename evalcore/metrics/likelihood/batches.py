@@ -13,9 +13,11 @@ from evalcore.errors import EvalcoreError, require_known
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.likelihood.padding import IGNORED
 from evalcore.metrics.likelihood.ranks import Ranks, Scale, start_ranking
+from evalcore.metrics.likelihood.round_trip import TokenizedText, round_trip_columns
 from evalcore.metrics.likelihood.scored import Setup
 from evalcore.metrics.likelihood.sums import join_lists, lists, split_lists
 from evalcore.metrics.likelihood.tokenizers import (
+    can_decode,
     can_encode,
     describe_tokenizer,
     encode_texts,
@@ -70,7 +72,7 @@ def reduce_batch(
     columns["tokens"] = lists(targets[real].astype(np.int32), real.sum(1))
     columns["positions"] = lists((real.cumsum(1) - 1)[where].astype(np.int32), counted.sum(1))
     columns["padded"] = pa.array(np.full(len(targets), options.get("attention_mask") is None))
-    if "text" in columns and setup.tokenizer and can_encode(options["tokenizer"]):
+    if "text" in columns and setup.tokenizer and can_decode(options["tokenizer"]):
         columns |= _placed_in_texts(columns, options["tokenizer"], setup.tokenizer.special_ids)
     return setup, pa.table(columns), ranks()
 
@@ -78,10 +80,18 @@ def reduce_batch(
 def _placed_in_texts(
     columns: dict[str, pa.Array], tokenizer: Any, special_ids: frozenset[int]
 ) -> dict[str, pa.Array]:
-    encoded = encode_texts(tokenizer, columns["text"].to_pylist())
+    texts = columns["text"].to_pylist()
+    encoded = encode_texts(tokenizer, texts)
     rows = zip(split_lists(columns["tokens"]), split_lists(columns["positions"]), encoded, strict=True)
     placed = [place_in_text(*row, special_ids) for row in rows]
-    return {
+    tokenized = [
+        TokenizedText(text, own.tokens, tokens[positions], spans)
+        for text, own, (tokens, positions, spans) in zip(texts, encoded, placed, strict=True)
+    ]
+    losses = round_trip_columns(tokenizer, tokenized, special_ids)
+    if not can_encode(tokenizer):
+        return losses
+    return losses | {
         "tokens": join_lists([tokens for tokens, _, _ in placed]),
         "positions": join_lists([positions for _, positions, _ in placed]),
         "spans": spans_column([spans for _, _, spans in placed]),

@@ -11,7 +11,7 @@ from evalcore._util.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError, EvidenceUnavailableError
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
-from evalcore.metrics.likelihood.scored import ScoredText
+from evalcore.metrics.likelihood.scored import TRIVIAL_LOSS, ScoredText, describe_loss
 from evalcore.metrics.likelihood.sums import join_lists, lists, sum_columns
 from evalcore.metrics.likelihood.tokenizers import Spans, spans_at, words_in
 from evalcore.protocol import Setting
@@ -45,7 +45,7 @@ BITS_PER_BYTE = Metric(
     about="How far the model could compress the text, whatever its tokenizer, and not how well it writes.",
 )
 
-_COVERAGE_NOTE = "The tokenizer was only named, so the scored tokens are taken to cover each text in full."
+COVERAGE_NOTE = "The tokenizer was only named, so the scored tokens are taken to cover each text in full."
 _BYTE_SCORER = Setting.of({"unit": "byte"}, label="mean loss by UTF-8 byte, in bits")
 
 
@@ -68,6 +68,7 @@ def perplexity(predictions: Predictions) -> Result:
             "label": text.masking.label,
             "fingerprints": list(text.masking.fingerprints),
             "assumed": text.spans is None,
+            **({"details": dict(text.masking.details)} if text.masking.details else {}),
         }
     impossible = int(np.isinf(nll).sum())
     result = result_of(
@@ -106,14 +107,14 @@ def bits_per_byte_from(result: Result) -> Result | None:
         return None
     columns = {name: table[name] for name in table.column_names if name != "token_texts"}
     columns |= _weighted(nll / math.log(2), sizes, sizes, counts)
-    masking = Setting(covered["label"], tuple(covered["fingerprints"]))
+    masking = Setting(covered["label"], tuple(covered["fingerprints"]), covered.get("details", {}))
     measured = result_from_evidence(
         BITS_PER_BYTE,
         pa.table(columns),
         dataset=result.dataset,
         protocol={**result.protocol, "masking": masking, "scorer": _BYTE_SCORER},
         caption=f"{sizes.sum():,} bytes",
-        notes=(*result.notes, *([_COVERAGE_NOTE] if covered["assumed"] else [])),
+        notes=(*result.notes, *_coverage_notes(masking, assumed=covered["assumed"])),
         details={name: value for name, value in result.details.items() if name != "scored_bytes"},
     )
     shared = ("conditions", "n", "variant", "step", "seed", "split")
@@ -128,15 +129,18 @@ def word_perplexity(predictions: Predictions) -> Result:
     if not words.any():
         raise EvalcoreError("Word perplexity cannot be computed: no word ends within the scored tokens.")
     sizes = np.diff(np.concatenate(spans))[:, 0]
+    masking = text.masking
+    if masking.details:
+        masking = replace(masking, details={**masking.details, "words": int(words.sum())})
     result = result_of(
         predictions,
         WORD_PERPLEXITY,
         {**scored.columns, **_weighted(predictions.ranks.nll, words, sizes, scored.counts)},
         scorer="mean loss by word",
         settings={"unit": "word"},
-        masking=text.masking,
+        masking=masking,
         caption=f"{words.sum():,} words",
-        notes=[_COVERAGE_NOTE] if text.spans is None else [],
+        notes=_coverage_notes(masking, assumed=text.spans is None),
     )
     return _clip_interval(1.0, result)
 
@@ -144,6 +148,13 @@ def word_perplexity(predictions: Predictions) -> Result:
 def _clip_interval(floor: float, result: Result) -> Result:
     """A loss is never negative, though the t interval of a few examples can reach that far."""
     return result if result.low is None else replace(result, low=max(result.low, floor))
+
+
+def _coverage_notes(masking: Setting, *, assumed: bool) -> list[str]:
+    lost, size = masking.details.get("lost_bytes", 0), masking.details.get("bytes", 0)
+    if lost > TRIVIAL_LOSS * size:
+        return [f"This value is too low: {describe_loss(lost, size)}, which the model never has to predict."]
+    return [COVERAGE_NOTE] if assumed else []
 
 
 def _text_of(predictions: Predictions, metric: Metric) -> ScoredText:

@@ -15,6 +15,8 @@ from evalcore.metrics.likelihood.tokenizers import Spans, TokenizerInfo, merge_s
 from evalcore.protocol import Scheme, Setting, digest, fingerprint, fingerprint_set, sample_count
 
 FULL_CONTEXT = Setting("full")
+#: The share of the scored bytes that a tokenizer may lose and still be compared with one that loses none.
+TRIVIAL_LOSS = 0.001
 _PADDING_NOTE = (
     "seem to score padding, or a token predicted from it. To leave those out, pass attention_mask."
 )
@@ -126,6 +128,8 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
     columns = {**examples.columns(), "tokens": join_lists(tokens), "positions": join_lists(positions)}
     columns |= {"input": rows["text"]} if texts else {}
     columns |= {name: rows[name] for name in ("slice", "context_lengths") if name in rows.column_names}
+    if _lost_bytes(rows):
+        columns["decoded_hash"] = rows["decoded_hash"]
 
     # For each sequence with something scored, the token from which the first scored one was predicted.
     first_inputs = {
@@ -149,7 +153,7 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
         columns=columns,
         counts=np.array([len(at) for at in positions]),
         protocol=protocol,
-        text=_scored_text(rows, texts, called, whole=whole),
+        text=_scored_text(rows, texts, called, special_ids, whole=whole),
         notes=(f"{suspect:,} of the sequences {_PADDING_NOTE}",) if suspect else (),
         details=_visibility_details(tokens, positions, special_ids, shifted=setup.shifted, partial=partial),
     )
@@ -174,25 +178,55 @@ def _visibility_details(
     return {**details, "partial_tokens": True} if partial else details
 
 
-def _scored_text(rows: pa.Table, texts: list[str] | None, called: str, *, whole: bool) -> ScoredText | str:
+def _scored_text(
+    rows: pa.Table, texts: list[str] | None, called: str, special_ids: frozenset[int], *, whole: bool
+) -> ScoredText | str:
     if not texts:
         return "it needs the texts, so pass texts= with the predictions"
     sizes = [len(text.encode()) for text in texts]
     if "spans" not in rows.column_names:
         if not whole:
             return "only some tokens are scored, and finding their bytes needs the tokenizer, not its name"
-        spans, covered = None, [([[0, size]] if size else [], 0) for size in sizes]
+        spans, covered = None, [[[0, size]] if size else [] for size in sizes]
+        at_end = end_tokens = [0] * len(texts)
     elif rows["spans"].null_count:
         row = rows["spans"].is_null().to_pylist().index(True)
         return f"the scored tokens of sequence {row} are not among those of its text, {texts[row][:40]!r}"
     else:
         spans = [row.reshape(-1, 2) for row in split_lists(rows["spans"])]
-        # A scored end token covers no bytes, but it adds to the loss.
-        covered = [
-            (merge_spans(row), int((row[:, 0] == size).sum())) for row, size in zip(spans, sizes, strict=True)
-        ]
-    members = [digest(f"{digest(text)}{where}") for text, where in zip(texts, covered, strict=True)]
-    return ScoredText(texts, spans, Setting(called, (fingerprint_set(Scheme.BYTE_SPANS, members),)))
+        covered = list(map(merge_spans, spans))
+        # A scored end token covers no bytes, but it adds to the loss. A character's later pieces may cover
+        # none either, and are no end tokens.
+        parts = zip(split_lists(rows["tokens"]), split_lists(rows["positions"]), spans, sizes, strict=True)
+        last = [tokens[at[row[:, 0] == size]].tolist() for tokens, at, row, size in parts]
+        at_end, end_tokens = list(map(len, last)), [sum(map(special_ids.__contains__, row)) for row in last]
+    contents = list(map(digest, texts))
+    fingerprints = tuple(
+        fingerprint_set(
+            scheme, (digest(f"{row[0]}{row[1:]}") for row in zip(contents, covered, ends, strict=True))
+        )
+        for scheme, ends in ((Scheme.SCORED_BYTES, end_tokens), (Scheme.BYTE_SPANS, at_end))
+    )
+    details: dict[str, object] = {}
+    if lost := _lost_bytes(rows):
+        size = sum(stop - start for row in covered for start, stop in row)
+        decoded = digest(",".join(sorted(filter(None, rows["decoded_hash"].to_pylist()))))
+        details = {"lost_bytes": min(lost, size), "bytes": size, "decoded": decoded}
+    return ScoredText(texts, spans, Setting(called, fingerprints, details))
+
+
+def _lost_bytes(rows: pa.Table) -> int:
+    return int(rows["lost_bytes"].to_numpy().sum()) if "lost_bytes" in rows.column_names else 0
+
+
+def describe_loss(lost: int, size: int) -> str:
+    """What a tokenizer loses of the scored text, in words.
+
+    >>> describe_loss(630, 1000), describe_loss(3, 10_000)
+    ('the tokenizer loses 63.0% of the text', 'the tokenizer loses 3 of 10,000 bytes')
+    """
+    amount = f"{lost / size:.1%} of the text" if lost > TRIVIAL_LOSS * size else f"{lost:,} of {size:,} bytes"
+    return f"the tokenizer loses {amount}"
 
 
 def _token_hash(tokens: Integers, special_ids: frozenset[int]) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -123,6 +124,11 @@ def can_encode(tokenizer: Any) -> bool:
     return bool(getattr(tokenizer, "is_fast", False)) or hasattr(tokenizer, "to_str")
 
 
+def can_decode(tokenizer: Any) -> bool:
+    """Whether it is the tokenizer itself, and can turn tokens back into text."""
+    return can_encode(tokenizer) or hasattr(tokenizer, "convert_tokens_to_string")
+
+
 def _character_edges(text: str) -> Integers:
     """Where each character starts in the text's UTF-8 bytes, and then where the last one ends."""
     data = np.frombuffer(text.encode(), np.uint8)
@@ -140,9 +146,17 @@ def _unlimited(tokenizer: Any) -> Any:
 
 
 def _byte_edges(text: str, encoding: Any) -> Integers:
-    """Every byte goes to one token: what lies between two tokens' offsets goes to the second."""
+    """Every byte goes to one token: what lies between two tokens' offsets goes to the second.
+
+    An accent that a normaliser has composed with its letter lies there too, and stays with the letter.
+    """
     characters = _character_edges(text)
     ends = np.fromiter(map(itemgetter(1), [(0, 0), *encoding.offsets]), np.int64)
+    if not unicodedata.is_normalized("NFC", text):
+        starts = np.fromiter(map(itemgetter(0), encoding.offsets), np.int64)
+        for token in np.flatnonzero(starts > ends[:-1]):
+            while token and ends[token] < starts[token] and _joins_previous(text[ends[token]]):
+                ends[token] += 1
     edges = np.maximum.accumulate(characters[ends])
     edges[1:][-1:] = characters[-1]
     if text.isascii():
@@ -151,6 +165,11 @@ def _byte_edges(text: str, encoding: Any) -> Integers:
     exact = np.cumsum([0, *map(len, encoding.tokens)])
     rounded_up = characters[np.searchsorted(characters[:-1], exact)]
     return exact if exact[-1] == edges[-1] and np.array_equal(rounded_up, edges) else edges
+
+
+def _joins_previous(character: str) -> bool:
+    """A mark, or a Hangul vowel or final consonant."""
+    return unicodedata.category(character).startswith("M") or "\u1161" <= character <= "\u11c2"
 
 
 def place_in_text(

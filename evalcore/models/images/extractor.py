@@ -15,6 +15,7 @@ from PIL import Image
 from evalcore._util.arrays import Array, is_tensor, namespace, to_device_of
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.images.features import OWN_PREPROCESSING, Extraction, is_gpu
+from evalcore.models.fingerprints import ModelDigests
 from evalcore.models.loading import require_torch
 from evalcore.protocol import Scheme, Setting, digest, fingerprint
 
@@ -53,14 +54,17 @@ class Extractor:
         resize: str | None,
         layer: str,
         weights: str | None,
+        model: ModelDigests | None = None,
         device: Any = None,
     ) -> Extractor:
         """An extractor that is identified by its weights' hash, its layer and its own recipe.
 
         `forward` takes a batch as one tensor on `device`, or without a device as a list of arrays.
+        `model` is for a network of which the weights' hash does not say how they are put together.
         """
         details = {"weights": weights, "layer": layer}
         identity = fingerprint(Scheme.CONTENT, [details, own.described()])
+        stronger = [fingerprint(Scheme.MODEL, [model.stable, layer, own.described()])] if model else []
         recipe = own.resized_by(resize)
         if recipe == own:
             preprocessing = replace(
@@ -68,8 +72,9 @@ class Extractor:
             )
         else:
             preprocessing = Setting(resize_label(recipe.resize), details=recipe.described())
-        key = digest(f"{identity} {recipe.resize}") if weights else None
-        extraction = Extraction(Setting(name, (identity,), details), preprocessing)
+        parts = [*stronger, identity, recipe.resize, *([model.exact] if model else [])]
+        key = digest(" ".join(parts)) if weights else None
+        extraction = Extraction(Setting(name, (*stronger, identity), details), preprocessing)
         if device is None:
             return cls(extraction, recipe, forward, key)
         embed = _batched(forward, recipe, device)
@@ -125,6 +130,7 @@ def _uploaded(images: Sequence[NDArray[Any]], device: Any) -> Any:
 class Recipe:
     """The whole image is resized to `width` × `height`, with no crop. Then (pixel/255 − mean) / std.
 
+    With `bgr` the channels are reversed first, and `mean` and `std` are in that order.
     This is protocol, so it is spelled out here and not left to a model's processor, which changes with what
     is installed. Each step is one float32 operation, which a GPU rounds exactly as a CPU does.
     """
@@ -134,6 +140,7 @@ class Recipe:
     resize: str
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
+    bgr: bool = False
 
     def resized_by(self, resize: str | None) -> Recipe:
         if resize is not None and resize not in RESIZE_FILTERS:
@@ -141,7 +148,9 @@ class Recipe:
         return replace(self, resize=resize or self.resize)
 
     def described(self) -> dict[str, Any]:
-        return {**asdict(self), "mean": list(self.mean), "std": list(self.std)}
+        described = {**asdict(self), "mean": list(self.mean), "std": list(self.std)}
+        # Stored fingerprints of RGB recipes do not mention the order.
+        return {name: value for name, value in described.items() if name != "bgr" or value}
 
     def __call__(self, image: Image.Image) -> Pixels:
         """An RGB image as (3, height, width)."""
@@ -150,6 +159,8 @@ class Recipe:
 
     def begin(self, image: Image.Image) -> NDArray[Any]:
         """The part that stays on the CPU, as (height, width, 3)."""
+        if self.bgr:
+            image = Image.merge("RGB", image.split()[::-1])
         if self.resize != ALIASED:
             size = (self.width, self.height)
             return np.asarray(image.resize(size, Image.Resampling[self.resize.upper()]))

@@ -3,11 +3,16 @@
 import inspect
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.images.features import extractor_name
+from evalcore.models.fingerprints import model_digests
 from evalcore.models.images.extractor import Extractor, Recipe
 from evalcore.models.loading import (
     choose_device,
@@ -15,13 +20,13 @@ from evalcore.models.loading import (
     model_source,
     require_transformers,
     require_weights,
-    tensor_digest,
 )
 from evalcore.protocol import digest
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Pillow's numbers for its filters, which is how the hub's files name them.
 _FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box"}
+_PROBE_COLOURS = ((0, 0, 0), (255, 255, 255), (200, 110, 30))
 
 
 def hub_extractor(name: str, *, resize: str | None, device: str | None) -> Extractor:
@@ -91,20 +96,20 @@ def _extractor(
     resize: str | None,
     device: str | None,
 ) -> Extractor:
-    # The weights' names are left out, as they change between versions of transformers.
-    tensors = [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
-    weights = digest(",".join(sorted(map(tensor_digest, tensors))))
+    digests = model_digests(model)
+    tensors = [tensor for tensor in model.state_dict(keep_vars=True).values() if tensor.is_floating_point()]
+    weights = digest(",".join(sorted(digests.of(tensors))))
     target = choose_device(device)
     model.to(target).eval()
     name = Path(source).resolve().name if Path(source).is_dir() else extractor_name(source)
     recipe = _recipe(source, getattr(model.config, "vision_config", model.config))
     return Extractor.with_recipe(
-        name, forward, recipe, resize=resize, layer=layer, weights=weights, device=target
+        name, forward, recipe, resize=resize, layer=layer, weights=weights, model=digests, device=target
     )
 
 
 def _recipe(source: str, config: Any) -> Recipe:
-    """The size and the scaling that the model was published with. Its processor's code is not run."""
+    """The size and the scaling that the model was published with."""
     with loading_quietly(source):
         published = _processor_settings(source)
     size = published.get("crop_size") if published.get("do_center_crop", True) else None
@@ -118,7 +123,38 @@ def _recipe(source: str, config: Any) -> Recipe:
     mean, std = (tuple(part) if isinstance(part, list | tuple) else (part,) * 3 for part in (mean, std))
     if getattr(config, "num_channels", 3) != 3:
         raise EvalcoreError(f"{source!r} takes images of {config.num_channels} channels, and not RGB.")
-    return Recipe(width, height, _FILTERS.get(published.get("resample", 3), "bicubic"), mean, std)
+    recipe = Recipe(width, height, _FILTERS.get(published.get("resample", 3), "bicubic"), mean, std)
+    return _with_processors_colours(recipe, source) if published else recipe
+
+
+def _with_processors_colours(recipe: Recipe, source: str) -> Recipe:
+    """The recipe, with the channel order and the scaling that the model's processor is seen to apply.
+
+    Its file does not say all: MobileViT's reverses the channels, and EfficientNet's divides twice.
+    """
+    images = [Image.new("RGB", (recipe.width, recipe.height), colour) for colour in _PROBE_COLOURS]
+    try:
+        with loading_quietly(source):
+            processor = require_transformers().AutoImageProcessor.from_pretrained(
+                source, backend="pil", trust_remote_code=False
+            )
+            batches = [processor(image, do_resize=False, do_center_crop=False) for image in images]
+            wanted = np.array([np.asarray(batch["pixel_values"][0])[..., 0, 0] for batch in batches], float)
+    except EvalcoreError:  # a processor that cannot run here leaves its file as all that is known
+        return recipe
+    wanted = wanted.reshape(len(images), -1)[:, :3]
+    black, white = wanted[:2]
+    # Rounded, so that the processor's float32 arithmetic does not reach a fingerprint.
+    mean, std = (
+        tuple(float(f"{value:.6g}") + 0.0 for value in part / (white - black)) for part in (-black, 1)
+    )
+    for tried in (recipe, *(replace(recipe, mean=mean, std=std, bgr=bgr) for bgr in (False, True))):
+        if np.allclose([tried(image)[:, 0, 0] for image in images], wanted, atol=1e-4 * np.ptp(wanted)):
+            return tried
+    raise EvalcoreError(
+        f"{source!r} has a processor that does more to colours than to scale them. Pass a function that "
+        "runs the processor and the model as the extractor."
+    )
 
 
 def _processor_settings(source: str) -> dict[str, Any]:

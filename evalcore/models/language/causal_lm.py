@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from evalcore.errors import EvalcoreError, require_known
+from evalcore.models.fingerprints import model_digests
+from evalcore.models.language.architectures import virtual_tokens
 from evalcore.models.loading import (
     DTYPES,
     choose_device,
@@ -14,9 +16,8 @@ from evalcore.models.loading import (
     model_source,
     require_transformers,
     require_weights,
-    tensor_digests,
 )
-from evalcore.protocol import Scheme, Setting, digest, fingerprint_set
+from evalcore.protocol import Scheme, Setting, digest, fingerprint, fingerprint_set
 
 
 class LoadOptions(TypedDict, total=False):
@@ -46,7 +47,9 @@ class CausalLM(NamedTuple):
         """The most tokens that the model can read at once, if its configuration says."""
         config = self.model.config.get_text_config()
         limits = (getattr(config, name, None) for name in ("n_positions", "max_position_embeddings", "n_ctx"))
-        return next((int(limit) for limit in limits if limit and limit > 0), None)
+        return next(
+            (int(limit) - virtual_tokens(self.model) for limit in limits if limit and limit > 0), None
+        )
 
 
 def as_causal_lm(model: Any, tokenizer: Any, options: LoadOptions) -> CausalLM:
@@ -102,20 +105,19 @@ def load_causal_lm(
 
 
 def identified(model: Any, tokenizer: Any, *, name: str, from_files: bool = False) -> CausalLM:
-    """A model with its `model` condition, fingerprinted by its weights as loaded and its own chat template.
-
-    The parameters' names and order, and the configuration, change between versions of transformers. So they
-    are no part of the fingerprint, which is stored, and only the cache key has the last two.
-    """
-    members = tensor_digests(model.parameters())
-    if template := getattr(tokenizer, "chat_template", None):
-        members.append(digest(json.dumps(template, sort_keys=True)))
+    """A model with its `model` condition, fingerprinted as it is loaded, with its own chat template."""
+    digests = model_digests(model)
+    template = getattr(tokenizer, "chat_template", None)
+    templates = [digest(json.dumps(template, sort_keys=True))] if template else []
+    fingerprints = (
+        fingerprint(Scheme.MODEL, [digests.stable, templates]),
+        fingerprint_set(Scheme.CONTENT, [*digests.of(model.parameters()), *templates]),
+    )
     dtype = str(model.dtype).removeprefix("torch.")
     details = {"dtype": dtype, "parameters": sum(weights.numel() for weights in model.parameters())}
     label = name if dtype == "float32" else f"{name} ({dtype})"
-    setting = Setting(label, (fingerprint_set(Scheme.CONTENT, members),), details)
-    cache_key = digest(json.dumps([members, model.config.to_json_string()])) if from_files else None
-    return CausalLM(model, tokenizer, setting, cache_key)
+    cache_key = digest(f"{fingerprints[0]} {digests.exact}") if from_files else None
+    return CausalLM(model, tokenizer, Setting(label, fingerprints, details), cache_key)
 
 
 @contextmanager

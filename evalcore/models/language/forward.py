@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from evalcore._util.arrays import Integers
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.likelihood.ranks import Ranks, start_ranking
+from evalcore.models.language.architectures import length_thresholds, own_logits, rounding
 from evalcore.models.language.windows import Window, group_by_length
 from evalcore.models.loading import require_torch
 
@@ -18,6 +20,7 @@ MAX_LOGITS = 1 << 25
 MAX_LOGITS_ON_DEVICE = 1 << 27
 # Changing the last token should move the first logits by rounding only: this share of what it moves its own.
 CAUSALITY_TOLERANCE = 0.05
+CHECKED_TOKENS = 64
 
 
 class _Padded(NamedTuple):
@@ -44,6 +47,9 @@ class Scorer:
 
     Most models end in one linear layer. It is then applied apart from the rest, to the scored positions
     only and to some hundreds at a time. Others, such as those that cap their logits, are run whole.
+
+    Neither that nor batching may move a loss, so both are checked against the model's own forward pass on
+    real windows. A model that fails is given each window alone.
     """
 
     def __init__(self, model: Any) -> None:
@@ -51,6 +57,9 @@ class Scorer:
         self._model = model
         self._head = model.get_output_embeddings()
         self._on_cpu = model.device.type == "cpu"
+        self._thresholds = length_thresholds(model)
+        self._checked: set[tuple[int, bool]] = set()
+        self.batches = True
         self.vocabulary, self.splits_head = self._probe()
         self._chunk_rows = max((MAX_LOGITS if self._on_cpu else MAX_LOGITS_ON_DEVICE) // self.vocabulary, 1)
         if self._on_cpu and self.splits_head and _is_plain_float32(self._head):
@@ -67,9 +76,14 @@ class Scorer:
 
         Returns a function that waits for the ranks of the scored tokens, window after window.
         """
-        parts = [_Padded.of(windows, inputs, self._model.device) for windows in group_by_length(batch)]
         try:
             with self._torch.inference_mode():
+                groups = [
+                    group for _, side in groupby(batch, self._regime) for group in group_by_length(list(side))
+                ]
+                if not (self.batches and all(self._agrees(group, inputs) for group in groups)):
+                    self.batches, groups = False, [[window] for window in batch]
+                parts = [_Padded.of(windows, inputs, self._model.device) for windows in groups]
                 started = self._rank_in_chunks(parts) if self.splits_head else self._rank_whole(parts)
         except self._torch.OutOfMemoryError as error:
             raise EvalcoreError(
@@ -78,10 +92,32 @@ class Scorer:
             ) from error
         return lambda: Ranks.concat([ranks() for ranks in started])
 
+    def _regime(self, window: Window) -> int:
+        return sum(window.length > threshold for threshold in self._thresholds)
+
+    def _agrees(self, group: Sequence[Window], inputs: Sequence[Integers]) -> bool:
+        """Whether the shortest window's last losses, beside the longest, are those that it has alone.
+
+        Only the first group with padding and the first without are checked, in each regime of lengths.
+        """
+        longest, shortest = group[0], group[-1]
+        kind = self._regime(longest), shortest.length < longest.length
+        if len(group) == 1 or kind in self._checked:
+            return True
+        if shortest.length > 2:  # the first positions say too little
+            self._checked.add(kind)
+        shortest = shortest._replace(first=max(shortest.start + 1, shortest.stop - CHECKED_TOKENS))
+        pair = _Padded.of([longest._replace(first=longest.stop), shortest], inputs, self._model.device)
+        started = self._rank_in_chunks([pair]) if self.splits_head else self._rank_whole([pair])
+        batched = Ranks.concat([ranks() for ranks in started]).nll
+        logits = own_logits(self._model, pair.tokens[1:, : shortest.length], last=len(batched))
+        alone = start_ranking(logits[0], (np.arange(len(batched)),), pair.targets)().nll
+        size = alone[np.isfinite(alone)].max(initial=1)
+        return bool(np.allclose(batched, alone, rtol=0, atol=rounding(self._model) * size))
+
     def _rank_whole(self, parts: Sequence[_Padded]) -> list[Callable[[], Ranks]]:
         return [
-            start_ranking(self._model(tokens, use_cache=False).logits, where, targets)
-            for tokens, where, targets in parts
+            start_ranking(own_logits(self._model, tokens), where, targets) for tokens, where, targets in parts
         ]
 
     def _rank_in_chunks(self, parts: Sequence[_Padded]) -> list[Callable[[], Ranks]]:
@@ -105,7 +141,7 @@ class Scorer:
         torch, model = self._torch, self._model
         tokens = torch.tensor([[1, 2, 3], [1, 2, 0]], device=model.device)
         with torch.inference_mode():
-            logits = model(tokens, use_cache=False).logits
+            logits = own_logits(model, tokens)
             moved = (logits[0] - logits[1]).abs().amax(1)
             if moved[0] > CAUSALITY_TOLERANCE * moved[2]:
                 raise EvalcoreError(

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import groupby
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
-from jinja2 import TemplateError
 
 from evalcore._util.progress import Progress, silent
 from evalcore._util.text import counted
@@ -20,6 +19,8 @@ from evalcore.metrics.examples import as_ids
 from evalcore.metrics.text.samples import Samples, as_list
 from evalcore.models.cache import OutputCache
 from evalcore.models.language.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
+from evalcore.models.language.stepping import Stepper
+from evalcore.models.language.tokenization import render_chat
 from evalcore.models.loading import require_torch, require_transformers
 from evalcore.protocol import Scheme, Setting, digest, fingerprint
 
@@ -153,14 +154,8 @@ def _repeated(values: list[Any], times: int, *, name: str, count: int) -> list[A
 def _encode(tokenizer: Any, text: str, system_prompt: str | None, templated: bool) -> tuple[int, ...]:
     if not templated:
         return tuple(tokenizer.encode(f"{system_prompt}\n\n{text}" if system_prompt else text, verbose=False))
-    messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
-    try:
-        rendered = tokenizer.apply_chat_template(
-            [*messages, {"role": "user", "content": text}], add_generation_prompt=True, tokenize=False
-        )
-    except TemplateError as error:
-        raise EvalcoreError(f"The model's chat template refuses the prompt: {error}") from error
     # The template has already placed any special tokens.
+    rendered = render_chat(tokenizer, text, system_prompt)
     return tuple(tokenizer.encode(rendered, add_special_tokens=False, verbose=False))
 
 
@@ -187,10 +182,13 @@ def _replies(
             (request for request in requests if request not in replies),
             key=lambda request: (-len(request.tokens), request.tokens),
         )
+        stepper = Stepper(lm.model, decoding.max_new_tokens)
         for start in range(0, len(waiting), batch_size):
             progress("Sampling", len(requests) - len(waiting) + start, len(requests))
             batch = waiting[start : start + batch_size]
-            replies |= zip(batch, _generate(lm, batch, decoding), strict=True)
+            for _, alike in groupby(batch, lambda request: stepper.group(len(request.tokens))):
+                group = list(alike)
+                replies |= zip(group, _generate(lm, stepper, group, decoding), strict=True)
             cache.put({keys[request]: json.dumps(replies[request]).encode() for request in batch})
     progress("Sampling", len(requests), len(requests))
     return replies
@@ -215,7 +213,9 @@ def _notes(replies: Sequence[_Reply], *, unfit: int, limit: int) -> list[str]:
     return [f"{counted(count, 'sample')} {cause}." for cause, count in causes.items() if count]
 
 
-def _generate(lm: CausalLM, requests: Sequence[_Request], decoding: _Decoding) -> list[_Reply]:
+def _generate(
+    lm: CausalLM, stepper: Stepper, requests: Sequence[_Request], decoding: _Decoding
+) -> list[_Reply]:
     """Draw one batch. A prompt is read once however many samples it has, and a finished sample leaves."""
     torch = require_torch()
     prompts = list(dict.fromkeys(request.tokens for request in requests))
@@ -225,7 +225,7 @@ def _generate(lm: CausalLM, requests: Sequence[_Request], decoding: _Decoding) -
     ends = _eos_ids(lm)
     active = list(range(len(requests)))
     with torch.inference_mode():
-        batch = _Batch(lm.model, prompts)
+        batch = stepper.start(prompts)
         batch.keep([prompts.index(request.tokens) for request in requests])
         while True:
             chosen = _choose(batch.logits, [streams[index].random() for index in active], decoding)
@@ -239,55 +239,6 @@ def _generate(lm: CausalLM, requests: Sequence[_Request], decoding: _Decoding) -
                 batch.keep(rows)
             active = [active[row] for row in rows]
             batch.append([generated[index][-1] for index in active])
-
-
-class _Batch:
-    """Left-padded sequences, their key-value cache, and the logits of each one's next token."""
-
-    logits: Any
-
-    def __init__(self, model: Any, prompts: Sequence[tuple[int, ...]]) -> None:
-        self._torch, self._model, self._cache = require_torch(), model, None
-        self._accepted = inspect.signature(model.forward).parameters
-        self._cache_name = "cache" if "cache" in self._accepted else "past_key_values"  # its earlier name
-        width = max(map(len, prompts))
-        self._tokens = self._tensor([[0] * (width - len(row)) + list(row) for row in prompts])
-        self._mask = self._tensor([[0] * (width - len(row)) + [1] * len(row) for row in prompts])
-        self._forward()
-
-    def keep(self, rows: Sequence[int]) -> None:
-        index = self._tensor(rows)
-        self._tokens, self._mask, self.logits = self._tokens[index], self._mask[index], self.logits[index]
-        if self._cache is not None:
-            self._cache.reorder_cache(index)
-
-    def append(self, tokens: Sequence[int]) -> None:
-        column = self._tensor(tokens)[:, None]
-        self._tokens = self._torch.cat([self._tokens, column], dim=1)
-        self._mask = self._torch.cat([self._mask, self._torch.ones_like(column)], dim=1)
-        self._forward()
-
-    def _forward(self) -> None:
-        uncached = slice(None) if self._cache is None else slice(-1, None)
-        optional = {
-            "position_ids": (self._mask.cumsum(1) - 1).clamp(min=0)[:, uncached],
-            self._cache_name: self._cache,
-            "use_cache": True,
-            "logits_to_keep": 1,
-        }
-        # Each architecture has its own ways, such as a recurrent one that takes the mask only once.
-        inputs = self._model.prepare_inputs_for_generation(
-            self._tokens[:, uncached],
-            attention_mask=self._mask,
-            is_first_iteration=self._cache is None,
-            **{name: value for name, value in optional.items() if name in self._accepted},
-        )
-        output = self._model(**inputs)
-        self._cache = output.get(self._cache_name) if self._cache_name in self._accepted else None
-        self.logits = output.logits[:, -1].float()
-
-    def _tensor(self, values: Sequence[Any]) -> Any:
-        return self._torch.tensor(values, device=self._model.device)
 
 
 def _choose(logits: Any, uniforms: Sequence[float], decoding: _Decoding) -> list[int | None]:

@@ -18,6 +18,7 @@ from evalcore.metrics.examples import Examples, as_ids
 from evalcore.metrics.likelihood.batches import identity_columns
 from evalcore.metrics.likelihood.predictions import Predictions
 from evalcore.metrics.likelihood.ranks import Ranks
+from evalcore.metrics.likelihood.round_trip import TokenizedText, round_trip_columns
 from evalcore.metrics.likelihood.scored import Setup, uncut_fingerprint
 from evalcore.metrics.likelihood.sums import join_lists
 from evalcore.metrics.likelihood.tokenizers import Spans, describe_tokenizer, spans_at, spans_column
@@ -25,7 +26,7 @@ from evalcore.models.cache import OutputCache
 from evalcore.models.distributed import World, torchrun_world
 from evalcore.models.language.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
 from evalcore.models.language.forward import Scorer
-from evalcore.models.language.tokenization import Tokenized, tokenize, tokenize_chats
+from evalcore.models.language.tokenization import Tokenized, adds_bos, tokenize, tokenize_chats
 from evalcore.models.language.windows import Window, Windowing, batches_by_length
 from evalcore.protocol import Setting, digest
 
@@ -61,7 +62,7 @@ def score_texts(
         stride: How far each window moves on. By default, a whole window.
         convention: "lm-eval" or "transformers", for how the windows are laid.
         bos: Whether a BOS opens each document, so that its first token is scored. By default, as the
-            convention has it: lm-eval does, and transformers does not.
+            convention has it: always with lm-eval, and with transformers if the tokenizer adds one.
         chat_template: Whether each prompt goes through the model's own, which then decides on the BOS.
         batch_size: Windows in a batch. It changes only the speed.
         distributed: Share the work between torchrun's processes, which must all call this with the same
@@ -77,10 +78,11 @@ def score_texts(
     Examples(ids=columns["id"].to_pylist() if "id" in columns else None)  # repeated ids are refused at once
     if chat_template and (asked is None or bos is not None):
         raise EvalcoreError("A chat needs prompts and completions, and its template decides on the BOS.")
-    bos = not chat_template and (convention == "lm-eval" if bos is None else bos)
     size = None if batch_size is None else require_count(batch_size, name="batch_size")
 
     lm = as_causal_lm(model, tokenizer, loading)
+    if bos is None:
+        bos = not chat_template and (convention == "lm-eval" or adds_bos(lm.tokenizer))
     window = _window(lm, window)
     windowing = Windowing(window, window if stride is None else stride, convention)
     documents = (
@@ -109,7 +111,14 @@ def score_texts(
         context=_context(windowing, documents, plan, bos=bos, chat=chat_template),
         masking=None if asked is None else "completions",
     )
-    rows = pa.table(columns | _token_columns(documents, list(map(locate, range(len(documents))))))
+    located = list(map(locate, range(len(documents))))
+    tokenized = [
+        TokenizedText(text, document.own.tokens, document.own.tokens[at.positions], at.spans)
+        for text, document, at in zip(whole, documents, located, strict=True)
+    ]
+    rows = pa.table(
+        columns | _token_columns(documents, located) | round_trip_columns(lm.tokenizer, tokenized, ())
+    )
     return Predictions(setup, rows if world.leads else rows[:0], ranks)
 
 

@@ -1,13 +1,26 @@
 """Documents as the tokens that a model reads, and as the tokens and bytes of their own text."""
 
 from collections.abc import Sequence
+from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
+from jinja2 import TemplateError
 
 from evalcore._util.arrays import Integers
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.likelihood.tokenizers import Encoded, encode_texts
+
+# What a chat template is told that today is. Llama 3's templates fall back on the same day.
+TEMPLATE_DATE = date(2024, 7, 26)
+_DATE_PARTS = {f"%{code}": f"{TEMPLATE_DATE:%{code}}" for code in "aAbBcdDeFHIjmMpRSTuUwWxXyYzZ"}
+_DATE_PARTS |= {f"%-{code}": str(int(_DATE_PARTS[f"%{code}"])) for code in "deHIjmMS"}
+# A template can be given data but no functions, so its clock is replaced by a macro of the same name.
+_FIXED_CLOCK = (
+    "{% macro strftime_now(format) %}{% set found = namespace(text=format) %}"
+    "{% for code, part in date_parts.items() %}{% set found.text = found.text.replace(code, part) %}"
+    "{% endfor %}{{ found.text.replace('%%', '%') }}{% endmacro %}\n"
+)
 
 
 class Tokenized(NamedTuple):
@@ -50,12 +63,7 @@ def tokenize_chats(tokenizer: Any, replies: Sequence[str], prompts: Sequence[str
     """Each prompt in the model's chat template, which brings its own BOS, and then its reply."""
     if not getattr(tokenizer, "chat_template", None):
         raise EvalcoreError("This model has no chat template, so it cannot be scored as a chat.")
-    openings = [
-        tokenizer.apply_chat_template(
-            [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False
-        )
-        for prompt in prompts
-    ]
+    openings = [render_chat(tokenizer, prompt) for prompt in prompts]
     chats = encode_texts(tokenizer, list(map(str.__add__, openings, replies)))
     documents = []
     for prompt, asked, opening, chat in zip(
@@ -68,6 +76,28 @@ def tokenize_chats(tokenizer: Any, replies: Sequence[str], prompts: Sequence[str
         own = Encoded(np.concatenate([asked.tokens, chat.tokens[first:]]), edges)
         documents.append(Tokenized(chat.tokens, first, own))
     return documents
+
+
+def render_chat(tokenizer: Any, prompt: str, system_prompt: str | None = None) -> str:
+    """A user's message in the model's chat template, up to where the reply starts. It is alike on any day."""
+    messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
+    template = tokenizer.get_chat_template()
+    try:
+        rendered: str = tokenizer.apply_chat_template(
+            [*messages, {"role": "user", "content": prompt}],
+            add_generation_prompt=True,
+            tokenize=False,
+            chat_template=_FIXED_CLOCK + template if "strftime_now" in template else template,
+            date_parts=_DATE_PARTS,
+        )
+    except TemplateError as error:
+        raise EvalcoreError(f"The model's chat template refuses the prompt: {error}") from error
+    return rendered
+
+
+def adds_bos(tokenizer: Any) -> bool:
+    """Whether the tokenizer opens a text with a BOS when it is left to its defaults."""
+    return bool(tokenizer.encode("a")[:1] == [tokenizer.bos_token_id])
 
 
 def _tokens_within(prompt: str, whole: Encoded, tokenizer: Any) -> int:

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from PIL import Image
 
 import evalcore as ec
 from evalcore.models.images.extractor import ALIASED, Recipe
+from evalcore.models.images.features import load_extractor
+from evalcore.protocol import Scheme
 from sample_runs import ddpm_samples
 
 from support.images import random_images, save_images
@@ -153,3 +156,69 @@ def test_torchrun_logs_one_run_equal_to_that_of_a_single_process(tmp_path, cli, 
         assert (second.n, second.notes) == (first.n, first.notes)
         assert ec.compare(first, second).verdict == "comparable"
         assert second.protocol == first.protocol
+
+
+def mobilevit():
+    sizes = {
+        "hidden_sizes": [8] * 3,
+        "neck_hidden_sizes": [8] * 7,
+        "image_size": 32,
+        "initializer_range": 0.3,
+    }
+    return transformers.MobileViTModel(transformers.MobileViTConfig(**sizes))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("MobileViT", {}),
+        ("EfficientNet", {}),
+        ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5, "include_top": False}),
+        ("ViT", {"do_rescale": False, "do_normalize": False}),
+        ("CLIP", {}),
+    ],
+)
+def test_colours_are_prepared_as_the_models_processor_prepares_them(tmp_path, name, settings):
+    saved(tmp_path, mobilevit if name == "MobileViT" else resnet)
+    square = {"height": 32, "width": 32}
+    settings = {
+        "image_processor_type": f"{name}ImageProcessor",
+        "size": square,
+        "crop_size": square,
+        **settings,
+    }
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path)
+    image = Image.fromarray(IMAGES[0])
+    found = load_extractor(str(tmp_path), device="cpu").prepare(image)
+    np.testing.assert_allclose(found, processor(image)["pixel_values"][0], rtol=1e-5, atol=1e-4)
+
+
+def test_the_same_weights_under_another_configuration_are_another_extractor(tmp_path):
+    def features(**settings):
+        config = json.loads((tmp_path / "config.json").read_text())
+        (tmp_path / "config.json").write_text(json.dumps(config | settings))
+        return ec.extract_features(IMAGES, extractor=str(tmp_path), labels=["cat"] * len(IMAGES))
+
+    def rate(scorer):
+        return ec.condition_match_rate(first, classifier=first.labels, scorer=scorer)
+
+    saved(tmp_path, vit)
+    first, second = features(), features(hidden_act="relu")
+    assert np.abs(first.values - second.values).max() > 0.01  # and so not from the cache
+    assert [reason.field for reason in ec.compare(ec.vendi(first), ec.vendi(second)).reasons] == ["extractor"]
+    new = first.extraction.extractor
+    old = replace(new, fingerprints=(new.fingerprint(Scheme.CONTENT),))
+    stored = ec.Features(first.values, extractor=old)
+    assert ec.compare(ec.vendi(stored), ec.vendi(first)).verdict == "comparable"
+    assert ec.fid(real=stored, generated=first).value == pytest.approx(0, abs=1e-6)
+    assert ec.compare(rate(old), rate(new)).verdict == "comparable"
+    assert ec.compare(rate(second.extraction.extractor), rate(new)).verdict == "incomparable"
+
+
+def test_the_default_extractors_fingerprints_never_change():
+    """Stored results hold them. The second is as the first release wrote it."""
+    assert load_extractor("dinov2-small").extraction.extractor.fingerprints == (
+        "model/1:d9429ab10ba07cff",
+        "content/1:f0321ab6819d8c40",
+    )
