@@ -13,6 +13,9 @@ from evalcore._util.code_values import CodeDigest
 from evalcore._util.text import listed
 from evalcore.protocol import Scheme, Setting, fingerprint
 
+# Stored settings may lack these, so they stay out of the fingerprints that both have.
+_FULLER = (Scheme.CODE, Scheme.MODEL)
+
 
 def callable_setting(function: Callable[..., object]) -> Setting:
     """A setting that changes with a function's code and with every value that it uses.
@@ -32,16 +35,17 @@ def callable_setting(function: Callable[..., object]) -> Setting:
 
 def identity(setting: Setting) -> object:
     """What stands for a setting in the fingerprint of one that is built on it. See `built_on`."""
-    return [entry for entry in setting.fingerprints if not entry.startswith(Scheme.CODE)] or setting.label
+    return [entry for entry in setting.fingerprints if not entry.startswith(_FULLER)] or setting.label
 
 
 def built_on(setting: Setting, *parts: Setting | None) -> Setting:
-    """A setting that was made from the `identity` of these parts, with their code and their doubts."""
+    """A setting that was made from the `identity` of these parts, with their _FULLER ones and doubts."""
     known = list(filter(None, parts))
-    if code := [entry for part in known if (entry := part.fingerprint(Scheme.CODE))]:
-        own = fingerprint(Scheme.CODE, [*code, *setting.fingerprints])
-        others = (entry for entry in setting.fingerprints if not entry.startswith(Scheme.CODE))
-        setting = replace(setting, fingerprints=(*others, own))
+    for scheme in _FULLER:
+        if fuller := [entry for part in known if (entry := part.fingerprint(scheme))]:
+            others = (entry for entry in setting.fingerprints if not entry.startswith(scheme))
+            own = fingerprint(scheme, [*fuller, *setting.fingerprints])
+            setting = replace(setting, fingerprints=(*others, own))
     if doubt := next((part.doubt for part in known if part.doubt), None):
         setting = replace(setting, details={**setting.details, "unknown": doubt, "partial": True})
     return setting
