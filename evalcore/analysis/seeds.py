@@ -3,26 +3,37 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from evalcore.comparison.difference import spread
+from evalcore._util.arrays import Floats
+from evalcore.comparison.difference import CHECKPOINTS, is_linearised, spread
 from evalcore.comparison.families import FAMILIES
 from evalcore.comparison.pairing import Pairer
 from evalcore.errors import UnmatchedSeedsError
-from evalcore.evidence import Evidence
+from evalcore.evidence import SUM_COLUMNS, Evidence, has_sums, with_column
 from evalcore.protocol import Setting
 from evalcore.result import Estimator, Result
-from evalcore.stats.intervals import bounded_estimate
+from evalcore.stats.estimators import Clusters
+from evalcore.stats.intervals import Estimate, Reach, t_95
+from evalcore.stats.reference_noise import ReferenceNoise
 
-_COLUMNS_OF_EVERY_SEED = ("cluster", "weight", "input", "expected", "slice")
+_COLUMNS_OF_EVERY_SEED = ("input", "expected", "slice")
 # These describe how it was measured. Other details are one seed's own figures.
 _DETAILS_OF_EVERY_SEED = [
     "group",
     "subtasks",
     *(name for family in FAMILIES for name in family.protocol_details),
 ]
+
+
+class _Interval(NamedTuple):
+    stderr: float | None
+    low: float | None
+    high: float | None
 
 
 def conditions_by_name(result: Result) -> dict[str, Setting]:
@@ -41,36 +52,109 @@ def fold_results(results: Sequence[Result], run_ids: Sequence[str]) -> Result:
         for run_id, result in zip(run_ids, results, strict=True)
     ]
     shared = {name: first.details[name] for name in _DETAILS_OF_EVERY_SEED if name in first.details}
-    summable = first.definition.estimator is not Estimator.WHOLE_SET and first.evidence is not None
+    value, fixed = sum(result.value for result in results) / count, _mean_interval(results)
+    if fixed:
+        shared[CHECKPOINTS] = list(fixed)
+    noises = [noise for result in results if (noise := ReferenceNoise.in_details(result.details))]
+    if len(noises) == count:
+        shared |= ReferenceNoise.mean(noises).as_details()
     folded = replace(
         first,
-        value=sum(result.value for result in results) / count,
+        value=value,
         conditions=conditions_by_name(first),
         seed=None,
         caption=f"mean of {count} seeds",
         notes=tuple(note for note in first.notes if all(note in result.notes for result in results)),
         details={**shared, "replicates": replicates},
-        evidence=Evidence(lambda columns: _mean_evidence(results, columns)) if summable else None,
+        evidence=Evidence(lambda columns: _mean_evidence(results, columns)) if _has_examples(first) else None,
     )
-    deviation = spread(folded)
-    if not deviation:
-        # Seeds that all agree say nothing of the error, so each one's own interval stands.
-        return folded if deviation == 0 else replace(folded, stderr=None, low=None, high=None, method="")
-    low, high = (0.0, 1.0) if first.definition.estimator is Estimator.RATE else (-math.inf, math.inf)
-    error, method = deviation / math.sqrt(count), f"t interval between {count} seeds"
-    found = bounded_estimate(folded.value, error, method, lowest=low, highest=high, units=count)
-    return replace(folded, **found._asdict())
+    return replace(folded, **_with_seeds(folded, count, fixed)._asdict())
+
+
+def _has_examples(result: Result) -> bool:
+    """Whether its evidence may hold sums over examples that are the same for every seed."""
+    identified = "dataset" in result.protocol and bool(result.protocol["dataset"].fingerprints)
+    return result.evidence is not None and (
+        identified or result.definition.estimator is not Estimator.WHOLE_SET
+    )
+
+
+def _mean_interval(results: Sequence[Result]) -> _Interval | None:
+    """The mean of the seeds' own errors and intervals. They share their examples, so it does not shrink."""
+    own = np.array([(result.stderr, result.low, result.high) for result in results], dtype=np.float64)
+    stderr, low, high = own.mean(axis=0).tolist()
+    if not math.isfinite(low + high):
+        return _Interval(stderr, None, None) if math.isfinite(stderr) else None
+    return _Interval(stderr if math.isfinite(stderr) else None, low, high)
+
+
+def _with_seeds(folded: Result, count: int, fixed: _Interval | None) -> Estimate:
+    """An interval that covers both retraining and the choice of examples."""
+    value, deviation = folded.value, spread(folded)
+    if deviation is None or not (deviation or fixed):
+        return Estimate(value)
+    if fixed and not deviation:
+        return Estimate(value, *fixed, folded.method)
+    error = deviation / math.sqrt(count)
+    examples = Reach.of(Estimate(value, *fixed)) if fixed else None
+    below, above = (math.hypot(t_95(count - 1) * error, side) for side in (examples or Reach(0, 0))[:2])
+    definition = folded.definition
+    is_share = definition.estimator is Estimator.RATE or (definition.share and 0 <= value <= 1)
+    lowest = 0.0 if is_share or definition.estimator is Estimator.EXP_RATIO else -math.inf
+    scope = "with the error of the examples" if examples else "on this test set"
+    return Estimate(
+        value,
+        math.hypot(error, fixed.stderr or 0.0) if fixed else error,
+        max(value - below, min(lowest, value)),
+        min(value + above, max(1.0, value) if is_share else math.inf),
+        f"t interval between {count} seeds, {scope}",
+    )
 
 
 def _mean_evidence(results: Sequence[Result], columns: Sequence[str] | None) -> pa.Table:
-    """Each example's total, averaged over the seeds."""
-    totals = []
+    """Each example's sums, averaged over the seeds so that they give the mean of their values."""
+    tables = []
     for result in results:
-        pairing = Pairer(results[0], result).load([*_COLUMNS_OF_EVERY_SEED, "total"])
-        if pairing is None or not pairing.is_complete or "total" not in pairing.candidate.column_names:
+        pairing = Pairer(results[0], result).load([*_COLUMNS_OF_EVERY_SEED, *SUM_COLUMNS])
+        if pairing is None or not pairing.is_complete or not has_sums(table := pairing.candidate):
             raise UnmatchedSeedsError("The examples of these seeds cannot be matched with each other.")
+        if result.definition.estimator is Estimator.WHOLE_SET and not is_linearised(
+            result, Clusters.of(table)
+        ):
+            raise UnmatchedSeedsError(
+                "This metric is no sum over examples, so its seeds have no mean by example."
+            )
         rows = pairing.candidate_rows[np.argsort(pairing.baseline_rows)]
-        totals.append(pairing.candidate["total"].to_numpy()[rows])
-        table = pairing.baseline
-    table = table.drop_columns("total").append_column("total", pa.array(np.mean(totals, axis=0)))
-    return Evidence.of(table).table(columns)
+        tables.append(table if pairing.in_step else table.take(rows))
+    table = tables[0]
+    for name, sums in zip(("total", "weight"), _mean_sums(results, tables, "total", "weight"), strict=True):
+        table = with_column(table, name, pa.array(sums))
+    if results[0].definition.share:
+        counts = [each["samples" if "samples" in each.column_names else "weight"] for each in tables]
+        table = with_column(table, "samples", pa.array(np.ceil(counts).sum(axis=0).astype(np.int64)))
+    blocks = ("block_totals", "block_weights")
+    cuts = {len(each[blocks[0]][0]) if blocks[0] in each.column_names else 0 for each in tables}
+    if len(table) == len(cuts) == 1 and 0 not in cuts:
+        for name, sums in zip(blocks, _mean_sums(results, tables, *blocks), strict=True):
+            table = with_column(table, name, pa.array([sums]))
+    else:
+        table = table.select([name for name in table.column_names if name not in blocks])
+    return Evidence.of(table.replace_schema_metadata()).table(columns)
+
+
+def _mean_sums(results: Sequence[Result], tables: Sequence[pa.Table], *names: str) -> tuple[Floats, Floats]:
+    """The mean of the seeds' totals and weights, whose ratio moves with each unit as the mean value does."""
+    totals, weights = (
+        np.array(
+            [pc.list_flatten(table[name]) if name.startswith("block_") else table[name] for table in tables],
+            float,
+        )
+        for name in names
+    )
+    weight = weights[0] if (weights == weights[0]).all() else weights.mean(axis=0)
+    values = np.array([result.value for result in results])
+    if results[0].definition.estimator is not Estimator.EXP_RATIO or not np.isfinite(values.sum()):
+        return totals.mean(axis=0), weight
+    # The mean of perplexities leans on the worst seed, and lies above the perplexity of the mean loss.
+    shares = values / values.sum()
+    return shares @ totals + weight * (math.log(values.mean()) - shares @ np.log(values)), weight

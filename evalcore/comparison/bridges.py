@@ -15,6 +15,8 @@ from evalcore.evidence import Evidence, has_sums
 from evalcore.protocol import Setting, sample_count
 from evalcore.result import Estimator, Result
 from evalcore.stats.estimators import Clusters, estimate
+from evalcore.stats.intervals import share_from_error
+from evalcore.stats.reference_noise import REFERENCE_NOISE
 
 _OVERLAP_FIELDS = {"dataset", "sample_count"}.union(*(family.overlap_fields for family in FAMILIES))
 
@@ -23,7 +25,11 @@ def bridge_candidates(pairer: Pairer, differing: set[str], related: Related) -> 
     """The ways round the protocol fields that differ, nearest first."""
     baseline, candidate = pairer.baseline, pairer.candidate
     for family in FAMILIES:
-        yield from family.bridges(baseline, candidate, differing, related)
+        for found in family.bridges(baseline, candidate, differing, related):
+            yield found._replace(
+                baseline=_with_reference_noise(found.baseline, baseline),
+                candidate=_with_reference_noise(found.candidate, candidate),
+            )
     counts, unbiased = differing_counts(baseline, candidate) or set(), candidate.definition.unbiased_in_n
     if differing == {"sample_count"} and counts and "examples" not in counts:
         if unbiased:
@@ -41,6 +47,20 @@ def bridge_candidates(pairer: Pairer, differing: set[str], related: Related) -> 
                 with_settings(_rescored(baseline, overlap.baseline), shared),
                 with_settings(_rescored(candidate, overlap.candidate), shared),
             )
+
+
+def _with_reference_noise(stand_in: Result, original: Result) -> Result:
+    """A value at a smaller sample size is measured against the same reference, and shares its noise."""
+    if REFERENCE_NOISE not in original.details or stand_in.metric != original.metric:
+        return stand_in
+    # Only its value and error were stored, so its interval takes the shape that the whole's has.
+    value, error = stand_in.value, stand_in.stderr
+    if error and stand_in.definition.share:
+        low, high = share_from_error(value, error)
+        stand_in = replace(stand_in, low=low, high=high)
+    elif error and original.stderr and original.high is not None:
+        stand_in = replace(stand_in, high=value + error * (original.high - original.value) / original.stderr)
+    return replace(stand_in, details={REFERENCE_NOISE: original.details[REFERENCE_NOISE], **stand_in.details})
 
 
 def _overlap(pairer: Pairer, differing: set[str]) -> Overlap | None:

@@ -1,4 +1,7 @@
-"""The best test of a difference that two results' evidence allows."""
+"""The best test of a difference that two results' evidence allows.
+
+Where both are means of several seeds, the test is of the recipes. Otherwise it is of these checkpoints.
+"""
 
 import math
 from dataclasses import replace
@@ -7,30 +10,56 @@ from evalcore.comparison.families import FAMILIES
 from evalcore.comparison.pairing import Pairer
 from evalcore.errors import EvidenceUnavailableError, UnmatchedSeedsError
 from evalcore.evidence import SUM_COLUMNS, has_sums
-from evalcore.result import Estimator, Result, replicate_values
-from evalcore.stats.estimators import Clusters, standard_deviation
-from evalcore.stats.intervals import Estimate
-from evalcore.stats.significance import Difference, paired_difference, unpaired_difference, welch_difference
+from evalcore.result import Estimator, Result, is_folded, replicate_values
+from evalcore.stats.estimators import Clusters, estimate, is_binomial, jackknife_error, standard_deviation
+from evalcore.stats.intervals import Z_95, Estimate, Reach
+from evalcore.stats.reference_noise import REFERENCE_NOISE, ReferenceNoise
+from evalcore.stats.significance import (
+    SIGNIFICANCE,
+    Difference,
+    allow_for_bias,
+    paired_difference,
+    unpaired_difference,
+    welch_difference,
+)
+
+#: Where a folded result's details hold the error and interval of its checkpoints, taken as they are.
+CHECKPOINTS = "checkpoints"
+
+# With fewer, a kind of example that makes up 3% of all is too often missing from a test set.
+MANY_UNITS = 100
+
+# Version 0.1 stored these with the error of the generated images alone, and so do other tools.
+_NOISY_REFERENCE = {
+    "fid",
+    "kid",
+    "prdc_precision",
+    "prdc_density",
+    "category_coverage",
+    "condition_match_rate",
+}
+_RAISED_BY_NOISE = {"calibration_error"}
 
 
 def measure_difference(baseline: Result, candidate: Result) -> Difference:
-    """Candidate minus baseline: between seeds if there are any, or paired, or unpaired, or bare."""
+    """Candidate minus baseline: paired, or unpaired, or bare, and allowing for seeds if both have several."""
     delta = candidate.value - baseline.value
     if not math.isfinite(delta):
         return Difference(delta, method="no test, as a value is not finite")
-    paired, lost = None, ""
+    sides = _of_checkpoints(baseline), _of_checkpoints(candidate)
+    clusters, lost = None, ""
     try:
-        paired = _paired(baseline, candidate)
+        clusters = _paired_clusters(*sides)
     except UnmatchedSeedsError:
         pass
     except EvidenceUnavailableError as error:
         lost = str(error)
-    found = (
-        _between_seeds(baseline, candidate, paired)
-        or paired
-        or unpaired_difference(*map(_estimate, (baseline, candidate)))
-    )
+    found = _over_examples(*sides, clusters)
+    if is_folded(baseline) or is_folded(candidate):
+        found = _with_seeds(*sides, found, clusters)
     found = found or Difference(delta, method="no test, as an error is not known")
+    if clusters and _is_significant(found) and not found.caveat:
+        found = replace(found, caveat=_unseen_losses(candidate, clusters[1]))
     return replace(found, lost_evidence=lost) if lost else found
 
 
@@ -40,36 +69,166 @@ def may_pair(baseline: Result | None, candidate: Result) -> bool:
     return alike and all(family.may_pair(candidate) for family in FAMILIES)
 
 
-def _paired(baseline: Result, candidate: Result) -> Difference | None:
-    estimator = candidate.definition.estimator
-    pairing = Pairer(baseline, candidate).load(SUM_COLUMNS) if may_pair(baseline, candidate) else None
-    if pairing is None or not pairing.is_complete:
-        return None
-    tables = pairing.shared()
-    if not has_sums(*tables):
-        return None
-    first, second = map(Clusters.of, tables)
-    # A whole-set metric pairs only if its evidence is linearised: each example's share of the value.
-    linearised = math.isclose(first.ratio, baseline.value) and math.isclose(second.ratio, candidate.value)
-    if estimator is Estimator.WHOLE_SET and not linearised:
-        return None
-    return paired_difference(first, second, estimator)
+def is_linearised(result: Result, clusters: Clusters) -> bool:
+    """Whether a whole-set metric's evidence gives its value and its error, so that it can be paired.
 
-
-def _estimate(result: Result) -> Estimate:
-    return Estimate(result.value, result.stderr, result.low, result.high)
-
-
-def _between_seeds(baseline: Result, candidate: Result, paired: Difference | None) -> Difference | None:
-    """Welch's test on the replicates, unless the choice of test examples leaves more in doubt."""
-    before, after = replicate_values(baseline), replicate_values(candidate)
-    seeds = f"{len(before)} against {len(after)} seeds"
-    found = welch_difference(candidate.value - baseline.value, before, after, f"t-test of {seeds}")
-    if found and paired and (paired.p_value or 0) > (found.p_value or 0):
-        return replace(paired, delta=found.delta, method=f"{paired.method}, on the means of {seeds}")
-    return found
+    A pooled text metric's gives only the value, as each sample moves the others' shares too.
+    """
+    if not math.isclose(clusters.ratio, result.value, abs_tol=1e-12):
+        return False
+    if result.stderr is None or is_folded(result):
+        return True
+    return math.isclose(jackknife_error(clusters.leave_one_out()) or 0, result.stderr, rel_tol=1e-6)
 
 
 def spread(result: Result) -> float | None:
     """The standard deviation between the seeds of a folded result."""
     return standard_deviation(replicate_values(result))
+
+
+def _of_checkpoints(result: Result) -> Result:
+    """A folded result with an interval that leaves retraining out, or any other as it is."""
+    if not is_folded(result):
+        return result
+    stderr, low, high = result.details.get(CHECKPOINTS) or (None, None, None)
+    return replace(result, stderr=stderr, low=low, high=high)
+
+
+def _paired_clusters(baseline: Result, candidate: Result) -> tuple[Clusters, Clusters] | None:
+    pairing = Pairer(baseline, candidate).load(SUM_COLUMNS) if may_pair(baseline, candidate) else None
+    if pairing is None or not pairing.is_complete or not has_sums(*(tables := pairing.shared())):
+        return None
+    if candidate.definition.estimator is Estimator.WHOLE_SET:
+        # Each is judged on its own groups, which gave its error, and not on those of both.
+        own = (baseline, pairing.baseline), (candidate, pairing.candidate)
+        if not all(is_linearised(result, Clusters.of(table)) for result, table in own):
+            return None
+    return Clusters.of(tables[0]), Clusters.of(tables[1])
+
+
+def _over_examples(
+    baseline: Result, candidate: Result, clusters: tuple[Clusters, Clusters] | None
+) -> Difference | None:
+    estimator = candidate.definition.estimator
+    if estimator is Estimator.WHOLE_SET and candidate.definition.share and clusters:
+        estimator = Estimator.RATE if all(side.is_bounded for side in clusters) else estimator
+    paired = paired_difference(*clusters, estimator) if clusters else None
+    if candidate.metric in _RAISED_BY_NOISE:
+        return _less_bias(baseline, candidate, paired)
+    return paired or _unpaired(baseline, candidate)
+
+
+def _less_bias(baseline: Result, candidate: Result, paired: Difference | None) -> Difference | None:
+    """Noise raises two values by different amounts. Each interval reaches further down by its own."""
+    unbiased, biases = [], []
+    for side in (baseline, candidate):
+        if side.low is None or side.high is None:
+            return paired or _unpaired(baseline, candidate)
+        # One whose interval reaches 0 may be all noise.
+        biases.append(max(2 * side.value - side.low - side.high, 0.0) if side.low else side.value)
+        unbiased.append(replace(side, low=side.low + biases[-1]))
+    found = [allow_for_bias(test, *biases) for test in (paired, _unpaired(*unbiased)) if test]
+    return min(found, key=lambda choice: choice.margin or 0, default=None)
+
+
+def _unpaired(baseline: Result, candidate: Result) -> Difference | None:
+    delta, method = candidate.value - baseline.value, "unpaired, from the two intervals"
+    before, after = _reach(baseline), _reach(candidate)
+    if before is None or after is None:
+        return None
+    noises = [ReferenceNoise.in_details(side.details) for side in (baseline, candidate)]
+    first, second = (
+        noise or _assumed_noise(side) for noise, side in zip(noises, (baseline, candidate), strict=True)
+    )
+    if first is None or second is None:
+        return unpaired_difference(delta, [before.mirrored(), after], method)
+    error, freedom = first.error_of_difference(second)
+    if (first.n, second.n) != (baseline.n, candidate.n):
+        # Measured at another sample size, the blocks are too rough to rely on anything cancelling.
+        error = max(error, math.hypot(first.error, second.error))
+    before, after = (
+        reach.without(noise.error) if noise else reach
+        for reach, noise in zip((before, after), noises, strict=True)
+    )
+    parts = [before.mirrored(), after, Reach(Z_95 * error, Z_95 * error, freedom)]
+    how = (
+        "paired by block of the reference set"
+        if first.aligns_with(second)
+        else "allowing for the reference set"
+    )
+    return unpaired_difference(delta, parts, f"{method}, {how}")
+
+
+def _reach(result: Result) -> Reach | None:
+    """An error that was estimated from n values has n − 1 degrees of freedom. A binomial one is exact."""
+    found = Estimate(result.value, result.stderr, result.low, result.high)
+    if REFERENCE_NOISE in result.details and result.stderr and not result.definition.share:
+        # A distance's skew is mostly the reference's, which is taken out again.
+        found = Estimate(result.value, result.stderr)
+    exact = result.definition.share and is_binomial(result.value, result.stderr, result.n)
+    return Reach.of(found, units=None if exact else result.n)
+
+
+def _assumed_noise(result: Result) -> ReferenceNoise | None:
+    """Where it was not recorded, a real image is taken to move the value as much as a generated one."""
+    counts = result.protocol["sample_count"].details if "sample_count" in result.protocol else {}
+    size = counts.get("reference")
+    if result.metric not in _NOISY_REFERENCE or not (
+        result.stderr and result.n and isinstance(size, int) and size
+    ):
+        return None
+    return ReferenceNoise(result.stderr * math.sqrt(result.n / size))
+
+
+def _with_seeds(
+    baseline: Result, candidate: Result, fixed: Difference | None, clusters: tuple[Clusters, Clusters] | None
+) -> Difference | None:
+    """`fixed` is the test over examples, which takes the checkpoints as they are."""
+    before, after = replicate_values(baseline), replicate_values(candidate)
+    delta, seeds = candidate.value - baseline.value, f"{len(before)} against {len(after)} seeds"
+    between = welch_difference(delta, before, after, f"t-test of {seeds}")
+    if fixed is None:
+        caveat = "The error of the examples is not known, so this holds on this test set alone."
+        return between and replace(between, caveat=caveat)
+    fixed = replace(fixed, delta=delta, method=f"{fixed.method}, on the means of {seeds}")
+    if between is None:
+        return fixed
+    if min(len(before), len(after)) == 1:
+        if _is_significant(fixed) and min(before) <= max(after) and min(after) <= max(before):
+            return replace(fixed, caveat="This holds for the mean of the seeds, and not for each of them.")
+        return fixed
+    # What differs by chance between one recipe's checkpoints, example by example, is in both errors.
+    twice = sum(map(_chance_variance, (baseline, candidate), clusters)) if clusters else 0.0
+    examples = Reach.of(Estimate(delta, None, fixed.low, fixed.high)) or Reach(0, 0)
+    method = f"{between.method}, with the error of the examples"
+    found = welch_difference(delta, before, after, method, others=examples.without(math.sqrt(twice)))
+    if found is None or (fixed.p_value or 0) > (found.p_value or 0):
+        return fixed
+    if _is_significant(fixed) and not _is_significant(found):
+        caveat = "These checkpoints differ, but their seeds vary too much to show that the recipes do."
+        return replace(found, caveat=caveat)
+    return found
+
+
+def _chance_variance(folded: Result, mean: Clusters) -> float:
+    """The variance of a mean of seeds that is due to how each, unlike the others, does on each example."""
+    error = estimate(mean, folded.definition.estimator).stderr
+    if error is None or folded.stderr is None:
+        return 0.0
+    return max(folded.stderr**2 - error**2, 0.0) / (len(replicate_values(folded)) - 1)
+
+
+def _unseen_losses(result: Result, clusters: Clusters) -> str:
+    """A loss has no ceiling, so examples too rare to be in the test set can outweigh all that are."""
+    is_loss = result.definition.estimator is Estimator.EXP_RATIO or "context" in result.definition.protocol
+    if not is_loss or result.definition.share or len(clusters) >= MANY_UNITS or "within" in clusters.unit:
+        return ""
+    # By the rule of three, what n units never show may still make up 3/n of them.
+    return (
+        f"A kind of {clusters.unit} rarer than 1 in {max(len(clusters) // 3, 2)} may be missing here, "
+        "and very high losses on it could reverse this."
+    )
+
+
+def _is_significant(found: Difference) -> bool:
+    return found.p_value is not None and found.p_value < SIGNIFICANCE

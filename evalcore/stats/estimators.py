@@ -14,10 +14,12 @@ from scipy import special
 
 from evalcore._util.arrays import Floats
 from evalcore.result import Estimator
-from evalcore.stats.intervals import Z_95, Estimate, normal_estimate, t_95, wilson
+from evalcore.stats.intervals import Z_95, Estimate, bounded_estimate, skewed_quantiles, t_95, wilson
 
 # With fewer units than this on either side of a rate, their spread says too little about its error.
 FEW_EVENTS = 10
+# Units whose skewness is below this are near enough to normal for Student's t.
+MAX_PLAIN_SKEW = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +64,16 @@ class Clusters:
         weight = math.fsum(self.weights.tolist())
         return math.fsum(self.totals.tolist()) / weight if weight else math.nan
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether each unit's total is a part of its weight, as a rate's is."""
+        return bool(((self.totals >= 0) & (self.totals <= self.weights * (1 + 1e-9))).all())
+
+    def steps(self) -> Floats:
+        """For a rate, what one sample adds to the total of each unit that has any."""
+        steps: Floats = (self.weights / np.maximum(self.samples, 1))[self.weights > 0]
+        return steps
+
     def leave_one_out(self) -> Floats:
         """The ratio without each unit in turn."""
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -90,6 +102,17 @@ def jackknife_error(leave_one_out: Floats) -> float | None:
     return math.sqrt((count - 1) * float(np.var(leave_one_out)))
 
 
+def jackknife_skew(leave_one_out: Floats) -> float:
+    """The skewness of the estimate, or 0 where that of its units is slight."""
+    influences = leave_one_out.mean() - leave_one_out
+    largest = float(np.abs(influences).max())
+    if not largest > 1e-12 * abs(float(leave_one_out.mean())):
+        return 0.0
+    influences /= largest
+    skew = float((influences**2) @ influences / (influences @ influences) ** 1.5)
+    return skew if abs(skew) * math.sqrt(len(influences)) > MAX_PLAIN_SKEW else 0.0
+
+
 def _floats(column: pa.ChunkedArray) -> Floats:
     return np.asarray(column.to_numpy(), dtype=np.float64)
 
@@ -102,31 +125,39 @@ def estimate(clusters: Clusters, estimator: Estimator) -> Estimate:
         return _rate(clusters, ratio, error)
     if error is None:
         return Estimate(exp_or_infinity(ratio) if estimator is Estimator.EXP_RATIO else ratio)
-    margin = t_95(clusters.degrees_of_freedom()) * error
-    method = f"jackknife by {clusters.unit}"
+    below, above = skewed_quantiles(clusters.degrees_of_freedom(), jackknife_skew(clusters.leave_one_out()))
+    low, high, method = ratio - below * error, ratio + above * error, f"jackknife by {clusters.unit}"
     if estimator is Estimator.EXP_RATIO:
-        value, low, high = (exp_or_infinity(ratio + shift) for shift in (0, -margin, margin))
+        value, low, high = map(exp_or_infinity, (ratio, low, high))
         return Estimate(value, value * error, low, high, method) if value < math.inf else Estimate(value)
-    return Estimate(ratio, error, ratio - margin, ratio + margin, method)
+    return Estimate(ratio, error, low, high, method)
 
 
 def estimate_from_error(
     value: float, stderr: float | None, n: int | None, estimator: Estimator, method: str
 ) -> Estimate:
-    """The interval that suits an estimator, where only its standard error is known."""
+    """The interval that suits an estimator, where only its standard error from `n` values is known."""
     if stderr is None or not math.isfinite(value):
         return Estimate(value)
+    units = n if n and n > 1 else 0
+    quantile = t_95(units - 1) if units else Z_95
     if estimator is Estimator.RATE:
         # An error of 0 at a rate of 0 or 1 says only that no example differed, so there the count speaks.
         trials = value * (1 - value) / stderr / stderr if stderr and 0 < value < 1 else n
         if trials and trials > 1e-9:
-            return Estimate(value, stderr, *wilson(value, trials), f"Wilson, {method}")
+            quantile = Z_95 if not stderr or is_binomial(value, stderr, n) else quantile
+            return Estimate(value, stderr, *wilson(value, trials, quantile=quantile), f"Wilson, {method}")
     if not stderr:
         return Estimate(value, stderr)
     if estimator is Estimator.EXP_RATIO and value > 0:
-        factor = exp_or_infinity(Z_95 * stderr / value)
+        factor = exp_or_infinity(quantile * stderr / value)
         return Estimate(value, stderr, value / factor, value * factor, method)
-    return normal_estimate(value, stderr, method)
+    return bounded_estimate(value, stderr, method, lowest=-math.inf, units=units)
+
+
+def is_binomial(rate: float, stderr: float | None, n: int | None) -> bool:
+    """Whether an error is about that of n yes-or-no outcomes, which no other n values from 0 to 1 exceed."""
+    return bool(stderr and n and stderr * stderr * n >= 0.9 * rate * (1 - rate))
 
 
 def has_few_events(clusters: Clusters) -> bool:

@@ -6,6 +6,7 @@ scipy.stats has these distributions, but importing it would add a second to ever
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +20,10 @@ from evalcore.stats.estimators import (
     exp_or_infinity,
     has_few_events,
     jackknife_error,
+    jackknife_skew,
     standard_deviation,
 )
-from evalcore.stats.intervals import Z_95, Estimate, t_95
+from evalcore.stats.intervals import Z_95, Reach, skewed_quantiles, t_95
 
 SIGNIFICANCE = 0.05
 
@@ -85,54 +87,85 @@ class Difference:
         return (self.detectable / self.delta) ** 2
 
 
-def t_difference(delta: float, error: float, degrees_of_freedom: float, method: str) -> Difference:
-    """A difference whose error is estimated from few units, so that it follows Student's t."""
-    margin = t_95(degrees_of_freedom) * error
-    p_value = 2 * special.stdtr(degrees_of_freedom, -abs(delta) / error) if error else not delta
-    return Difference(delta, delta - margin, delta + margin, float(p_value), method)
+def t_difference(
+    delta: float, error: float, degrees_of_freedom: float, method: str, *, skew: float = 0.0
+) -> Difference:
+    """A difference whose error is estimated from few units, so that it follows Student's t, or is skewed."""
+    if not error:
+        return Difference(delta, delta, delta, float(not delta), method)
+    below, above = skewed_quantiles(degrees_of_freedom, skew)
+    distance = abs(delta) / error
+    if skew * delta < 0:  # the long side of the interval faces zero
+        distance /= math.sqrt(1 + abs(skew) * distance * (Z_95 / t_95(degrees_of_freedom)) ** 2)
+    p_value = 2 * float(special.stdtr(degrees_of_freedom, -distance))
+    return Difference(delta, delta - below * error, delta + above * error, p_value, method)
 
 
-def unpaired_difference(baseline: Estimate, candidate: Estimate) -> Difference | None:
-    """Combine the two intervals side by side, which keeps their skew. For rates this is Newcombe's method."""
-    before, after = _reach(baseline), _reach(candidate)
-    if before is None or after is None:
+def unpaired_difference(delta: float, parts: Sequence[Reach], method: str) -> Difference | None:
+    """Combine independent errors side by side, which keeps their skew.
+
+    For two rates this is Newcombe's method, and for two means it is Welch's test.
+    """
+    down, up = (_combined([(part[side], part.freedom) for part in parts]) for side in (0, 1))
+    return _from_both_sides(delta, down, up, method)
+
+
+def _combined(parts: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """The standard error and Satterthwaite's degrees of freedom, from each part's reach and its own."""
+    reach = math.hypot(*(size for size, _ in parts))
+    doubt = sum((size / reach) ** 4 / freedom for size, freedom in parts) if reach else 0
+    return reach / Z_95, 1 / doubt if doubt else math.inf
+
+
+def _from_both_sides(
+    delta: float, down: tuple[float, float], up: tuple[float, float], method: str
+) -> Difference | None:
+    """From a standard error and its degrees of freedom for each side. That towards zero decides."""
+    error, freedom = down if delta > 0 else up
+    if not error and delta:
         return None
-    delta = candidate.value - baseline.value
-    down, up = math.hypot(after[0], before[1]), math.hypot(after[1], before[0])
-    towards_zero = down if delta > 0 else up
-    if not towards_zero and delta:
-        return None
-    p_value = 2 * float(special.ndtr(-Z_95 * abs(delta) / towards_zero)) if delta else 1.0
-    return Difference(delta, delta - down, delta + up, p_value, "unpaired, from the two intervals")
+    p_value = 2 * float(special.stdtr(freedom, -abs(delta) / error)) if delta else 1.0
+    return Difference(delta, delta - t_95(down[1]) * down[0], delta + t_95(up[1]) * up[0], p_value, method)
 
 
-def _reach(found: Estimate) -> tuple[float, float] | None:
-    """How far an estimate's interval reaches below and above its value."""
-    if found.low is not None and found.high is not None:
-        reach = found.value - found.low, found.high - found.value
-    elif found.stderr:
-        reach = Z_95 * found.stderr, Z_95 * found.stderr
-    else:
-        return None
-    return reach if math.isfinite(sum(reach)) else None
+def allow_for_bias(found: Difference, before: float, after: float) -> Difference:
+    """A difference between two values that noise may have raised by up to `before` and `after`."""
+    if found.low is None or found.high is None:
+        return found
+    reach, bias = (found.delta - found.low, after) if found.delta > 0 else (found.high - found.delta, before)
+    beyond = max(abs(found.delta) - bias, 0)
+    p_value = 2 * float(special.ndtr(-Z_95 * beyond / reach)) if reach else float(not beyond)
+    method = f"{found.method}, allowing for what noise adds"
+    return replace(found, low=found.low - after, high=found.high + before, p_value=p_value, method=method)
 
 
 def welch_difference(
-    delta: float, before: Sequence[float], after: Sequence[float], method: str
+    delta: float, before: Sequence[float], after: Sequence[float], method: str, *, others: Reach | None = None
 ) -> Difference | None:
-    """Welch's test of the difference between two samples' means. None if neither varies."""
+    """Welch's test of the difference between two samples' means. None if neither varies.
+
+    `others` is a further error that all the values share, and that their spread therefore cannot show.
+    """
     counts = len(before), len(after)
     variances = [(standard_deviation(side) or 0.0) ** 2 for side in (before, after)]
     if not any(variances):
         return None
     if min(counts) == 1:
         # A lone value is taken to vary as much as the other side's.
-        variance, freedom = max(variances) * (1 + 1 / max(counts)), max(counts) - 1.0
+        error, freedom = math.sqrt(max(variances) * (1 + 1 / max(counts))), max(counts) - 1.0
     else:
-        parts = [variance / count for variance, count in zip(variances, counts, strict=True)]
-        variance = sum(parts)
-        freedom = variance**2 / sum(part**2 / (count - 1) for part, count in zip(parts, counts, strict=True))
-    return t_difference(delta, math.sqrt(variance), freedom, method)
+        parts = zip(variances, counts, strict=True)
+        error, freedom = _combined([(Z_95 * math.sqrt(part / count), count - 1) for part, count in parts])
+    if others is None:
+        return t_difference(delta, error, freedom, method)
+
+    def side(reach: float) -> tuple[float, float]:
+        # Satterthwaite's rule would trust a few values that agree by luck, so each part keeps its quantile.
+        total = math.hypot(error, reach / Z_95)
+        quantile = math.hypot(t_95(freedom) * error, reach) / total
+        return total, float(special.stdtridf(0.975, quantile)) if quantile > Z_95 + 1e-6 else math.inf
+
+    return _from_both_sides(delta, side(others.below), side(others.above), method)
 
 
 def paired_difference(baseline: Clusters, candidate: Clusters, estimator: Estimator) -> Difference | None:
@@ -151,9 +184,10 @@ def paired_difference(baseline: Clusters, candidate: Clusters, estimator: Estima
     if max(abs(delta), error) < _ROUNDING * abs(baseline.ratio):
         error = delta = 0.0
     freedom = min(baseline.degrees_of_freedom(), candidate.degrees_of_freedom())
-    found = t_difference(delta, error, freedom, f"paired jackknife by {baseline.unit}")
+    skew = jackknife_skew(after - before)
+    found = t_difference(delta, error, freedom, f"paired jackknife by {baseline.unit}", skew=skew)
     if estimator is Estimator.EXP_RATIO:
-        return _as_perplexity(found, baseline.ratio, (before, after), t_95(freedom))
+        return _as_perplexity(found, baseline.ratio, (before, after), skewed_quantiles(freedom, skew))
     return found
 
 
@@ -192,15 +226,22 @@ def _rates(baseline: Clusters, candidate: Clusters) -> Difference | None:
         return None
     delta, p_value = candidate.ratio - baseline.ratio, sign_flip_test(changes)
     binary = bool((weights == 1).all() and np.isin(changes, (-1, 0, 1)).all())
-    quantile = Z_95 if binary else t_95(baseline.degrees_of_freedom())
-    if binary or np.count_nonzero(changes) < FEW_EVENTS:
-        # A few changes understate their own spread. Add one in each direction, as Bonett and Price do.
-        size = np.abs(changes).max() or 1.0
-        changes, weights = np.append(changes, [size, -size]), np.append(weights, [weights.mean()] * 2)
-    padded = Clusters(changes, weights, weights, baseline.unit)
-    margin = quantile * (jackknife_error(padded.leave_one_out()) or 0.0)
-    low, high = max(min(padded.ratio - margin, delta), -1.0), min(max(padded.ratio + margin, delta), 1.0)
-    # The test is exact and the interval is not, so about zero the test has the last word.
+    freedom = math.inf if binary else baseline.degrees_of_freedom()
+    # Sign flips take the changes to be symmetric. They are not if one side has fewer samples, if a small
+    # class weighs as much as a large one, or if one model errs much on a few units and the other a little
+    # on all. The large changes may then be few, or absent by chance.
+    steps = np.concatenate([baseline.steps(), candidate.steps()])
+    unseen = float(steps.max()) if steps.max() > 1.9 * steps.min() else 0.0
+    if not binary and (unseen or jackknife_skew(_left_out(changes, weights)) * delta < 0):
+        p_value = max(p_value, _padded(changes, weights, unseen, freedom, skewed=True).p_value or 0.0)
+    # A few changes understate their own spread.
+    few = binary or np.count_nonzero(changes) < FEW_EVENTS
+    size = max(float(np.abs(changes).max() or min(steps.max(), 1)) * few, unseen)
+    padded = _padded(changes, weights, size, freedom, skewed=not binary)
+    assert padded.low is not None
+    assert padded.high is not None
+    low, high = max(min(padded.low, delta), -1.0), min(max(padded.high, delta), 1.0)
+    # About zero, the test has the last word.
     if p_value >= SIGNIFICANCE:
         low, high = min(low, 0.0), max(high, 0.0)
     else:
@@ -210,20 +251,33 @@ def _rates(baseline: Clusters, candidate: Clusters) -> Difference | None:
     return Difference(delta, low, high, p_value, method)
 
 
+def _padded(changes: Floats, weights: Floats, size: float, freedom: float, *, skewed: bool) -> Difference:
+    """The mean change, with one more of this size in each direction, as Bonett and Price add."""
+    if size:
+        changes, weights = np.append(changes, [size, -size]), np.append(weights, [weights.mean()] * 2)
+    left_out = _left_out(changes, weights)
+    error, skew = jackknife_error(left_out) or 0.0, jackknife_skew(left_out) if skewed else 0.0
+    return t_difference(float(changes.sum() / weights.sum()), error, freedom, "", skew=skew)
+
+
+def _left_out(changes: Floats, weights: Floats) -> Floats:
+    return Clusters(changes, weights, weights, "").leave_one_out()
+
+
 def _as_perplexity(
-    in_loss: Difference, loss: float, left_out: tuple[Floats, Floats], quantile: float
+    in_loss: Difference, loss: float, left_out: tuple[Floats, Floats], quantiles: tuple[float, float]
 ) -> Difference | None:
     """Restate a change in mean loss. The interval holds every difference that its test would accept.
 
     Scaling the ratio's interval by the baseline would treat the baseline's own value as certain.
     """
     count, change, margin = len(left_out[0]), in_loss.delta, in_loss.margin or 0.0
-    if not math.isfinite(exp_or_infinity(2 * (abs(change) + margin) + max(loss, 0))):
+    if not math.isfinite(exp_or_infinity(2 * abs(change) + 4 * margin + max(loss, 0))):
         return None
     (before, shared), (_, after) = ((count - 1) * np.cov(left_out, bias=True)).tolist()
     ratio = math.exp(change)
 
-    def surprise(share: float) -> float:
+    def surprise(quantile: float, share: float) -> float:
         """How far the data lie beyond what the test accepts, if the true difference is this share."""
         # The share is added to whichever side keeps both logarithms defined.
         lower, upper = 1 + max(share, 0), ratio + max(-share, 0)
@@ -231,9 +285,12 @@ def _as_perplexity(
         variance = pull_before**2 * before + pull_after**2 * after - 2 * pull_before * pull_after * shared
         return abs(math.log(upper / lower)) - quantile * math.sqrt(max(variance, 0))
 
-    share, low, high = (math.expm1(change + side * margin) for side in (0, -1, 1))
+    share, low, high = (math.expm1(end or 0.0) for end in (change, in_loss.low, in_loss.high))
     reach = max(high - low, abs(share) * 1e-3)
-    bounds = [_first_crossing(surprise, share, side * reach) for side in (-1, 1)]
+    bounds = [
+        _first_crossing(partial(surprise, quantile), share, side * reach)
+        for side, quantile in zip((-1, 1), quantiles, strict=True)
+    ]
     delta, lowest, highest = (math.exp(loss) * value for value in (share, *bounds))
     return replace(in_loss, delta=delta, low=lowest, high=highest, relative=Relative(share, low, high))
 

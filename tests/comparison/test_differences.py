@@ -12,7 +12,7 @@ from evalcore.comparison.compare import adjust_family
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import Evidence
 
-from support.measured import classifier, images, language, rate, under
+from support.measured import classifier, language, rate, under
 
 
 def accuracy(outcomes, **options):
@@ -100,13 +100,6 @@ def test_unpaired_rates_get_newcombes_interval():
     assert (found.low, found.high) == pytest.approx((0.0524, 0.3339), abs=5e-5)
 
 
-def test_two_fids_are_compared_through_their_errors():
-    baseline, candidate = ec.fid(**images()), ec.fid(**images(1))
-    found, error = ec.compare(baseline, candidate), math.hypot(baseline.stderr, candidate.stderr)
-    assert found.p_value == pytest.approx(2 * stats.norm.sf(abs(found.delta) / error))
-    assert found.notes == ["The difference holds at this sample count, against this reference."]
-
-
 def test_without_an_error_there_is_no_claim():
     bare = [replace(rate(model), stderr=None, low=None, high=None, evidence=None) for model in (0, 1)]
     found = ec.compare(*bare)
@@ -174,7 +167,7 @@ def test_holm_withdraws_a_claim_that_only_luck_supports():
 
 def test_a_linearised_whole_set_metric_is_paired():
     found = ec.compare(*(ec.balanced_accuracy(classifier(model)) for model in (0, 1)))
-    assert found.method == "paired jackknife by example"
+    assert found.method == "paired sign flips by example"
     assert found.delta == pytest.approx(found.candidate.value - found.baseline.value)
 
 

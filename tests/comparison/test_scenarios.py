@@ -319,8 +319,8 @@ def test_a_declared_field_is_marked():
 
 def test_equal_token_windows_across_tokenizers_carry_a_note():
     cut, uncut = window(8, cut=True), window(64, cut=False)
-    assert "another tokenizer" in ec.compare(bpb(context=cut), bpb(1, split=1, context=cut)).notes[0]
-    assert ec.compare(bpb(context=uncut), bpb(1, split=1, context=uncut)).notes == []
+    assert "another tokenizer" in ec.compare(bpb(context=cut), bpb(1, split=1, context=cut)).notes[-1]
+    assert "tokenizer" not in str(ec.compare(bpb(context=uncut), bpb(1, split=1, context=uncut)).notes)
 
 
 @pytest.mark.parametrize("how", [{"shift": False}, {"hide": 4}])
@@ -330,7 +330,7 @@ def test_tokens_that_one_side_did_not_see_are_not_another_tokenizer(how):
 
 
 def test_whole_documents_need_no_note_on_windows():
-    assert ec.compare(bpb(), bpb(1, split=1)).notes == []
+    assert "window" not in str(ec.compare(bpb(), bpb(1, split=1)).notes)
 
 
 def test_maskings_of_one_label_are_told_apart_by_their_counts():

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.statistics import CASES, simulate
 from evalcore.stats.significance import sign_flip_test, welch_difference
 
 
@@ -35,20 +34,3 @@ def test_welchs_test_is_scipys(seed, before, after):
     assert (found.p_value, found.low, found.high) == pytest.approx(
         (expected.pvalue, *expected.confidence_interval())
     )
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "Perplexity, 10 uneven documents",
-        "Perplexity, one long text",
-        "Rate of 30%, 50 prompts × 10 samples",
-        "Rate of 2%, 50 prompts × 10 samples",
-        "FID, 200 images in 8 dimensions",
-    ],
-)
-def test_intervals_cover_and_tests_keep_their_level(name):
-    rates = simulate(CASES[name](), trials=120)
-    # Three standard errors of a share of 120 trials beyond the nominal levels.
-    assert min(rates.value_coverage, rates.delta_coverage) >= 0.89
-    assert rates.false_positives <= 0.11

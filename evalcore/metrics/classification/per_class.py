@@ -10,7 +10,8 @@ from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, re
 from evalcore.metrics.likelihood.ranks import NO_LABEL
 from evalcore.metrics.likelihood.sums import sum_columns
 from evalcore.result import UNNAMED_DATASET, Direction, Estimator, Metric, Result
-from evalcore.stats.estimators import Clusters, estimate, exp_or_infinity
+from evalcore.stats.estimators import Clusters, estimate, exp_or_infinity, has_few_events, jackknife_error
+from evalcore.stats.intervals import Z_95, mean_of_rates_interval, t_95
 
 BALANCED_ACCURACY = Metric(
     "balanced_accuracy",
@@ -57,8 +58,24 @@ def balanced_accuracy(predictions: Predictions) -> Result:
         caption=f"lowest {recalls[worst[0]]:.1%}, for {names[worst[0]]}",
         charts=[Chart("bars", title, "Class", "Recall", names[worst].tolist(), recalls[worst].tolist())],
     )
-    # The weights depend on the whole set, so it is not declared a rate, but a rate's interval suits it.
-    return replace(result, **estimate(Clusters.of(pa.table(columns)), Estimator.RATE)._asdict())
+    # A small class that happens to be all right shows no spread, so each class's own count speaks.
+    clusters = Clusters.of(pa.table(columns))
+    low, high = mean_of_rates_interval(recalls, sizes / _design_effect(clusters, columns))
+    # Many tiny classes understate their own spread, which that of all the examples does not.
+    whole = estimate(clusters, Estimator.RATE)
+    low, high = min(low, whole.low or 0.0), max(high, whole.high or 0.0)
+    return replace(result, low=low, high=high, method=f"score interval by class, and at least {whole.method}")
+
+
+def _design_effect(groups: Clusters, columns: dict[str, pa.Array]) -> float:
+    """How many times the variance is raised by groups, within which examples are not independent."""
+    examples = Clusters.of(pa.table({name: columns[name] for name in ("total", "weight")}))
+    if len(groups) == len(examples):
+        return 1.0
+    grouped, alone = (jackknife_error(side.leave_one_out()) for side in (groups, examples))
+    if not grouped or not alone or has_few_events(groups):
+        return max(examples.effective_count() / groups.effective_count(), 1.0)
+    return max((t_95(groups.degrees_of_freedom()) * grouped / (Z_95 * alone)) ** 2, 1.0)
 
 
 def per_class(predictions: Predictions) -> dict[str, Result]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from evalcore._util.arrays import Floats, Integers
+from evalcore._util.arrays import Flags, Floats, Integers
 from evalcore._util.text import listed
 from evalcore.errors import NotApplicableError
 from evalcore.evidence import Chart
@@ -20,10 +22,11 @@ from evalcore.metrics.images.measurement import (
     require_distinct,
     require_features,
 )
-from evalcore.metrics.images.neighbours import Lookup, look_up, look_up_held_out
+from evalcore.metrics.images.neighbours import look_up, look_up_held_out
+from evalcore.metrics.images.reference import reference_noise, widened, without_chance
 from evalcore.protocol import Scheme, Setting, fingerprint
 from evalcore.result import Direction, Metric, Result
-from evalcore.stats.intervals import Estimate, bounded_estimate
+from evalcore.stats.intervals import Estimate, bounded_estimate, error_of_mean
 from evalcore.stats.significance import significantly_fewer
 
 CATEGORY_COVERAGE = Metric(
@@ -66,12 +69,24 @@ def category_coverage(*, real: Features, generated: Features, dataset: str | Non
         for title, names in (("missing", missing_names), ("under-represented", thin_names))
         if names
     ]
+    # A real image raises the overlap only if the generator makes enough of its category.
+    noise = reference_noise(
+        (found >= expected)[votes.real].astype(np.float64), real, generated, size=len(votes.real)
+    )
+    # The vote itself would differ with other real images.
+    of_vote = error_of_mean(vote_influences(real, generated, votes, (found < expected).__getitem__))
+    estimates = [_overlap(votes.generated[:size], expected, of_vote) for size in measurement.sizes]
     return measurement.result(
         CATEGORY_COVERAGE,
-        [_overlap(votes.generated[:size], expected) for size in measurement.sizes],
+        widened(estimates, noise, highest=1),
         scorer=labelling(real),
         charts=[_chart(votes.names, found, expected)],
-        details={"missing": missing_names, "under_represented": thin_names, "vote_accuracy": votes.accuracy},
+        details={
+            "missing": missing_names,
+            "under_represented": thin_names,
+            "vote_accuracy": votes.accuracy,
+            **noise.as_details(),
+        },
         caption=", ".join(f"{len(names):,} of {len(expected):,} {title}" for title, names in shortfalls),
         notes=[
             *(
@@ -91,14 +106,16 @@ def _misclassified_shares(votes: Votes, found: Floats) -> Floats:
     return np.bincount(votes.real[wrong], weights, len(found)).astype(np.float64)
 
 
-def _overlap(categories: Integers, expected: Floats) -> Estimate:
+def _overlap(categories: Integers, expected: Floats, of_vote: float) -> Estimate:
     """The minimum has a kink where the shares are equal, so the error comes from redrawing the counts."""
     size = len(categories)
     found = np.bincount(categories, minlength=len(expected)) / size
     redrawn = np.random.RandomState(0).multinomial(size, found, 200) / size
     error = max(float(np.minimum(redrawn, expected).sum(axis=1).std(ddof=1)), 1 / size)
     value = min(float(np.minimum(found, expected).sum()), 1.0)
-    return bounded_estimate(value, error, "seeded bootstrap by generated image, at this N", highest=1)
+    return bounded_estimate(
+        value, math.hypot(error, of_vote), "seeded bootstrap by generated image, at this N", highest=1
+    )
 
 
 def _chart(names: list[str], found: Floats, expected: Floats) -> Chart:
@@ -149,12 +166,34 @@ def vote(metric: str, real: Features, generated: Features) -> Votes:
             f"{metric} needs real images of several categories: class folders, or labels."
         )
     require_distinct(metric, at_least=2, real=real)
-    places = {name: place for place, name in enumerate(names)}
-    truth = np.array([places[label] for label in real.labels or ()])
-    held_out = look_up_held_out(real)
+    truth, held_out = _places(real, names), look_up_held_out(real)
     return Votes(
-        names, _majority(look_up(generated, real), truth), _majority(held_out, truth), truth[held_out.rows]
+        names,
+        _majority(look_up(generated, real).neighbours, truth),
+        _majority(held_out.neighbours, truth),
+        truth[held_out.rows],
     )
+
+
+def vote_influences(
+    real: Features, generated: Features, votes: Votes, counts: Callable[[Integers], Flags]
+) -> Floats:
+    """Each real image's influence on the share of generated images whose vote `counts`, from leaving it out.
+
+    Images are in their sets' seeded orders.
+    """
+    neighbours, truth = look_up(generated, real).neighbours, _places(real, votes.names)
+    matched, lost, flips = counts(votes.generated).astype(np.float64), np.zeros(len(real)), 0
+    for voter in range(min(VOTERS, neighbours.shape[1]) if neighbours.shape[1] > 1 else 0):
+        changes = matched - counts(_majority(np.delete(neighbours, voter, axis=1), truth))
+        lost += np.bincount(neighbours[:, voter], changes, len(real))
+        flips += int(np.count_nonzero(changes))
+    return without_chance(lost, flips)[real.order] * len(real) / len(generated)
+
+
+def _places(real: Features, names: list[str]) -> Integers:
+    places = {name: place for place, name in enumerate(names)}
+    return np.array([places[label] for label in real.labels or ()])
 
 
 def labelling(real: Features) -> Setting:
@@ -164,8 +203,8 @@ def labelling(real: Features) -> Setting:
     return Setting(label, (fingerprint(Scheme.SETTINGS, [VOTERS, sorted(counts.values())]),))
 
 
-def _majority(found: Lookup, truth: Integers) -> Integers:
-    ballots = truth[found.neighbours[:, :VOTERS]]
+def _majority(neighbours: Integers, truth: Integers) -> Integers:
+    ballots = truth[neighbours[:, :VOTERS]]
     support = (ballots[:, :, None] == ballots[:, None, :]).sum(axis=2)
     winners: Integers = ballots[np.arange(len(ballots)), support.argmax(axis=1)]
     return winners

@@ -13,7 +13,7 @@ from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.evidence import Chart
 from evalcore.metrics.calls import explaining
 from evalcore.metrics.examples import as_ids
-from evalcore.metrics.images.categories import labelling, vote
+from evalcore.metrics.images.categories import labelling, vote, vote_influences
 from evalcore.metrics.images.features import Features, FeatureStatistics
 from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.measurement import (
@@ -24,6 +24,7 @@ from evalcore.metrics.images.measurement import (
     require_features,
     share_ladder,
 )
+from evalcore.metrics.images.reference import reference_noise, widened
 from evalcore.protocol import Scheme, Setting, SettingLike, fingerprint
 from evalcore.result import Direction, Metric, Result
 
@@ -69,7 +70,7 @@ def condition_match_rate(
             "condition_match_rate needs what each generated image was asked to be: class folders, or labels."
         )
     asked = np.array(generated.labels, dtype=object)[generated.order]
-    metric, notes = CONDITION_MATCH_RATE, []
+    metric, notes, noise = CONDITION_MATCH_RATE, [], None
     if isinstance(classifier, Features):
         measurement = Measurement(generated, classifier, dataset=dataset)
         votes = vote("condition_match_rate", classifier, generated)
@@ -78,6 +79,10 @@ def condition_match_rate(
         metric, scorer = replace(metric, protocol=AGAINST_REFERENCE), labelling(classifier)
         given = np.array(votes.names, dtype=object)[votes.generated]
         notes = [f"The same vote names {votes.accuracy:.1%} of real images rightly."]
+        places = {name: place for place, name in enumerate(votes.names)}
+        wanted = np.array([places[name] for name in asked])
+        influences = vote_influences(classifier, generated, votes, lambda voted: voted == wanted)
+        noise = reference_noise(influences, classifier, generated)
     else:
         measurement = Measurement(generated, dataset=dataset)
         if callable(classifier):
@@ -88,9 +93,11 @@ def condition_match_rate(
             notes = [f"The classifier gave classes such as {given[0]!r}, and never one such as {asked[0]!r}."]
 
     matched = asked == given
+    estimates = share_ladder(matched, measurement.sizes)
     return measurement.result(
         metric,
-        share_ladder(matched, measurement.sizes),
+        widened(estimates, noise, highest=1) if noise else estimates,
+        details=noise.as_details() if noise else None,
         scorer=None if scorer is None else _on_conditions(Setting.of(scorer), sorted(set(asked))),
         gallery=gallery(
             "Generated images that are not what was asked for",

@@ -37,6 +37,7 @@ from evalcore.metrics.images.features import (
 )
 from evalcore.metrics.images.galleries import random_sample
 from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
+from evalcore.metrics.images.reference import as_distance, reference_noise, widened
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.intervals import Estimate, bounded_estimate, error_of_mean
 
@@ -51,13 +52,15 @@ FID = Metric(
 )
 
 _SCORER = "Fréchet distance, covariance over N − 1"
-_METHOD = "influence function, at this N and against this reference"
+_METHOD = "influence function, at this N"
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # The fast way squares the singular values. The SVD takes over where that may cost more than this share.
 MAX_RELATIVE_ERROR = 1e-8
 # A dimension with less than this share of its variance to itself may have only rounding error.
 MIN_PIVOT_SHARE = 1e-9
+# So many real images are ample to tell how much one of them moves the distance.
+MAX_INFLUENCES = 2000
 
 
 def fid(
@@ -65,7 +68,7 @@ def fid(
 ) -> Result:
     """The Fréchet distance between Gaussians fitted to two sets of features.
 
-    The interval covers the expected distance at this number of generated images, against this reference.
+    The interval covers the expected distance at these numbers of images, over the drawing of both sets.
     `details["ladder"]` holds the distance at smaller numbers. Where there are several times more images
     than dimensions, `details["extrapolated"]` holds its limit for infinitely many.
 
@@ -85,9 +88,17 @@ def fid(
         return measurement.result(metric, [estimate], scorer=_SCORER)
 
     reference = _gaussian(real, rows.get("real", rows["generated"]))
-    ladder = _ladder(reference, rows["generated"], generated.order, measurement.sizes)
-    estimates = [bounded_estimate(value, error_of_mean(influences), _METHOD) for value, influences in ladder]
+    estimates = []
+    for rung in _ladder(reference, rows["generated"], generated.order, measurement.sizes):
+        estimates.append(bounded_estimate(rung.distance, error_of_mean(rung.influences), _METHOD))
     limit = _extrapolate(measurement.sizes, estimates, generated.dimensions)
+    details: dict[str, object] = {}
+    if real.count:
+        influences = _real_influences(reference, _real_sample(real, reference, rows.get("real")), rung)
+        noise = reference_noise(influences, real, generated)
+        estimates, details = widened(estimates, noise), noise.as_details()
+    if limit:
+        details["extrapolated"] = {"value": limit.value, "stderr": limit.stderr}
     notes = []
     if (fewest := min(len(generated), real.count or len(generated))) <= generated.dimensions:
         notes.append(
@@ -96,10 +107,10 @@ def fid(
         )
     return measurement.result(
         metric,
-        estimates,
+        list(map(as_distance, estimates)),
         scorer=_SCORER,
         gallery=random_sample(generated),
-        details={"extrapolated": {"value": limit.value, "stderr": limit.stderr}} if limit else None,
+        details=details,
         caption=f"{limit.value:.4g} at infinite N" if limit else "",
         notes=notes,
     )
@@ -203,9 +214,34 @@ def frechet_distance(real: Gaussian, generated: Gaussian) -> float:
     )
 
 
-def _ladder(
-    real: Gaussian, values: Array, rows: Integers, sizes: Sequence[int]
-) -> Iterator[tuple[float, Floats]]:
+class Rung(NamedTuple):
+    """The distance of some generated rows, and each one's influence on it.
+
+    Attributes:
+        return_root: Gives R, where RRᵀ = T⁻¹ carries the real Gaussian onto the generated one.
+    """
+
+    distance: float
+    influences: Floats
+    mean: Array
+    return_root: Callable[[], Array]
+
+
+def _real_sample(real: Features | FeatureStatistics, fitted: Gaussian, values: Array) -> Array:
+    """Centred real rows. A mean and covariance have none, so seeded draws from their Gaussian stand in."""
+    if isinstance(real, Features):
+        return values[real.order[:MAX_INFLUENCES]] - fitted.mean
+    draws = np.random.RandomState(0).standard_normal((MAX_INFLUENCES // 4, len(fitted.factor.rows)))
+    return to_device_of(fitted.mean, draws) @ fitted.factor.rows
+
+
+def _real_influences(real: Gaussian, centred: Array, rung: Rung) -> Floats:
+    """A centred real row a has the influence 2a·(μᵣ − μg) + aᵀ(I − T⁻¹)a."""
+    carried = squared_norms(centred @ rung.return_root())
+    return as_numpy(squared_norms(centred) - carried + 2 * (centred @ (real.mean - rung.mean)))
+
+
+def _ladder(real: Gaussian, values: Array, rows: Integers, sizes: Sequence[int]) -> Iterator[Rung]:
     """For the first generated rows of each size, the distance, and each row's influence on it.
 
     A centred row b has the influence −2b·(μᵣ − μg) + bᵀ(I − T)b, where the map T carries the generated
@@ -219,9 +255,7 @@ def _ladder(
     yield from (_from_covariance(real, values, rows[:size]) for size in sizes[len(few) :])
 
 
-def _from_gram_matrix(
-    real: Gaussian, centre: Array, offsets: Array, projected: Array
-) -> tuple[float, Floats]:
+def _from_gram_matrix(real: Gaussian, centre: Array, offsets: Array, projected: Array) -> Rung:
     """From rows less `centre`, and their product with the real factor. No D × D matrix is needed."""
     count, middle = len(offsets), offsets.mean(axis=0)
     centred = offsets - middle
@@ -234,17 +268,25 @@ def _from_gram_matrix(
     else:
         carried = (cross @ vectors) ** 2 @ to_device_of(vectors, _inverse_roots(squares))
     distance = _distance(real, centre + middle, float(lengths.sum()) / (count - 1), squares, lambda: cross)
-    return distance, as_numpy(lengths - (count - 1) * carried - 2 * (centred @ (real.mean - centre - middle)))
+
+    def return_root() -> Array:
+        by_row, power = (vectors, 0.5) if count <= cross.shape[1] else (cross @ vectors, 1.5)
+        scales = to_device_of(vectors, _inverse_roots(squares) ** power / math.sqrt(count - 1))
+        return centred.T @ (by_row * scales)
+
+    influences = as_numpy(lengths - (count - 1) * carried - 2 * (centred @ (real.mean - centre - middle)))
+    return Rung(distance, influences, centre + middle, return_root)
 
 
-def _from_covariance(real: Gaussian, values: Array, rows: Integers) -> tuple[float, Floats]:
+def _from_covariance(real: Gaussian, values: Array, rows: Integers) -> Rung:
     generated = Gaussian.fit(values, rows)
     assert not isinstance(generated.spread, Factor)
     squares, vectors = eigh(_sandwich(real.factor, generated.spread), lower=False)
     # Single precision is ample for an error bar, and on a CPU this product is most of the work.
     precision = "float64" if is_tensor(values) else "float32"
     vectors = vectors * to_device_of(vectors, np.sqrt(_inverse_roots(squares)))
-    transport_root = astype(real.factor.rows.T @ vectors, precision)
+    exact_root = real.factor.rows.T @ vectors
+    transport_root = astype(exact_root, precision)
     influences = []
     for block in row_blocks(values, rows):
         centred = block - generated.mean
@@ -254,7 +296,10 @@ def _from_covariance(real: Gaussian, values: Array, rows: Integers) -> tuple[flo
     distance = _distance(
         real, generated.mean, generated.variance, squares, lambda: real.factor.project(generated.factor.rows)
     )
-    return distance, np.concatenate(influences)
+    scales = to_device_of(vectors, _inverse_roots(squares))
+    return Rung(
+        distance, np.concatenate(influences), generated.mean, lambda: generated.spread @ exact_root * scales
+    )
 
 
 def _sandwich(factor: Factor, covariance: Array) -> Array:

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from evalcore._util.arrays import Array, Floats, Integers, as_numpy, to_device_of
-from evalcore.metrics.images.blocks import blocks, row_blocks, strips
+from evalcore.metrics.images.blocks import blocks, strips
 from evalcore.metrics.images.features import Features, on_one_device
 from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
+from evalcore.metrics.images.reference import as_distance, reference_noise, widened
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.estimators import jackknife_error
-from evalcore.stats.intervals import normal_estimate
+from evalcore.stats.intervals import Estimate, normal_estimate
 
 KID = Metric(
     "kid",
@@ -37,14 +38,22 @@ def kid(*, real: Features, generated: Features, dataset: str | None = None) -> R
     measurement = Measurement(generated, real, dataset=dataset)
     reference, samples = on_one_device(real, generated)
     kernel, count = _Kernel(to_device_of(reference, real.mean)), len(generated)
-    among_real = kernel.sums_within(reference, real.order).sum() / (len(real) * (len(real) - 1))
+    size = len(real)
+    among_real = kernel.sums_within(reference, real.order)
     within = kernel.sums_within(samples, generated.order)
-    across = kernel.sums_across(samples, generated.order, reference, real.order) / len(real)
-    value = among_real + within.sum() / (count * (count - 1)) - 2 * across.mean()
-    # Without each generated image in turn, leaving out the terms that are the same for all.
-    error = jackknife_error(2 * (across - within / (count - 2)) / (count - 1)) if count > 2 else None
-    estimate = normal_estimate(float(value), error, "jackknife by generated image, against this reference")
-    return measurement.result(KID, [estimate], scorer="unbiased MMD², (x·y/D + 1)³, all pairs")
+    across, back = kernel.sums_across(samples, generated.order, reference, real.order)
+    across, back = across / size, back / count
+    value = among_real.sum() / (size * (size - 1)) + within.sum() / (count * (count - 1)) - 2 * across.mean()
+    scorer = "unbiased MMD², (x·y/D + 1)³, all pairs"
+    if min(count, size) <= 2:
+        return measurement.result(KID, [Estimate(float(value))], scorer=scorer)
+    # Without each image in turn, leaving out the terms that are the same for all.
+    error = jackknife_error(2 * (across - within / (count - 2)) / (count - 1))
+    noise = reference_noise(2 * (among_real / (size - 2) - back), real, generated)
+    estimates = widened([normal_estimate(float(value), error, "jackknife by image")], noise, lowest=-math.inf)
+    return measurement.result(
+        KID, list(map(as_distance, estimates)), scorer=scorer, details=noise.as_details()
+    )
 
 
 class _Kernel:
@@ -74,14 +83,18 @@ class _Kernel:
                 sums[columns] += tile.sum(axis=0)
         return as_numpy(sums)
 
-    def sums_across(self, values: Array, order: Integers, others: Array, others_order: Integers) -> Floats:
-        """Each image's sum over all the images of another set."""
-        sums = to_device_of(values, np.zeros(len(order)))
+    def sums_across(
+        self, values: Array, order: Integers, others: Array, others_order: Integers
+    ) -> tuple[Floats, Floats]:
+        """Each image's sum over all the images of another set, and each of those's over the first set."""
+        sums, back = (to_device_of(values, np.zeros(len(each))) for each in (order, others_order))
         for rows in blocks(values, len(order)):
             left = self._centred(values[order[rows]])
-            for block in row_blocks(others, others_order):
-                sums[rows] += self._tile(left, self._centred(block)).sum(axis=1)
-        return as_numpy(sums)
+            for columns in blocks(others, len(others_order)):
+                tile = self._tile(left, self._centred(others[others_order[columns]]))
+                sums[rows] += tile.sum(axis=1)
+                back[columns] += tile.sum(axis=0)
+        return as_numpy(sums), as_numpy(back)
 
     def _centred(self, block: Array) -> Array:
         centred = block - self._centre

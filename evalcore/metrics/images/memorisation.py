@@ -19,7 +19,7 @@ from evalcore.metrics.images.measurement import (
 from evalcore.metrics.images.neighbours import NEIGHBOURS, Lookup, look_up, look_up_held_out
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Metric, Result
-from evalcore.stats.intervals import Estimate, bounded_estimate
+from evalcore.stats.intervals import Estimate, wilson
 from evalcore.stats.significance import beta_binomial_tail
 
 MEMORISATION_RATE = Metric(
@@ -104,9 +104,15 @@ def _excess_share(flagged: Flags, by_chance: float, held_out: int) -> Estimate:
     count = len(flagged)
     value = max(float(flagged.mean() - by_chance) / (1 - by_chance), 0.0)
     share = max((float(flagged.sum()) + 1) / (count + 2), by_chance)
-    variance = share * (1 - share) / count + (1 - value) ** 2 * by_chance * (1 - by_chance) / (held_out + 2)
-    method = "binomial by generated image, with the error of the held-out threshold"
-    return bounded_estimate(value, math.sqrt(variance) / (1 - by_chance), method, highest=1)
+    of_threshold = (1 - value) * math.sqrt(by_chance * (1 - by_chance) / (held_out + 2))
+    error = math.hypot(math.sqrt(share * (1 - share) / count), of_threshold) / (1 - by_chance)
+    # The rate below a threshold in the tail is skewed: it can be several times what is expected.
+    seen, (least, most) = max(float(flagged.mean()), by_chance), wilson(by_chance, held_out + 1)
+    low, high = wilson(seen, count)
+    below = math.hypot(seen - low, (1 - value) * (most - by_chance)) / (1 - by_chance)
+    above = math.hypot(high - seen, (1 - value) * (by_chance - least)) / (1 - by_chance)
+    method = "Wilson, by generated image, with the error of the held-out threshold"
+    return Estimate(value, error, max(value - below, 0.0), min(value + above, 1.0), method)
 
 
 def _held_out_ratios(training: Features, held_out: Features | None) -> tuple[Floats, list[str]]:

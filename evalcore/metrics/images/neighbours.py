@@ -63,8 +63,15 @@ def nearest(queries: Points, points: Points, count: int, *, spare: int = SPARE_C
     return found
 
 
-def neighbour_radii(points: Points, k: int, sizes: Sequence[int]) -> Iterator[Floats]:
-    """For the first images of each size, each point's squared distance to the k-th nearest other image.
+class Balls(NamedTuple):
+    """Each point's squared radius, and its nearest points, itself first, in a rough order."""
+
+    radii: Floats
+    nearest: Integers
+
+
+def neighbour_balls(points: Points, k: int, sizes: Sequence[int]) -> Iterator[Balls]:
+    """For the first images of each size, each point's ball, which reaches to the k-th nearest other image.
 
     Distances are symmetric and the subsamples are nested, so half of one distance matrix serves every size.
     """
@@ -75,7 +82,9 @@ def neighbour_radii(points: Points, k: int, sizes: Sequence[int]) -> Iterator[Fl
         new = [span for span in spans if done < span[0].stop <= len(counts)]
         visit_tiles(points, points, new, shortlist.offer_both_ways)
         done = len(counts)
-        yield _radii(points.subset(slice(done)), counts, shortlist, k)
+        yield Balls(
+            _radii(points.subset(slice(done)), counts, shortlist, k), shortlist.points[:done, : k + 1].copy()
+        )
 
 
 def _radii(points: Points, copies: Integers, shortlist: _Shortlist, k: int) -> Floats:

@@ -19,7 +19,8 @@ from evalcore.metrics.images.measurement import (
     require_features,
     share_ladder,
 )
-from evalcore.metrics.images.neighbours import neighbour_radii
+from evalcore.metrics.images.neighbours import neighbour_balls
+from evalcore.metrics.images.reference import reference_noise, widened, without_chance
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.intervals import Estimate, bounded_estimate, error_of_mean, share_estimate
 
@@ -98,23 +99,42 @@ def prdc(*, real: Features, generated: Features, k: int = 5, dataset: str | None
         ]
         for ladder in (overlap.recalled, overlap.covered)
     )
+    alone = overlap.held_alone()
+    # In the order of the results, how much each distinct real image adds to each.
+    parts = (
+        without_chance(alone, alone.sum()) * len(real) / len(generated),
+        overlap.recalled[-1].reached_by > 0,
+        overlap.net_held() * len(real) / (k * len(generated)),
+        overlap.covered[-1].reached_by > 0,
+    )
+    of_precision, of_recall, of_density, of_coverage = (
+        reference_noise(part[overlap.real.members].astype(np.float64), real, generated) for part in parts
+    )
     unreal = overlap.generated.rows[overlap.real_balls == 0]
     uncovered = overlap.real.rows[overlap.covered[-1].reached_by == 0]
     return PRDC(
         measurement.result(
             PRECISION,
-            precisions,
+            widened(precisions, of_precision, highest=1),
             scorer=scorer,
+            details=of_precision.as_details(),
             gallery=gallery("Generated images that are near no real image", generated, unreal),
         ),
         measurement.result(
-            RECALL, recalls, scorer=scorer, notes=_empty_balls(overlap.empty_generated, k, "generated")
+            RECALL,
+            recalls,
+            scorer=scorer,
+            details=of_recall.as_details(),
+            notes=_empty_balls(overlap.empty_generated, k, "generated"),
         ),
-        measurement.result(DENSITY, densities, scorer=scorer),
+        measurement.result(
+            DENSITY, widened(densities, of_density), scorer=scorer, details=of_density.as_details()
+        ),
         measurement.result(
             COVERAGE,
             coverages,
             scorer=scorer,
+            details=of_coverage.as_details(),
             gallery=gallery("Real images that nothing covers", real, uncovered),
             notes=_empty_balls(overlap.empty_real, k, "real"),
         ),
@@ -159,20 +179,38 @@ class _Overlap:
 
     def __init__(self, reference: Features, samples: Features, k: int, sizes: list[int]) -> None:
         self.real, self.generated = real, generated = Points.of(reference, samples)
-        (self._real_radii,) = neighbour_radii(real, k, [len(real.members)])
-        self._generated_radii = list(neighbour_radii(generated, k, sizes))
+        ((self._real_radii, self._nearest),) = neighbour_balls(real, k, [len(real.members)])
+        self._generated_radii = [balls.radii for balls in neighbour_balls(generated, k, sizes)]
         self.empty_real = int(real.copies()[self._real_radii == 0].sum())
         self.empty_generated = int(generated.copies()[self._generated_radii[-1] == 0].sum())
         self.real_balls: Floats = np.zeros(len(generated))
+        self._held: Floats = np.zeros(len(real))
+        self._holder, self._generated_copies = np.zeros(len(generated), np.intp), generated.copies()
         self.covered, self.recalled = ([_Reach(len(real)) for _ in sizes] for _ in range(2))
         self._real_copies, self._lock = real.copies(), threading.Lock()
         spans = product(real.spans(), generated.spans(map(len, self._generated_radii)))
         visit_tiles(real, generated, spans, self._tally)
 
+    def held_alone(self) -> Floats:
+        """For each real point, how many generated images lie in its ball and in no other."""
+        alone = self.real_balls == 1
+        return np.bincount(self._holder[alone], self._generated_copies[alone], len(self.real)).astype(
+            np.float64
+        )
+
+    def net_held(self) -> Floats:
+        """For each real point, the generated images in its ball, less those that it keeps out of others."""
+        # Without one of its k neighbours, a ball would reach to the next, and hold about 1/k more.
+        others = self._nearest[:, 1:]
+        k = others.shape[1]
+        return self._held - np.bincount(others.ravel(), np.repeat(self._held / k, k), len(self._held))
+
     def _tally(self, left: Block, right: Block, tile: Array) -> None:
         covers = _pairs(inside(left, self._real_radii[left.span], right, tile), left, right)
         with self._lock:
             self.real_balls += np.bincount(covers[1], self._real_copies[covers[0]], len(self.real_balls))
+            self._held += np.bincount(covers[0], self._generated_copies[covers[1]], len(self._held))
+            self._holder[covers[1]] = covers[0]
         for radii, covered, recalled in zip(self._generated_radii, self.covered, self.recalled, strict=True):
             if right.span.stop <= len(radii):
                 recalls = _pairs(inside(right, radii[right.span], left, tile.T).T, left, right)

@@ -95,7 +95,7 @@ def agreement(
         charts=[usage, *charts],
     )
     clusters = first_seen_codes(samples.groups)[samples.codes] if samples.groups else samples.codes
-    kappa = _cohens_kappa(said, right, clusters[list(pairs)])
+    kappa = _cohens_kappa(said, right, clusters[list(pairs)], rate)
     undefined = ("Kappa is undefined: every verdict and reference label is the same.",) * (len(labels) == 1)
     disagreements = [
         Disagreement(samples.ids[index] if samples.ids else str(index + 1), verdict, label)
@@ -151,8 +151,11 @@ def changed(first: Verdicts, others: Sequence[Verdicts]) -> Floats:
     )
 
 
-def _cohens_kappa(first: Sequence[str], second: Sequence[str], clusters: Integers) -> Estimate:
-    """Agreement beyond chance (Cohen, 1960), with a jackknife interval over the clusters."""
+def _cohens_kappa(first: Sequence[str], second: Sequence[str], clusters: Integers, rate: Result) -> Estimate:
+    """Agreement beyond chance (Cohen, 1960), with a jackknife interval over the clusters.
+
+    A rare label may show no disagreement, so it also holds what the interval of the agreement `rate` implies.
+    """
     codes = first_seen_codes([*first, *second]).reshape(2, -1)
     clusters = np.unique(clusters, return_inverse=True)[1]
     kinds, count = int(codes.max()) + 1, int(clusters.max()) + 1
@@ -171,7 +174,9 @@ def _cohens_kappa(first: Sequence[str], second: Sequence[str], clusters: Integer
     chances = chance - left @ all_right - right @ all_left + (left * right).sum(axis=1)
     with np.errstate(divide="ignore", invalid="ignore"):
         error = jackknife_error((sizes * agreements - chances) / (sizes**2 - chances))
-    # Perfect agreement, or a judge with one verdict, has no spread from which to tell the error.
-    if error is None or error < 1e-12:
+    if error is None or rate.low is None or rate.high is None:
         return Estimate(value)
-    return bounded_estimate(value, error, "jackknife by prompt", lowest=-1, highest=1, units=count)
+    found = bounded_estimate(value, error, "", lowest=-1, highest=1, units=count)
+    low, high = (value + (end - rate.value) / float(1 - chance / size**2) for end in (rate.low, rate.high))
+    low, high = max(min(low, found.low or 0.0), -1.0), min(max(high, found.high or 0.0), 1.0)
+    return Estimate(value, error, low, high, "jackknife by prompt, and at least the agreement's interval")

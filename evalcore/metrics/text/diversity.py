@@ -17,8 +17,8 @@ from evalcore.metrics.text.ngrams import Counts, NgramCorpus, casefold, run_star
 from evalcore.metrics.text.samples import SAMPLED_CONDITIONS, Samples, first_seen_codes
 from evalcore.protocol import Setting, digest
 from evalcore.result import Direction, Estimator, Metric, Result
-from evalcore.stats.estimators import jackknife_error
-from evalcore.stats.intervals import bounded_estimate
+from evalcore.stats.estimators import jackknife_error, jackknife_skew
+from evalcore.stats.intervals import skewed_quantiles
 
 _metric = partial(Metric, estimator=Estimator.RATIO, conditions=SAMPLED_CONDITIONS)
 _share = partial(_metric, estimator=Estimator.RATE, share=True)
@@ -190,13 +190,19 @@ class Pooled:
         groups = self._jackknife_groups()
         parts = int(groups.max()) + 1
         sums = [[part.sum() for part in shares(self._present & (groups != left))] for left in range(parts)]
-        error = jackknife_error(np.array([total / weight if weight else math.nan for total, weight in sums]))
+        left_out = np.array([total / weight if weight else math.nan for total, weight in sums])
+        error = jackknife_error(left_out)
         whole = replace(result.definition, estimator=Estimator.WHOLE_SET)
         if not error:
+            if result.definition.share and error is not None:  # no copy at all still has Wilson's interval
+                return replace(result, definition=whole, stderr=error)
             return replace(result, definition=whole, stderr=None, low=None, high=None, method="")
+        below, above = skewed_quantiles(parts - 1, jackknife_skew(left_out))
+        low, high = result.value - below * error, result.value + above * error
+        if result.definition.share:
+            low, high = min(low, result.low or 0.0), max(high, result.high or 0.0)
         method = f"jackknife over {parts} groups of prompts, at this number of samples"
-        found = bounded_estimate(result.value, error, method, units=parts)
-        return replace(result, definition=whole, **found._asdict())
+        return replace(result, definition=whole, stderr=error, low=low, high=high, method=method)
 
     def _jackknife_groups(self) -> Integers:
         """Prompts dealt into groups in an order that their content decides, and their place does not."""

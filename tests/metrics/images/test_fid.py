@@ -58,25 +58,30 @@ def test_singular_covariances_give_no_imaginary_nan_or_negative_value():
 @pytest.mark.parametrize(("reals", "fakes"), [(50, 60), (50, 25), (12, 25), (25, 12), (12, 60)])
 def test_the_error_is_that_of_the_numerical_influence_function(reals, fakes):
     real, generated = gaussian_rows(reals, 30, seed=0), gaussian_rows(fakes, 30, seed=1, shift=0.2, scale=1.3)
-    a = (real - real.mean(axis=0)) / np.sqrt(reals - 1)
 
-    def distance(weights):
-        mean = weights @ generated
-        b = (generated - mean) * np.sqrt(weights * fakes / (fakes - 1))[:, None]
-        return (
-            np.square(real.mean(axis=0) - mean).sum() + np.square(b).sum() - 2 * linalg.svdvals(a @ b.T).sum()
-        )
+    def error(moved, fixed):
+        a, count = (fixed - fixed.mean(axis=0)) / np.sqrt(len(fixed) - 1), len(moved)
 
-    even, step = np.full(fakes, 1 / fakes), 1e-7
-    slopes = [(distance(even + step * (one - even)) - distance(even)) / step for one in np.eye(fakes)]
-    expected = np.std(slopes, ddof=1) / np.sqrt(fakes)
-    assert fid_of(real, generated).stderr == pytest.approx(expected, rel=0.06)
+        def distance(weights):
+            mean = weights @ moved
+            b = (moved - mean) * np.sqrt(weights * count / (count - 1))[:, None]
+            roots = linalg.svdvals(a @ b.T).sum()
+            return np.square(fixed.mean(axis=0) - mean).sum() + np.square(b).sum() - 2 * roots
+
+        even, step = np.full(count, 1 / count), 1e-7
+        slopes = [(distance(even + step * (one - even)) - distance(even)) / step for one in np.eye(count)]
+        return np.std(slopes, ddof=1) / np.sqrt(count)
+
+    result, of_reference = fid_of(real, generated), error(real, generated)
+    assert result.details["reference_noise"]["error"] == pytest.approx(of_reference, rel=1 / min(reals, 16))
+    assert result.stderr == pytest.approx(np.hypot(error(generated, real), of_reference), rel=0.06)
 
 
 def test_the_interval_covers_the_expected_distance_at_that_n():
-    real = features(gaussian_rows(500, 64, seed=0))
     results = [
-        ec.fid(real=real, generated=features(gaussian_rows(200, 64, seed=seed, shift=0.1, scale=1.2)))
+        fid_of(
+            gaussian_rows(300, 64, seed=200 + seed), gaussian_rows(200, 64, seed=seed, shift=0.1, scale=1.2)
+        )
         for seed in range(1, 121)
     ]
     expected = np.mean([result.value for result in results])

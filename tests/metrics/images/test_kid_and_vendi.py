@@ -26,11 +26,12 @@ def test_kid_of_float32_features_far_from_zero_keeps_its_digits():
     assert result.value == pytest.approx(float(textbook_kid(*rational)), rel=1e-9)
 
 
-def test_kid_error_is_the_jackknife_by_generated_image():
+def test_kid_error_is_the_jackknife_by_image_of_both_sets():
     real, generated = gaussian_rows(30, 5, seed=0), gaussian_rows(25, 5, seed=1, shift=0.4)
     without = [textbook_kid(real, np.delete(generated, row, axis=0)) for row in range(25)]
+    without_real = [textbook_kid(np.delete(real, row, axis=0), generated) for row in range(30)]
     result = ec.kid(real=features(real), generated=features(generated))
-    assert result.stderr == pytest.approx(np.sqrt(24 * np.var(without)))
+    assert result.stderr == pytest.approx(np.sqrt(24 * np.var(without) + 29 * np.var(without_real)))
 
 
 def _entropy(rows):

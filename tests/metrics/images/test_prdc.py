@@ -83,9 +83,11 @@ def test_the_real_images_that_nothing_covers_are_shown():
 
 
 def test_the_errors_are_no_smaller_than_the_spread_between_samples():
-    real = features(gaussian_rows(300, 12, seed=0))
     runs = [
-        ec.prdc(real=real, generated=features(gaussian_rows(150, 12, seed=s, shift=0.3)))
+        ec.prdc(
+            real=features(gaussian_rows(300, 12, seed=100 + s)),
+            generated=features(gaussian_rows(150, 12, seed=s, shift=0.3)),
+        )
         for s in range(1, 61)
     ]
     for results in zip(*runs, strict=True):

@@ -1,0 +1,86 @@
+"""The mean of seeds: its interval, and whether a test of it is of the recipe or of the checkpoints."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import evalcore as ec
+from benchmarks.statistics.cases.likelihood import predictions
+from benchmarks.statistics.cases.seeds import folded
+from evalcore.stats.estimators import Clusters
+
+from support.measured import classifier
+
+
+def accuracy(right, count=400):
+    return ec.behaviour_rate(
+        np.arange(count) < right, prompt_ids=range(count), behaviour="correct", dataset="x"
+    )
+
+
+def seeds(*right):
+    return folded([accuracy(each) for each in right])
+
+
+def test_the_interval_holds_the_examples_error_and_the_seeds():
+    found, values = seeds(196, 200, 204), np.array([196, 200, 204]) / 400
+    of_seeds = stats.t.ppf(0.975, 2) * stats.sem(values)
+    of_examples = stats.binomtest(200, 400).proportion_ci(method="wilson").high - 0.5
+    assert found.high - 0.5 == pytest.approx(math.hypot(of_seeds, of_examples), rel=1e-3)
+
+
+def test_two_seeds_that_are_both_clearly_worse_are_called_worse():
+    found = ec.compare(accuracy(340), seeds(240, 280))
+    assert (found.outcome, found.delta, found.difference.caveat) == ("worse", pytest.approx(-0.2), "")
+
+
+def test_seeds_on_both_sides_of_a_checkpoint_are_said_to_be():
+    found = ec.compare(accuracy(300), seeds(200, 320))
+    assert found.outcome == "worse"
+    assert "not for each of them" in found.notes[0]
+
+
+def test_checkpoints_that_differ_do_not_show_that_recipes_do():
+    found = ec.compare(seeds(340, 342), seeds(240, 280))
+    assert found.outcome == "inconclusive"
+    assert found.notes[0].startswith("These checkpoints differ")
+    assert ec.compare(seeds(340, 342), seeds(240, 244)).outcome == "worse"
+
+
+def test_seeds_with_no_errors_of_their_own_speak_for_one_test_set():
+    def bare(*values):
+        return folded(
+            [replace(accuracy(0), value=v, stderr=None, low=None, high=None, evidence=None) for v in values]
+        )
+
+    found = ec.compare(bare(0.5, 0.52, 0.51), bare(0.6, 0.63, 0.61))
+    assert found.p_value == pytest.approx(
+        stats.ttest_ind([0.5, 0.52, 0.51], [0.6, 0.63, 0.61], equal_var=False).pvalue
+    )
+    assert "this test set" in found.notes[0]
+    assert found.candidate.method.endswith("on this test set")
+
+
+@pytest.mark.parametrize("shape", [(30, 4), (1, 400)], ids=["documents", "one text"])
+def test_perplexities_are_tested_on_the_mean_that_is_shown(shape):
+    """Seeds of about 5 and 45 have a mean above 20, and a geometric mean below it."""
+    random = np.random.default_rng(0)
+    lone, *replicates = (
+        ec.perplexity(predictions(math.log(value) + random.normal(0, 0.1, shape), np.ones(shape, bool)))
+        for value in (20, 5, 45)
+    )
+    mean = folded(replicates)
+    found = ec.compare(lone, mean)
+    assert math.exp(Clusters.of(mean.evidence.table()).ratio) == pytest.approx(mean.value)
+    assert found.method.startswith("paired")
+    assert 0 < found.low < found.delta < found.high
+
+
+def test_seeds_that_select_other_examples_keep_their_mean_precision():
+    mean = folded([ec.selection(classifier(seed, chosen=[0, 1]), k=1).precision for seed in range(3)])
+    clusters = Clusters.of(mean.evidence.table())
+    assert clusters.is_bounded
+    assert clusters.ratio == pytest.approx(mean.value, abs=0.005)
