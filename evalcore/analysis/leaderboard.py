@@ -1,7 +1,7 @@
 """Rankings, within groups whose members can all be compared with each other."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ class Placement:
 
     Attributes:
         rank: Shared with the best run that it cannot be told from. None where there is no ranking, and for
-            a run that failed or a value that is not finite.
+            a run that failed, a value that is not finite, or one with no error to test it by.
         tied: Whether another run shares its rank.
     """
 
@@ -147,8 +147,18 @@ def _ranked(
 
 
 def _with_ranks(ordered: Sequence[RunResult]) -> list[Placement]:
-    ranks = shared_ranks([entry.result for entry in ordered])
+    ranks = ranks_where_tested([entry.result for entry in ordered])
+    uses = Counter(filter(None, ranks))
     return [
-        Placement(*entry, rank, tied=ranks.count(rank) > 1)
+        Placement(*entry, rank, tied=bool(rank and uses[rank] > 1))
         for entry, rank in zip(ordered, ranks, strict=True)
     ]
+
+
+def ranks_where_tested(ordered: Sequence[Result]) -> list[int | None]:
+    """Ranks for comparable results, given best first. One with no error is neither ahead nor tied."""
+    tested = [index for index, result in enumerate(ordered) if result.low is not None or result.evidence]
+    ranks = (
+        dict(zip(tested, shared_ranks([ordered[index] for index in tested]), strict=True)) if tested else {}
+    )
+    return [ranks.get(index) for index in range(len(ordered))]
