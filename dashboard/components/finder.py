@@ -47,7 +47,9 @@ def _checkpoints(run: Run) -> dict[int, str]:
     members: dict[int, list[Run]] = {}
     for member in run.members or (run,):
         steps = {result.step for result in member.results if not is_training_log(result)}
-        for step in steps - {run.last_step} if member.step is None else ():
+        for step in (
+            steps - {run.last_step} if member.step is None and member.has_failed == run.has_failed else ()
+        ):
             if step is not None:
                 members.setdefault(step, []).append(replace(member, step=step))
     ordered = sorted(members)

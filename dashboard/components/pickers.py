@@ -90,6 +90,10 @@ class RunPicker:
         """The last few that have results, oldest first."""
         return sorted(self._candidates, key=_last_started)[-_RECENT_RUNS:]
 
+    def led_by(self, reference: str) -> Run | None:
+        """The candidate whose first run this is."""
+        return next((run for run in self._candidates if run.reference.partition("+")[0] == reference), None)
+
     def baseline_for(self, runs: Sequence[Run]) -> Run:
         """The pinned candidate, or else the first of these. It takes in no run that is named apart."""
         if self.pinned and self._pinned_run:

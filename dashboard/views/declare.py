@@ -9,7 +9,7 @@ from evalcore._util.text import counted, format_time
 from evalcore.analysis.unknowns import Effect, OpenField, effect, evals_of, open_fields
 from evalcore.catalog.declaring import declarations, undo
 from evalcore.errors import EvalcoreError
-from evalcore.protocol import FIELD_EXAMPLES, digest
+from evalcore.protocol import FIELD_EXAMPLES, FIELDS, digest
 from evalcore.reports.terminal import printable
 from evalcore.run import Run
 from evalcore.tracking.declarations import new_declaration, write_declaration
@@ -86,9 +86,12 @@ def _settings(view: View, fields: Mapping[str, OpenField], *, has_runs: bool) ->
         typed = view.asked(f"set-{name}") or ""
         seen = [label for label, _ in (entry.recorded + entry.declared).most_common()]
         options = {"": ""} | as_options([*seen, *entry.recorded][:MAX_SUGGESTIONS]) | as_options([typed])
-        # A field's name may be a user's, and Streamlit reads a label as Markdown.
         lacking = f"unknown in {counted(entry.unknown, 'result')}" if entry.unknown else "declared"
-        label = f"`{printable(name.replace('_', ' ')).replace('`', '')}`: {lacking}"
+        # Streamlit reads a label as Markdown, so a user's own field is shown as code.
+        title = (
+            name.replace("_", " ").capitalize() if name in FIELDS else f"`{printable(name).replace('`', '')}`"
+        )
+        label = f"{title} ({lacking})"
         example = f"Such as {FIELD_EXAMPLES[name]}" if name in FIELD_EXAMPLES else None
         view.select(f"set-{name}", label, options, typed, accept_new_options=True, placeholder=example)
         if typed.strip():

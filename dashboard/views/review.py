@@ -92,8 +92,7 @@ def _live(site: Site, view: View, experiment: str, week: Week) -> ReviewReport:
     with st.spinner("Testing this week's results"):
         report = site.cached(("review", experiment, week, asked and asked.reference), work)
     if report.baseline:
-        is_pinned = picker.pinned and _first_run(picker.pinned.reference) == report.baseline
-        baseline = picker.pinned if picker.pinned and is_pinned else site.catalog.run(report.baseline)
+        baseline = picker.led_by(report.baseline) or site.catalog.run(report.baseline)
         view.select(
             "baseline", "Baseline", picker.options(baseline), baseline.reference, width=230, **picker.style
         )

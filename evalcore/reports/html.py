@@ -37,9 +37,14 @@ def table_html(
         sort_link: The address at which the rows are sorted by a column.
         dense: Whether a cell holds only its value and a mark, so that a large table fits a screen.
     """
-    several_datasets = len({metric.key.dataset for metric in layout.metrics if metric.key}) > 1
     links = {"cell_link": cell_link, "run_link": run_link, "sort_link": sort_link}
-    return _render("dense" if dense else "table", layout=layout, several_datasets=several_datasets, **links)
+    if not dense:
+        return _render("table", layout=layout, **links)
+    # Its headings are narrow, so what they all share is said once.
+    names = {metric.key: (metric.key.dataset, metric.title) for metric in layout.metrics if metric.key}
+    shared = set.intersection(*map(set, names.values())) if len(names) > 1 else set()
+    short = {key: " · ".join(part for part in parts if part not in shared) for key, parts in names.items()}
+    return _render("dense", layout=layout, short=short, shared=" · ".join(sorted(shared)), **links)
 
 
 def table_page(layout: Layout) -> str:

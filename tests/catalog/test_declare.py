@@ -110,3 +110,43 @@ def test_a_refused_declaration_stores_nothing(arguments, message, cli):
     assert refused.exit_code == 2
     assert message in refused.output
     assert not catalog.refresh()
+
+
+def test_an_experiments_declaration_reaches_its_later_runs_until_it_is_undone(store, cli):
+    client = client_of(store)
+    experiment = client.create_experiment("sweep")
+
+    def scorers(catalog):
+        found = catalog.results(metric="accuracy")
+        assert [
+            catalog.run(name).results[0].protocol.get("scorer") is None for name in found.run_name
+        ] == list(found.scorer.isna())
+        return dict(zip(found.run_name, found.scorer.fillna(""), strict=True))
+
+    plain_run(client, "early", {"accuracy": 0.5}, experiment=experiment)
+    plain_run(client, "special", {"accuracy": 0.5}, experiment=experiment)
+    plain_run(client, "elsewhere", {"accuracy": 0.5})
+    following = ec.Catalog(store)
+    ec.declare("special", scorer="its own", tracking_uri=store)
+    declared = cli("declare", "--experiment", "sweep", "--scorer", "ours", "--tracking-uri", store)
+    plain_run(client, "late", {"accuracy": 0.5}, experiment=experiment)
+    plain_run(client, "recorded", {"accuracy": 0.5}, params={"scorer": "theirs"}, experiment=experiment)
+    following.refresh()
+    expected = {"early": "ours", "special": "its own", "elsewhere": "", "late": "ours", "recorded": "theirs"}
+    assert scorers(following) == scorers(ec.Catalog(store)) == expected
+
+    undo = ["declare", "--undo", declared.stderr.split()[-1], "--tracking-uri", store]
+    assert cli(*undo).exit_code == 0
+    following.refresh()
+    assert scorers(following) == expected | {"early": "", "late": ""}
+    assert "undone already" in cli(*undo).stderr
+
+
+def test_undoing_a_declaration_brings_back_the_one_that_it_replaced(cli):
+    client = client_of("mlflow.db")
+    for name in ("a", "b"):
+        plain_run(client, name, {"accuracy": 0.5})
+    ec.declare("a", scorer="first")
+    batch = cli("declare", "a", "b", "--scorer", "second").stderr.split()[-1]
+    assert cli("declare", "--undo", batch).exit_code == 0
+    assert list(ec.Catalog().results().sort_values("run_name").scorer.fillna("")) == ["first", ""]

@@ -3,6 +3,10 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from evalcore.dashboard import app
+from evalcore.dashboard.server.hosting import Hosting
+from evalcore.dashboard.server.site import Site
+from streamlit.components.v2.component_manager import BidiComponentManager
 
 from support import lab as planted
 from support.browser import dashboard, visitor
@@ -44,3 +48,35 @@ def page(shared_page):
     shared_page.remove_listener("pageerror", note)
     shared_page.goto("about:blank")
     assert not errors
+
+
+@pytest.fixture(autouse=True)
+def _nothing_goes_wrong_unseen(caplog):
+    yield
+    assert not [record for record in caplog.get_records("call") if record.name == app.__name__]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _without_searching_for_components():
+    """The test runner would search every installed package for some, before each page."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BidiComponentManager, "discover_and_register_components", lambda *_, **__: None)
+        yield
+
+
+@pytest.fixture(scope="module")
+def open_site():
+    sites = []
+
+    def open_site(database, **options):
+        sites.append(Site(Hosting(tracking_uri=str(database), **options)))
+        return sites[-1]
+
+    yield open_site
+    for site in sites:
+        site.close()
+
+
+@pytest.fixture(scope="module")
+def site(lab, open_site):
+    return open_site(lab.database)

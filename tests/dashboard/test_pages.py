@@ -1,7 +1,5 @@
 """Every page, run by Streamlit without a browser, on good links and bad ones."""
 
-import html
-import json
 import math
 import re
 import shutil
@@ -12,88 +10,14 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from evalcore.dashboard import app
-from evalcore.dashboard.server.hosting import Hosting
-from evalcore.dashboard.server.site import Site
-from streamlit.components.v2.component_manager import BidiComponentManager
-from streamlit.testing.v1 import AppTest
 
 import evalcore as ec
 from evalcore.tracking import log_run
 
 from support import measured, stores
+from support.pages import Page, in_order
 
 WRITES = {"Pin as baseline", "Freeze", "Save"}
-
-
-def one_page(site, path):
-    from evalcore.dashboard.app import draw
-
-    draw(site, path)
-
-
-class Page:
-    def __init__(self, site, link):
-        address = urlsplit(link.removeprefix("./"))
-        self.app = AppTest.from_function(one_page, args=(site, address.path), default_timeout=120)
-        self.app.query_params.update(parse_qs(address.query, keep_blank_values=True))
-        self.app.run()
-        assert not self.app.exception
-
-    @property
-    def html(self):
-        return "\n".join(json.loads(panel.proto.json)["html"] for panel in self.app.get("bidi_component"))
-
-    @property
-    def text(self):
-        return " ".join(html.unescape(re.sub("<[^>]*>", " ", self.html)).split())
-
-    @property
-    def links(self):
-        return [html.unescape(link) for link in re.findall(r'href="(\./[^"]*)"', self.html)]
-
-    @property
-    def buttons(self):
-        return {button.label for button in self.app.button}
-
-    def traces(self):
-        (chart,) = self.app.get("plotly_chart")
-        return [trace for trace in json.loads(chart.proto.spec)["data"] if trace.get("hoverinfo") != "skip"]
-
-
-@pytest.fixture(autouse=True)
-def _nothing_goes_wrong_unseen(caplog):
-    yield
-    assert not [record for record in caplog.get_records("call") if record.name == app.__name__]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _without_searching_for_components():
-    """The test runner would search every installed package for some, before each page."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(BidiComponentManager, "discover_and_register_components", lambda *_, **__: None)
-        yield
-
-
-@pytest.fixture(scope="module")
-def open_site():
-    sites = []
-
-    def open_site(database, **options):
-        sites.append(Site(Hosting(tracking_uri=str(database), **options)))
-        return sites[-1]
-
-    yield open_site
-    for site in sites:
-        site.close()
-
-
-@pytest.fixture(scope="module")
-def site(lab, open_site):
-    return open_site(lab.database)
-
-
-def in_order(text, *parts):
-    return re.search(".*".join(map(re.escape, parts)), text) is not None
 
 
 def test_each_kind_of_link_on_every_page_leads_somewhere(site):

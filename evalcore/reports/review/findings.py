@@ -69,7 +69,7 @@ def alerts(review: Review, runs: Sequence[Run]) -> list[Alert]:
     """Protocol changes, missing evals, runs that failed or cannot be read, and overused test splits."""
     found = [Alert(AlertKind.PROTOCOL, _protocol_change(change)) for change in review.protocol_changes]
     found += [Alert(AlertKind.MISSING, _gap(gap)) for gap in review.gaps]
-    found += [Alert(AlertKind.FAILED, _failure(run)) for run in review.failed]
+    found += [Alert(AlertKind.FAILED, _failure(run, review)) for run in review.failed]
     if review.unfinished:
         found.append(Alert(AlertKind.UNFINISHED, f"More results may come from {_names(review.unfinished)}."))
     found += [Alert(AlertKind.UNREADABLE, f"{_names([run])}: {why}") for run in runs for why in run.problems]
@@ -98,11 +98,14 @@ def _gap(gap: Gap) -> str:
     return f"{_names(gap.runs)} {lack} {len(gap.missing):,} of the baseline's results{missing}."
 
 
-def _failure(run: Run) -> str:
+def _failure(run: Run, review: Review) -> str:
     ending = "was killed" if run.status == "KILLED" else "failed"
     if not run.results:
         return f"{_names([run])} {ending} before it logged a result."
-    return f"{_names([run])} {ending} after it logged {counted(len(run.shown()), 'result')}, shown below."
+    rows = (review.table.baseline, *(row.run for row in review.table.rows)) if review.table else ()
+    is_member = any(row.members and run.run_id in row.run_ids for row in rows)
+    fate = "left out wherever a finished run has the same" if is_member else "shown below"
+    return f"{_names([run])} {ending} after it logged {counted(len(run.shown()), 'result')}, {fate}."
 
 
 def _reuse(reuse: Sequence[Reuse]) -> Iterator[str]:
