@@ -15,8 +15,10 @@ import msgspec
 
 from evalcore._util.text import listed
 from evalcore.catalog.candidates import named_candidate
+from evalcore.catalog.curves import Curve, read_curves
 from evalcore.catalog.filters import RunFilters, resolve, run_condition, series_condition, split_step
 from evalcore.catalog.history import Histories
+from evalcore.catalog.run_table import ParamSummary, RunTable, read_run_table, summarise_pairs
 from evalcore.catalog.sync import Sync
 from evalcore.errors import EvalcoreError, StoreUnavailableError
 from evalcore.result import ResultKey
@@ -99,7 +101,7 @@ class Catalog:
 
     def results(self, **filters: Unpack[RunFilters]) -> pd.DataFrame:
         """A row for each result at each step, oldest run first."""
-        (of_runs, first), (of_series, second) = run_condition(filters), series_condition(filters)
+        (of_runs, first), (of_series, second) = run_condition(self._index, filters), series_condition(filters)
         chosen = f"run_id IN (SELECT run_id FROM cache.shown_runs WHERE {of_runs}) AND {of_series}"
         order = "started, run_id, dataset, metric, variant, step NULLS FIRST"
         return self._frame(f"FROM results WHERE {chosen} ORDER BY {order}", first + second)
@@ -112,7 +114,7 @@ class Catalog:
         self, *, limit: int | None = None, offset: int = 0, **filters: Unpack[RunFilters]
     ) -> pd.DataFrame:
         """run_id, name, experiment, model, started, status, results, evals and parent_id, newest first."""
-        condition, parameters = run_condition(filters)
+        condition, parameters = run_condition(self._index, filters)
         return self._frame(
             f"""SELECT run_id, name, experiment, model, started, status, results, evals, parent_id
                 FROM cache.shown_runs WHERE {condition} ORDER BY {_NEWEST_FIRST} LIMIT ? OFFSET ?""",
@@ -268,27 +270,81 @@ class FullCatalog(Catalog):
             return answer.to_arrow_table()
 
     def count_runs(self, **filters: Unpack[RunFilters]) -> int:
-        condition, parameters = run_condition(filters)
+        condition, parameters = run_condition(self._index, filters)
         return int(
             self._index.fetch(f"SELECT count(*) FROM cache.shown_runs WHERE {condition}", parameters)[0][0]
         )
 
     def models(self, **filters: Unpack[RunFilters]) -> list[str]:
-        condition, parameters = run_condition(filters)
+        condition, parameters = run_condition(self._index, filters)
         statement = f"SELECT DISTINCT model FROM cache.shown_runs WHERE {condition} ORDER BY 1"
         return [model for (model,) in self._index.fetch(statement, parameters) if model]
 
     def series(self, **filters: Unpack[RunFilters]) -> pd.DataFrame:
-        """dataset, metric, variant, label, direction, the count of runs and training_log, for each series."""
-        (of_runs, first), (of_series, second) = run_condition(filters), series_condition(filters)
+        """dataset, metric, variant, label, direction, runs (a count), training_log and has_curve.
+
+        A plain metric has a curve if it was logged at a step past 0, and a result if it was at two steps.
+        """
+        (of_runs, first), (of_series, second) = run_condition(self._index, filters), series_condition(filters)
         return self._frame(
             f"""SELECT dataset, metric, variant, min(label) AS label, min(direction) AS direction,
-                       count(DISTINCT run) AS runs, bool_and(training_log) AS training_log
+                       count(DISTINCT run) AS runs, bool_and(training_log) AS training_log,
+                       bool_or(logged_as NOT NULL AND step NOT NULL) OR count(step) > count(DISTINCT run)
+                           FILTER (step NOT NULL) AS has_curve
                 FROM cache.results JOIN cache.series USING (series)
                 WHERE run IN (SELECT run FROM cache.shown_runs WHERE {of_runs}) AND {of_series}
                 GROUP BY ALL ORDER BY ALL""",
             first + second,
         )
+
+    def params(self, **filters: Unpack[RunFilters]) -> list[ParamSummary]:
+        """Each param that these runs have, and whether it varies among them."""
+        return summarise_pairs(self._index, "params", run_condition(self._index, filters))
+
+    def tags(self, **filters: Unpack[RunFilters]) -> list[ParamSummary]:
+        """As `params`, for the users' own tags."""
+        return summarise_pairs(self._index, "tags", run_condition(self._index, filters))
+
+    def run_table(
+        self,
+        columns: Sequence[str] = (),
+        *,
+        sort: str | None = None,
+        descending: bool = False,
+        group_by: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+        **filters: Unpack[RunFilters],
+    ) -> RunTable:
+        """A page of runs, by group and then by `sort`, or else newest first.
+
+        Args:
+            columns, sort: Names as in a filter: `lr`, `params.lr`, `tags.owner`, or `metric_column(key)`.
+            group_by: A param, a tag, an attribute such as `model`, or `parent`.
+        """
+        return read_run_table(
+            self._index,
+            run_condition(self._index, filters),
+            columns,
+            sort=sort,
+            descending=descending,
+            group_by=group_by,
+            limit=limit,
+            offset=offset,
+        )
+
+    def curves(self, run_ids: Iterable[str], series: Iterable[ResultKey | str]) -> list[Curve]:
+        """The curves that these runs have, run by run, of these series or of metrics with these names.
+
+        Raises:
+            StoreUnavailableError: The store is down, and one of the histories has not been read before.
+        """
+        wanted = set(series)
+        return [
+            curve
+            for run in self._index.stored(run_ids)
+            for curve in read_curves(run, wanted, self._index.plain, self._histories)
+        ]
 
     def load(
         self, run_ids: Iterable[str], *, series: Collection[ResultKey] | None = None, step: int | None = None

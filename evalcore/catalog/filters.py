@@ -6,6 +6,8 @@ from collections.abc import Collection
 from datetime import UTC, date, datetime, time
 from typing import TypedDict
 
+from evalcore.catalog.columns import Columns
+from evalcore.catalog.expressions import where_condition
 from evalcore.catalog.index import Index
 from evalcore.errors import EvalcoreError, require_known
 from evalcore.tracking.format.documents import storable
@@ -27,6 +29,7 @@ class RunFilters(TypedDict, total=False):
         search: Words that must each appear in its name, id, model or experiment, in any case.
         dataset, metric, variant: It must have a result that matches all of these.
         since, until: When it started, from `since` and before `until`. A time with no zone is in UTC.
+        where: A condition on its params, metrics and tags, such as `lr < 1e-3 and optimizer = adamw`.
     """
 
     search: str | None
@@ -38,9 +41,10 @@ class RunFilters(TypedDict, total=False):
     variant: Names
     since: date | None
     until: date | None
+    where: str | None
 
 
-def run_condition(filters: RunFilters) -> tuple[str, list[object]]:
+def run_condition(index: Index, filters: RunFilters) -> tuple[str, list[object]]:
     """A condition on `cache.shown_runs`, and its parameters. Users' text only ever travels as a parameter."""
     require_known(filters, RunFilters)
     conditions, parameters = _matching(filters, _OF_RUNS)
@@ -51,6 +55,10 @@ def run_condition(filters: RunFilters) -> tuple[str, list[object]]:
         if moment is not None:
             conditions.append(f"epoch_ms(started) {comparison} ?")
             parameters.append(_milliseconds(moment))
+    if expression := (filters.get("where") or "").strip():
+        condition, values = where_condition(expression, Columns(index))
+        conditions.append(f"({condition})")
+        parameters += values
     of_series, values = series_condition(filters)
     if values:
         conditions.append(

@@ -13,6 +13,7 @@ _LINES = 50
 @experiment_option
 @click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Only runs that have this metric.")
 @click.option("--dataset", "datasets", multiple=True, metavar="NAME", help="Only runs on this dataset.")
+@click.option("--where", metavar="FILTER", help="Such as 'lr < 1e-3 and optimizer = adamw'.")
 @click.option("--limit", type=COUNT, metavar="N", help=f"How many.  [default: {_LINES}, or all as JSON]")
 @format_option("text", "json")
 @tracking_uri_option
@@ -21,6 +22,7 @@ def command(
     experiment: str | None,
     metrics: tuple[str, ...],
     datasets: tuple[str, ...],
+    where: str | None,
     limit: int | None,
     form: str,
     tracking_uri: str | None,
@@ -32,7 +34,9 @@ def command(
     from evalcore.catalog import FullCatalog, RunFilters
     from evalcore.reports.runs import runs_as_json, runs_as_text
 
-    filters = RunFilters(search=" ".join(words), experiment=experiment, metric=metrics, dataset=datasets)
+    filters = RunFilters(
+        search=" ".join(words), experiment=experiment, metric=metrics, dataset=datasets, where=where
+    )
     with FullCatalog(tracking_uri) as catalog:
         if experiment is not None:
             catalog.find_experiment(experiment)

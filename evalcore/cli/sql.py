@@ -16,13 +16,15 @@ from evalcore.cli._output import emit
 @format_option("text", "csv", "json")
 @tracking_uri_option
 def command(query: str, form: str, tracking_uri: str | None) -> None:
-    """Query the tables results, runs and experiments, in DuckDB's SQL.
+    """Query results, runs, params and histories, in DuckDB's SQL.
 
+    The tables are results, runs, experiments, params, tags, history and logged_models.
     Rows are as they were logged: only `evalcore compare` says which of them may be compared.
 
     \b
         evalcore sql "DESCRIBE results"
         evalcore sql "SELECT run_name, value FROM results WHERE metric = 'perplexity' ORDER BY value"
+        evalcore sql "SELECT run_name, min(value) FROM history WHERE metric = 'eval_loss' GROUP BY ALL"
     """
     from evalcore.catalog import FullCatalog
     from evalcore.reports.formats.csv import csv_text

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from mlflow.entities import Metric
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from pandas.testing import assert_frame_equal
 
@@ -80,7 +81,6 @@ def test_a_run_is_stored_once_for_its_origin_with_its_date_and_status(store):
     assert (stored.started, stored.status, stored.origin) == (started, "FAILED", run.origin)
 
 
-@pytest.mark.parametrize("store", ["sqlite", "server", "postgres"], indirect=True)
 def test_a_plain_runs_dataset_input_names_and_identifies_its_data(store):
     from mlflow.entities import Dataset, DatasetInput, InputTag
 
@@ -96,6 +96,88 @@ def test_a_plain_runs_dataset_input_names_and_identifies_its_data(store):
 
     assert first.dataset == second.dataset == "val"
     assert [reason.field for reason in ec.compare(first, second).reasons] == ["dataset"]
+
+
+def test_a_run_keeps_its_params_tags_parent_and_histories(store):
+    client = client_of(store)
+    parent = plain_run(client, "sweep", {})
+    tags = {"mlflow.parentRunId": parent, "owner": "ana", "api_key": "hunter2"}
+    run_id = plain_run(client, "plain", {"final": 1}, params={"lr": 0.1}, tags=tags)
+    logged = [(0, 4.0), (100, 9.0), (100, 3.0), (200, math.nan), (250, -math.inf), (300, 1.0)]
+    client.log_batch(run_id, [Metric("val/loss", v, 1000 + n, step) for n, (step, v) in enumerate(logged)])
+    catalog = FullCatalog(store)
+
+    run, (curve,) = catalog.run("plain@100"), catalog.curves([parent, run_id], ["val/loss"])
+
+    assert (run.params, run.tags, run.parent_id) == (
+        {"lr": "0.1"},
+        {"owner": "ana", "api_key": "***"},
+        parent,
+    )
+    assert [(result.step, result.value) for result in run.shown().values()] == [(100, 3)]
+    assert [catalog.run(name).result("val/loss").value for name in ("plain@0", "plain")] == [4, 1]
+    with pytest.raises(ec.EvalcoreError, match="from 0 to 300, and the nearest is 100"):
+        catalog.run("plain@120")
+    assert str(list(zip(curve.steps.tolist(), curve.values.tolist(), strict=True))) == str(logged)
+    assert curve.times.tolist() == list(range(1000, 1006))
+    history = catalog.arrow("SELECT step, value FROM history WHERE metric = 'val/loss' ORDER BY time")
+    assert str([tuple(row.values()) for row in history.to_pylist()]) == str(logged)
+    joined = """SELECT p.number, t.value, parent_id FROM runs JOIN params p USING (run_id)
+                JOIN tags t USING (run_id) WHERE t.key = 'owner'"""
+    assert catalog.sql(joined).to_numpy().tolist() == [[0.1, "ana", parent]]
+
+
+def test_a_running_runs_curve_follows_it(store):
+    client = client_of(store)
+    run_id, catalog = client.create_run("0").info.run_id, FullCatalog(store)
+    for count, step in enumerate((5, 9, 7), 1):  # The last leaves MLflow's latest value as it was.
+        client.log_metric(run_id, "loss", 1, step=step)
+        catalog.refresh()
+        assert len(catalog.curves([run_id], ["loss"])[0].steps) == count
+
+
+def test_a_metric_is_of_the_dataset_and_the_model_that_mlflow_links_it_to(store):
+    client = client_of(store)
+    training, evaluation = plain_run(client, "training", {}), plain_run(client, "evaluation", {})
+    one, two = (client.create_logged_model("0", "model", training).model_id for _ in range(2))
+
+    def log(run_id, *points):
+        client.log_batch(
+            run_id,
+            [
+                Metric("acc", value, time, step, model, dataset, f"0000000{len(dataset)}")
+                for time, (step, value, model, dataset) in enumerate(points, 1)
+            ],
+        )
+
+    log(
+        training,
+        (1, 0.1, one, "val"),
+        (1, 0.2, one, "test"),
+        (2, 0.3, one, "val"),
+        (2, math.nan, one, "test"),
+    )
+    log(evaluation, (0, 0.0, one, "val"), (0, 0.6, two, "val"))
+    catalog = FullCatalog(store)
+
+    def values(name):
+        return {result.dataset: str(result.value) for result in catalog.run(name).shown().values()}
+
+    assert (values("training"), values("training@1")) == (
+        {"val": "0.3", "test": "nan"},
+        {"val": "0.1", "test": "0.2"},
+    )
+    curves = {curve.key.dataset: str(curve.values.tolist()) for curve in catalog.curves([training], ["acc"])}
+    assert curves == {"val": "[0.1, 0.3]", "test": "[0.2, nan]"}
+    by_model = {r.conditions["model"].details["model_id"]: r for r in catalog.run("evaluation").results}
+    assert (by_model[one].value, by_model[two].value) == (0, 0.6)
+    assert (
+        by_model[one].conditions == catalog.run("training").results[0].conditions != by_model[two].conditions
+    )
+    models = catalog.sql(
+        "SELECT model_id, name, source_run_id FROM logged_models WHERE run_name = 'training'"
+    )
+    assert sorted(models.to_numpy().tolist()) == sorted([[one, "model", training], [two, "model", training]])
 
 
 def test_a_declaration_settles_a_comparison(store):

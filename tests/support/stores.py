@@ -56,7 +56,8 @@ def empty(database_uri):
 
     engine = create_engine(Address.of(database_uri).uri)
     with engine.begin() as connection:
-        for table in ("tags", "params", "metrics", "latest_metrics", "runs", "experiment_tags", "inputs"):
+        of_runs = ("logged_model_metrics", "logged_models", "tags", "params", "metrics", "latest_metrics")
+        for table in (*of_runs, "runs", "experiment_tags", "inputs"):
             connection.execute(text(f"DELETE FROM {table}"))
         connection.execute(text("DELETE FROM experiments WHERE experiment_id <> 0"))
     engine.dispose()

@@ -1,0 +1,91 @@
+"""Series over steps: the histories of plain metrics, and evalcore's own results at each step."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from evalcore.catalog.history import Histories
+from evalcore.result import Result, ResultKey
+from evalcore.tracking.format.records import StoredMeasurement
+from evalcore.tracking.format.stored_run import StoredRun
+from evalcore.tracking.plain_metrics import PlainReader, PlainSeries
+from evalcore.tracking.reading import Contents, clamp_timestamp, read_contents, run_name
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Curve:
+    """Every value of one series of one run, by step and then time. A step may be there twice.
+
+    Attributes:
+        last: The result at its last step, without evidence. It has the protocol.
+        times: When each value was logged, in milliseconds since 1970, as is `started`.
+        values: NaN and infinity are kept.
+        low, high: The 95% intervals of evalcore's own results, NaN where one has none. Otherwise None.
+        results: evalcore's own result at each step, as its protocol may change. Empty for a plain metric.
+    """
+
+    run_id: str
+    run_name: str
+    started: int
+    last: Result
+    steps: NDArray[np.int64]
+    times: NDArray[np.int64]
+    values: NDArray[np.float64]
+    low: NDArray[np.float64] | None = None
+    high: NDArray[np.float64] | None = None
+    results: tuple[Result, ...] = ()
+
+    @property
+    def key(self) -> ResultKey:
+        return self.last.key
+
+
+def read_curves(
+    run: StoredRun, wanted: Collection[ResultKey | str], plain: PlainReader, histories: Histories
+) -> Iterator[Curve]:
+    """A name stands for every series of that metric, as evalcore or MLflow spells it."""
+    contents = read_contents(run, plain)
+    by_key: dict[ResultKey, list[StoredMeasurement]] = {}
+    for each in contents.measurements:
+        key = each.series.key
+        if key in wanted or key.metric in wanted or getattr(each.series, "logged_as", None) in wanted:
+            by_key.setdefault(key, []).append(each)
+    head = (run.run_id, run_name(run), clamp_timestamp(run.started))
+    for _, measurements in sorted(by_key.items()):
+        measurements.sort(key=lambda each: (each.entry.step is not None, each.entry.step or 0))
+        series = measurements[-1].series
+        if isinstance(series, PlainSeries):
+            points = _of_series(histories.points(run, series.logged_as), series)
+            steps, times, values = (points[name].to_numpy() for name in ("step", "time", "value"))
+            yield Curve(*head, measurements[-1].result(), steps, times, values)
+        elif stepped := [each for each in measurements if each.entry.step is not None]:
+            results = tuple(each.result() for each in stepped)
+            logged = _logging_times(contents, head[2])
+            steps = np.array([result.step for result in results], dtype=np.int64)
+            times = np.array([logged[id(each.entry)] for each in stepped], dtype=np.int64)
+            values, low, high = np.array(
+                [(each.value, each.low, each.high) for each in results], dtype=float
+            ).T
+            yield Curve(*head, results[-1], steps, times, values, low, high, results)
+
+
+def _of_series(points: pa.Table, series: PlainSeries) -> pa.Table:
+    links = dict(zip(("dataset", "digest"), series.only_dataset or (), strict=False))
+    if series.only_model is not None:
+        links["model_id"] = series.only_model
+    for name, value in links.items():
+        points = points.filter(pc.equal(points[name].fill_null(""), value))
+    return points
+
+
+def _logging_times(contents: Contents, started: int) -> dict[int, int]:
+    """When each of a run's entries was logged, by its identity. A record's id starts with its time."""
+    return {
+        id(each.entry): int(record[:13]) if record[:13].isdecimal() else started
+        for record, measurements in contents.records.items()
+        for each in measurements
+    }
