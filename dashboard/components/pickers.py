@@ -9,6 +9,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from evalcore.analysis.candidates import build_candidates
+from evalcore.analysis.naming import named_together
 from evalcore.analysis.review import default_baseline
 from evalcore.errors import EvalcoreError
 from evalcore.reports.terminal import printable
@@ -108,8 +109,14 @@ class RunPicker:
 
     def options(self, *chosen: Run | None) -> dict[str, str]:
         """Labels by reference, newest first. Those of one name are told apart by their ids."""
-        runs = [*sorted(self._candidates, key=_last_started, reverse=True), *filter(None, chosen)]
-        labels = {run.reference: run.label for run in runs}
+        labels = {
+            run.reference: run.label for run in sorted(self._candidates, key=_last_started, reverse=True)
+        }
+        labels |= {
+            run.reference: run.label
+            for run in named_together([run for run in chosen if run])
+            if run.reference not in labels
+        }
         labels |= {run_id: name for run_id, name in self._older.items() if run_id not in labels}
         short = short_names(labels.values())
         uses = Counter(map(short.get, labels.values()))

@@ -5,24 +5,18 @@ Keeping two runs apart is a nuisance, and joining two is a wrong result. So what
 
 from __future__ import annotations
 
-import os.path
-import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from evalcore._util.text import truncate
 from evalcore.analysis.identity import Job, jobs_by_model, same_candidate
 from evalcore.analysis.merging import merge
+from evalcore.analysis.naming import named, named_together
 from evalcore.analysis.params import comparable_params, eval_params, hyperparameters, seed_of
 from evalcore.comparison.rule import apply_rule, protocol_differences
 from evalcore.protocol import Scheme, fingerprint
 from evalcore.result import Result, ResultKey
 from evalcore.run import Run
-
-MAX_PARAMS_IN_NAME = 3
-MAX_VALUE_LENGTH = 32
-_NAMED_BY_MLFLOW = re.compile(r"[a-z]+-[a-z]+-[0-9]{1,3}")
 
 
 def build_candidates(runs: Iterable[Run], *, baseline: Run | None = None) -> list[Run]:
@@ -40,7 +34,7 @@ def build_candidates(runs: Iterable[Run], *, baseline: Run | None = None) -> lis
     for family in jobs_by_model(jobs):
         rows = [row for alike in same_candidate(family) for row in _rows(alike, first)]
         rows = _with_crashed_seeds([row for row in rows if not all(job.is_guest for job in row)], first)
-        for row, candidate in zip(rows, _named(rows), strict=True):
+        for row, candidate in zip(rows, named(rows, list(map(merge, rows))), strict=True):
             placed.append((min(job.order for job in row if not job.is_guest), candidate))
     return [candidate for _, candidate in sorted(placed, key=lambda pair: pair[0])]
 
@@ -51,7 +45,7 @@ def candidates_of_model(runs: Iterable[Run]) -> list[Run]:
     for family in jobs_by_model([Job.of(run, order) for order, run in enumerate(runs)]):
         groups = [alike for alike in same_candidate(family) if not all(job.is_guest for job in alike)]
         groups = _with_crashed_seeds(groups, None)
-        for alike, candidate in zip(groups, _named(groups), strict=True):
+        for alike, candidate in zip(groups, named(groups, list(map(merge, groups))), strict=True):
             rows = _with_crashed_seeds(_rows(alike, None), None)
             found.append(replace(candidate, results=_side_by_side(rows)) if len(rows) > 1 else candidate)
     return found
@@ -68,7 +62,9 @@ def each_seed(candidate: Run) -> list[Run]:
 
 
 def told_apart(runs: Sequence[Run]) -> list[Run]:
-    """The same runs, in which the rule can see that other hyperparameters make another model of one name."""
+    """The rows of one table: named apart, and marked so that the rule takes other hyperparameters
+    for another model."""
+    runs = named_together(runs)
     params = [hyperparameters(run) if run.model else {} for run in runs]
     values: dict[tuple[str | None, str], set[Hashable]] = defaultdict(set)
     for run, own in zip(runs, params, strict=True):
@@ -209,72 +205,3 @@ def _with_crashed_seeds(rows: list[list[Job]], baseline: Job | None) -> list[lis
         if len(homes := [home for home in homes if (home[0].step or 0) == last]) == 1:
             homes[0].append(row.pop())
     return list(filter(None, rows))
-
-
-def _named(rows: Sequence[Sequence[Job]]) -> list[Run]:
-    """One model's candidates, each named by what tells it from the others."""
-    labels = [{name: text for job in reversed(row) for name, text in job.labels.items()} for row in rows]
-    traits = [{name: value for job in reversed(row) for name, value in job.traits.items()} for row in rows]
-    values: dict[str, set[Hashable]] = defaultdict(set)
-    for each in traits:
-        for name, value in each.items():
-            values[name].add(value)
-    telling = _telling([name for name in values if len(values[name]) > 1 and name != "@step"], traits)
-    names = Counter(row[0].run.label for row in rows)
-    candidates = []
-    for row, label in zip(rows, labels, strict=True):
-        lead, candidate = row[0].run, merge(row)
-        differs = " ".join(_shown(name, label[name]) for name in telling if name in label)
-        several_steps = len(values["@step"]) > 1
-        step = (
-            f"@{row[0].step}" if row[0].step is not None and (several_steps or lead.step is not None) else ""
-        )
-        if len(row) > 1:
-            name = " ".join(filter(None, [_stem(row) + step, differs, _seeds(candidate)]))
-        elif lead.model and (differs or step) and lead.step is None and _says_nothing(lead, names):
-            name = f"{lead.model if names[lead.label] == 1 else lead.name}{step} {differs}".strip()
-        else:
-            name = lead.name
-        candidates.append(replace(candidate, name=name, differs=differs))
-    return candidates
-
-
-def _says_nothing(run: Run, names: Counter[str]) -> bool:
-    is_random = bool(_NAMED_BY_MLFLOW.fullmatch(run.name)) and run.origin is None
-    return names[run.label] > 1 or (is_random and str(run.model) not in run.name)
-
-
-def _telling(names: list[str], traits: Sequence[Mapping[str, Hashable]]) -> list[str]:
-    """As few of these as tell the candidates apart. Weights say least to a reader, and so come last."""
-    chosen: list[str] = []
-
-    def kinds(by: list[str]) -> int:
-        return len({tuple(map(each.get, ["@step", *by])) for each in traits})
-
-    names.sort(key=lambda name: (len(name), name))
-    for choices in ([name for name in names if name != "@weights"], names):
-        while len(chosen) < MAX_PARAMS_IN_NAME and kinds(chosen) < len(traits):
-            best = max(choices, key=lambda name: kinds([*chosen, name]), default=None)
-            if best is None or kinds([*chosen, best]) == kinds(chosen):
-                break
-            chosen.append(best)
-    return sorted(chosen)
-
-
-def _shown(name: str, text: str) -> str:
-    text = truncate(" ".join(text.split()), MAX_VALUE_LENGTH)
-    return text if name.startswith("@") and "=" in text else f"{name.removeprefix('@')}={text}"
-
-
-def _stem(row: Sequence[Job]) -> str:
-    lead, names = row[0].run, {job.run.name for job in row}
-    if len(names) == 1:
-        return lead.name
-
-    shared = os.path.commonprefix(list(names))  # noqa: RUF071
-    return lead.model or re.sub(r"[-_/= ]*(seed[-_/= ]*)?$", "", shared) or lead.experiment or lead.name
-
-
-def _seeds(candidate: Run) -> str:
-    count = max((len(result.details.get("replicates", ())) for result in candidate.results), default=0)
-    return f"({count} seeds)" if count else ""

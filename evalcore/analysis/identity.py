@@ -124,10 +124,9 @@ def same_candidate(family: Sequence[Job]) -> list[list[Job]]:
     if len(family) == 1:
         return [list(family)]
     jobs = _with_guests(family)
-    _mark_weights(jobs)
+    mark_checkpoints(jobs)
     classes: dict[frozenset[tuple[str, Hashable]], list[Job]] = defaultdict(list)
     for job in jobs:
-        job.traits["@step"] = job.step
         classes[frozenset(job.traits.items())].append(job)
     members = list(classes.values())
     groups: dict[Hashable, list[Job]] = defaultdict(list)
@@ -152,6 +151,13 @@ def _with_guests(family: Sequence[Job]) -> list[Job]:
                 guests.append(Job.of(replace(job.run, step=step), job.order))
                 guests[-1].is_guest = True
     return [*family, *guests]
+
+
+def mark_checkpoints(jobs: Sequence[Job]) -> None:
+    """Add to the traits of one model's jobs their weights and step, which one may take from another."""
+    _mark_weights(jobs)
+    for job in jobs:
+        job.traits["@step"] = job.step
 
 
 def _mark_weights(jobs: Sequence[Job]) -> None:

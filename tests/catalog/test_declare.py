@@ -13,7 +13,7 @@ def test_a_declaration_fills_only_what_is_unknown(cli):
 
     done = cli("declare", "mixed", "--context", "window=512, stride=256")
 
-    assert done.output == f"mixed ({run_id[:8]})\n  context: stride=256, window=512, declared for 1 result\n"
+    assert done.stdout == f"mixed ({run_id[:8]})\n  context: stride=256, window=512, declared for 1 result\n"
     contexts = [result.protocol.get("context") for result in ec.Catalog().run("mixed").results]
     assert contexts[0] == known.protocol["context"]
     assert (contexts[1].details, contexts[1].declared) == ({"window": 512, "stride": 256}, True)

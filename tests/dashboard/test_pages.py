@@ -83,7 +83,7 @@ def test_an_export_is_previewed_as_the_command_prints_it(site, lab, cli, name):
 
 def test_the_leaderboard_ranks_only_within_a_protocol(site):
     ranked, _, apart = Page(site, "leaderboard?dataset=sums").text.partition("Set apart")
-    assert in_order(ranked, "1 v2 87.5%", "2= v1-retuned", "2= v1 baseline", "5 v2-quantised")
+    assert in_order(ranked, "1 v2 87.5%", "2= v1-retuned", "2= v1 baseline", "4 v2-quantised", "– v3 failed")
     assert in_order(apart, "other model and prompt", "– v2-new-prompt 100.0%")
 
 
