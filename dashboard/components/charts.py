@@ -1,4 +1,4 @@
-"""Plotly figures. Plotly reads text as a subset of HTML, so all text goes through `_text`."""
+"""Plotly figures. Plotly reads text as a subset of HTML, so all text goes through `chart_text`."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ from .panels import short_names
 
 # Mid-tones after Okabe and Ito's colour-blind-safe palette, which read on both themes.
 # Each line also has a marker of its own.
-_COLOURS = ("#2e86d1", "#e0701a", "#12a57c", "#cc79a7", "#c9a400", "#56b4e9")
-_MARKERS = ("circle", "square", "diamond", "triangle-up", "cross", "star", "triangle-down")
-_GREY = "#8992a1"
+COLOURS = ("#2e86d1", "#e0701a", "#12a57c", "#cc79a7", "#c9a400", "#56b4e9")
+MARKERS = ("circle", "square", "diamond", "triangle-up", "cross", "star", "triangle-down")
+GREY = "#8992a1"
 MAX_NAMED_POINTS = 30
 MAX_LEGEND_ENTRIES = 12
 MAX_LABEL_LENGTH = 32
@@ -42,20 +42,20 @@ def draw(figure: go.Figure, *, key: str, alt: str) -> None:
 
 def evidence_figure(chart: Chart) -> go.Figure:
     """The picture that a metric left with its result."""
-    x = [_text(value) if isinstance(value, str) else value for value in chart.x]
-    figure = _figure(chart.x_title, chart.y_title, height=290)
-    name = _text(chart.y_title)
+    x = [chart_text(value) if isinstance(value, str) else value for value in chart.x]
+    figure = new_figure(chart.x_title, chart.y_title, height=290)
+    name = chart_text(chart.y_title)
     if chart.kind == "bars":
-        figure.add_bar(x=x, y=chart.y, name=name, marker_color=_COLOURS[0])
+        figure.add_bar(x=x, y=chart.y, name=name, marker_color=COLOURS[0])
         style: dict[str, Any] = {
             "mode": "markers",
-            "marker": {"symbol": "line-ew", "size": 16, "line": {"width": 3, "color": _COLOURS[1]}},
+            "marker": {"symbol": "line-ew", "size": 16, "line": {"width": 3, "color": COLOURS[1]}},
         }
     else:
-        figure.add_scatter(x=x, y=chart.y, name=name, mode="lines+markers", line_color=_COLOURS[0])
-        style = {"mode": "lines", "line": {"color": _GREY, "dash": "dash"}}
+        figure.add_scatter(x=x, y=chart.y, name=name, mode="lines+markers", line_color=COLOURS[0])
+        style = {"mode": "lines", "line": {"color": GREY, "dash": "dash"}}
     if chart.reference is not None:
-        figure.add_scatter(x=x, y=chart.reference, name=_text(chart.reference_title), **style)
+        figure.add_scatter(x=x, y=chart.reference, name=chart_text(chart.reference_title), **style)
     if any(isinstance(value, str) for value in x):
         figure.update_xaxes(type="category")
     elif chart.kind == "line" and _are_counts_over_decades(chart.x):
@@ -66,7 +66,7 @@ def evidence_figure(chart: Chart) -> go.Figure:
 def trend_figure(lines: Sequence[Line], metric: Metric, x_title: str) -> go.Figure:
     """Lines with their interval bands. Nothing joins two segments, and those that stand apart are grey."""
     way = "" if metric.direction is Direction.NONE else f" ({metric.direction} is better)"
-    figure = _figure(x_title, metric.label + way, height=400)
+    figure = new_figure(x_title, metric.label + way, height=400)
     # Segments of one kind share a trace, with gaps between them, as each trace costs the browser time.
     kinds: dict[tuple[int, str, bool], list[Segment]] = {}
     for index, line in enumerate(lines):
@@ -74,10 +74,10 @@ def trend_figure(lines: Sequence[Line], metric: Metric, x_title: str) -> go.Figu
             kinds.setdefault((index, segment_status(segment), segment.verified), []).append(segment)
     for kind, ((index, apart, _), segments) in enumerate(kinds.items()):
         name = " · ".join(filter(None, [lines[index].name, apart])) or "measured alike"
-        colour = _GREY if apart else _COLOURS[index % len(_COLOURS)]
-        legend = {"name": _text(name, 2 * MAX_LABEL_LENGTH), "legendgroup": kind}
+        colour = GREY if apart else COLOURS[index % len(COLOURS)]
+        legend = {"name": chart_text(name, 2 * MAX_LABEL_LENGTH), "legendgroup": kind}
         figure.add_traces(
-            [legend | trace for trace in _traces(segments, colour, _MARKERS[kind % len(_MARKERS)])]
+            [legend | trace for trace in _traces(segments, colour, MARKERS[kind % len(MARKERS)])]
         )
     if not lines[0].name:
         figure.add_trace(
@@ -130,14 +130,18 @@ def _outlines(stretches: Sequence[Sequence[Point]]) -> dict[str, Any]:
     return {"x": x, "y": y, "hoverinfo": "skip", "showlegend": False}
 
 
-def _figure(x_title: str, y_title: str, *, height: int) -> go.Figure:
+def new_figure(x_title: str, y_title: str, *, height: int) -> go.Figure:
     font = {"size": 14}
     return go.Figure(
         layout={
             "height": height,
             "margin": {"l": 0, "r": 8, "t": 8, "b": 0},
-            "xaxis": {"title": {"text": _text(x_title), "font": font}, "tickfont": font},
-            "yaxis": {"title": {"text": _text(y_title), "font": font}, "tickfont": font, "zeroline": False},
+            "xaxis": {"title": {"text": chart_text(x_title), "font": font}, "tickfont": font},
+            "yaxis": {
+                "title": {"text": chart_text(y_title), "font": font},
+                "tickfont": font,
+                "zeroline": False,
+            },
             "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "font": font},
             "hoverlabel": {"font": font},
         }
@@ -186,7 +190,7 @@ def _run_names(points: Sequence[Point]) -> dict[str, Any]:
     return {
         "x": [point.x for point, _ in named],
         "y": [_ends(point)[is_above] for point, is_above in named],
-        "text": [_text(short[point.run.label], MAX_LABEL_LENGTH) for point, _ in named],
+        "text": [chart_text(short[point.run.label], MAX_LABEL_LENGTH) for point, _ in named],
         "mode": "markers+text",
         "marker": {"size": 12, "opacity": 0},  # only lifts the name clear of its point
         "textposition": ["top center" if is_above else "bottom center" for _, is_above in named],
@@ -201,10 +205,10 @@ def _described(point: Point) -> str:
     result = point.result
     step = "" if result.step is None else f", step {result.step:,}"
     figures = f"{format_value(result)} {format_interval(result)}<br>{format_n(result)}{step}"
-    return f"<b>{_text(point.run.label, 80)}</b><br>{figures}"
+    return f"<b>{chart_text(point.run.label, 80)}</b><br>{figures}"
 
 
-def _text(text: str, longest: int = 120) -> str:
+def chart_text(text: str, longest: int = 120) -> str:
     return html.escape(truncate(printable(text), longest), quote=False)
 
 

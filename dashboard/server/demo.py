@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import pyarrow.parquet as pq
 from filelock import FileLock
 
 from evalcore._util.files import data_folder
@@ -16,6 +17,7 @@ from evalcore.errors import EvalcoreError, StoreNotFoundError
 from evalcore.protocol import digest
 from evalcore.tracking import log_run
 from evalcore.tracking.backend.address import Address, StoreLike
+from evalcore.tracking.backend.client import connected
 from evalcore.tracking.format.bundles import load_bundle
 from evalcore.tracking.reviews import pin_baseline
 
@@ -24,6 +26,7 @@ from .. import ROOT
 SAMPLE_RUNS = ROOT / "sample_runs" / "runs"
 
 _OPENS_ON = "language-models"
+_LOGS = "logs.parquet"
 _RUNS_IN_LAST_WEEK = 7
 _EARLIER_WEEKS = 3
 
@@ -84,9 +87,23 @@ def _fill(address: Address, bundles: list[Path], progress: Progress) -> None:
             progress("Building the demo's store", done, len(bundles))
             run = replace(runs[bundle], started=date + delay, origin=_origin(bundle))
             run_id, is_new = log_run(run, experiment=experiment, tracking_uri=address)
+            if is_new and (bundle / _LOGS).exists():
+                _log_training(address, run_id, bundle / _LOGS, date + delay)
             if is_new and bundle == members[0]:
                 pin_baseline(experiment, run_id, tracking_uri=address)
             done += 1
+
+
+def _log_training(address: Address, run_id: str, file: Path, started: datetime) -> None:
+    """As a training loop would, with plain metrics."""
+    from mlflow.entities import Metric
+
+    points = [
+        Metric(row["key"], row["value"], round((started.timestamp() + row["seconds"]) * 1000), row["step"])
+        for row in pq.read_table(file).to_pylist()
+    ]
+    with connected(address) as client:
+        client.log_batch(run_id, metrics=points)
 
 
 def _origin(bundle: Path) -> str:

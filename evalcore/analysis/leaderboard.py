@@ -47,13 +47,20 @@ class Group:
 
 
 def leaderboard(
-    runs: Iterable[Run], dataset: str, metric: str, *, baseline: str | None = None, top: int | None = 50
+    runs: Iterable[Run],
+    dataset: str,
+    metric: str,
+    *,
+    baseline: str | None = None,
+    top: int | None = 50,
+    largest_first: bool = False,
 ) -> list[Group]:
     """Rank candidates on one metric. The baseline's group comes first, or else the largest that is verified.
 
     Args:
         baseline: One run's id, with `@STEP` if it is pinned at a step. Its last step then has a row too.
         top: How many of each group to place, or None for all. Telling ties reads each one's evidence.
+        largest_first: Whether the largest group comes first even if it is unverified.
     """
     runs = list(runs)
     run_id, _, step = (baseline or "").partition("@")
@@ -72,7 +79,7 @@ def leaderboard(
     groups.sort(
         key=lambda group: (
             not any(entry.run is base for entry in group),
-            not _is_verified(group),
+            not (largest_first or _is_verified(group)),
             -len(group),
         )
     )

@@ -1,0 +1,228 @@
+"""A sweep: one metric over the settings that were tried, with the best of them and how sure that is."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from evalcore.analysis.leaderboard import Group, leaderboard
+from evalcore.analysis.params import eval_params, hyperparameters, param_value
+from evalcore.analysis.peers import against_peers
+from evalcore.analysis.series import RunResult
+from evalcore.result import Direction, Result, ResultKey
+from evalcore.run import Run
+
+Value = str | float
+
+# A numeric param with more values than this is read in bands, as in a random search.
+MAX_LEVELS = 12
+BANDS = 5
+_LOG_SPAN = 20
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Trial:
+    """One candidate of a sweep.
+
+    Attributes:
+        settings: Its value of each param that varies.
+        is_apart: Whether it was not measured as the others were, and so must not be read against them.
+    """
+
+    run: Run
+    result: Result
+    settings: Mapping[str, Value]
+    rank: int | None = None
+    tied: bool = False
+    is_apart: bool = False
+
+    @property
+    def is_sound(self) -> bool:
+        return math.isfinite(self.result.value) and not self.run.has_failed
+
+
+class Level(NamedTuple):
+    """The trials at one value of a param, or in a band of its values. In `median` a failure is worst."""
+
+    low: Value
+    high: Value
+    best: Trial | None
+    median: float
+    trials: int
+    failed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """A param that varies.
+
+    Attributes:
+        values: In order.
+        influence: The share of the variance of the trials' order that goes with it, from 0 to 1.
+    """
+
+    name: str
+    values: Sequence[Value]
+    levels: Sequence[Level] = ()
+    influence: float = 0
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(isinstance(value, float) for value in self.values)
+
+    @property
+    def is_logarithmic(self) -> bool:
+        return spans_decades(self.values)
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    """Trials with the best first, then those that failed, then those that stand apart.
+
+    Attributes:
+        axes: With the most influential first.
+        ranked: The sound trials that are read against each other, best first.
+        groups: As on a leaderboard. The first holds the trials that are read against each other.
+    """
+
+    trials: Sequence[Trial]
+    axes: Sequence[Axis]
+    groups: Sequence[Group]
+    ranked: Sequence[Trial]
+
+    @property
+    def direction(self) -> Direction:
+        return self.trials[0].result.definition.direction
+
+
+def sweep(runs: Iterable[Run], dataset: str, metric: str) -> Sweep:
+    """Set the candidates that have this metric against their params."""
+    groups = leaderboard(runs, dataset, metric, top=None, largest_first=True)
+    placed = [(index > 0, placement) for index, group in enumerate(groups) for placement in group.placements]
+    settings = [_settings(placement.run, placement.result) for _, placement in placed]
+    values: dict[str, set[Value]] = defaultdict(set)
+    for own in settings:
+        for name, value in own.items():
+            values[name].add(value)
+    varied = [name for name in values if len(values[name]) > 1]
+    if len(varied) > 1 and "model" in varied and _only_repeats("model", varied, settings):
+        varied.remove("model")
+    trials = [
+        Trial(
+            each.run,
+            each.result,
+            {name: own[name] for name in varied if name in own},
+            each.rank,
+            each.tied,
+            is_apart,
+        )
+        for (is_apart, each), own in zip(placed, settings, strict=True)
+    ]
+    main = [trial for trial in trials if not trial.is_apart]
+    axes = [_axis(name, sorted(values[name], key=_in_order), main) for name in sorted(varied)]
+    axes.sort(key=lambda axis: -axis.influence)
+    return Sweep(trials, axes, groups, [trial for trial in main if trial.is_sound])
+
+
+def _settings(run: Run, result: Result) -> dict[str, Value]:
+    texts = hyperparameters(run) | eval_params(run) | ({"model": run.model} if run.model else {})
+    for name, setting in result.conditions.items():
+        if name != "model":
+            parts = {key: str(value) for key, value in setting.details.items() if name != "prompt"}
+            texts = (parts or {name: setting.label}) | texts
+    return {name: param_value(text) for name, text in texts.items()}
+
+
+def _only_repeats(name: str, varied: Sequence[str], settings: Sequence[Mapping[str, Value]]) -> bool:
+    """Whether the other params already say what this one is, as when a model is named after them."""
+    seen: dict[Hashable, Value | None] = {}
+    rests = (tuple(own.get(other) for other in varied if other != name) for own in settings)
+    return all(
+        seen.setdefault(rest, own.get(name)) == own.get(name)
+        for rest, own in zip(rests, settings, strict=True)
+    )
+
+
+def _in_order(value: Value) -> tuple[bool, Value]:
+    return isinstance(value, str), value
+
+
+def spans_decades(values: Iterable[Value]) -> bool:
+    """Whether these are numbers that read best on a log scale."""
+    given = list(values)
+    numbers = [value for value in given if isinstance(value, float)]
+    return len(numbers) == len(given) > 2 and min(numbers) > 0 and max(numbers) >= _LOG_SPAN * min(numbers)
+
+
+def _axis(name: str, values: Sequence[Value], trials: Sequence[Trial]) -> Axis:
+    """`trials` are in order, best first, so a place stands for a value however wild that is."""
+    axis = Axis(name, values)
+    size = math.ceil(len(values) / BANDS) if axis.is_numeric and len(values) > MAX_LEVELS else 1
+    band = {value: index // size for index, value in enumerate(values)}
+    places: dict[int, list[int]] = defaultdict(list)
+    for place, trial in enumerate(trials):
+        if name in trial.settings:
+            places[band[trial.settings[name]]].append(place)
+    levels = []
+    for index in sorted(places):
+        own = [trials[place] for place in places[index]]
+        middle = own[(len(own) - 1) // 2 : len(own) // 2 + 1]
+        median = statistics.fmean(trial.result.value if trial.is_sound else math.nan for trial in middle)
+        low, high = values[index * size], values[min((index + 1) * size, len(values)) - 1]
+        failed = sum(not trial.is_sound for trial in own)
+        levels.append(Level(low, high, own[0] if own[0].is_sound else None, median, len(own), failed))
+    return replace(axis, levels=levels, influence=_explained(list(places.values())))
+
+
+def _explained(groups: Sequence[Sequence[int]]) -> float:
+    """ε², which unlike η² does not grow with the number of levels."""
+    every = [place for group in groups for place in group]
+    if not 1 < len(groups) < len(every):
+        return 0
+    within = sum(statistics.pvariance(group) * len(group) for group in groups) / (len(every) - len(groups))
+    return max(1 - within / statistics.variance(every), 0)
+
+
+def matched_wins(found: Sweep, axis: Axis, value: Value) -> tuple[int, int]:
+    """In how many settings of the other params this value does best, of those where it has a rival."""
+    blocks: dict[Hashable, list[Value]] = defaultdict(list)
+    for trial in found.trials:
+        if not trial.is_apart and axis.name in trial.settings:
+            others = frozenset(item for item in trial.settings.items() if item[0] != axis.name)
+            blocks[others].append(trial.settings[axis.name])
+    contests = [tried for tried in blocks.values() if value in tried and len(set(tried)) > 1]
+    return sum(tried[0] == value for tried in contests), len(contests)
+
+
+def costs_of(trials: Sequence[Trial], runs: Iterable[Run], key: ResultKey) -> dict[Trial, float]:
+    """Each trial's mean of another metric over its runs, unless that was not measured as the others' was."""
+    by_id = {run.run_id: result for run in runs if not run.has_failed and (result := run.shown().get(key))}
+    own = {trial: [by_id[each] for each in trial.run.run_ids if each in by_id] for trial in trials}
+    measured = [trial for trial in trials if own[trial]]
+    greys = against_peers([RunResult(trial.run, own[trial][0]) for trial in measured]) if measured else []
+    means = {
+        trial: statistics.fmean(result.value for result in own[trial])
+        for trial, grey in zip(measured, greys, strict=True)
+        if grey is None
+    }
+    return {trial: cost for trial, cost in means.items() if math.isfinite(cost)}
+
+
+def pareto_front(ranked: Sequence[Trial], costs: Mapping[Trial, float], *, sign: int = 1) -> list[Trial]:
+    """The trials that no other beats on both value and cost, cheapest first.
+
+    Args:
+        ranked: Best first.
+        sign: -1 where more of the cost is better, as of a throughput.
+    """
+    front: list[Trial] = []
+    for trial in ranked:
+        if trial in costs and (not front or sign * costs[trial] < sign * costs[front[-1]]):
+            if front and front[-1].result.value == trial.result.value:
+                front.pop()
+            front.append(trial)
+    return front[::-1]
