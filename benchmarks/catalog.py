@@ -1,4 +1,4 @@
-"""Reading and logging at a lab's scale, against MLflow's own client. `--full` adds 100,000 runs."""
+"""Reading and logging at a lab's scale, against MLflow's own client. `--full` adds larger stores."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import mlflow
 
 from benchmarks.harness import Measured, heading, measure, show, support_module, target
-from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs, synthetic_results
+from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs, add_training_runs, synthetic_results
 from evalcore._util.files import cache_folder
 from evalcore.analysis.table import compare_runs
 from evalcore.catalog import FullCatalog
@@ -30,7 +30,7 @@ T = TypeVar("T")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--full", action="store_true", help="also read 100,000 runs, which needs 4 GB of disk"
+        "--full", action="store_true", help="also read 100,000 runs and 20 million points, in 10 GB of disk"
     )
     full = parser.parse_args().full
     with tempfile.TemporaryDirectory() as folder:
@@ -39,6 +39,9 @@ def main() -> None:
         _comparing(Path(folder) / "server")
         store = Path(folder) / "reading" / "mlflow.db"
         cold = _reading(store, 10_000)
+        training = Path(folder) / "training" / "mlflow.db"
+        add_training_runs(training, 200 if full else 20, metrics=50, steps=2000)
+        _curves(training)
         if full:
             _scaling(store, cold)
 
@@ -88,6 +91,36 @@ def _reading(store: Path, runs: int) -> Measured[int]:
     target("100 new runs, times as fast", theirs.seconds / added.seconds, at_least=200)
     target("no change, times as fast", theirs.seconds / unchanged.seconds, at_least=1000)
     return cold
+
+
+def _curves(store: Path) -> None:
+    catalog = FullCatalog(store)
+    ids = list(catalog.runs()["run_id"])
+    heading(f"20 curves from {len(ids)} runs of 50 metrics and 2,000 steps in SQLite")
+    chosen, client = ids[:: len(ids) // 20], mlflow.MlflowClient(f"sqlite:///{store}")
+
+    def points() -> int:
+        return sum(len(curve.values) for curve in catalog.curves(chosen, ["loss"]))
+
+    def unread() -> int:
+        catalog._histories.forget()
+        return points()
+
+    first = measure(points, repeats=1)
+    theirs = measure(lambda: sum(len(client.get_metric_history(run_id, "loss")) for run_id in chosen))
+    ours = measure(unread)
+    assert theirs.value == ours.value == 20 * 2000
+    show("get_metric_history", theirs)
+    show("curves, the first time", first)
+    show("curves, from the store", ours)
+    show("curves, read already", measure(points))
+    query = "SELECT run_id, min(value) FROM history WHERE metric = 'eval_loss' GROUP BY ALL"
+    show("one metric of every run, in SQL", measure(lambda: catalog.sql(query), repeats=1))
+    columns, where = ["lr", "optimizer", "eval_loss"], "lr < 1e-2 and optimizer = adamw"
+    show("a table of runs", measure(lambda: catalog.run_table(columns, sort="eval_loss", where=where)))
+    shutil.rmtree(cache_folder("catalog"))
+    show("Catalog, cold", measure(lambda: FullCatalog(store), repeats=1))
+    target("20 curves, seconds", first.seconds, at_most=1)
 
 
 def _scaling(store: Path, smaller: Measured[int]) -> None:
