@@ -46,9 +46,10 @@ _INPUTS = f"""
     FROM inputs i JOIN datasets d ON d.dataset_uuid = i.source_id
     LEFT JOIN input_tags t ON t.input_uuid = i.input_uuid AND t.name = '{CONTEXT_TAG}'
     WHERE i.destination_type = 'RUN' AND i.source_type = 'DATASET' AND i.destination_id {{among}}"""
+# Without the order, SQLite takes the index by key alone, and passes over every run's values.
 _HISTORY = """
     SELECT step, timestamp, CASE WHEN is_nan THEN NULL ELSE value END
-    FROM metrics WHERE run_uuid = {0} AND key = {0}"""
+    FROM metrics WHERE run_uuid = {0} AND key = {0} ORDER BY step"""
 _MODELS = """
     SELECT model_id, name, coalesce(source_run_id, '') FROM logged_models WHERE lifecycle_stage = 'active'"""
 _LINKED = """
