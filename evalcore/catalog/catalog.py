@@ -339,11 +339,11 @@ class FullCatalog(Catalog):
         Raises:
             StoreUnavailableError: The store is down, and one of the histories has not been read before.
         """
-        wanted = set(series)
+        wanted, runs = set(series), list(self._index.stored(run_ids))
         return [
             curve
-            for run in self._index.stored(run_ids)
-            for curve in read_curves(run, wanted, self._index.plain, self._histories)
+            for place, run in enumerate(runs, 1)
+            for curve in read_curves(run, wanted, self._index.plain, self._histories, runs[place:])
         ]
 
     def load(

@@ -1,6 +1,6 @@
 """Series over steps: the histories of plain metrics, and evalcore's own results at each step."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,9 +45,13 @@ class Curve:
 
 
 def read_curves(
-    run: StoredRun, wanted: Collection[ResultKey | str], plain: PlainReader, histories: Histories
+    run: StoredRun,
+    wanted: Collection[ResultKey | str],
+    plain: PlainReader,
+    histories: Histories,
+    later: Sequence[StoredRun],
 ) -> Iterator[Curve]:
-    """A name stands for every series of that metric, as evalcore or MLflow spells it."""
+    """A name stands for every series of that metric, in either spelling. `later` runs follow."""
     contents = read_contents(run, plain)
     by_key: dict[ResultKey, list[StoredMeasurement]] = {}
     for each in contents.measurements:
@@ -59,7 +63,7 @@ def read_curves(
         measurements.sort(key=lambda each: (each.entry.step is not None, each.entry.step or 0))
         series = measurements[-1].series
         if isinstance(series, PlainSeries):
-            points = _of_series(histories.points(run, series.logged_as), series)
+            points = _of_series(histories.points(run, series.logged_as, beside=later), series)
             steps, times, values = (points[name].to_numpy() for name in ("step", "time", "value"))
             yield Curve(*head, measurements[-1].result(), steps, times, values)
         elif stepped := [each for each in measurements if each.entry.step is not None]:

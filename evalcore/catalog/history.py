@@ -22,6 +22,7 @@ from evalcore.tracking.format.stored_run import Point, StoredRun
 from evalcore.tracking.reading import clamp_timestamp
 
 MAX_CACHED_BYTES = 128 * 2**20
+RUNS_PER_READ = 50
 #: A value that is logged late, at an earlier step, leaves no trace in a finished run's last values.
 FINISHED_FRESH_SECONDS = 60
 
@@ -46,25 +47,28 @@ class Histories:
         self._bytes = 0
         self._closed = False
 
-    def points(self, run: StoredRun, key: str) -> pa.Table:
-        """step, time, value, model_id, dataset and digest, by step and then time. No link is a null."""
-        metric, last = MetricId(run.experiment_id, run.run_id, key), repr((run.metrics[key], run.status))
+    def points(self, run: StoredRun, key: str, *, beside: Sequence[StoredRun] = ()) -> pa.Table:
+        """step, time, value, model_id, dataset and digest, by step and then time. No link is a null.
+
+        Args:
+            beside: Runs whose history of this key is wanted next, as some stores read them faster together.
+        """
+        metric = _metric_id(run, key)
         with self._lock:
-            entry = self._cache.get(metric)
-            if entry is None or entry.last != last or not self._is_fresh(entry, run):
-                checkpoint = self._state.checkpoint
+            if not self._is_fresh(run, key):
+                others = (each for each in beside if key in each.metrics and not self._is_fresh(each, key))
                 try:
-                    points = self._read(metric, linked=any(point.key == key for point in run.points))
+                    self._keep(
+                        list({each.run_id: each for each in (run, *others)}.values())[:RUNS_PER_READ], key
+                    )
                 except StoreUnavailableError:
-                    if entry is None:
+                    if metric not in self._cache:
                         raise
-                else:
-                    self._bytes += _size(points) - (_size(entry.points) if entry else 0)
-                    entry = self._cache[metric] = _Entry(points, last, checkpoint, time.monotonic())
             self._cache.move_to_end(metric)
+            points = self._cache[metric].points
             while self._bytes > MAX_CACHED_BYTES:
                 self._bytes -= _size(self._cache.popitem(last=False)[1].points)
-            return entry.points
+            return points
 
     def points_at(self, run: StoredRun, step: int) -> tuple[Point, ...]:
         """A run's values at one step, where they are not its last. A metric logged with no step has none."""
@@ -84,14 +88,19 @@ class Histories:
 
     def read_for_sql(self, experiment_ids: Any, run_ids: Any, keys: Any, linked: Any) -> pa.Array:
         """A list of points for each metric. A query may pass over them all, so none is kept."""
-        metrics = zip(experiment_ids.to_pylist(), run_ids.to_pylist(), keys.to_pylist(), strict=True)
-        lists = []
+        columns = (column.to_pylist() for column in (experiment_ids, run_ids, keys))
+        metrics = list(map(MetricId, *columns))
+        by_key: dict[str, list[tuple[MetricId, bool]]] = {}
         for metric, is_linked in zip(metrics, linked.to_pylist(), strict=True):
-            points = self._read(MetricId(*metric), linked=is_linked)
-            points = points.set_column(1, "time", points["time"].cast(pa.timestamp("ms", "UTC")))
-            rows = points.select(["step", "time", "value", "dataset", "model_id"]).to_struct_array()
-            lists.append(pa.ListArray.from_arrays([0, len(rows)], rows.combine_chunks()))
-        return pa.concat_arrays(lists)
+            by_key.setdefault(metric.key, []).append((metric, is_linked))
+        lists = {}
+        for wanted in by_key.values():
+            for start in range(0, len(wanted), RUNS_PER_READ):
+                for metric, points in self._read(dict(wanted[start : start + RUNS_PER_READ])).items():
+                    timed = points.set_column(1, "time", points["time"].cast(pa.timestamp("ms", "UTC")))
+                    rows = timed.select(["step", "time", "value", "dataset", "model_id"]).to_struct_array()
+                    lists[metric] = pa.ListArray.from_arrays([0, len(rows)], rows.combine_chunks())
+        return pa.concat_arrays([lists[metric] for metric in metrics])
 
     def forget(self) -> None:
         with self._lock:
@@ -104,17 +113,31 @@ class Histories:
             self._closed = True
             self._source.close()
 
-    def _is_fresh(self, entry: _Entry, run: StoredRun) -> bool:
+    def _is_fresh(self, run: StoredRun, key: str) -> bool:
         """A sync keeps its checkpoint for as long as it finds the store unchanged."""
+        entry = self._cache.get(_metric_id(run, key))
+        if entry is None or entry.last != _last(run, key):
+            return False
         is_recent = time.monotonic() - entry.read_at < FINISHED_FRESH_SECONDS
         return entry.checkpoint is self._state.checkpoint or (is_recent and run.status != "RUNNING")
 
-    def _read(self, metric: MetricId, *, linked: bool) -> pa.Table:
+    def _keep(self, runs: Sequence[StoredRun], key: str) -> None:
+        checkpoint = self._state.checkpoint
+        found = self._read({_metric_id(run, key): any(p.key == key for p in run.points) for run in runs})
+        for run, (metric, points) in zip(runs, found.items(), strict=True):
+            old = self._cache.pop(metric, None)
+            self._bytes += _size(points) - (_size(old.points) if old else 0)
+            self._cache[metric] = _Entry(points, _last(run, key), checkpoint, time.monotonic())
+
+    def _read(self, linked: dict[MetricId, bool]) -> dict[MetricId, pa.Table]:
+        """One key of several runs, given whether each has linked points."""
+        found = {}
         with self._lock:
             try:
                 self._source.marks()  # This notices a database that was replaced.
-                samples = self._source.history(metric)
-                links = restore_nan(self._source.linked_points(metric), metric.key, samples) if linked else []
+                for metric, samples in zip(linked, self._source.histories(list(linked)), strict=True):
+                    links = self._source.linked_points(metric) if linked[metric] else []
+                    found[metric] = _table(samples, links and restore_nan(links, metric.key, samples))
             except Exception as error:
                 self._source.close()
                 if isinstance(error, EvalcoreError):
@@ -122,7 +145,15 @@ class Histories:
                 raise unavailable(self._source.address, error) from None
             if self._closed:
                 self._source.close()
-        return _table(samples, links)
+        return found
+
+
+def _metric_id(run: StoredRun, key: str) -> MetricId:
+    return MetricId(run.experiment_id, run.run_id, key)
+
+
+def _last(run: StoredRun, key: str) -> str:
+    return repr((run.metrics[key], run.status))  # as text, in which NaN equals itself
 
 
 def _table(samples: Sequence[Sample], links: list[Point]) -> pa.Table:

@@ -26,7 +26,7 @@ from evalcore.tracking.plain_metrics import PlainReader
 
 _LAYOUT = 4
 ROWS_PER_FILE = 120_000
-RUNS_PER_FILE = 5000
+RUNS_PER_FILE = 1000
 
 
 class SyncState(msgspec.Struct):

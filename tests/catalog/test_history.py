@@ -44,6 +44,15 @@ def test_only_the_histories_that_are_asked_for_are_read(reads):
     assert reads == ["loss", "eval_loss"]
 
 
+def test_histories_that_are_read_together_stay_with_their_runs():
+    ids = [training_run(str(steps), steps=steps) for steps in (3, 1, 2)]
+    catalog = FullCatalog()
+    curves = catalog.curves(ids[::-1][:2], ["loss"])
+    assert [curve.values.tolist() for curve in curves] == [[1, 0.5], [1]]
+    counts = catalog.sql("SELECT run_name, count(*) FROM history GROUP BY ALL ORDER BY ALL")
+    assert counts.to_numpy().tolist() == [["1", 2], ["2", 4], ["3", 6]]
+
+
 def test_the_least_recently_used_history_makes_room(reads, monkeypatch):
     monkeypatch.setattr("evalcore.catalog.history.MAX_CACHED_BYTES", 20_000)  # two of these, and not three
     run_id, catalog = training_run("a", "xyz", steps=200), FullCatalog()

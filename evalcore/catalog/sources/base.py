@@ -95,6 +95,10 @@ class Source(ABC):
     def history(self, metric: MetricId) -> Sequence[Sample]:
         """Every value of a metric, in any order."""
 
+    def histories(self, metrics: Sequence[MetricId]) -> list[Sequence[Sample]]:
+        """The history of one key in each of several runs."""
+        return list(map(self.history, metrics))
+
     @abstractmethod
     def linked_points(self, metric: MetricId) -> list[Point]:
         """Those of its values that are linked to a model or a dataset. See `restore_nan`."""

@@ -26,6 +26,8 @@ from evalcore.tracking.format.stored_run import (
 )
 
 RUNS_PER_QUERY = 250
+# Fetching a value from its own page costs as much as passing over this many in an index.
+_ROWS_PER_LOOKUP = 30
 # Some file systems keep times only this finely, so a younger file may change again without its time changing.
 _SETTLED_SECONDS = 2
 
@@ -203,6 +205,20 @@ class SqliteSource(_DatabaseSource):
             f"SELECT +run_uuid FROM {table} WHERE rowid > ?" for table in self._APPENDED
         )
         return self.runs(self._run_ids(appended, since.position))
+
+    def histories(self, metrics: Sequence[MetricId]) -> list[Sequence[Sample]]:
+        """The primary key holds a metric's values side by side, where the table has each on another page."""
+        key = metrics[0].key
+        ((runs,),) = self._query("SELECT count(*) FROM latest_metrics WHERE key = ?", [key])
+        if len(metrics) == 1 or len(metrics) * _ROWS_PER_LOOKUP < runs:
+            return super().histories(metrics)
+        found: dict[str, list[Sample]] = {metric.run_id: [] for metric in metrics}
+        among, parameters = self._among(list(found))
+        statement = f"""SELECT run_uuid, step, timestamp, CASE WHEN is_nan THEN NULL ELSE value END
+                        FROM metrics WHERE key = ? AND +run_uuid {among}"""
+        for row in self._query(statement, [key, *parameters]):
+            found[row[0]].append(row[1:])
+        return [found[metric.run_id] for metric in metrics]
 
     def _may_have_plain_metrics(self) -> bool:
         """The primary key is in order of name, so this looks only at the two ends of our own names."""
