@@ -229,8 +229,8 @@ def _describe(run: StoredRun, contents: Contents) -> tuple[Any, ...]:
         len(contents.measurements) - logs,
         run.tags.get(PARENT_TAG),
         _json_encoder.encode(user_tags(run)),
-        _json_encoder.encode({key: key in linked for key in run.metrics}),
-        _json_encoder.encode(run.models),
+        _json_encoder.encode({key: key in linked for key in run.metrics}) if run.metrics else "{}",
+        _json_encoder.encode(run.models) if run.models else "[]",
     )
 
 
