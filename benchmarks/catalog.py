@@ -16,8 +16,10 @@ from typing import Any, TypeVar
 
 import mlflow
 
+from benchmarks.dashboard import _seconds as seconds_to_paint
 from benchmarks.harness import Measured, heading, measure, show, support_module, target
 from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs, add_training_runs, synthetic_results
+from dashboard.components.links import link
 from evalcore._util.files import cache_folder
 from evalcore.analysis.table import compare_runs
 from evalcore.catalog import FullCatalog
@@ -121,6 +123,29 @@ def _curves(store: Path) -> None:
     shutil.rmtree(cache_folder("catalog"))
     show("Catalog, cold", measure(lambda: FullCatalog(store), repeats=1))
     target("20 curves, seconds", first.seconds, at_most=1)
+    _curves_page(store, ids)
+
+
+def _curves_page(store: Path, ids: list[str]) -> None:
+    """In Chromium, from following a link until the lines are painted."""
+    support, chosen = support_module("browser"), ids[:: len(ids) // 20]
+
+    def seconds(metric: str, **more: str) -> float:
+        seconds_to_paint(page, "./runs", "input[type=checkbox]")
+        address = link("curves", run=chosen, metric=metric, **{"each-seed": "1"}, **more)
+        return seconds_to_paint(page, address, ".js-plotly-plot .js-line")
+
+    with (
+        support.chromium() as browser,
+        support.dashboard("ui", "--tracking-uri", store) as address,
+        support.visitor(browser) as page,
+    ):
+        page.goto(f"{address}/curves?run={ids[0]}")  # The browser fetches Plotly once.
+        page.locator(".js-plotly-plot").first.wait_for()
+        unread = min(seconds(metric) for metric in ("layer_0/grad_norm", "layer_1/grad_norm", "loss"))
+        read = min(seconds("loss", smoothing=weight) for weight in ("0.6", "0.8", "0.99"))
+    target("the Curves page, from the store, seconds", unread, at_most=1)
+    target("the Curves page, read already, seconds", read, at_most=1)
 
 
 def _scaling(store: Path, smaller: Measured[int]) -> None:

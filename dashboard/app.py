@@ -27,7 +27,7 @@ from .components.links import View
 from .components.sign_in import authorize
 from .server.asgi import streamlit_run_arguments
 from .server.site import Site
-from .views import compare, declare, examples, leaderboard, review, run, runs, sweeps, trends, welcome
+from .views import compare, curves, declare, examples, leaderboard, review, run, runs, sweeps, trends, welcome
 
 Page = Callable[[Site, View], None]
 
@@ -38,6 +38,7 @@ PAGES: dict[str, tuple[str, str, Page]] = {
     "compare": ("Compare", ":material/compare_arrows:", compare.show),
     "examples": ("Examples", ":material/manage_search:", examples.show),
     "sweeps": ("Sweeps", ":material/tune:", sweeps.show),
+    "curves": ("Curves", ":material/ssid_chart:", curves.show),
     "trends": ("Trends", ":material/show_chart:", trends.show),
     "runs": ("Runs", ":material/list_alt:", runs.show),
     "run": ("Run", ":material/list_alt:", run.show),

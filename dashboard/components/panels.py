@@ -54,7 +54,7 @@ def notice(text: object, *, key: str = "notice", tone: str = "accent") -> None:
 
 @cache
 def _assets() -> tuple[str, str]:
-    own = [(ASSETS / name).read_text("utf-8") for name in ("base.css", "figures.css")]
+    own = [(ASSETS / name).read_text("utf-8") for name in ("base.css", "figures.css", "curves.css")]
     return (ASSETS / "panel.js").read_text("utf-8"), "\n".join([*own, stylesheet()])
 
 

@@ -1,47 +1,20 @@
 """Series over steps: the histories of plain metrics, and evalcore's own results at each step."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from evalcore.analysis.curves import Curve
 from evalcore.catalog.history import Histories
-from evalcore.result import Result, ResultKey
+from evalcore.result import ResultKey
 from evalcore.tracking.format.records import StoredMeasurement
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.plain_metrics import PlainReader, PlainSeries
 from evalcore.tracking.reading import Contents, clamp_timestamp, read_contents, run_name
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Curve:
-    """Every value of one series of one run, by step and then time. A step may be there twice.
-
-    Attributes:
-        last: The result at its last step, without evidence. It has the protocol.
-        times: When each value was logged, in milliseconds since 1970, as is `started`.
-        values: NaN and infinity are kept.
-        low, high: The 95% intervals of evalcore's own results, NaN where one has none. Otherwise None.
-        results: evalcore's own result at each step, as its protocol may change. Empty for a plain metric.
-    """
-
-    run_id: str
-    run_name: str
-    started: int
-    last: Result
-    steps: NDArray[np.int64]
-    times: NDArray[np.int64]
-    values: NDArray[np.float64]
-    low: NDArray[np.float64] | None = None
-    high: NDArray[np.float64] | None = None
-    results: tuple[Result, ...] = ()
-
-    @property
-    def key(self) -> ResultKey:
-        return self.last.key
+__all__ = ["Curve", "read_curves"]
 
 
 def read_curves(

@@ -1,0 +1,30 @@
+"""What a run is tied to: its parent, its children and its logged models."""
+
+from typing import Any, NamedTuple
+
+from evalcore.catalog.catalog import FullCatalog
+from evalcore.run import Run
+
+
+class Lineage(NamedTuple):
+    """Runs are rows of run_id, name and status, oldest first. Models: model_id, name, source_run_id."""
+
+    parents: list[dict[str, Any]]
+    children: list[dict[str, Any]]
+    models: list[dict[str, Any]]
+
+
+def lineage(catalog: FullCatalog, run: Run) -> Lineage:
+    """That of a run, or of all the members of a candidate."""
+
+    def rows(statement: str, run_ids: list[str]) -> list[dict[str, Any]]:
+        return list(catalog.arrow(statement, [run_ids]).to_pylist()) if run_ids else []
+
+    runs = "SELECT run_id, name, status FROM runs WHERE list_contains(?, {}) ORDER BY started, run_id"
+    models = """SELECT DISTINCT model_id, name, source_run_id FROM logged_models
+                WHERE list_contains(?, run_id) ORDER BY name, model_id"""
+    return Lineage(
+        rows(runs.format("run_id"), [each.parent_id for each in run.members or (run,) if each.parent_id]),
+        rows(runs.format("parent_id"), run.run_ids),
+        rows(models, run.run_ids),
+    )
