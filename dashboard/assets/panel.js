@@ -1,6 +1,6 @@
 // Draws a panel's HTML, which the server has escaped, and follows its links without reloading the app.
 
-const SCROLLERS = ".ec-scroll, .results";
+const SCROLLERS = ".ec-scroll, .results, .sideways";
 const drawn = new WeakMap();
 
 export default function ({ data, parentElement }) {
@@ -14,7 +14,8 @@ export default function ({ data, parentElement }) {
   }
   root.onclick = followLink;
   root.onsubmit = submitForm;
-  root.onchange = () => countTicks(root);
+  root.onchange = (event) => keepTicks(root, event.target, data.base);
+  showTicks(root);
 }
 
 function isDark(element) {
@@ -22,28 +23,43 @@ function isDark(element) {
   return parseInt(background.slice(3, 5), 16) < 128; // the green of #rrggbb
 }
 
-// What a reader has scrolled to, opened or ticked outlasts a change in the content.
+// What a reader has scrolled to, opened or focused outlasts a change in the content.
 function redraw(root, html) {
   const scrolled = [...root.querySelectorAll(SCROLLERS)].map((box) => [box.scrollLeft, box.scrollTop]);
   const opened = new Set([...root.querySelectorAll("details[id][open]")].map((box) => box.id));
-  const ticked = [...root.querySelectorAll("input:checked")];
+  const focused = root.querySelector("input:focus")?.value;
   root.innerHTML = html;
   root.querySelectorAll(SCROLLERS).forEach((box, index) => box.scrollTo(...(scrolled[index] ?? [0, 0])));
   root.querySelectorAll("details[id]").forEach((box) => (box.open ||= opened.has(box.id)));
-  for (const tick of ticked) {
-    const same = [...root.querySelectorAll("input")].find((input) => input.value === tick.value);
-    if (same) same.checked = true;
-    else root.querySelector("form")?.append(Object.assign(tick, { hidden: true }));
-  }
-  countTicks(root);
+  [...root.querySelectorAll("input")].find((input) => input.value === focused)?.focus({ preventScroll: true });
 }
 
-function countTicks(root) {
-  const button = root.querySelector("button[type=submit]");
-  if (!button) return;
-  const count = root.querySelectorAll("input:checked").length;
-  button.disabled = count === 0;
-  button.dataset.count = count || "";
+// Ticks live in the address, so that they last through a search and a link keeps them.
+function ticks() {
+  return new URLSearchParams(location.search).getAll("run");
+}
+
+function showTicks(root) {
+  const ticked = ticks();
+  const boxes = [...root.querySelectorAll("input[name=run]")];
+  for (const box of boxes) box.checked = ticked.includes(box.value);
+  for (const all of root.querySelectorAll("input[data-all]")) all.checked = boxes.every((box) => box.checked);
+  for (const button of root.querySelectorAll("button[type=submit]")) {
+    button.disabled = ticked.length === 0;
+    button.dataset.count = ticked.length || "";
+  }
+}
+
+function keepTicks(root, changed, base) {
+  if (changed.type !== "checkbox") return;
+  const address = new URL(location.search ? location.href : base, location.href);
+  for (const box of changed.matches("[data-all]") ? root.querySelectorAll("input[name=run]") : [changed]) {
+    address.searchParams.delete("run", box.value);
+    if (changed.checked) address.searchParams.append("run", box.value);
+  }
+  history.replaceState({}, "", address);
+  showTicks(root);
+  dispatchEvent(new PopStateEvent("popstate"));
 }
 
 function followLink(event) {
@@ -57,7 +73,8 @@ function followLink(event) {
 
 function submitForm(event) {
   event.preventDefault();
-  go(`${event.target.action}?${new URLSearchParams(new FormData(event.target))}`);
+  const action = event.submitter?.getAttribute("formaction") ?? event.target.action;
+  go(`${action}?${new URLSearchParams(ticks().map((id) => ["run", id]))}`);
 }
 
 // Streamlit reruns the page that the address names whenever the history moves.

@@ -169,7 +169,9 @@ class View:
 
         def changed() -> None:
             cleared = dict.fromkeys(self._shown if resets is None else ["page", *resets])
-            self.go(**(cleared | {name: st.session_state[key] or ""}))
+            # The browser writes ticks into the address, and may have done so since this page was drawn.
+            ticks = {"run": self.asked_all("run")} if self._path == "runs" else {}
+            self.go(**(ticks | cleared | {name: st.session_state[key] or ""}))
 
         return {"key": key, "on_change": changed}
 

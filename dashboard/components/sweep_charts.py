@@ -268,4 +268,5 @@ def _add_the_rest(
 def _described(trial: Trial, found: Sweep) -> str:
     figures = f"{format_value(trial.result)} {format_interval(trial.result)}"
     state = "" if trial.run.status == "FINISHED" else f", {trial.run.status.lower()}"
-    return f"<b>{chart_text(setting_text(trial, found))}</b><br>{figures}<br>{chart_text(trial.run.label, 80)}{state}"
+    name = chart_text(trial.run.label, 80)
+    return f"<b>{chart_text(setting_text(trial, found))}</b><br>{figures}<br>{name}{state}"

@@ -66,6 +66,11 @@ def eval_params(run: Run) -> dict[str, str]:
     return _params(run, _Kind.EVAL)
 
 
+def is_hyperparameter(name: str, text: str) -> bool:
+    """Whether a param of this name and value would be among a run's `hyperparameters`."""
+    return _kind(name, bool(_PATH_VALUE.fullmatch(text))) in (_Kind.MODEL, _Kind.INPUT)
+
+
 def param_value(text: str) -> str | float:
     """One spelling for a param's value, so that 1e-3 is 0.001.
 

@@ -1,11 +1,13 @@
-"""Results that the baseline lacks, judged against each other."""
+"""Results with no baseline, judged against each other."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from evalcore.analysis.series import RunResult
 from evalcore.comparison.compare import Comparison
-from evalcore.comparison.rule import apply_rule
+from evalcore.comparison.rule import apply_rule, protocol_differences
+from evalcore.comparison.verdicts import Reason
 from evalcore.result import Result
 
 
@@ -28,6 +30,20 @@ def against_peers(peers: Sequence[RunResult]) -> list[Comparison | None]:
     usual = {id(peer) for peer in groups[0]} if len(groups[0]) > len(groups[1]) else set()
     rivals = [group[end] for group in groups for end in (0, -1)]
     return [None if id(peer) in usual else _against(peer.result, rivals) for peer in peers]
+
+
+def usual_result(results: Sequence[Result]) -> Result | None:
+    """One that was measured as most of these were, among those that record the most."""
+    ways = Counter(frozenset(result.protocol.items()) for result in results)
+    return max(
+        results, key=lambda each: (len(each.protocol), ways[frozenset(each.protocol.items())]), default=None
+    )
+
+
+def measured_otherwise(usual: Result | None, result: Result) -> list[Reason]:
+    """The protocol fields in which a result is known to differ from the usual one."""
+    found = protocol_differences(usual, result, use_evidence=False) if usual else []
+    return [replace(reason, against="usually") for reason in found]
 
 
 def _is_grey(first: Result, second: Result) -> bool:

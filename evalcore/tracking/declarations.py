@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from evalcore._util.text import listed
 from evalcore.errors import EvalcoreError
-from evalcore.importers.names import settings_from
+from evalcore.importers.names import is_loss, settings_from
 from evalcore.protocol import (
     FIELDS,
     Setting,
@@ -173,7 +173,9 @@ def _check_open(field: str, results: Sequence[Result], run_name: str) -> None:
     concerned = [
         settings_of(result)
         for result in results
-        if field not in FIELDS or field in (*protocol_fields(result), *condition_fields(result))
+        if field not in FIELDS
+        or field in (*protocol_fields(result), *condition_fields(result))
+        or (field in ("tokenizer", "masking", "context") and is_loss(result.metric))
     ]
     if not concerned:
         raise EvalcoreError(
