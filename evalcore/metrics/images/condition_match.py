@@ -132,8 +132,12 @@ def _classify(generated: Features, classifier: Classifier) -> list[str]:
 def _on_conditions(classifier: Setting, conditions: list[str]) -> Setting:
     """Asking for easier classes raises the rate as surely as a kinder classifier does."""
     label = f"{classifier}, on {counted(len(conditions), 'class')}"
-    together = fingerprint(Scheme.SETTINGS, [identity(classifier), conditions])
-    return built_on(Setting(label, (together,), declared=classifier.declared), classifier)
+    # A network's fuller fingerprint goes beside the one that stored results have, and not into it.
+    model = classifier.fingerprint(Scheme.MODEL)
+    others = tuple(entry for entry in classifier.fingerprints if entry != model)
+    together = fingerprint(Scheme.SETTINGS, [identity(replace(classifier, fingerprints=others)), conditions])
+    stronger = [fingerprint(Scheme.MODEL, [model, conditions])] if model else []
+    return built_on(Setting(label, (*stronger, together), declared=classifier.declared), classifier)
 
 
 def _chart(asked: Counter[str], matched: Counter[str]) -> Chart:
