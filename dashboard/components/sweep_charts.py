@@ -7,7 +7,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from evalcore.analysis.sweeps import Axis, Sweep, Trial, Value, spans_decades
+from evalcore.analysis.sweeps import Axis, Sweep, Trial, Value, far_behind, spans_decades
 from evalcore.reports.numbers import format_interval, format_value, number
 from evalcore.reports.sweeps import setting_text, value_text
 from evalcore.result import Direction, Metric, replicate_values
@@ -20,18 +20,19 @@ MAX_PARALLEL_AXES = 8
 _SHADES = ((0.1, "best tenth", 0.9, 2.0), (0.5, "better half", 0.45, 1.2), (1, "the rest", 0.18, 1))
 
 
-def param_figure(found: Sweep, axis: Axis, colour: Axis | None, *, log: bool) -> go.Figure:
+def param_figure(found: Sweep, axis: Axis, colour: Axis | None, *, scale: str) -> go.Figure:
     """Trials that differ in nothing else are joined by a line."""
     trials = [trial for trial in found.trials if axis.name in trial.settings]
-    figure = _quality_figure(found, axis.name, log=log)
+    figure = _quality_figure(found, axis.name, scale=scale)
     places = {value: place for place, value in enumerate(axis.values)}
 
     def x(trial: Trial) -> Value:
         return trial.settings[axis.name] if axis.is_numeric else places[trial.settings[axis.name]]
 
+    far = far_behind(found) if scale == "focus" else []
     by_colour: dict[Value | None, list[Trial]] = defaultdict(list)
     for trial in trials:
-        if trial.is_sound and not trial.is_apart:
+        if trial.is_sound and not trial.is_apart and trial not in far:
             by_colour[trial.settings.get(colour.name) if colour else None].append(trial)
     for index, value in enumerate(
         each for each in (*(colour.values if colour else ()), None) if each in by_colour
@@ -40,7 +41,7 @@ def param_figure(found: Sweep, axis: Axis, colour: Axis | None, *, log: bool) ->
         name = f"{colour.name}={value_text(value)}" if colour and value is not None else ""
         figure.add_traces([_lines(own, axis, x, style), _seeds(own, x, style)] if axis.is_numeric else [])
         figure.add_trace(_points(found, own, x, name, style | {"symbol": MARKERS[index % len(MARKERS)]}))
-    _add_the_rest(figure, found, trials, x)
+    _add_the_rest(figure, found, trials, x, far)
     if len(axis.values) <= MAX_TICKS or not axis.is_numeric:
         ticks = list(axis.values) if axis.is_numeric else list(places.values())
         figure.update_xaxes(tickvals=ticks, ticktext=[chart_text(value_text(value)) for value in axis.values])
@@ -48,15 +49,16 @@ def param_figure(found: Sweep, axis: Axis, colour: Axis | None, *, log: bool) ->
 
 
 def pareto_figure(
-    found: Sweep, costs: Mapping[Trial, float], front: Sequence[Trial], title: str, *, log: bool
+    found: Sweep, costs: Mapping[Trial, float], front: Sequence[Trial], title: str, *, scale: str
 ) -> go.Figure:
     """The front is a staircase, as nothing between two of its trials was tried."""
-    figure = _quality_figure(found, title, log=log)
+    figure = _quality_figure(found, title, scale=scale)
     stairs = {"x": [costs[trial] for trial in front], "y": [trial.result.value for trial in front]}
     figure.add_scatter(
         **stairs, mode="lines", line={"color": COLOURS[0], "shape": "hv"}, hoverinfo="skip", showlegend=False
     )
-    beaten = [trial for trial in found.ranked if trial in costs and trial not in front]
+    far = [trial for trial in far_behind(found) if scale == "focus" and trial not in front]
+    beaten = [trial for trial in found.ranked if trial in costs and trial not in (*front, *far)]
     figure.add_trace(
         _points(
             found,
@@ -70,7 +72,7 @@ def pareto_figure(
     figure.add_trace(
         _points(found, front, costs.__getitem__, "Pareto front", {"color": COLOURS[0], "symbol": "diamond"})
     )
-    _add_the_rest(figure, found, [trial for trial in found.trials if trial in costs], costs.__getitem__)
+    _add_the_rest(figure, found, [trial for trial in found.trials if trial in costs], costs.__getitem__, far)
     return figure.update_xaxes(type="log" if spans_decades(costs.values()) else "linear")
 
 
@@ -168,13 +170,13 @@ def _figure_text(trial: Trial) -> str:
     )
 
 
-def _quality_figure(found: Sweep, x_title: str, *, log: bool) -> go.Figure:
+def _quality_figure(found: Sweep, x_title: str, *, scale: str) -> go.Figure:
     metric: Metric = found.trials[0].result.definition
     way = "" if metric.direction is Direction.NONE else f" ({metric.direction} is better)"
     figure = new_figure(x_title, metric.label + way, height=HEIGHT)
     figure.update_layout(yaxis2={"overlaying": "y", "range": [0, 1], "visible": False})
     return figure.update_layout(
-        yaxis={"tickformat": ".1~%" if metric.share else None, "type": "log" if log else "linear"}
+        yaxis={"tickformat": ".1~%" if metric.share else None, "type": "log" if scale == "log" else "linear"}
     )
 
 
@@ -245,19 +247,27 @@ def _lines(
 
 
 def _add_the_rest(
-    figure: go.Figure, found: Sweep, trials: Sequence[Trial], x: Callable[[Trial], Value]
+    figure: go.Figure,
+    found: Sweep,
+    trials: Sequence[Trial],
+    x: Callable[[Trial], Value],
+    far: Sequence[Trial],
 ) -> None:
-    """What stands apart, what failed, and a ring round the best."""
+    """What stands apart, what failed or is off the scale, and a ring round the best."""
     if apart := [trial for trial in trials if trial.is_apart and trial.is_sound]:
         figure.add_trace(
             _points(found, apart, x, "not comparable", {"color": GREY, "symbol": "circle-open"}, bars=False)
         )
-    if failed := [trial for trial in trials if not trial.is_sound]:
-        edge = 0.98 if found.direction is Direction.LOWER else 0.02
-        crosses = _points(
-            found, failed, x, "failed or not finite", {"color": GREY, "symbol": "x"}, bars=False
-        )
-        figure.add_trace(crosses.update(y=[edge] * len(failed), yaxis="y2", error_y=None, cliponaxis=False))
+    edge, arrow = (0.98, "triangle-up") if found.direction is Direction.LOWER else (0.02, "triangle-down")
+    for name, symbol, marked in (
+        ("failed or not finite", "x", [trial for trial in trials if not trial.is_sound]),
+        ("far behind, off the scale", arrow, [trial for trial in trials if trial in far]),
+    ):
+        if marked:
+            points = _points(found, marked, x, name, {"color": GREY, "symbol": symbol}, bars=False)
+            figure.add_trace(
+                points.update(y=[edge] * len(marked), yaxis="y2", error_y=None, cliponaxis=False)
+            )
     if found.direction is not Direction.NONE and (
         best := [trial for trial in found.ranked[:1] if trial in trials]
     ):

@@ -96,6 +96,7 @@ def show(site: Site, view: View) -> None:
         param_text=lambda text: value_text(param_value(text)),
         several_experiments=scope is None and len(experiment_names(site, view)) > 1,
         sort=sort or "started",
+        grouped_by=choices[group].title if group in choices else group,
         order=order,
         count=count,
         baselines={
@@ -150,7 +151,8 @@ def _choices(site: Site, experiment: str | None) -> dict[str, Choice]:
         ["training_log", "aimless", "runs"], ascending=[True, True, False], kind="stable"
     )
     params = sorted(
-        catalog.params(experiment=experiment), key=lambda each: (not each.varies, -each.runs, each.values)
+        catalog.params(experiment=experiment),
+        key=lambda each: (not each.varies, -each.runs, not each.is_numeric, -each.values),
     )
     telling = [each.key for each in params if each.varies and is_hyperparameter(each.key, each.example)]
     telling = telling[:DEFAULT_PARAMS] + [each.key for each in params if each.varies and each.key == "seed"]

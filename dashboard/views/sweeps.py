@@ -7,7 +7,16 @@ from collections.abc import Sequence
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from evalcore.analysis.sweeps import Axis, Sweep, Trial, costs_of, pareto_front, spans_decades, sweep
+from evalcore.analysis.sweeps import (
+    Axis,
+    Sweep,
+    Trial,
+    costs_of,
+    far_behind,
+    pareto_front,
+    spans_decades,
+    sweep,
+)
 from evalcore.errors import EvalcoreError
 from evalcore.reports import sweeps as wording
 from evalcore.reports.numbers import number
@@ -89,7 +98,8 @@ def show(site: Site, view: View) -> None:
 
 
 def _by_param(view: View, found: Sweep, controls: DeltaGenerator) -> None:
-    axes = {axis.name: axis for axis in found.axes}
+    # Two values draw no curve, and read well as colours.
+    axes = {axis.name: axis for axis in sorted(found.axes, key=lambda axis: len(axis.values) < 3)}
     with controls:
         axis = axes[
             view.select(
@@ -103,11 +113,11 @@ def _by_param(view: View, found: Sweep, controls: DeltaGenerator) -> None:
         ]
         colours = {name: f"Colour by {printable(name)}" for name in few} | {"-": "One colour"}
         colour = axes.get(view.select("colour", "Colour", colours, width=230, label_visibility="collapsed"))
-        log = _log_scale(view, found)
+        scale = _scale(view, found)
     figure, table = st.columns([7, 4], gap="medium")
     with figure:
         alt = f"{found.trials[0].result.definition.label} against {axis.name}"
-        charts.draw(sweep_charts.param_figure(found, axis, colour, log=log), key="param", alt=alt)
+        charts.draw(sweep_charts.param_figure(found, axis, colour, scale=scale), key="param", alt=alt)
     with table:
         _levels(found, axis)
 
@@ -128,14 +138,14 @@ def _levels(found: Sweep, axis: Axis) -> None:
     )
 
 
-def _log_scale(view: View, found: Sweep) -> bool:
+def _scale(view: View, found: Sweep) -> str:
     """One run that diverged would otherwise flatten all the others."""
-    usual = "log" if spans_decades(trial.result.value for trial in found.ranked) else "linear"
-    is_loss = found.direction is Direction.LOWER
-    return (
-        view.switch("scale", "Scale", {"linear": "Linear", "log": "Log"}, usual if is_loss else "linear")
-        == "log"
+    if far_behind(found):
+        return view.switch("scale", "Scale", {"focus": "Near the best", "linear": "All", "log": "Log"})
+    is_wide = found.direction is Direction.LOWER and spans_decades(
+        trial.result.value for trial in found.ranked
     )
+    return view.switch("scale", "Scale", {"linear": "Linear", "log": "Log"}, "log" if is_wide else "linear")
 
 
 def _pareto(
@@ -165,7 +175,7 @@ def _pareto(
             width=330,
             label_visibility="collapsed",
         )
-        log = _log_scale(view, found)
+        scale = _scale(view, found)
     sign = 1
     if key := keys.get(chosen):
         runs: list[Run] = site.cached(
@@ -184,7 +194,7 @@ def _pareto(
     figure, table = st.columns([7, 4], gap="medium")
     with figure:
         charts.draw(
-            sweep_charts.pareto_figure(found, costs, front, title, log=log),
+            sweep_charts.pareto_figure(found, costs, front, title, scale=scale),
             key="pareto",
             alt=f"Quality against {title}",
         )

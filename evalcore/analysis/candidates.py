@@ -36,7 +36,9 @@ def build_candidates(runs: Iterable[Run], *, baseline: Run | None = None) -> lis
         rows = _with_crashed_seeds([row for row in rows if not all(job.is_guest for job in row)], first)
         for row, candidate in zip(rows, named(rows, list(map(merge, rows))), strict=True):
             placed.append((min(job.order for job in row if not job.is_guest), candidate))
-    return [candidate for _, candidate in sorted(placed, key=lambda pair: pair[0])]
+    found = [candidate for _, candidate in sorted(placed, key=lambda pair: pair[0])]
+    unnamed = iter(named_together([candidate for candidate in found if candidate.model is None]))
+    return [next(unnamed) if candidate.model is None else candidate for candidate in found]
 
 
 def candidates_of_model(runs: Iterable[Run]) -> list[Run]:

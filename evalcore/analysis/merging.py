@@ -91,6 +91,8 @@ def _one_result(measured: Sequence[_Measurement], sound: Sequence[Job]) -> Resul
 def _mean(replicates: Sequence[_Measurement]) -> Result:
     results = [replace(result, seed=job.seed) for job, result in replicates]
     mean = fold_results(results, [job.run.run_id for job, _ in replicates])
+    if is_training_log(results[0]):
+        mean = replace(mean, details={**mean.details, "training_log": True})
     weights = {job.weights for job, _ in replicates}
     if len(weights) > 1 or not weights.pop():
         return mean

@@ -23,8 +23,8 @@ def named_together(candidates: Sequence[Run]) -> list[Run]:
     found = list(candidates)
     for model, own in places.items():
         runs = [candidates[place] for place in own]
-        is_merged = model is not None and any(run.members for run in runs)
-        if len(runs) > 1 and (is_merged or len({run.label for run in runs}) < len(runs)):
+        was_named_apart = model is None or any(run.members for run in runs)
+        if len(runs) > 1 and (was_named_apart or len({run.label for run in runs}) < len(runs)):
             rows = [[Job.of(member, 0) for member in run.members or (run,)] for run in runs]
             rows = [sorted(row, key=lambda job: job.run.has_failed) for row in rows]
             mark_checkpoints([job for row in rows for job in row])
@@ -43,6 +43,7 @@ def named(rows: Sequence[Sequence[Job]], merged: Sequence[Run]) -> list[Run]:
             values[name].add(value)
     telling = _telling([name for name in values if len(values[name]) > 1 and name != "@step"], traits)
     names = Counter(row[0].run.label for row in rows)
+    stems = Counter(map(_stem, rows))
     candidates = []
     for row, candidate, label in zip(rows, merged, labels, strict=True):
         lead = row[0].run
@@ -52,7 +53,10 @@ def named(rows: Sequence[Sequence[Job]], merged: Sequence[Run]) -> list[Run]:
             f"@{row[0].step}" if row[0].step is not None and (several_steps or lead.step is not None) else ""
         )
         if len(row) > 1:
-            name = " ".join(filter(None, [_stem(row) + step, differs, _seeds(candidate)]))
+            stem = _stem(row)
+            # Runs that name no model often have their settings in their own names.
+            is_telling = lead.model is None and stems[stem] == 1 and stem != lead.experiment
+            name = " ".join(filter(None, [stem + step, "" if is_telling else differs, _seeds(candidate)]))
         elif lead.model and (differs or step) and lead.step is None and _says_nothing(lead, names):
             name = f"{lead.model if names[lead.label] == 1 else lead.name}{step} {differs}".strip()
         else:
@@ -94,7 +98,9 @@ def _stem(row: Sequence[Job]) -> str:
         return lead.name
 
     shared = os.path.commonprefix(list(names))  # noqa: RUF071
-    return lead.model or re.sub(r"[-_/= ]*(seed[-_/= ]*)?$", "", shared) or lead.experiment or lead.name
+    # Without the word in which they part, such as the "s" of "net-s0" and "net-s1".
+    whole = shared if shared in names else re.sub(r"[^-_/= ]*$", "", shared)
+    return lead.model or re.sub(r"[-_/= ]*(seed[-_/= ]*)?$", "", whole) or lead.experiment or lead.name
 
 
 def _seeds(candidate: Run) -> str:

@@ -41,6 +41,10 @@ _PATH_NAME = re.compile(r"(.*_)?(\w*dir|directory|folder|path|file|filename|root
 _PATH_VALUE = re.compile(r"(~|\.{0,2})/.*|[a-z][a-z0-9+]*://.*|[A-Za-z]:\\.*", re.DOTALL)
 # What a model was made from is a path too. Its last part counts, and where it was mounted does not.
 _TRAINING_INPUT = re.compile(r"(.*_)?(train|data|dataset|init|pretrained|base|teacher|config|name_or)(_.*)?")
+_ANY_FOLDERS = re.compile(
+    r"((checkpoint|ckpt|step|epoch|final|best|last|latest|model|weights|train|config|pytorch)s?[-_=]?\d*)+(\.\w+)?",
+    re.IGNORECASE,
+)
 _OUTPUT = re.compile(r"(.*_)?(out|output|save|log|logs|cache)(_.*)?")
 _OF_THE_IMPORT = ("imported_from", "source_file", "dated_by", "sheet")
 _SEED_IN_TEXT = re.compile(r"seed[-_=]?\d+", re.IGNORECASE)
@@ -56,9 +60,17 @@ class _Kind(Enum):
 
 def hyperparameters(run: Run) -> dict[str, str]:
     """The params that describe a run's model: not its paths, names, times, hosts, devices, seeds or evals."""
-    return _params(run, _Kind.MODEL) | {
-        name: re.split(r"[/\\]", text.rstrip("/\\"))[-1] for name, text in _params(run, _Kind.INPUT).items()
-    }
+    inputs = {name: _without_place(text) for name, text in _params(run, _Kind.INPUT).items()}
+    return _params(run, _Kind.MODEL) | inputs
+
+
+def _without_place(path: str) -> str:
+    """A path from its last part that names something, as in `big/checkpoint-500`. A hub's id stays whole."""
+    if not _PATH_VALUE.fullmatch(path):
+        return path
+    parts = re.split(r"[/\\]", path.rstrip("/\\"))
+    start = max((index for index, part in enumerate(parts) if not _ANY_FOLDERS.fullmatch(part)), default=0)
+    return "/".join(parts[start:])
 
 
 def eval_params(run: Run) -> dict[str, str]:

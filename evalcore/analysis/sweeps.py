@@ -13,14 +13,17 @@ from evalcore.analysis.leaderboard import Group, leaderboard
 from evalcore.analysis.params import eval_params, hyperparameters, param_value
 from evalcore.analysis.peers import against_peers
 from evalcore.analysis.series import RunResult
+from evalcore.comparison.difference import measure_difference
 from evalcore.result import Direction, Result, ResultKey
 from evalcore.run import Run
+from evalcore.stats.significance import SIGNIFICANCE
 
 Value = str | float
 
 # A numeric param with more values than this is read in bands, as in a random search.
 MAX_LEVELS = 12
 BANDS = 5
+MIN_TRIALS_FOR_OUTLIERS = 5
 _LOG_SPAN = 20
 
 
@@ -85,6 +88,7 @@ class Sweep:
 
     Attributes:
         axes: With the most influential first.
+        alone: How many of those tied with the best would be shown worse by a test of their own.
         ranked: The sound trials that are read against each other, best first.
         groups: As on a leaderboard. The first holds the trials that are read against each other.
     """
@@ -93,6 +97,7 @@ class Sweep:
     axes: Sequence[Axis]
     groups: Sequence[Group]
     ranked: Sequence[Trial]
+    alone: int
 
     @property
     def direction(self) -> Direction:
@@ -125,7 +130,8 @@ def sweep(runs: Iterable[Run], dataset: str, metric: str) -> Sweep:
     main = [trial for trial in trials if not trial.is_apart]
     axes = [_axis(name, sorted(values[name], key=_in_order), main) for name in sorted(varied)]
     axes.sort(key=lambda axis: -axis.influence)
-    return Sweep(trials, axes, groups, [trial for trial in main if trial.is_sound])
+    ranked = [trial for trial in main if trial.is_sound]
+    return Sweep(trials, axes, groups, ranked, _behind_on_their_own(ranked))
 
 
 def _settings(run: Run, result: Result) -> dict[str, Value]:
@@ -196,6 +202,21 @@ def matched_wins(found: Sweep, axis: Axis, value: Value) -> tuple[int, int]:
             blocks[others].append(trial.settings[axis.name])
     contests = [tried for tried in blocks.values() if value in tried and len(set(tried)) > 1]
     return sum(tried[0] == value for tried in contests), len(contests)
+
+
+def far_behind(found: Sweep) -> list[Trial]:
+    """Those too far behind the best to share an axis with the rest: four times as far as most are."""
+    if len(found.ranked) < MIN_TRIALS_FOR_OUTLIERS or found.direction is Direction.NONE:
+        return []
+    gaps = [abs(trial.result.value - found.ranked[0].result.value) for trial in found.ranked]
+    fence = 4 * gaps[(3 * len(gaps) - 1) // 4]
+    return [trial for trial, gap in zip(found.ranked, gaps, strict=True) if gap > fence > 0]
+
+
+def _behind_on_their_own(ranked: Sequence[Trial]) -> int:
+    tied = [trial.result for trial in ranked if trial.rank == 1]
+    tests = (measure_difference(tied[0], other).p_value for other in tied[1:])
+    return sum(p_value is not None and p_value < SIGNIFICANCE for p_value in tests)
 
 
 def costs_of(trials: Sequence[Trial], runs: Iterable[Run], key: ResultKey) -> dict[Trial, float]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from evalcore._util.text import counted, listed, truncate
+from evalcore._util.text import counted, truncate
 from evalcore.analysis.sweeps import Axis, Sweep, Trial, Value, matched_wins
 from evalcore.comparison.verdicts import Verdict, field_names
 from evalcore.reports.numbers import format_interval, format_value
@@ -59,8 +59,13 @@ def answer(found: Sweep) -> Answer:
         headline = (
             f"{name} has the best value, {figure}, and is tied with {counted(len(tied), 'other setting')}."
         )
-        others = listed((f"({setting_text(trial, found)})" for trial in tied), most=2)
-        sentences = [f"No test can tell it from {others}.", _scope(best)]
+        nearest = f"the nearest is ({setting_text(tied[0], found)}) at {format_value(tied[0].result)}"
+        sentences = [f"Allowing for how many were tried, no test tells them apart: {nearest}.", _scope(best)]
+        if found.alone:
+            sentences.insert(
+                1,
+                f"One by one it is ahead of {found.alone} of them, which more seeds or examples may confirm.",
+            )
     else:
         tested = sum(trial.rank is not None for trial in rest)
         headline = f"{name} is the best: {figure}."

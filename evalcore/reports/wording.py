@@ -112,7 +112,10 @@ def change(comparison: Comparison) -> str:
 
 def _reason_sentence(verdict: Verdict, reasons: Sequence[Reason]) -> str:
     """Why a verdict is not `comparable`, with each field and both of its values."""
-    told = "; ".join(str(abbreviated(reason)) for reason in reasons)
+    neither = [reason for reason in reasons if reason.baseline is None and reason.value is None]
+    neither = neither if len(neither) > 1 else []
+    parts = [f"{field_names(neither)} are not recorded for either"] if neither else []
+    told = "; ".join([*parts, *(str(abbreviated(reason)) for reason in reasons if reason not in neither)])
     return {
         Verdict.NO_BASELINE: "The baseline has no such result.",
         Verdict.INCOMPARABLE: f"Measured in different ways: {told}.",

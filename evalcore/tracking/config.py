@@ -72,11 +72,14 @@ def read_config(path: str | os.PathLike[str] | None = None) -> Config:
         config = msgspec.convert(tomllib.loads(read_text_file(file)), Config)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
         raise EvalcoreError(f"{file} is not a valid config file: {error}") from None
+    # A field of the user's own is named twice, so that a slip in either place is still caught.
+    own = {field for metric in config.metrics.values() for field in metric.protocol or ()}
+    own = (own & {*config.fields, *config.declare}).difference(FIELDS)
     for field in (*config.fields, *config.declare):
-        check_field(field, FIELDS, where=f"{file}: ")
+        check_field(field, (*FIELDS, *own), where=f"{file}: ")
     for field, value in config.declare.items():
         declared_setting(field, value)
     for metric in config.metrics.values():
         for field in metric.protocol or ():
-            check_field(field, PROTOCOL_FIELDS, where=f"{file}: ")
+            check_field(field, (*PROTOCOL_FIELDS, *own), where=f"{file}: ")
     return config

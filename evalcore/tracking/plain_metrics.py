@@ -18,9 +18,9 @@ from evalcore.importers.names import (
     settings_from,
 )
 from evalcore.metrics.likelihood.perplexity import PERPLEXITY
-from evalcore.protocol import CONDITION_FIELDS, Setting, stated_n
+from evalcore.protocol import CONDITION_FIELDS, FIELDS, Setting, stated_n
 from evalcore.result import UNNAMED_DATASET, Estimator, Metric, ResultKey
-from evalcore.stats.intervals import normal_estimate
+from evalcore.stats.estimators import estimate_from_error
 from evalcore.tracking.config import Config, MetricConfig, matching
 from evalcore.tracking.dataset_digests import dataset_setting
 from evalcore.tracking.declarations import declared_setting
@@ -132,7 +132,9 @@ class PlainReader:
                 entry = StoredResult(series=0, value=point.value, step=step, seed=seed, n=n)
                 # The last error may belong to another step than the last value.
                 if errors and 0 <= (error := errors.get(_place(point), -1)) < math.inf:
-                    estimate = normal_estimate(point.value, error, "normal, from the logged error")
+                    estimate = estimate_from_error(
+                        point.value, error, n, Estimator.RATIO, "from the logged error"
+                    )
                     _, entry.stderr, entry.low, entry.high, entry.method = estimate
                 if series.training_log:
                     entry.details = _TRAINING_LOG
@@ -208,6 +210,8 @@ class PlainReader:
             value = self._config.declare.get(field)
             return None if value is None else declared_setting(field, value)
         safe = redact_values(dict(pairs))
+        if field not in FIELDS:
+            return Setting(safe[pairs[0][0]].strip()) if len(pairs) == 1 else Setting.of(safe)
         values = {_SECTION.sub("", name): text for name, text in safe.items()}
         if all(field_named(name) == field for name in values):
             return settings_from(values)[field]

@@ -137,6 +137,7 @@ def test_training_data_counts_by_its_name_and_not_its_place():
 
     assert params(data_dir="/a/wiki/", anything="/tmp/1") == params(data_dir="s3://b/wiki", anything="/tmp/2")
     assert params(data_dir="/a/wiki") != params(data_dir="/a/books")
+    assert params(_name_or_path="/a/big/checkpoint-500") != params(_name_or_path="/a/small/checkpoint-500")
 
 
 JOBS = st.tuples(

@@ -241,3 +241,23 @@ def test_a_models_config_is_not_taken_for_a_protocol():
     assert (result.protocol, result.conditions, ec.Catalog().run("plain").model) == ({}, {}, None)
     (result,) = results_of({"eval_loss": 3}, params=config, tags={"max_length": "512"})
     assert result.protocol["context"].label == "window=512"
+
+
+def test_a_field_of_the_users_own_is_read_from_a_param(tmp_path):
+    (tmp_path / "evalcore.toml").write_text(
+        'fields.rubric_version = "rv"\nmetrics.grade.protocol = ["rubric_version"]'
+    )
+    client = client_of("mlflow.db")
+    for version in (1, 2):
+        plain_run(client, f"v{version}", {"grade": version}, params={"rv": version})
+    first, second = (ec.Catalog().run(name).result("grade") for name in ("v1", "v2"))
+    assert list(map(str, ec.compare(first, second).reasons)) == [
+        "rubric version differs (baseline: 1; here: 2)"
+    ]
+
+
+def test_an_imported_loss_is_grey_across_tokenizers(tmp_path, cli):
+    (tmp_path / "losses.csv").write_text("model,tokenizer,val_loss\na,gpt2,3.1\nb,bytes,0.9\n")
+    assert cli("import", "losses.csv").exit_code == 0
+    first, second = (ec.Catalog().run(name).results[0] for name in "ab")
+    assert [reason.field for reason in ec.compare(first, second).reasons] == ["tokenizer"]

@@ -8,11 +8,12 @@ from datetime import datetime
 from typing import NamedTuple
 
 from evalcore.importers.files import ResultsFile
-from evalcore.importers.names import metric_named, settings_from
+from evalcore.importers.names import is_loss, metric_named, settings_from
 from evalcore.importers.reported import reported_result
 from evalcore.importers.table.cells import ParsedCell, column_cells, column_dates, names_in
 from evalcore.importers.table.layout import TableSchema
 from evalcore.inputs.tables.table import Table
+from evalcore.metrics.likelihood.perplexity import PERPLEXITY
 from evalcore.protocol import Setting, digest, stated_n
 from evalcore.result import UNNAMED_DATASET, Direction, Result, ResultKey, settings_of
 from evalcore.run import Run
@@ -86,8 +87,11 @@ def _dataset(name: str, split: str) -> Setting:
 
 def _result(cell: ParsedCell, direction: Direction | None, settings: dict[str, Setting]) -> Result:
     stderr, low, high = cell.spread
+    metric = metric_named(cell.heading.metric, direction)
+    if is_loss(metric.name) and not metric.protocol and "tokenizer" in settings:
+        metric = replace(metric, protocol=tuple(name for name in PERPLEXITY.protocol if name in settings))
     result = reported_result(
-        metric_named(cell.heading.metric, direction),
+        metric,
         cell.value,
         stderr=stderr,
         n=stated_n(settings),
