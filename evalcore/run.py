@@ -90,6 +90,10 @@ class Run:
         results.sort(key=lambda result: (result.step is not None, result.step or 0))
         return {result.key: result for result in results}
 
+    def evals(self) -> dict[ResultKey, Result]:
+        """What it shows, without its training logs."""
+        return {key: result for key, result in self.shown().items() if not is_training_log(result)}
+
     def result(
         self, metric: str, *, dataset: str | None = None, variant: str | None = None, step: int | None = None
     ) -> Result:

@@ -10,7 +10,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from evalcore.analysis.candidates import build_candidates
 from evalcore.analysis.naming import named_together
-from evalcore.analysis.review import default_baseline
+from evalcore.analysis.review import default_baseline, evaluated
 from evalcore.errors import EvalcoreError
 from evalcore.reports.terminal import printable
 from evalcore.result import ResultKey
@@ -88,8 +88,8 @@ class RunPicker:
         }
 
     def recent(self) -> list[Run]:
-        """The last few that have results, oldest first."""
-        return sorted(self._candidates, key=_last_started)[-_RECENT_RUNS:]
+        """The last few that have evals, oldest first."""
+        return sorted(evaluated(self._candidates), key=_last_started)[-_RECENT_RUNS:]
 
     def led_by(self, reference: str) -> Run | None:
         """The candidate whose first run this is."""

@@ -110,7 +110,12 @@ def _choose(site: Site, view: View) -> tuple[Run | None, Run, Result]:
         **picker.style,
     )
     view.select("run", "Run", options, run.reference, resets=["holm"], **picker.style)
-    shown = run.shown()
+    evals = run.evals() or run.shown()
+    shown = {
+        key: result
+        for key, result in run.shown().items()
+        if key in evals or key.metric == view.asked("metric")
+    }
     series = choose_series(view, {key: result.definition.label for key, result in shown.items()}, default)
     variants = {key.variant: key.variant or "Plain" for key in shown if key[:2] == series}
     variant = (

@@ -40,7 +40,7 @@ class Job:
 
     @classmethod
     def of(cls, run: Run, order: int) -> Job:
-        evals = {key: result for key, result in run.shown().items() if not is_training_log(result)}
+        evals = run.evals()
         step, labels = run.last_step, hyperparameters(run)
         traits: _Traits = dict(comparable_params(labels))
         current = [result for result in evals.values() if result.step == step]

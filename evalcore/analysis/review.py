@@ -65,13 +65,19 @@ class Review:
     reuse: list[Reuse] = field(default_factory=list)
 
 
+def evaluated(runs: Sequence[Run]) -> list[Run]:
+    """The runs that have an eval. Where none has, those that have training logs."""
+    return [run for run in runs if run.evals()] or [run for run in runs if run.results]
+
+
 def default_baseline(new: Sequence[Run], earlier: Sequence[Run]) -> Run | None:
     """The latest earlier run that was measured most like the new ones, or else the first of those.
 
     Both lists are oldest first. Taking simply the latest would let one odd run turn a whole week grey.
     """
-    wanted = Counter(_measurement(result) for run in new for result in run.shown().values())
-    datasets = {(result.dataset, result.metric) for run in new for result in run.results}
+    new, earlier = evaluated(new), evaluated(earlier)
+    wanted = Counter(_measurement(result) for run in new for result in run.evals().values())
+    datasets = {(key.dataset, key.metric) for run in new for key in run.evals() or run.shown()}
 
     def likeness(run: Run) -> tuple[int, int]:
         results = run.shown().values()
@@ -95,25 +101,25 @@ def review_runs(baseline: Run | None, new: Sequence[Run], earlier: Sequence[Run]
     unfinished = [run for run in new if run.status != "FINISHED" and not run.has_failed]
     if baseline is None:
         return Review(table=None, failed=failed, unfinished=unfinished)
-    measured = [run for run in new if run.results]
+    measured = evaluated(new)
     keep = column_filter([baseline, *measured])
     siblings = [run for run in earlier if run.model == baseline.model and run.status == "FINISHED"]
     # Another job for the baseline's model completes it. A new seed or a rerun of an older baseline is news.
     is_new = any(run.run_id == baseline.run_id for run in new)
     whole = build_candidates(siblings, baseline=baseline)[0]
-    joining = [run for run in measured if is_new or not run.shown().keys() & whole.shown().keys()]
+    joining = [run for run in measured if is_new or not run.evals().keys() & whole.evals().keys()]
     joined = build_candidates([*(whole.members or [whole]), *joining], baseline=baseline)[0]
     rest = [run for run in new if run.reference not in _references(joined)]
-    if not any(run.results for run in rest):
+    if not any(keep(key) for run in rest for key in run.shown()):
         joined, rest = whole, [run for run in new if run.reference not in _references(whole)]
-    candidates = [run for run in build_candidates(rest) if run.results]
+    candidates = [run for run in build_candidates(rest) if any(keep(key) for key in run.shown())]
     table = compare_runs(joined, candidates, keep=keep, fold=False).adjusted()
     return Review(
         table=table,
         failed=failed,
         unfinished=unfinished,
         protocol_changes=_protocol_changes(table),
-        gaps=_gaps(table, [run for run in new if not run.results]),
+        gaps=_gaps(table, [run for run in new if not any(run is each for each in measured)]),
         reuse=_reuse(table, [*earlier, *new]),
     )
 
@@ -163,7 +169,7 @@ def _reuse(table: ComparisonTable, runs: Sequence[Run]) -> list[Reuse]:
         # A curve over training is a choice among checkpoints only where the data is known to be for testing.
         on_test = [result for result in run.results if result.split == "test"]
         tests |= {result.dataset for result in on_test}
-        for result in [*on_test, *(result for result in run.shown().values() if result.split is None)]:
+        for result in [*on_test, *(result for result in run.evals().values() if result.split is None)]:
             if result.dataset in in_use:
                 tried[result.dataset, result.metric].add(_candidate(run, result))
     counts: dict[str, int] = {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from evalcore.comparison.rule import apply_rule, open_fields_of
 from evalcore.comparison.verdicts import Verdict
 from evalcore.protocol import CONDITION_FIELDS, FIELDS, PROTOCOL_FIELDS, with_own_fields
-from evalcore.result import Result, condition_fields, is_training_log, protocol_fields, settings_of
+from evalcore.result import Result, condition_fields, protocol_fields, settings_of
 from evalcore.run import Run
 
 
@@ -42,12 +42,9 @@ class Effect:
 
 def evals_of(run: Run, *, dataset: str | None = None, metric: str | None = None) -> list[Result]:
     """The results that a run shows, without its training logs, on one dataset or metric if it is given."""
+    found = run.evals().values()
     return [
-        result
-        for result in run.shown().values()
-        if not is_training_log(result)
-        and dataset in (None, result.dataset)
-        and metric in (None, result.metric)
+        result for result in found if dataset in (None, result.dataset) and metric in (None, result.metric)
     ]
 
 

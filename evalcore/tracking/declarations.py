@@ -9,9 +9,11 @@ from evalcore.errors import EvalcoreError
 from evalcore.importers.names import is_loss, settings_from
 from evalcore.protocol import (
     FIELDS,
+    Scheme,
     Setting,
     SettingLike,
     condition_settings,
+    fingerprint,
     is_made_of_values,
     named_texts,
     sample_count,
@@ -84,7 +86,19 @@ def with_declaration(measurement: StoredMeasurement, declaration: DeclarationDoc
 def _filled(
     settings: Mapping[str, Setting], declared: Mapping[str, Setting], fields: tuple[str, ...]
 ) -> dict[str, Setting]:
-    return {**settings, **{f: declared[f] for f in fields if f in declared and is_open(settings, f)}}
+    open_fields = (field for field in fields if field in declared and is_open(settings, field))
+    return {**settings, **{field: _over(settings.get(field), declared[field]) for field in open_fields}}
+
+
+def _over(known: Setting | None, declared: Setting) -> Setting:
+    """A name settles what could not be read of a function. The code that could be read still counts."""
+    code = known and (known.details.get("code") or known.fingerprint(Scheme.CODE))
+    if not code:
+        return declared
+    both = fingerprint(Scheme.CODE, [code, declared.label])
+    return replace(
+        declared, fingerprints=(both, *declared.fingerprints), details={**declared.details, "code": code}
+    )
 
 
 def _counts(field: str, text: str) -> Setting | None:

@@ -144,6 +144,20 @@ def test_what_cannot_be_fingerprinted_is_unknown_until_it_is_named():
     assert ec.compare(*passes).verdict == "unverified"
 
 
+def test_a_declared_name_settles_an_unknown_check_but_hides_no_change_of_its_code(tracking_uri):
+    lock = threading.Lock()
+
+    def longer_than(most):
+        return lambda text: lock and len(text) > most
+
+    for name, most in {"first": 3, "again": 3, "changed": 4}.items():
+        ec.log(rate(longer_than(most)), model=name, tracking_uri=tracking_uri)
+    found = ec.declare(experiment="Default", scorer="judge", tracking_uri=tracking_uri)
+    results = {run.name: run.results[0] for run in found}
+    assert ec.compare(results["first"], results["again"]).verdict == "comparable"
+    assert ec.compare(results["first"], results["changed"]).verdict == "incomparable"
+
+
 def test_a_fingerprint_is_the_same_in_every_process(tmp_path):
     body = "\n".join(source.replace("check", f"check{n}") for n, source in enumerate(WAYS.values()))
     uses = ", ".join(f"check{n}" for n in range(len(WAYS)))
