@@ -18,6 +18,8 @@ from evalcore.analysis.curves import (
     useful_metrics,
 )
 from evalcore.catalog import RunFilters
+from evalcore.catalog.candidates import MODEL_PREFIX
+from evalcore.catalog.lineage import runs_with_steps
 from evalcore.errors import EvalcoreError
 from evalcore.reports.terminal import printable
 from evalcore.run import Run, short_id
@@ -26,6 +28,7 @@ from ..components import panels
 from ..components.curve_charts import Style, colour_of, dash_of, show_plot, usual_smoothing
 from ..components.links import View
 from ..components.pickers import (
+    MAX_CANDIDATE_RUNS,
     MAX_LISTED,
     MAX_RUNS,
     as_options,
@@ -56,7 +59,7 @@ class _Chosen(NamedTuple):
 
 
 def show(site: Site, view: View) -> None:
-    asked = asked_runs(site, view, "run") or []
+    asked = _asked(site, view)
     top, controls = toolbar(), toolbar()
     with top:
         panels.heading("Curves")
@@ -129,6 +132,24 @@ def show(site: Site, view: View) -> None:
     panels.show("curve_key", plots=shown, style=style, view=view, page=page, pages=pages)
 
 
+def _asked(site: Site, view: View) -> list[Run]:
+    """`model:NAME` is a model's last checkpoint. Its curve takes the jobs of the earlier ones too."""
+    asked = asked_runs(site, view, "run") or []
+    names = [name for name in view.asked_all("run") or () if name.startswith(MODEL_PREFIX)]
+    models = sorted({run.model for run in asked if run.model and any(run.model in name for name in names)})
+    if not models:
+        return asked
+    groups = site.cached(
+        ("curves of models", *models),
+        lambda: replicates(
+            site.catalog.load(site.catalog.runs(model=models, limit=MAX_CANDIDATE_RUNS).run_id)
+        ),
+    )
+    ids = {run_id for run in asked for run_id in run.run_ids}
+    fitting = (group for group in groups if any(run.run_id in ids for run in group.runs))
+    return [*asked, *(run for group in fitting for run in group.runs if run.run_id not in ids)]
+
+
 def _choose_runs(site: Site, view: View, experiment: str, asked: Sequence[Run]) -> None:
     """Runs and not candidates are listed, as seeds find each other, and a list of names costs nothing."""
     listed = site.cached(
@@ -147,7 +168,7 @@ def _choose_runs(site: Site, view: View, experiment: str, asked: Sequence[Run]) 
         [run.reference for run in asked],
         placeholder="The latest",
         accept_new_options=True,
-        max_selections=MAX_RUNS,
+        max_selections=max(MAX_RUNS, len(asked)),
         help="Type any other, such as model:NAME, or a run of another experiment.",
     )
 
@@ -179,12 +200,10 @@ def _named(site: Site, run_ids: Sequence[str], where: str, fold: bool) -> _Chose
 
 def _latest(site: Site, filters: RunFilters, most: int | None, fold: bool) -> _Chosen:
     """The latest runs that have a curve, with their seeds, and the baseline if it fits the filter."""
-    series = site.catalog.series(**filters)
-    if not (metrics := list(series.metric[series.has_curve])):
-        return _Chosen([], [], 0)
-    with_curves: RunFilters = {**filters, "metric": metrics}
-    ids = list(site.catalog.runs(**with_curves).run_id)
-    baseline = site.catalog.baseline(str(filters["experiment"]))
+    experiment = str(filters["experiment"])
+    stepped = runs_with_steps(site.catalog, experiment)
+    ids = [run_id for run_id in site.catalog.runs(**filters).run_id if run_id in stepped]
+    baseline = site.catalog.baseline(experiment)
     pinned = [baseline.run_id] if baseline and baseline.run_id in ids else []
     runs = site.catalog.load(dict.fromkeys([*ids[: most + SPARE_RUNS if most else MAX_RUNS], *pinned]))
     groups = replicates(runs, fold=fold)

@@ -19,6 +19,7 @@ from evalcore.analysis.candidates import build_candidates, told_apart
 from evalcore.analysis.identity import Job
 from evalcore.analysis.naming import named
 from evalcore.analysis.params import seed_of
+from evalcore.analysis.seeds import conditions_by_name
 from evalcore.comparison.rule import apply_rule, protocol_differences
 from evalcore.comparison.verdicts import Reason, Verdict
 from evalcore.result import Direction, Result, ResultKey, is_training_log
@@ -89,6 +90,7 @@ class Line:
     Attributes:
         group: Its place among the groups.
         parts: For a mean, each seed's own line.
+        owners: The run of each point, where several jobs each logged some of the steps.
         logged: Which points `RUN@STEP` gives: not those that are interpolated, or were logged again.
         low, high: For evalcore's own results of one run, their 95% intervals.
         fate: Why it is in no mean, such as "failed" or "diverged".
@@ -106,6 +108,7 @@ class Line:
     low: Floats | None = None
     high: Floats | None = None
     parts: tuple[Line, ...] = ()
+    owners: tuple[Run, ...] = ()
     fate: str = ""
     verdict: Verdict = Verdict.COMPARABLE
     reasons: tuple[Reason, ...] = ()
@@ -145,7 +148,11 @@ class Line:
 
     def _checkpoint(self, index: int) -> Checkpoint:
         step = int(self.steps[index])
-        return Checkpoint(step, float(self.x[index]), float(self.values[index]), at_step(self.runs, step))
+        runs = [line._owner(step) for line in self.parts or (self,)]
+        return Checkpoint(step, float(self.x[index]), float(self.values[index]), at_step(runs, step))
+
+    def _owner(self, step: int) -> Run:
+        return self.owners[np.searchsorted(self.steps, step)] if self.owners else self.runs[0]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -252,10 +259,7 @@ def replicates(runs: Sequence[Run], *, fold: bool = True) -> list[Group]:
     A candidate stands at one step, and a curve at all of them, so a seed that is behind is a replicate too.
     """
     by_id = {run.run_id: run for run in runs}
-    ends = [
-        replace(run, results=tuple(replace(result, step=None) for result in run.shown().values()))
-        for run in by_id.values()
-    ]
+    ends = _without_steps(list(by_id.values()))
     candidates = build_candidates(ends) if fold else ends
     leads = [[Job.of((each.members or (each,))[0], 0)] for each in candidates]
     differs = [each.differs for each in named(leads, candidates)] if fold and leads else [""] * len(leads)
@@ -279,6 +283,26 @@ def replicates(runs: Sequence[Run], *, fold: bool = True) -> list[Group]:
         for name, each in zip(names, candidates, strict=True)
     ]
     return sorted(groups, key=lambda group: _natural(group.name))
+
+
+def _without_steps(runs: Sequence[Run]) -> list[Run]:
+    """Each run's last results. A model has other weights at each step, so those go too, unless it has
+    several at one step."""
+    weights: dict[tuple[str | None, int | None, int | None], set[str]] = defaultdict(set)
+    for run in runs:
+        seed = seed_of(run)
+        for result in run.results:
+            if (model := result.conditions.get("model")) and model.fingerprints:
+                weights[run.model, seed, result.step].add(min(model.fingerprints))
+    ambiguous = {place[0] for place, found in weights.items() if len(found) > 1}
+
+    def stripped(run: Run, result: Result) -> Result:
+        is_checkpoint = result.step is not None and run.model is not None and run.model not in ambiguous
+        return replace(
+            result, step=None, conditions=conditions_by_name(result) if is_checkpoint else result.conditions
+        )
+
+    return [replace(run, results=tuple(stripped(run, each) for each in run.shown().values())) for run in runs]
 
 
 def _odd_ones(params: Sequence[Mapping[str, str]], differs: Sequence[str]) -> set[int]:
@@ -351,7 +375,7 @@ def _plot(
             cut += [run] * (not placed.all())
             whole = Line(group.name, place, (run,), curve.last, curve.steps, x, curve.values, placed)
             own += _stretches(replace(whole, fate=_fate(run, curve)), curve, marked)
-        lines += _folded(own)
+        lines += _folded(own if by == "time" else _joined(own))  # Each job has a clock of its own.
     lines = _judged(lines, baseline)
     lines.sort(key=_order)
     keys = sorted({curve.key for curve in curves})
@@ -434,6 +458,40 @@ def _stretches(whole: Line, curve: Curve, marked: _Marked) -> Iterator[Line]:
             )
 
 
+def _joined(lines: Sequence[Line]) -> list[Line]:
+    """Jobs that each evaluated other steps of one model and seed, as one line. The latest takes a step."""
+    chains: list[list[Line]] = []
+    for line in sorted(lines, key=lambda line: _recency(line.runs[0]), reverse=True):
+        chain = next((chain for chain in chains if all(_continues(each, line) for each in chain)), None)
+        if chain is None:
+            chains.append(chain := [])
+        chain.append(line)
+    found = []
+    for chain in chains:
+        chain.sort(key=lambda line: line.steps[0])
+        arrays = {
+            name: None if any(each is None for each in own) else np.concatenate(own)
+            for name in ("steps", "x", "values", "logged", "low", "high")
+            for own in [[getattr(line, name) for line in chain]]
+        }
+        owners = tuple(line.runs[0] for line in chain for _ in line.steps) if len(chain) > 1 else ()
+        runs = tuple(line.runs[0] for line in reversed(chain))
+        found.append(replace(chain[-1], runs=runs, owners=owners, **arrays))  # type: ignore[arg-type]
+    return found
+
+
+def _continues(first: Line, second: Line) -> bool:
+    one, other = first.runs[0], second.runs[0]
+    return (
+        bool(first.steps[-1] < second.steps[0] or second.steps[-1] < first.steps[0])
+        and not (first.fate or second.fate or one is other)
+        and one.model is not None
+        and (one.model, first.result.seed) == (other.model, second.result.seed)
+        and _alike(first, second)
+        and seed_of(one) == seed_of(other)
+    )
+
+
 def _folded(lines: Sequence[Line]) -> list[Line]:
     """One group's lines, with a mean in place of the sound seeds that were measured alike."""
     if len(lines) < 2:
@@ -496,7 +554,8 @@ def _mean(seeds: Sequence[Line]) -> Line | None:
     steps = steps[(steps >= max(each.steps[0] for each in seeds)) & (steps <= shared[-1])]
     return replace(
         seeds[0],
-        runs=tuple(seed.runs[0] for seed in seeds),
+        runs=tuple(run for seed in seeds for run in seed.runs),
+        owners=(),
         steps=steps,
         x=_mean_of(np.array([_on(steps, seed, seed.x) for seed in seeds])),
         values=_mean_of(np.array([_on(steps, seed, seed.values) for seed in seeds])),

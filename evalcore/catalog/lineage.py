@@ -1,4 +1,4 @@
-"""What a run is tied to: its parent, its children and its logged models."""
+"""What a run is tied to: its parent, its children, its logged models and its steps."""
 
 from typing import Any, NamedTuple
 
@@ -28,3 +28,9 @@ def lineage(catalog: FullCatalog, run: Run) -> Lineage:
         rows(runs.format("parent_id"), run.run_ids),
         rows(models, run.run_ids),
     )
+
+
+def runs_with_steps(catalog: FullCatalog, experiment: str) -> set[str]:
+    """The ids of an experiment's runs that logged anything at a step."""
+    statement = "SELECT DISTINCT run_id FROM results WHERE experiment = ? AND step NOT NULL"
+    return set(catalog.arrow(statement, [experiment])["run_id"].to_pylist())

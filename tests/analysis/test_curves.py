@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalcore.analysis.curves import Curve, plots, replicates, smooth, thin
-from evalcore.protocol import Setting
+from evalcore.protocol import Scheme, Setting, fingerprint
 from evalcore.result import Direction, Metric, Result
 from evalcore.run import Run
 
@@ -172,3 +172,25 @@ def test_results_that_were_logged_together_take_their_times_from_a_training_log(
     afterwards = run, replace(log, times=np.full(4, 10**9))
     assert plot_of(afterwards, by="time", counts=[log]).lines[0].x.tolist() == [0.5, 1, 1.5, 2]
     assert plot_of(afterwards, by="time").unplaced == (run,)
+
+
+def evaluated(name, step, value, *, weights, seed=0):
+    run, curve = trained(name, [value], steps=[step], seed=seed)
+    model = Setting("net", (fingerprint(next(iter(Scheme)), [weights]),))
+    result = replace(curve.last, conditions={"model": model})
+    return replace(run, model="net", results=(result,)), replace(curve, last=result, results=(result,))
+
+
+def test_a_job_for_each_checkpoint_makes_one_curve_and_each_point_names_its_own():
+    values = {("a", 1): 5, ("a", 2): 1, ("a", 3): 4, ("b", 1): 7, ("b", 2): 3, ("b", 3): 6}
+    jobs = [
+        evaluated(f"{seed}{step}", step, value, weights=f"{seed}{step}", seed=ord(seed))
+        for (seed, step), value in values.items()
+    ]
+    (line,) = plot_of(*jobs).lines
+    assert (line.values.tolist(), line.best.reference) == ([6, 2, 5], "a2@2+b2@2")
+
+
+def test_two_trainings_under_one_name_are_not_joined():
+    jobs = [evaluated(name, int(name[1]), 1, weights=name) for name in ("x1", "y1", "x2")]
+    assert [len(line.steps) for line in plot_of(*jobs).lines] == [1, 1, 1]

@@ -48,6 +48,9 @@ def store(tmp_path_factory):
         for step, right in {1: 5, 2: 9, 3: 7}.items()
     ]
     ids["own"] = ec.log(results, experiment="own", tracking_uri=database)
+    for result in results:
+        ec.log(result, model="net", experiment="jobs", tracking_uri=database)
+    ec.log(replace(results[0], step=None), model="stepless", experiment="jobs", tracking_uri=database)
     lm = client.create_experiment("lm")
     ids["sweep"] = train(client, lm, "sweep", {})
     ids["model"] = client.create_logged_model(lm, name="weights", source_run_id=ids["sweep"]).model_id
@@ -128,6 +131,13 @@ def test_evalcores_own_results_are_a_curve(site, store):
     page = Page(site, "curves?experiment=own")
     assert list(drawn(page).values()) == [([1, 2, 3], [0.5, 0.9, 0.7])]
     assert f"./compare?run={store[1]['own']}@2&baseline={store[1]['own']}@3" in page.links
+
+
+@pytest.mark.parametrize("link", ["curves?experiment=jobs", "curves?run=model:net"])
+def test_a_models_eval_jobs_are_one_curve(site, link):
+    page = Page(site, link)
+    assert list(drawn(page).values()) == [([1, 2, 3], [0.5, 0.9, 0.7])]
+    assert "3 runs." in page.text
 
 
 def test_a_link_keeps_its_view(site):
