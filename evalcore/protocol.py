@@ -73,6 +73,7 @@ class Scheme(StrEnum):
     UNCUT = "uncut/1"  # what is left of a context when its window cut no document
     UNTEMPLATED = "untemplated/1"  # what is left of a prompt that went through no chat template
     WHOLE_SPLIT = "whole-split/1"  # every example of a split, however many that is
+    DECLARED = "declared/1"  # a declared name, with the part that had been known
     SETTINGS = "settings/1"  # named values, such as a window and a stride
 
 

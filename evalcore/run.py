@@ -30,6 +30,7 @@ class Run:
         differs: What tells a candidate from the others of its model, such as `lr=3e-4`.
         notes: What was left out of a candidate, in a few words each.
         parent_id: The run that it is nested in, such as a sweep's.
+        parent_params: The params of the runs that it is nested in, which describe its model too.
         ignored_params: Those of its params that `evalcore.toml` says are no part of the model.
     """
 
@@ -47,6 +48,7 @@ class Run:
     params: Mapping[str, str] = field(default_factory=dict, hash=False)
     tags: Mapping[str, str] = field(default_factory=dict, hash=False)
     parent_id: str | None = None
+    parent_params: Mapping[str, str] = field(default_factory=dict, hash=False)
     ignored_params: frozenset[str] = frozenset()
     members: tuple[Run, ...] = ()
     differs: str = ""

@@ -192,7 +192,9 @@ def runs_with(
     listed = site.catalog.runs(experiment=experiment, dataset=dataset, metric=metric, limit=most)
     count = site.catalog.count_runs(experiment=experiment, dataset=dataset, metric=metric)
     pinned = site.catalog.baseline(experiment)
-    ids = dict.fromkeys([*listed.run_id, *([pinned.run_id] if pinned else [])])
+    # A seed that crashed may have no result, and its row must still say so.
+    failed = site.catalog.runs(experiment=experiment, status=["FAILED", "KILLED"], limit=most)
+    ids = dict.fromkeys([*listed.run_id, *failed.run_id, *([pinned.run_id] if pinned else [])])
     runs = site.catalog.load(ids, series=series)
     if pinned and pinned.step is not None:  # A plain run's earlier steps are read only when asked for.
         at_step = site.catalog.load([pinned.run_id], series=series, step=pinned.step)
@@ -200,7 +202,7 @@ def runs_with(
             *(run for run in runs if run.run_id != pinned.run_id),
             *(replace(run, step=None) for run in at_step),
         ]
-    return [run for run in reversed(runs) if run.results], count
+    return [run for run in reversed(runs) if run.results or run.has_failed], count
 
 
 def most_runs(view: View, usual: int) -> int | None:

@@ -3,6 +3,7 @@
 import ast
 import copyreg
 import dis
+import importlib.util
 import inspect
 import sys
 import sysconfig
@@ -114,10 +115,31 @@ class CodeDigest:
         names = names_in(code)
         known = {name: function.__globals__[name] for name in _globals(code, function)} | known
         yield source_digest(code)
-        yield self._used([function.__defaults__, function.__kwdefaults__])
-        for name in sorted(known.keys() - _bookkeeping([function])):
+        self.opaque += self._unseen_inputs(code)
+        left_out, looped_over = _bookkeeping([function]), _looped_over(code)
+        attributes = {name: item for name, item in vars(function).items() if name in names - left_out}
+        yield self._used([function.__defaults__, function.__kwdefaults__, attributes])
+        for name in sorted(known.keys() - left_out):
             yield f"{name}={self._used(known[name])}"
+            if name in looped_over and isinstance(rules := known[name], dict):  # The first to fit may win.
+                yield self._used(list(rules))
             yield from self._attributes(known[name], names, set())
+
+    def _unseen_inputs(self, code: CodeType) -> Iterator[str]:
+        """What it reads only once it runs."""
+        for step in dis.get_instructions(code):
+            if step.opname == "IMPORT_NAME" and not self._is_library(step.argval, imported=False):
+                yield f"the module {step.argval}"
+            elif (
+                step.opname.startswith("LOAD_")
+                and step.argval in ("environ", "getenv")
+                and "CONST" not in step.opname
+            ):
+                yield "the environment"
+            elif step.opname == "LOAD_GLOBAL" and step.argval == "open":
+                yield "a file that it opens"
+            elif isinstance(step.argval, CodeType):
+                yield from self._unseen_inputs(step.argval)
 
     def _attributes(self, module: object, names: set[str], seen: set[int]) -> Iterator[str]:
         """What a function may read from a module of the user's, as in `settings.LIMIT`."""
@@ -176,15 +198,19 @@ class CodeDigest:
         yield str(plain.shape)
         yield self._of(plain.tolist()) if plain.dtype.hasobject else digest(plain.tobytes())
 
-    def _is_library(self, module: str | None) -> bool:
+    def _is_library(self, module: str | None, *, imported: bool = True) -> bool:
         if module is None or module == self._home:
             return False
         file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+        if not imported and _package(module) and _package(module) not in sys.modules:
+            file = Path(getattr(importlib.util.find_spec(_package(module)), "origin", None) or "")
+        elif not imported:
+            file = Path(getattr(sys.modules.get(_package(module)), "__file__", None) or "")
         return (
             _package(module) == "evalcore"
             or bool(_LIBRARY_FOLDERS.intersection(file.parts))
             or file.is_relative_to(sysconfig.get_path("stdlib"))
-            or module in sys.builtin_module_names
+            or _package(module) in sys.builtin_module_names
         )
 
 
@@ -261,6 +287,12 @@ def _bookkeeping(functions: Iterable[FunctionType]) -> set[str]:
         for name, ways in uses.items():
             (kept if "write" in ways and "read" not in ways else used).add(name)
     return kept - used
+
+
+def _looped_over(code: CodeType) -> set[str]:
+    tree = syntax_of(code)
+    loops = (node for node in ast.walk(tree) if isinstance(node, ast.For | ast.comprehension)) if tree else ()
+    return {node.id for loop in loops for node in ast.walk(loop.iter) if isinstance(node, ast.Name)}
 
 
 def _use(node: ast.Name | ast.Attribute, parent: ast.AST) -> str:

@@ -12,11 +12,18 @@ from dataclasses import replace
 from evalcore.analysis.identity import Job, jobs_by_model, same_candidate
 from evalcore.analysis.merging import merge
 from evalcore.analysis.naming import named, named_together
-from evalcore.analysis.params import comparable_params, eval_params, hyperparameters, seed_of
+from evalcore.analysis.params import (
+    comparable_params,
+    eval_params,
+    hyperparameters,
+    param_value,
+    rerun_params,
+    seed_of,
+)
 from evalcore.comparison.rule import apply_rule, protocol_differences
 from evalcore.protocol import Scheme, fingerprint
 from evalcore.result import Result, ResultKey
-from evalcore.run import Run
+from evalcore.run import Run, short_id
 
 
 def build_candidates(runs: Iterable[Run], *, baseline: Run | None = None) -> list[Run]:
@@ -45,12 +52,37 @@ def candidates_of_model(runs: Iterable[Run]) -> list[Run]:
     """The same, where a model is asked for by name: another protocol is then a variant, and not a row."""
     found = []
     for family in jobs_by_model([Job.of(run, order) for order, run in enumerate(runs)]):
-        groups = [alike for alike in same_candidate(family) if not all(job.is_guest for job in alike)]
-        groups = _with_crashed_seeds(groups, None)
-        for alike, candidate in zip(groups, named(groups, list(map(merge, groups))), strict=True):
-            rows = _with_crashed_seeds(_rows(alike, None), None)
-            found.append(replace(candidate, results=_side_by_side(rows)) if len(rows) > 1 else candidate)
+        groups = [
+            group for alike in same_candidate(family) for group in _with_other_protocols(_rows(alike, None))
+        ]
+        groups = [group for group in groups if not all(job.is_guest for row in group for job in row)]
+        _with_crashed_seeds([group[0] for group in groups], None)
+        groups = [group for group in groups if group[0]]
+        rows = [[job for row in group for job in row] for group in groups]
+        found += named(rows, list(map(_side_by_side, groups)))
     return found
+
+
+def _with_other_protocols(rows: Sequence[list[Job]]) -> list[list[list[Job]]]:
+    """Rows that stand apart only for being measured otherwise go with the first. Any other doubt divides."""
+    groups = [[rows[0]]]
+    for row in rows[1:]:
+        pairs = [
+            (rival.evals[key], result)
+            for rival in (job for each in groups[0] for job in each)
+            for job in row
+            for key, result in job.evals.items()
+            if key in rival.evals
+        ]
+        if (
+            pairs
+            and not row[0].run.has_failed
+            and all(protocol_differences(*pair, use_evidence=False) for pair in pairs)
+        ):
+            groups[0].append(row)
+        else:
+            groups.append([row])
+    return groups
 
 
 def each_seed(candidate: Run) -> list[Run]:
@@ -90,21 +122,22 @@ def _with_params(run: Run, params: dict[str, str]) -> Run:
     return replace(run, results=tuple(map(marked, run.results))) if params else run
 
 
-def _side_by_side(rows: Sequence[Sequence[Job]]) -> tuple[Result, ...]:
-    results: dict[ResultKey, Result] = {}
-    for candidate in map(merge, rows):
-        for key, result in candidate.shown().items():
-            if key in results and candidate.has_failed:
-                continue
-            if key in results:
-                rule = apply_rule(results[key], result, use_evidence=False)
-                told = [f"{reason.field}={reason.value}" for reason in (*rule.reasons, *rule.changed)]
-                variant = ", ".join(filter(None, [key.variant, *told[:1]]))
-                if not told or key._replace(variant=variant) in results:
-                    variant = f"{variant} run {candidate.run_id[:8]}".strip()
-                result = replace(result, variant=variant)
-            results[result.key] = result
-    return tuple(results.values())
+def _side_by_side(rows: Sequence[Sequence[Job]]) -> Run:
+    first, *others = map(merge, rows)
+    if not others:
+        return first
+    results = first.shown()
+    for candidate in others:
+        for key, result in candidate.evals().items():
+            told = protocol_differences(results[key], result, use_evidence=False) if key in results else []
+            variant = ", ".join(
+                filter(None, [key.variant, *(f"{each.field}={each.value}" for each in told[:1])])
+            )
+            if key._replace(variant=variant) in results:
+                variant = f"{variant} run {short_id(candidate.run_id)}".strip()
+            results[key._replace(variant=variant)] = replace(result, variant=variant)
+    members = tuple(job.run for row in rows for job in row)
+    return replace(first, results=tuple(results.values()), step=None, members=members)
 
 
 def _rows(alike: Sequence[Job], baseline: Job | None) -> list[list[Job]]:
@@ -180,7 +213,11 @@ def _may_supersede(first: Job, second: Job) -> bool:
     """Whoever gave two names, or wrote two rows in one file, wants to see both."""
     source = first.run.provenance.get("source_file")
     same_file = source is not None and source == second.run.provenance.get("source_file")
-    return first.run.model is not None and first.run.model == second.run.model and not same_file
+    repeated = (
+        {name: param_value(text) for name, text in rerun_params(job.run).items()} for job in (first, second)
+    )
+    is_same_model = first.run.model is not None and first.run.model == second.run.model
+    return is_same_model and not same_file and not _conflict(*repeated)
 
 
 def _conflict(first: Mapping[str, object], second: Mapping[str, object]) -> bool:

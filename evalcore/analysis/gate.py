@@ -10,6 +10,7 @@ from enum import StrEnum
 
 from evalcore.analysis.candidates import build_candidates
 from evalcore.analysis.merging import non_finite_seeds
+from evalcore.analysis.params import seed_of
 from evalcore.analysis.table import column_filter, compare_runs, matches, unmatched
 from evalcore.comparison.compare import Comparison, adjust_family
 from evalcore.comparison.verdicts import Outcome, Verdict
@@ -172,7 +173,10 @@ def run_gate(baseline: Run, candidates: Sequence[Run], policy: Policy) -> Gate:
     checks, family_size = _adjusted(checks)
     obstacles = _unmet(policy, list(required.values()))
     obstacles += [f"The run {run.label} did not finish." for run in candidates if run.has_failed]
-    # Left out of the mean, a seed that diverged would make its recipe look safe.
+    # Left out of the mean, a seed that crashed or diverged would make its recipe look safe.
+    obstacles += [
+        f"{run.label}: seed {seed} did not finish." for run in candidates for seed in _lost_seeds(run)
+    ]
     obstacles += [
         f"{check.run.label}: {check.baseline.key} is not finite for seed {seed}."
         for check in checks
@@ -184,6 +188,13 @@ def run_gate(baseline: Run, candidates: Sequence[Run], policy: Policy) -> Gate:
         why = "No required metric says which way is better" if required else "The baseline has no results"
         obstacles.append(f"{why if table.rows else 'There is no candidate'}, so nothing was tested.")
     return Gate(table.baseline, [row.run for row in table.rows], checks, family_size, obstacles)
+
+
+def _lost_seeds(candidate: Run) -> list[int]:
+    failed, sound = (
+        {seed_of(run) for run in candidate.members if run.has_failed is state} for state in (True, False)
+    )
+    return sorted(seed for seed in failed - sound if seed is not None)
 
 
 def _unmet(policy: Policy, required: Sequence[Result]) -> list[str]:

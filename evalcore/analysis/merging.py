@@ -54,7 +54,7 @@ def merge(jobs: Sequence[Job]) -> Run:
         },
         problems=tuple(problem for job in jobs for problem in job.run.problems),
         members=tuple(job.run for job in jobs),
-        notes=tuple(dict.fromkeys(notes)),
+        notes=tuple(dict.fromkeys([*lead.notes, *notes])),
     )
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from evalcore._util.text import truncate
 from evalcore.analysis.identity import Job, mark_checkpoints
+from evalcore.analysis.params import eval_params, rerun_params
 from evalcore.run import Run
 
 MAX_PARAMS_IN_NAME = 3
@@ -37,11 +38,16 @@ def named(rows: Sequence[Sequence[Job]], merged: Sequence[Run]) -> list[Run]:
     """One model's candidates, each made of one row of jobs, named by what tells it from the others."""
     labels = [{name: text for job in reversed(row) for name, text in job.labels.items()} for row in rows]
     traits = [{name: value for job in reversed(row) for name, value in job.traits.items()} for row in rows]
+    own = {name for each in traits for name in each}
+    for row, label, each in zip(rows, labels, traits, strict=True) if len(rows) > 1 else ():
+        further = _shared([eval_params(job.run) | rerun_params(job.run) for job in row])
+        label |= {name: text for name, text in further.items() if name not in own}
+        each |= {name: text for name, text in further.items() if name not in own}
     values: dict[str, set[Hashable]] = defaultdict(set)
     for each in traits:
         for name, value in each.items():
             values[name].add(value)
-    telling = _telling([name for name in values if len(values[name]) > 1 and name != "@step"], traits)
+    telling = _telling([name for name in values if len(values[name]) > 1 and name != "@step"], own, traits)
     names = Counter(row[0].run.label for row in rows)
     stems = Counter(map(_stem, rows))
     candidates = []
@@ -70,20 +76,27 @@ def _says_nothing(run: Run, names: Counter[str]) -> bool:
     return names[run.label] > 1 or (is_random and str(run.model) not in run.name)
 
 
-def _telling(names: list[str], traits: Sequence[Mapping[str, Hashable]]) -> list[str]:
-    """As few of these as tell the candidates apart. Weights say least to a reader, and so come last."""
+def _shared(params: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    return {name: text for name, text in params[0].items() if all(each.get(name) == text for each in params)}
+
+
+def _telling(names: list[str], own: set[str], traits: Sequence[Mapping[str, Hashable]]) -> list[str]:
+    """As few of these as tell the candidates apart. Those that are not the model's `own` only break ties."""
     chosen: list[str] = []
 
-    def kinds(by: list[str]) -> int:
-        return len({tuple(map(each.get, ["@step", *by])) for each in traits})
+    def kinds(*by: str) -> int:
+        return len({tuple(map(each.get, by)) for each in traits})
 
     names.sort(key=lambda name: (len(name), name))
-    for choices in ([name for name in names if name != "@weights"], names):
-        while len(chosen) < MAX_PARAMS_IN_NAME and kinds(chosen) < len(traits):
-            best = max(choices, key=lambda name: kinds([*chosen, name]), default=None)
-            if best is None or kinds([*chosen, best]) == kinds(chosen):
+    settings = [name for name in names if name in own and name != "@weights"]
+    others = [name for name in names if name not in own]
+    # Weights say least to a reader, and differ at every step.
+    for choices, given in ((settings, ()), (others, ("@step",)), (names, ("@step",))):
+        while len(chosen) < MAX_PARAMS_IN_NAME and (known := kinds(*given, *chosen)) < len(traits):
+            gains = {name: kinds(*given, *chosen, name) for name in choices}
+            if max(gains.values(), default=0) <= known:
                 break
-            chosen.append(best)
+            chosen.append(max(gains, key=gains.__getitem__))
     return sorted(chosen)
 
 

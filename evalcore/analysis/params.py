@@ -12,14 +12,14 @@ from evalcore.run import Run
 
 # Each pattern is matched against a whole name in snake case, after any section such as `trainer.`.
 _SEED = r"(.*_)?(seeds?|random_state|rng|replicate|repetition)(_(id|index|value|everything))?"
+_OF_THE_REPLICATE = re.compile(rf"{_SEED}|(.*_)?trial(_(name|id|number|index))?")
 _OF_THE_JOB = re.compile(
     "|".join(
         (
-            _SEED,
-            r"name|id|uuid|(.*_)?(run|job|exp|experiment|trial|sweep|study|project)(_(name|id|uuid|number|index))?",
-            r"(.*_)?(date|datetime|timestamp|duration|elapsed|runtime)|time|now|started|created|.*ed_at",
+            r"name|id|uuid|(.*_)?(run|job|exp|experiment|sweep|study|project)(_(name|id|uuid|number|index))?",
+            r"(.*_)?(date|datetime|timestamp|elapsed|runtime)|duration|time|now|started|created|.*ed_at",
             r"(start|end|finish|launch|creation|submit|run|wall|train|training|eval|total)_?time(_.*)?",
-            r"(.*_)?(host|hostname|host_name|machine|cluster_name|partition|port|pid|addr|ip)|node|node_(name|id|rank)",
+            r"(.*_)?(host|hostname|host_name|machine|cluster_name|port|pid|addr|ip)|node|node_(name|id|rank)",
             r"(.*_)?(devices?|gpus|device_map|accelerator)|(gpu|device|cuda)(_(ids?|index|name|type))?",
             r"(local|global)_rank|(.*_)?workers|(num|n)_(jobs|threads|proc)|use_(cpu|cuda|gpu)|no_cuda",
             r"user|username|author|owner|notes?|comment|description|tags?|command|cmd|argv|cwd|verbose|debug",
@@ -32,7 +32,7 @@ _OF_THE_JOB = re.compile(
 )
 # The numbers of devices change the size of a batch in training, and nothing in an evaluation.
 _OF_THE_EVAL = re.compile(
-    r"(.*_)?(eval|evaluation|test|val|validation|benchmark|judge|rubric|fewshot|shots?)(_.*)?"
+    r"(.*_)?(eval|evaluation|test|val|validation|benchmark|judge|rubric|grader|fewshot|shots?)(_.*)?"
     r"|(dataset|task|tokenizer|scorer|extractor|metric|split|suite)s?(_name)?|limit|stride|window"
     r"|masking|context|preprocessing|reference|sample_count|(num|n)_(samples|examples)|max_(seq_)?len(gth)?"
     r"|(num|n)_(gpus?|devices|nodes)|world_size"
@@ -45,7 +45,8 @@ _ANY_FOLDERS = re.compile(
     r"((checkpoint|ckpt|step|epoch|final|best|last|latest|model|weights|train|config|pytorch)s?[-_=]?\d*)+(\.\w+)?",
     re.IGNORECASE,
 )
-_OUTPUT = re.compile(r"(.*_)?(out|output|save|log|logs|cache)(_.*)?")
+_OUTPUT = re.compile(r"(.*_)?(out|output|save|log|logs|logging|cache|tmp|temp|work|run|root|results?)(_.*)?")
+_MODEL_PATH = re.compile(r"model_(path|dir|uri|file)")
 _OF_THE_IMPORT = ("imported_from", "source_file", "dated_by", "sheet")
 _SEED_IN_TEXT = re.compile(r"seed[-_=]?\d+", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d{1,15}\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -53,6 +54,7 @@ _NUMBER = re.compile(r"[-+]?(\d{1,15}\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 class _Kind(Enum):
     JOB = auto()
+    REPLICATE = auto()  # It may differ between seeds, and not between a run and its rerun.
     EVAL = auto()
     MODEL = auto()
     INPUT = auto()
@@ -61,6 +63,11 @@ class _Kind(Enum):
 def hyperparameters(run: Run) -> dict[str, str]:
     """The params that describe a run's model: not its paths, names, times, hosts, devices, seeds or evals."""
     inputs = {name: _without_place(text) for name, text in _params(run, _Kind.INPUT).items()}
+    if run.model is None:  # Then nothing else says which model it is.
+        paths = _params(run, _Kind.REPLICATE).items()
+        inputs |= {
+            name: _without_place(text) for name, text in paths if _MODEL_PATH.fullmatch(_plain_name(name))
+        }
     return _params(run, _Kind.MODEL) | inputs
 
 
@@ -76,6 +83,20 @@ def _without_place(path: str) -> str:
 def eval_params(run: Run) -> dict[str, str]:
     """The params that look like an eval's. If they differ under one protocol, they are the model's."""
     return _params(run, _Kind.EVAL)
+
+
+def grading_params(run: Run) -> dict[str, str]:
+    """The params that name a judge or a rubric."""
+    return {
+        name: text
+        for name, text in eval_params(run).items()
+        if re.search("judge|rubric|grader|scorer", name.lower())
+    }
+
+
+def rerun_params(run: Run) -> dict[str, str]:
+    """The params that a rerun also repeats, as it hides a result: every seed, and every path that is read."""
+    return _params(run, _Kind.REPLICATE) | _params(run, _Kind.INPUT)
 
 
 def is_hyperparameter(name: str, text: str) -> bool:
@@ -121,9 +142,9 @@ def _params(run: Run, kind: _Kind) -> dict[str, str]:
 
 
 def _recorded(run: Run) -> Mapping[str, str]:
-    """An imported table keeps its other columns, such as a learning rate, as its provenance."""
+    """With its parents'. An imported table keeps its other columns, such as `lr`, as its provenance."""
     if run.provenance.get("imported_from") != "a table":
-        return run.params
+        return {**run.parent_params, **run.params} if run.parent_params else run.params
     return {name: text for name, text in run.provenance.items() if name not in _OF_THE_IMPORT} | dict(
         run.params
     )
@@ -152,10 +173,14 @@ def _kind(name: str, holds_path: bool) -> _Kind:
         plain = _plain_name(re.sub(r"[./](?=\w+$)", "_", name))
     if _OF_THE_EVAL.fullmatch(plain) and plain.startswith(("n_", "num_")):
         return _Kind.EVAL
+    if _OF_THE_REPLICATE.fullmatch(plain):
+        return _Kind.REPLICATE
     if _OF_THE_JOB.fullmatch(plain) or name == "step":
         return _Kind.JOB
     if holds_path or _PATH_NAME.fullmatch(plain):
-        is_input = _TRAINING_INPUT.fullmatch(plain) and not _OUTPUT.fullmatch(plain)
-        return _Kind.INPUT if is_input and not _OF_THE_EVAL.fullmatch(plain) else _Kind.JOB
+        if _OUTPUT.fullmatch(plain) and not plain.startswith("data"):
+            return _Kind.JOB
+        is_input = _TRAINING_INPUT.fullmatch(plain) and not _OF_THE_EVAL.fullmatch(plain)
+        return _Kind.INPUT if is_input else _Kind.REPLICATE
     is_eval = _OF_THE_EVAL.fullmatch(plain) or re.match(r"(eval|evaluation)[./]", name)
     return _Kind.EVAL if is_eval else _Kind.MODEL

@@ -9,8 +9,9 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from evalcore.analysis.identity import Job
 from evalcore.analysis.leaderboard import Group, leaderboard
-from evalcore.analysis.params import eval_params, hyperparameters, param_value
+from evalcore.analysis.params import comparable_params, eval_params, hyperparameters, param_value, seed_of
 from evalcore.analysis.peers import against_peers
 from evalcore.analysis.series import RunResult
 from evalcore.comparison.difference import measure_difference
@@ -106,7 +107,7 @@ class Sweep:
 
 def sweep(runs: Iterable[Run], dataset: str, metric: str) -> Sweep:
     """Set the candidates that have this metric against their params."""
-    groups = leaderboard(runs, dataset, metric, top=None, largest_first=True)
+    groups = leaderboard(_at_their_ends(runs), dataset, metric, top=None, largest_first=True)
     placed = [(index > 0, placement) for index, group in enumerate(groups) for placement in group.placements]
     settings = [_settings(placement.run, placement.result) for _, placement in placed]
     values: dict[str, set[Value]] = defaultdict(set)
@@ -132,6 +133,34 @@ def sweep(runs: Iterable[Run], dataset: str, metric: str) -> Sweep:
     axes.sort(key=lambda axis: -axis.influence)
     ranked = [trial for trial in main if trial.is_sound]
     return Sweep(trials, axes, groups, ranked, _behind_on_their_own(ranked))
+
+
+def _at_their_ends(runs: Iterable[Run]) -> list[Run]:
+    """A setting is judged where each of its seeds ended, which early stopping makes a step of its own."""
+    settings: dict[Hashable, dict[int | None, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    found: list[Run] = []
+    for run in (runs := list(runs)):
+        if run.status == "FINISHED" and run.last_step is not None and (run.model or run.params):
+            traits = frozenset((Job.of(run, 0).traits | comparable_params(eval_params(run))).items())
+            settings[run.model, traits][seed_of(run)].append(run)
+        else:
+            found.append(run)
+    for seeds in settings.values():
+        ends = {seed: max(run.last_step or 0 for run in own) for seed, own in seeds.items()}
+        last = [run for seed, own in seeds.items() for run in own if run.last_step == ends[seed]]
+        if len(set(ends.values())) > 1 and None not in ends:
+            note = f"seeds ended at steps {min(ends.values()):,} to {max(ends.values()):,}"
+            last = [
+                replace(
+                    run,
+                    results=tuple(replace(each, step=None) for each in run.shown().values()),
+                    notes=(note,),
+                )
+                for run in last
+            ]
+        found += last
+    places = {run.run_id: place for place, run in enumerate(runs)}
+    return sorted(found, key=lambda run: places[run.run_id])
 
 
 def _settings(run: Run, result: Result) -> dict[str, Value]:

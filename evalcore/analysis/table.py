@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 
 from evalcore._util.text import listed
 from evalcore.analysis.candidates import build_candidates, each_seed, told_apart
+from evalcore.analysis.params import grading_params, param_value
 from evalcore.analysis.peers import against_peers
 from evalcore.analysis.series import RunResult
 from evalcore.comparison.compare import Comparison, adjust_family, compare_within_runs
@@ -88,7 +89,7 @@ def compare_runs(
         baseline, *others = folded
     baseline, *others = told_apart([baseline, *others])
     shown = baseline.shown()
-    rows = _greyed_against_each_other([_row(run, shown, keep) for run in others])
+    rows = _greyed_against_each_other([_with_doubts(_row(run, shown, keep), baseline) for run in others])
     definitions = {key: result.definition for key, result in shown.items() if keep is None or keep(key)}
     for row in rows:
         for key, cell in row.cells.items():
@@ -126,6 +127,24 @@ def _row(run: Run, baseline: Mapping[ResultKey, Result], keep: Callable[[ResultK
     }
     prefetch(side.evidence for pair in pairs.values() if may_pair(*pair) for side in pair if side)
     return Row(run, {place: compare_within_runs(*pair, related) for place, pair in pairs.items()})
+
+
+def _with_doubts(row: Row, baseline: Run) -> Row:
+    """A run's params may record a part of how it was measured that its results do not."""
+    before, after = grading_params(baseline), grading_params(row.run)
+    differing = [
+        f"{name} ({before[name]:.40} → {text:.40})"
+        for name, text in after.items()
+        if param_value(before.get(name, text)) != param_value(text)
+    ]
+    if not differing:
+        return row
+    note = f"The runs' params differ in {listed(differing)}. If that graded this result, declare it."
+    cells = {
+        key: replace(cell, notes=[*cell.notes, note]) if cell.outcome else cell
+        for key, cell in row.cells.items()
+    }
+    return Row(row.run, cells)
 
 
 def _counterpart(result: Result, rivals: Sequence[Result]) -> tuple[tuple[int, ...], Result | None]:

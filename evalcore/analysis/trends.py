@@ -93,7 +93,7 @@ def _training_run(entry: RunResult, has_curve: bool) -> tuple[Hashable, str]:
     if has_curve or run.model is None:
         return run.run_id or run.name, run.name
     others = frozenset(item for item in condition_identities(result).items() if item[0] != "model")
-    others |= comparable_params(hyperparameters(run)).items()
+    others |= frozenset(comparable_params(hyperparameters(run)).items())
     name = run.model if result.seed is None else f"{run.model} (seed {result.seed})"
     return (run.model, result.seed, others), name
 

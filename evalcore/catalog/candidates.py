@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from evalcore._util.text import listed
 from evalcore.analysis.candidates import candidates_of_model
-from evalcore.analysis.params import param_value
+from evalcore.analysis.params import param_value, seed_of
 from evalcore.catalog.filters import split_step
 from evalcore.errors import EvalcoreError
 from evalcore.run import Run
@@ -64,6 +64,9 @@ def _of_model(catalog: Catalog, reference: str) -> Run:
     fitting = _latest([run for run in found if _has(run, wanted)])
     if len(fitting) == 1:
         (run,) = fitting
+        failed = (each for each in found if each.has_failed and _has(each, wanted) and each is not run)
+        if (last := max((each.last_step or 0 for each in failed), default=0)) > (run.last_step or 0):
+            run = replace(run, notes=(*run.notes, f"a run at step {last:,} failed, and is left out"))
         if run.members and step is not None and f"@{step}" not in run.name:
             stem = name if run.name.startswith(name) else run.name
             return replace(run, name=f"{stem}@{step}{run.name.removeprefix(stem)}")
@@ -76,7 +79,7 @@ def _of_model(catalog: Catalog, reference: str) -> Run:
 
 def at_step(catalog: Catalog, runs: Sequence[Run], step: int) -> list[Run]:
     """The candidates that these runs hold at one step."""
-    others = [run.run_id for run in runs if run.last_step not in (None, step)]
+    others = [run.run_id for run in runs if {result.step for result in run.evals().values()} - {None, step}]
     there = {run.run_id: run for run in catalog._load(others, step=step) if run.shown()}
     # Runs with no step may have the same weights, and one that failed may be a seed that is missing.
     fitting = (run for run in runs if run.run_id in there or run.last_step in (None, step) or run.has_failed)
@@ -92,17 +95,27 @@ def _has(run: Run, wanted: dict[str, str]) -> bool:
 
 
 def _latest(candidates: Sequence[Run]) -> list[Run]:
-    """The last checkpoint of each setting. One that has no step cannot be put in order with the others."""
+    """The last checkpoint of each setting, and of each seed that did not get as far.
+
+    One that has no step cannot be put in order with the others.
+    """
     settings: dict[tuple[object, ...], list[Run]] = defaultdict(list)
     for run in [run for run in candidates if not run.has_failed] or candidates:
-        setting = [part for part in run.differs.split() if not part.startswith("weights=")]
+        setting = [part for part in run.differs.split() if not part.startswith(("weights=", "seed="))]
         settings[run.last_step is None, *setting].append(run)
-    return [
-        run
-        for runs in settings.values()
-        for run in runs
-        if run.last_step == max(other.last_step or 0 for other in runs) or run.last_step is None
-    ]
+    found = []
+    for runs in settings.values():
+        for run in runs:
+            later = [other for other in runs if (other.last_step or 0) > (run.last_step or 0)]
+            outlived = set().union(*map(_seeds, later))
+            if not later or (_seeds(run) - outlived and outlived):
+                found.append(run)
+    return found
+
+
+def _seeds(candidate: Run) -> set[int]:
+    seeds = (seed_of(run) for run in candidate.members or (candidate,) if not run.has_failed)
+    return {seed for seed in seeds if seed is not None}
 
 
 def _choice(model: str, run: Run, choices: Sequence[Run]) -> str:

@@ -26,7 +26,7 @@ from evalcore.run import Run, short_id
 from evalcore.tracking.backend.address import Address, StoreLike
 from evalcore.tracking.config import read_config
 from evalcore.tracking.format.documents import DECLARATION, DeclarationDocument, as_tags, encode, storable
-from evalcore.tracking.format.stored_run import StoredRun
+from evalcore.tracking.format.stored_run import PARENT_TAG, StoredRun
 from evalcore.tracking.reading import read_records, read_run
 from evalcore.tracking.reviews import FrozenReview, Note, read_frozen, read_notes
 
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+MAX_NESTING = 5
 _NEWEST_FIRST = "started DESC, run_id"
 
 
@@ -159,11 +160,29 @@ class Catalog:
 
     def _read(self, found: Iterable[StoredRun], series: Collection[ResultKey] | None = None) -> list[Run]:
         wanted = None if series is None else set(series).__contains__
-        return [
+        runs = [
             read_run(stored, self._address, experiment=where.name, plain=self._index.plain, wanted=wanted)
             for stored in found
             if (where := self._index.experiments.get(stored.experiment_id))
         ]
+        inherited = self._params_with_parents({run.parent_id for run in runs if run.parent_id})
+        return [
+            replace(run, parent_params=inherited[run.parent_id]) if run.parent_id in inherited else run
+            for run in runs
+        ]
+
+    def _params_with_parents(
+        self, run_ids: set[str], depth: int = MAX_NESTING
+    ) -> dict[str | None, dict[str, str]]:
+        runs = list(self._index.stored(run_ids)) if run_ids and depth else []
+        parents = {run.tags[PARENT_TAG] for run in runs if PARENT_TAG in run.tags}
+        above = self._params_with_parents(parents, depth - 1) if parents else {}
+        found: dict[str | None, dict[str, str]] = {}
+        for run in runs:
+            ignored = self._index.plain.ignored_params(run)
+            own = {name: text for name, text in run.params.items() if name not in ignored}
+            found[run.run_id] = above.get(run.tags.get(PARENT_TAG), {}) | own
+        return found
 
     def _at_step(self, stored: StoredRun, step: int) -> StoredRun:
         try:

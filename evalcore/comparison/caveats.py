@@ -34,6 +34,14 @@ def caveats(
         found.append(f"Declared, not measured: {field_names(declared)}.")
     if "scorer" in open_fields and candidate.protocol["scorer"].label.startswith(GIVEN_LABELS.label):
         found.append("Neither names who gave its labels, so one scorer is assumed. Name it with scorer=.")
+    for name in open_fields:
+        sides = baseline.protocol[name], candidate.protocol[name]
+        if sum(bool(side.fingerprint(Scheme.CODE)) for side in sides) == 1 and all(
+            side.fingerprints for side in sides
+        ):
+            found.append(
+                f"One {name}'s older fingerprint leaves out the dicts and objects that its code uses."
+            )
     if "dataset" in open_fields and (doubt := _doubt_about_examples(baseline, candidate)):
         found.append(doubt)
     return found + [note for family in FAMILIES for note in family.caveats(baseline, candidate, open_fields)]

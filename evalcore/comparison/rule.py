@@ -94,6 +94,9 @@ def protocol_differences(
     """The protocol fields that are known to differ, leaving out those that only follow from another."""
     if baseline.metric != candidate.metric:
         return [Reason("scorer", baseline.definition.label, candidate.definition.label)]
+    if baseline.definition.share != candidate.definition.share and max(baseline.value, candidate.value) > 1:
+        scales = ["out of 1" if side.definition.share else "out of 100" for side in (baseline, candidate)]
+        return [Reason("scorer", scales[0], scales[1])]
     if baseline.protocol == candidate.protocol or not (differing := _differing(baseline, candidate)):
         return []
     pairer = (pairer or Pairer(baseline, candidate)) if use_evidence else None

@@ -88,7 +88,12 @@ _PARTS = {
     "extractor": {"extractor": "feature_extractor fid_extractor feature_model"},
     "preprocessing": {"preprocessing": "preprocess resize resizer"},
     "reference": {"reference": "reference_set reference_dataset real_dataset"},
-    "scorer": {"scorer": "grader judge judge_model metric_version evaluator", "rubric": ""},
+    "scorer": {
+        "scorer": "grader judge judge_model metric_version evaluator",
+        "rubric": "",
+        "rubric_version": "rubric_id rubric_name",
+        "judge_version": "grader_version scorer_version judge_prompt judge_prompt_version",
+    },
     "model": {"model": "model_name model_id model_name_or_path"},
     "prompt": {
         "prompt": "prompt_template prompt_version template",
@@ -197,7 +202,7 @@ def settings_from(values: Mapping[str, str]) -> dict[str, Setting]:
 
 def _value(text: str, field: str, part: str) -> str | float:
     """A name stays text, as version 1.10 is not version 1.1."""
-    if part in (field, "rubric", "system") and field != "context":
+    if (part in (field, "system") and field != "context") or field == "scorer":
         return text
     if field in ("sample_count", "context") or part in ("shots", "top_k", "max_new_tokens"):
         try:

@@ -43,7 +43,7 @@ def gate_as_markdown(gate: Gate) -> str:
     made_of = [
         f"{run.label}: {'; '.join(facts)}."
         for run in (gate.baseline, *gate.candidates)
-        if (facts := candidate_facts(run)) and (run.members or run.differs)
+        if (facts := candidate_facts(run)) and (run.members or run.differs or run.notes)
     ]
     blocks = [
         f"### {_MARKS[gate.decision]} {_HEADLINES[gate.decision]}",
@@ -151,4 +151,10 @@ def _remark(check: Check) -> str:
         return " ".join(
             ["It looks worse by more than the tolerance, but that may be chance.", said.power, *found.notes]
         )
-    return " ".join([*found.notes, *found.candidate.details.get("merged", ())])
+    step = found.candidate.step
+    stale = (
+        [f"It was measured at step {step:,}, and not at the last."]
+        if step not in (None, check.run.last_step)
+        else []
+    )
+    return " ".join([*stale, *found.notes, *found.candidate.details.get("merged", ())])

@@ -91,13 +91,16 @@ def _filled(
 
 
 def _over(known: Setting | None, declared: Setting) -> Setting:
-    """A name settles what could not be read of a function. The code that could be read still counts."""
-    code = known and (known.details.get("code") or known.fingerprint(Scheme.CODE))
-    if not code:
+    """A name settles what was unknown of a setting. The part that was known still counts."""
+    details = known.details if known else {}
+    part = list(known.fingerprints) if known and details.get("partial") else details.get("known_part")
+    if not part:
         return declared
-    both = fingerprint(Scheme.CODE, [code, declared.label])
+    both = fingerprint(Scheme.DECLARED, [part, declared.label])
     return replace(
-        declared, fingerprints=(both, *declared.fingerprints), details={**declared.details, "code": code}
+        declared,
+        fingerprints=(both, *declared.fingerprints),
+        details={**declared.details, "known_part": part},
     )
 
 

@@ -18,7 +18,7 @@ from evalcore.importers.names import (
     settings_from,
 )
 from evalcore.metrics.likelihood.perplexity import PERPLEXITY
-from evalcore.protocol import CONDITION_FIELDS, FIELDS, Setting, stated_n
+from evalcore.protocol import CONDITION_FIELDS, FIELDS, Scheme, Setting, fingerprint, stated_n
 from evalcore.result import UNNAMED_DATASET, Estimator, Metric, ResultKey
 from evalcore.stats.estimators import estimate_from_error
 from evalcore.tracking.config import Config, MetricConfig, matching
@@ -65,6 +65,7 @@ class _Layout(NamedTuple):
     recorded: tuple[tuple[str, _Pairs], ...]
     inputs: tuple[DatasetInput, ...]
     predicts_tokens: bool | None
+    vocab_size: str
 
 
 class _Column(NamedTuple):
@@ -114,6 +115,7 @@ class PlainReader:
             tuple(item for item in recorded.items() if item[0] not in conditions),
             run.inputs,
             by_token,
+            run.params.get("vocab_size", "") if by_token else "",
         )
         further: dict[str, list[Point]] = {}
         for point in run.points:
@@ -246,6 +248,8 @@ class PlainReader:
         configured = self._config.metrics.get(key, MetricConfig())
         definition = self._definition(key, _is_by_token(configured.name or key, layout))
         protocol = self._settings(dict(layout.recorded), definition.protocol_fields)
+        if "tokenizer" in definition.protocol_fields and (vocabulary := _vocabulary(layout.vocab_size)):
+            protocol.setdefault("tokenizer", vocabulary)
         tested_on = {
             each._replace(context="") for each in layout.inputs if "train" not in each.context.lower()
         }
@@ -268,6 +272,17 @@ def with_scale(measurement: StoredMeasurement) -> StoredMeasurement:
     scorer = Setting(scorer.label.removesuffix(_OUT_OF_100) + _OUT_OF_100, declared=scorer.declared)
     series = replace(series, protocol={**series.protocol, "scorer": scorer})
     return StoredMeasurement(series, measurement.conditions, measurement.entry)
+
+
+def _vocabulary(size: str) -> Setting | None:
+    """Its size can show two tokenizers to differ. Models pad it and add a few tokens, so it is rounded."""
+    if not (_WHOLE_NUMBER.fullmatch(size) and int(size) > 0):
+        return None
+    rounded = round(int(size) / 2000) if int(size) > 4000 else round(math.log2(int(size)) * 2)
+    details = {"unknown": "only the size of its vocabulary is recorded", "partial": True}
+    return Setting(
+        f"{int(size):,} tokens", (fingerprint(Scheme.SETTINGS, [int(size) > 4000, rounded]),), details
+    )
 
 
 def _out_of_100(series: PlainSeries) -> PlainSeries:

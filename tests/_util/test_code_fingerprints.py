@@ -53,6 +53,8 @@ WAYS = {
         "        return functools.wraps(f)(lambda text: len(text) > n and f(text))\n    return wrap\n"
         "@least(VALUE)\ndef check(text): return True"
     ),
+    "function attribute": "def check(text): return len(text) > check.most\ncheck.most = VALUE",
+    "order of rules": "R = dict.fromkeys([VALUE, 7 - VALUE])\ncheck = lambda t: next(len(t) > n for n in R)",
     "written to": "C = {'n': VALUE}\ndef check(t):\n    C['seen'] = True\n    return len(t) > C['n']",
 }
 
@@ -142,6 +144,19 @@ def test_what_cannot_be_fingerprinted_is_unknown_until_it_is_named():
         ec.pass_at_k(ec.checks.function(SAMPLES, judge), k=1, dataset="words") for judge in (first, again)
     ]
     assert ec.compare(*passes).verdict == "unverified"
+
+
+@pytest.mark.parametrize(
+    ("body", "is_known"),
+    [
+        ("import os\n    return os.environ.get('MOST') == text", False),
+        ("return text in open('key.txt').read()", False),
+        ("import lab_module\n    return lab_module.fits(text)", False),
+        ("import json, numpy.linalg, os.path\n    return bool(json.loads(text))", True),
+    ],
+)
+def test_what_a_check_reads_only_as_it_runs_is_unknown(tmp_path, body, is_known):
+    assert (not callable_setting(load(tmp_path, "check", f"def check(text):\n    {body}")).doubt) is is_known
 
 
 def test_a_declared_name_settles_an_unknown_check_but_hides_no_change_of_its_code(tracking_uri):

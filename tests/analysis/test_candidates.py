@@ -100,6 +100,15 @@ CASES = {
         [job("1", seed=0, step=9), job("2", seed=1, step=9), job("3", seed=2, step=4, status="FAILED")],
         ["1 2 3"],
     ),
+    "a rerun that read another checkpoint": (
+        [job(name, seed=0, params={"checkpoint_path": f"/{name}"}) for name in "12"],
+        ["1", "2"],
+    ),
+    "trials with no seed": ([job(name, params={"trial": name}) for name in "12"], ["1", "2"]),
+    "no model, and the paths of two": (
+        [job(name, seed=int(name), model=None, params={"model_path": f"/ckpt/m{name}"}) for name in "12"],
+        ["1", "2"],
+    ),
     "seeds that all failed": ([job(str(seed), seed=seed, status="KILLED") for seed in range(2)], ["0", "1"]),
 }
 
@@ -333,6 +342,57 @@ class TestInAStore:
         ec.log(replace(score(0), value=math.nan), model="net", seed=2)
         gate = cli("gate", base, "model:net")
         assert (gate.exit_code, "not finite for seed 2" in gate.stdout) == (3, True)
+
+    def test_a_models_name_never_hides_a_setting_a_seed_or_a_stale_result(self, cli):
+        client, base = client_of("mlflow.db"), ec.log(score(160), score(160, "b"), model="base")
+        for length, right in ((2048, 170), (128, 20)):
+            ec.log(score(right), model="lengths", seed=length, params={"max_seq_len": length})
+        for step, right in ((300, 20), (500, 170)):
+            ec.log(score(right), model="stopped", seed=step, step=step)
+        for name, choice in (("lengths", "max_seq_len=128"), ("stopped", "model:stopped@300")):
+            refusal = cli("gate", base, f"model:{name}")
+            assert (refusal.exit_code, choice in refusal.stderr) == (2, True)
+
+        for seed in range(3):
+            last = ec.log(score(160), score(160, "b"), model="crashed", seed=seed)
+        client.set_terminated(last, "FAILED")
+        assert "seed 2 did not finish" in cli("gate", base, "model:crashed").stdout
+        ec.log(score(160), score(160, "b"), model="crashed", seed=2)
+        assert cli("gate", base, "model:crashed").exit_code == 0
+
+        ec.log(replace(score(160), step=900), replace(score(160, "b"), step=100), model="stale")
+        assert cli("gate", base, "model:stale@900").exit_code == 3
+        assert "measured at step 100" in cli("gate", base, "model:stale").stdout
+
+    def test_a_nested_run_has_its_parents_hyperparameters(self, cli):
+        client, children = client_of("mlflow.db"), []
+        for lr in (0.2, 0.4):
+            parent = {"mlflow.parentRunId": plain_run(client, f"lr {lr}", {}, params={"lr": lr})}
+            for seed in range(2):
+                params = {"model": "net", "seed": seed}
+                children.append(plain_run(client, "child", {"accuracy": lr}, params=params, tags=parent))
+        table = self.table(cli, *children)
+        assert [each["name"] for each in table["candidates"]] == [
+            "child lr=0.2 (2 seeds)",
+            "child lr=0.4 (2 seeds)",
+        ]
+
+    def test_params_that_show_another_measure_grey_a_plain_metric_and_qualify_a_claim(self, cli):
+        client = client_of("mlflow.db")
+        for field, metric, values, name, texts in (
+            ("scorer", "grade", (1, 2), "rubric_version", (1, 2)),
+            ("scorer", "accuracy", (0.9, 87.5), "lr", (1, 1)),
+            ("tokenizer", "eval_loss", (3, 2), "vocab_size", (50257, 32000)),
+            (None, "eval_loss", (3, 2), "vocab_size", (50257, 50304)),
+        ):
+            runs = [
+                plain_run(client, "run", {metric: value}, params={name: text})
+                for value, text in zip(values, texts, strict=True)
+            ]
+            (cell,) = self.table(cli, *runs)["cells"]
+            assert (cell["verdict"] == "incomparable" and cell["reasons"][0]["field"]) == (field or False)
+        graded = [ec.log(score(80 * n), model=f"m{n}", params={"rubric_version": n}) for n in (1, 2)]
+        assert "params differ in rubric_version (1 → 2)" in self.table(cli, *graded)["footnotes"][0]
 
     def test_plain_runs_fold_by_their_params(self, cli):
         client = client_of("mlflow.db")

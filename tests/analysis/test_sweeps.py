@@ -71,6 +71,18 @@ def test_a_random_search_is_read_in_bands_and_finds_the_param_that_matters():
     assert [each.settings["lr"] for each in far_behind(found)] == [1]
 
 
+def test_seeds_that_stopped_early_are_one_setting():
+    runs = [
+        replace(made, results=(replace(made.results[0], step=100 + right + seed),))
+        for lr, rights in {0.001: (320, 324, 320), 0.01: (344, 200, 220)}.items()
+        for seed, right in enumerate(rights)
+        for made in [trial(right, lr=lr, seed=seed)]
+    ]
+    best, other = swept(runs).trials
+    assert (best.settings, best.run.notes) == ({"lr": 0.001}, ("seeds ended at steps 420 to 425",))
+    assert math.isclose(other.result.value, (344 + 200 + 220) / 1200)
+
+
 TRIALS = swept(
     [trial(right, size=index) for index, right in enumerate([100, 200, 200, 300, 350, 390])]
 ).ranked

@@ -165,7 +165,7 @@ def test_a_loss_of_any_name_is_not_compared_across_tokenizers():
     [
         ("val_loss", {}, {}, "comparable"),
         ("val_loss", {}, {"tokenizer": "gpt2"}, "unverified"),
-        ("val_loss", {"vocab_size": 50257}, {"vocab_size": 32000}, "unverified"),
+        ("val_loss", {"vocab_size": 50257}, {"vocab_size": 32000}, "incomparable"),
         ("val/nll", {}, {}, "unverified"),
         (
             "val_loss",
@@ -238,7 +238,8 @@ def test_a_models_config_is_not_taken_for_a_protocol():
     config = {"transformers_version": "4.44.0", "_name_or_path": "", "vocab_size": 50257}
     config |= {"max_length": 20, "temperature": 1.0, "top_k": 50, "top_p": 1.0, "num_return_sequences": 1}
     (result,) = results_of({"eval_loss": 3}, params=config)
-    assert (result.protocol, result.conditions, ec.Catalog().run("plain").model) == ({}, {}, None)
+    known = {name for name, setting in result.protocol.items() if not setting.doubt}
+    assert (known, result.conditions, ec.Catalog().run("plain").model) == (set(), {}, None)
     (result,) = results_of({"eval_loss": 3}, params=config, tags={"max_length": "512"})
     assert result.protocol["context"].label == "window=512"
 
