@@ -99,6 +99,9 @@ def _paired_clusters(baseline: Result, candidate: Result) -> tuple[Clusters, Clu
     if pairing is None or not pairing.is_complete or not has_sums(*(tables := pairing.shared())):
         return None
     if candidate.definition.estimator is Estimator.WHOLE_SET:
+        if candidate.definition.share and None in (baseline.stderr, candidate.stderr):
+            # Version 0.1 gave a pooled share of 0 no error. Against it, the events can still be counted.
+            baseline, candidate = replace(baseline, stderr=None), replace(candidate, stderr=None)
         # Each is judged on its own groups, which gave its error, and not on those of both.
         own = (baseline, pairing.baseline), (candidate, pairing.candidate)
         if not all(is_linearised(result, Clusters.of(table)) for result, table in own):
@@ -143,8 +146,8 @@ def _unpaired(baseline: Result, candidate: Result) -> Difference | None:
     if first is None or second is None:
         return unpaired_difference(delta, [before.mirrored(), after], method)
     error, freedom = first.error_of_difference(second)
-    if (first.n, second.n) != (baseline.n, candidate.n):
-        # Measured at another sample size, the blocks are too rough to rely on anything cancelling.
+    if candidate.definition.share and (first.n, second.n) != (baseline.n, candidate.n):
+        # Which real images a share counts changes with the sample size, so nothing is taken to cancel.
         error = max(error, math.hypot(first.error, second.error))
     before, after = (
         reach.without(noise.error) if noise else reach

@@ -122,9 +122,9 @@ def test_other_numbers_of_images_are_bridged_at_the_largest_shared_size():
     expected = ec.compare(*direct)
     assert (bridge.n, bridge.method) == (expected.n, expected.method)
     assert (bridge.baseline.value, bridge.delta) == pytest.approx((direct[0].value, expected.delta))
-    # The reference's error is that of the full size, and none of it is taken to cancel.
+    # The reference's error is that of the full size.
     assert bridge.baseline.stderr == pytest.approx(direct[0].stderr, rel=0.1)
-    assert bridge.low < expected.low < expected.high < bridge.high
+    assert bridge.difference.margin == pytest.approx(expected.difference.margin, rel=0.1)
 
 
 NO_BRIDGE = {

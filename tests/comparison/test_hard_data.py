@@ -71,6 +71,19 @@ def test_pooled_samples_are_not_paired_by_their_shares():
     assert ec.compare(pooled(0), pooled(1)).method.startswith("unpaired")
 
 
+@pytest.mark.parametrize(
+    "stored", [{}, dict.fromkeys(["stderr", "low", "high"])], ids=["today", "version 0.1"]
+)
+def test_pooled_duplicates_are_worse_than_none(stored):
+    none, many = (
+        ec.duplicate_outputs(
+            ec.Samples([f"text {row % kinds}" for row in range(60)], prompt_ids=range(60), dataset="x")
+        )
+        for kinds in (60, 25)
+    )
+    assert ec.compare(replace(none, **stored), many).outcome == "worse"
+
+
 @pytest.fixture(scope="module")
 def distances():
     """FIDs against one small reference, by how far the generator is shifted."""

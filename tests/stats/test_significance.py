@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from evalcore.stats.significance import sign_flip_test, welch_difference
+from evalcore.stats.intervals import mean_of_rates_interval
+from evalcore.stats.significance import sign_flip_test, t_difference, welch_difference
 
 
 @given(st.lists(st.integers(-10, 10), min_size=1, max_size=10))
@@ -34,3 +35,16 @@ def test_welchs_test_is_scipys(seed, before, after):
     assert (found.p_value, found.low, found.high) == pytest.approx(
         (expected.pvalue, *expected.confidence_interval())
     )
+
+
+@given(st.integers(4, 96))
+def test_the_score_interval_of_one_rate_is_wilsons(hits):
+    expected = stats.binomtest(hits, 100).proportion_ci(method="wilson")
+    assert mean_of_rates_interval(np.array([hits / 100]), np.array([100.0])) == pytest.approx(expected)
+
+
+@given(st.floats(-6, 6), st.floats(-1, 1), st.integers(2, 100))
+def test_a_skewed_interval_agrees_with_its_test(delta, skew, freedom):
+    found = t_difference(delta, 1, freedom, "", skew=skew)
+    assert (found.low > 0 or found.high < 0) == (found.p_value < 0.05)
+    assert found.margin >= stats.t.ppf(0.975, freedom) - 1e-9
