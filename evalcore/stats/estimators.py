@@ -102,15 +102,22 @@ def jackknife_error(leave_one_out: Floats) -> float | None:
     return math.sqrt((count - 1) * float(np.var(leave_one_out)))
 
 
-def jackknife_skew(leave_one_out: Floats) -> float:
-    """The skewness of the estimate, or 0 where that of its units is slight."""
+def jackknife_skew(leave_one_out: Floats, weights: Floats | None = None) -> float:
+    """The skewness of the estimate, or 0 where that of its units is slight.
+
+    With `weights`, a high loss that was seen on a short document is taken to be as likely on a long one.
+    """
     influences = leave_one_out.mean() - leave_one_out
     largest = float(np.abs(influences).max())
     if not largest > 1e-12 * abs(float(leave_one_out.mean())):
         return 0.0
-    influences /= largest
-    skew = float((influences**2) @ influences / (influences @ influences) ** 1.5)
-    return skew if abs(skew) * math.sqrt(len(influences)) > MAX_PLAIN_SKEW else 0.0
+    shares = np.ones(len(influences)) if weights is None else weights
+    shares, influences = shares[shares > 0] / shares.sum(), influences[shares > 0] / largest
+    deviations = influences / shares
+    of_units = float(shares @ deviations**3 / (shares @ deviations**2) ** 1.5)
+    skew = of_units * float((shares**3).sum() / (shares @ shares) ** 1.5)
+    # An estimate that rests on one unit has a skewness of 1, and none has more.
+    return min(max(skew, -1.0), 1.0) if abs(of_units) > MAX_PLAIN_SKEW else 0.0
 
 
 def _floats(column: pa.ChunkedArray) -> Floats:
@@ -125,7 +132,8 @@ def estimate(clusters: Clusters, estimator: Estimator) -> Estimate:
         return _rate(clusters, ratio, error)
     if error is None:
         return Estimate(exp_or_infinity(ratio) if estimator is Estimator.EXP_RATIO else ratio)
-    below, above = skewed_quantiles(clusters.degrees_of_freedom(), jackknife_skew(clusters.leave_one_out()))
+    skew = jackknife_skew(clusters.leave_one_out(), clusters.weights)
+    below, above = skewed_quantiles(clusters.degrees_of_freedom(), skew)
     low, high, method = ratio - below * error, ratio + above * error, f"jackknife by {clusters.unit}"
     if estimator is Estimator.EXP_RATIO:
         value, low, high = map(exp_or_infinity, (ratio, low, high))

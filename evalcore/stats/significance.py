@@ -184,7 +184,7 @@ def paired_difference(baseline: Clusters, candidate: Clusters, estimator: Estima
     if max(abs(delta), error) < _ROUNDING * abs(baseline.ratio):
         error = delta = 0.0
     freedom = min(baseline.degrees_of_freedom(), candidate.degrees_of_freedom())
-    skew = jackknife_skew(after - before)
+    skew = jackknife_skew(after - before, baseline.weights + candidate.weights)
     found = t_difference(delta, error, freedom, f"paired jackknife by {baseline.unit}", skew=skew)
     if estimator is Estimator.EXP_RATIO:
         return _as_perplexity(found, baseline.ratio, (before, after), skewed_quantiles(freedom, skew))

@@ -73,8 +73,8 @@ def category_coverage(*, real: Features, generated: Features, dataset: str | Non
     noise = reference_noise(
         (found >= expected)[votes.real].astype(np.float64), real, generated, size=len(votes.real)
     )
-    # The vote itself would differ with other real images.
-    of_vote = error_of_mean(vote_influences(real, generated, votes, (found < expected).__getitem__))
+    # The vote would differ with other real images. It moves the real shares too, which offsets about half.
+    of_vote = error_of_mean(vote_influences(real, generated, votes, (found < expected).__getitem__)) / 2
     estimates = [_overlap(votes.generated[:size], expected, of_vote) for size in measurement.sizes]
     return measurement.result(
         CATEGORY_COVERAGE,
@@ -188,7 +188,8 @@ def vote_influences(
         changes = matched - counts(_majority(np.delete(neighbours, voter, axis=1), truth))
         lost += np.bincount(neighbours[:, voter], changes, len(real))
         flips += int(np.count_nonzero(changes))
-    return without_chance(lost, flips)[real.order] * len(real) / len(generated)
+    # In simulation, taking out all that chance adds leaves too little where generators err in opposite ways.
+    return without_chance(lost, flips / 2)[real.order] * len(real) / len(generated)
 
 
 def _places(real: Features, names: list[str]) -> Integers:

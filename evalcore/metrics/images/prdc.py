@@ -57,6 +57,10 @@ COVERAGE = replace(
     about="The share of real images with a generated one nearby. It grows with N, and a copier wins it.",
 )
 
+# Real images that lie close together shrink each other's balls, and go uncovered together. In simulation
+# that adds up to about this share of the binomial variance.
+CLUMPING = 0.6
+
 
 class PRDC(NamedTuple):
     """Two results on realism, precision and density, and two on variety, recall and coverage."""
@@ -94,10 +98,10 @@ def prdc(*, real: Features, generated: Features, k: int = 5, dataset: str | None
     ]
     recalls, coverages = (
         [
-            reach.estimate(overlap.real, overlap.generated.copies(size))
+            reach.estimate(overlap.real, overlap.generated.copies(size), clumping)
             for size, reach in zip(sizes, ladder, strict=True)
         ]
-        for ladder in (overlap.recalled, overlap.covered)
+        for ladder, clumping in ((overlap.recalled, 0.0), (overlap.covered, CLUMPING))
     )
     alone = overlap.held_alone()
     # In the order of the results, how much each distinct real image adds to each.
@@ -152,7 +156,7 @@ class _Reach:
         self.reached_by += np.bincount(real_points, minlength=len(self.reached_by))
         self.witness[real_points] = generated_points
 
-    def estimate(self, real: Points, generated_copies: Integers) -> Estimate:
+    def estimate(self, real: Points, generated_copies: Integers, clumping: float) -> Estimate:
         """The share of real images reached.
 
         Real images that one generated image alone reaches come and go together, which adds to the variance.
@@ -160,10 +164,12 @@ class _Reach:
         weights, count = real.copies(), len(real.members)
         alone = (self.reached_by == 1) & (generated_copies[self.witness] == 1)
         at_stake = np.bincount(self.witness[alone], weights[alone])
+        share = float(weights[self.reached_by > 0].sum() / count)
         return share_estimate(
-            float(weights[self.reached_by > 0].sum() / count),
+            share,
             count,
-            extra_variance=float(at_stake @ (at_stake - 1)) / count**2,
+            extra_variance=float(at_stake @ (at_stake - 1)) / count**2
+            + clumping * share * (1 - share) / count,
             method="Wilson, by real image, widened by the jackknife by generated image",
         )
 
