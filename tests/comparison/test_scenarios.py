@@ -320,7 +320,7 @@ def test_a_declared_field_is_marked():
 def test_equal_token_windows_across_tokenizers_carry_a_note():
     cut, uncut = window(8, cut=True), window(64, cut=False)
     assert "another tokenizer" in str(ec.compare(bpb(context=cut), bpb(1, split=1, context=cut)).notes)
-    assert "tokenizer" not in str(ec.compare(bpb(context=uncut), bpb(1, split=1, context=uncut)).notes)
+    assert "window" not in str(ec.compare(bpb(context=uncut), bpb(1, split=1, context=uncut)).notes)
 
 
 @pytest.mark.parametrize("how", [{"shift": False}, {"hide": 4}])
