@@ -1,6 +1,6 @@
 """The best test of a difference that two results' evidence allows.
 
-Where both are means of several seeds, the test is of the recipes. Otherwise it is of these checkpoints.
+Where either is a mean of several seeds, the test allows for their spread.
 """
 
 import math
@@ -28,6 +28,8 @@ CHECKPOINTS = "checkpoints"
 
 # With fewer, a kind of example that makes up 3% of all is too often missing from a test set.
 MANY_UNITS = 100
+# Seeds that all lie this many margins of error from a lone run differ from it, however they vary.
+CLEAR_MARGINS = 2
 
 # Version 0.1 stored these with the error of the generated images alone, and so do other tools.
 _NOISY_REFERENCE = {
@@ -42,7 +44,7 @@ _RAISED_BY_NOISE = {"calibration_error"}
 
 
 def measure_difference(baseline: Result, candidate: Result) -> Difference:
-    """Candidate minus baseline: paired, or unpaired, or bare, and allowing for seeds if both have several."""
+    """Candidate minus baseline: paired, or unpaired, or bare, and allowing for seeds if there are any."""
     delta = candidate.value - baseline.value
     if not math.isfinite(delta):
         return Difference(delta, method="no test, as a value is not finite")
@@ -196,10 +198,6 @@ def _with_seeds(
     fixed = replace(fixed, delta=delta, method=f"{fixed.method}, on the means of {seeds}")
     if between is None:
         return fixed
-    if min(len(before), len(after)) == 1:
-        if _is_significant(fixed) and min(before) <= max(after) and min(after) <= max(before):
-            return replace(fixed, caveat="This holds for the mean of the seeds, and not for each of them.")
-        return fixed
     # What differs by chance between one recipe's checkpoints, example by example, is in both errors.
     twice = sum(map(_chance_variance, (baseline, candidate), clusters)) if clusters else 0.0
     examples = Reach.of(Estimate(delta, None, fixed.low, fixed.high)) or Reach(0, 0)
@@ -208,6 +206,11 @@ def _with_seeds(
     if found is None or (fixed.p_value or 0) > (found.p_value or 0):
         return fixed
     if _is_significant(fixed) and not _is_significant(found):
+        least, most, margin = min(after) - max(before), max(after) - min(before), fixed.margin or math.inf
+        # A second seed that is just as far off must not undo what one alone would show.
+        if min(len(before), len(after)) == 1 and max(least, -most) > CLEAR_MARGINS * margin:
+            caveat = "This holds for each seed, and the interval spans them. They are too few to show more."
+            return replace(fixed, low=least - margin, high=most + margin, relative=None, caveat=caveat)
         caveat = "These checkpoints differ, but their seeds vary too much to show that the recipes do."
         return replace(found, caveat=caveat)
     return found
@@ -216,7 +219,7 @@ def _with_seeds(
 def _chance_variance(folded: Result, mean: Clusters) -> float:
     """The variance of a mean of seeds that is due to how each, unlike the others, does on each example."""
     error = estimate(mean, folded.definition.estimator).stderr
-    if error is None or folded.stderr is None:
+    if error is None or folded.stderr is None or not is_folded(folded):
         return 0.0
     return max(folded.stderr**2 - error**2, 0.0) / (len(replicate_values(folded)) - 1)
 

@@ -82,6 +82,7 @@ def test_every_metric_bridge_and_ranking_has_a_tidy_case_and_a_hard_one():
         ("A bare standard error, n = 3", 500, 0.8),
         ("Balanced accuracy, a class of 5", 30, 0.2),
         ("Recipes, 5 steady seeds a side, 200 examples", 25, 0.8),
+        ("Recipes, 1 seed against 3", 25, 0.8),
         ("Checkpoints, 1 against 2 that are both worse", 15, 0.9),
     ],
 )

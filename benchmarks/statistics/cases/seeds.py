@@ -41,6 +41,14 @@ def checkpoints(*accuracies: Sequence[float]) -> Draw:
     return lambda random: trained(random, 500, accuracies)
 
 
+def one_against_three(random: Random) -> Iterator[Measured]:
+    """The lone run's own interval is about its checkpoint, so it is not held to the recipe's truth."""
+    lone, *others = trained(
+        random, 1000, [random.normal(0.7, 0.02, 1), *random.normal([[0.7], [0.85]], 0.02, (2, 3))]
+    )
+    yield from (replace(lone, low=None, high=None), *others)
+
+
 def perplexities(random: Random) -> Iterator[Measured]:
     shared, present = random.normal(LOSS, 0.3, (40, 1)), np.ones((40, 4), bool)
     for gain in (0, 0, 0.1):
@@ -67,16 +75,10 @@ CASES = [
     Case("Recipes' perplexity, 3 seeds a side", perplexities, hard=True),
     Case("Recipes' FID, 3 seeds a side, opposite errors", distances, hard=True),
     Case("Checkpoints, 1 against 1", checkpoints([0.7], [0.7], [0.79])),
-    Case("Checkpoints, 1 against 3", checkpoints([0.7], [0.67, 0.7, 0.73], [0.75, 0.78, 0.81])),
+    Case("Recipes, 1 seed against 3", one_against_three, hard=True),
     Case("Checkpoints, 1 against 2 that are both worse", checkpoints([0.85], [0.82, 0.88], [0.6, 0.7])),
     Case("Checkpoints at 98%, 1 against 5", checkpoints([0.98], [0.98] * 5, [0.94] * 5), hard=True),
     Case(
         "1 seed a side, misread as the recipe", recipes([1] * 3, 1000, 0.02, 0.8), hard=True, limit=_ONE_SEED
-    ),
-    Case(
-        "1 seed against 3, misread as the recipe",
-        recipes([1, 3, 3], 1000, 0.02, 0.8),
-        hard=True,
-        limit=_ONE_SEED,
     ),
 ]
