@@ -17,8 +17,9 @@ from evalcore.errors import EvalcoreError, StoreNotFoundError
 from evalcore.protocol import digest
 from evalcore.tracking import log_run
 from evalcore.tracking.backend.address import Address, StoreLike
-from evalcore.tracking.backend.client import connected
 from evalcore.tracking.format.bundles import load_bundle
+from evalcore.tracking.format.stored_run import Point
+from evalcore.tracking.logging import log_points
 from evalcore.tracking.reviews import pin_baseline
 
 from .. import ROOT
@@ -88,22 +89,16 @@ def _fill(address: Address, bundles: list[Path], progress: Progress) -> None:
             run = replace(runs[bundle], started=date + delay, origin=_origin(bundle))
             run_id, is_new = log_run(run, experiment=experiment, tracking_uri=address)
             if is_new and (bundle / _LOGS).exists():
-                _log_training(address, run_id, bundle / _LOGS, date + delay)
+                log_points(run_id, _training_logs(bundle / _LOGS, date + delay), tracking_uri=address)
             if is_new and bundle == members[0]:
                 pin_baseline(experiment, run_id, tracking_uri=address)
             done += 1
 
 
-def _log_training(address: Address, run_id: str, file: Path, started: datetime) -> None:
-    """As a training loop would, with plain metrics."""
-    from mlflow.entities import Metric
-
-    points = [
-        Metric(row["key"], row["value"], round((started.timestamp() + row["seconds"]) * 1000), row["step"])
-        for row in pq.read_table(file).to_pylist()
-    ]
-    with connected(address) as client:
-        client.log_batch(run_id, metrics=points)
+def _training_logs(file: Path, started: datetime) -> Iterator[Point]:
+    for row in pq.read_table(file).to_pylist():
+        time = round((started.timestamp() + row["seconds"]) * 1000)
+        yield Point(row["key"], row["step"], time, row["value"])
 
 
 def _origin(bundle: Path) -> str:

@@ -12,10 +12,12 @@ from evalcore.protocol import Setting, SettingLike, condition_settings, seed_in
 from evalcore.result import SPLITS, Result
 from evalcore.run import Run
 from evalcore.tracking.backend.address import Address, StoreLike
+from evalcore.tracking.backend.client import connected
 from evalcore.tracking.delivery import Delivery, save_to_outbox
 from evalcore.tracking.format.documents import new_id
 from evalcore.tracking.format.params import as_params
 from evalcore.tracking.format.records import write_record
+from evalcore.tracking.format.stored_run import Point
 from evalcore.tracking.provenance import provenance
 
 _STATUSES = ("FINISHED", "RUNNING", "SCHEDULED", "FAILED", "KILLED")
@@ -129,6 +131,14 @@ def log_run(run: Run, *, tracking_uri: StoreLike = None, experiment: str | None 
     run = replace(run, run_id="", experiment=experiment or run.experiment)
     _check(run)
     return Delivery(run, Address.of(tracking_uri), new_id()).store_if_missing()
+
+
+def log_points(run_id: str, points: Iterable[Point], *, tracking_uri: StoreLike = None) -> None:
+    """Add plain metrics to a run, as a training loop does."""
+    from mlflow.entities import Metric
+
+    with connected(Address.of(tracking_uri)) as client:
+        client.log_batch(run_id, metrics=[Metric(p.key, p.value, p.time, p.step) for p in points])
 
 
 def _as_results(given: object) -> list[Result]:

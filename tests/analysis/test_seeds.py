@@ -34,13 +34,15 @@ def test_the_interval_holds_the_examples_error_and_the_seeds():
 
 def test_two_seeds_that_are_both_clearly_worse_are_called_worse():
     found = ec.compare(accuracy(340), seeds(240, 280))
-    assert (found.outcome, found.delta, found.difference.caveat) == ("worse", pytest.approx(-0.2), "")
+    assert (found.outcome, found.delta) == ("worse", pytest.approx(-0.2))
+    assert found.low < (240 - 340) / 400 < (280 - 340) / 400 < found.high < 0
+    assert "holds for each seed" in found.notes[0]
 
 
-def test_seeds_on_both_sides_of_a_checkpoint_are_said_to_be():
+def test_seeds_on_both_sides_of_a_checkpoint_make_no_claim():
     found = ec.compare(accuracy(300), seeds(200, 320))
-    assert found.outcome == "worse"
-    assert "not for each of them" in found.notes[0]
+    assert found.outcome == "inconclusive"
+    assert "their seeds vary too much" in found.notes[0]
 
 
 def test_checkpoints_that_differ_do_not_show_that_recipes_do():
@@ -65,7 +67,7 @@ def test_seeds_with_no_errors_of_their_own_speak_for_one_test_set():
 
 
 @pytest.mark.parametrize("shape", [(30, 4), (1, 400)], ids=["documents", "one text"])
-def test_perplexities_are_tested_on_the_mean_that_is_shown(shape):
+def test_perplexities_are_compared_by_the_mean_that_is_shown(shape):
     """Seeds of about 5 and 45 have a mean above 20, and a geometric mean below it."""
     random = np.random.default_rng(0)
     lone, *replicates = (
@@ -75,8 +77,8 @@ def test_perplexities_are_tested_on_the_mean_that_is_shown(shape):
     mean = folded(replicates)
     found = ec.compare(lone, mean)
     assert math.exp(Clusters.of(mean.evidence.table()).ratio) == pytest.approx(mean.value)
-    assert found.method.startswith("paired")
-    assert 0 < found.low < found.delta < found.high
+    assert found.delta == pytest.approx(np.mean([each.value for each in replicates]) - lone.value)
+    assert found.low < 0 < found.delta < found.high
 
 
 def test_seeds_that_select_other_examples_keep_their_mean_precision():

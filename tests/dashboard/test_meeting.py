@@ -144,7 +144,7 @@ def test_a_grey_gives_its_reason_in_words_on_hover_on_focus_and_in_a_footnote(
 def test_runs_are_found_ticked_compared_and_downloaded_with_their_verdicts(page, served, lab):
     page.goto(f"{served.address}/runs")
     page.get_by_role("checkbox", name="Select large").check()
-    page.get_by_role("searchbox").fill("tokenizer")
+    page.get_by_role("searchbox", name="Search").fill("tokenizer")
     expect(page.get_by_role("heading", name="1 run", exact=True)).to_be_visible()
     page.get_by_role("checkbox", name="Select other-tokenizer").check()
     page.get_by_role("button", name="Compare").click()
@@ -160,7 +160,7 @@ def test_runs_are_found_ticked_compared_and_downloaded_with_their_verdicts(page,
     assert "tokenizer" in grey["reason"]
 
     page.go_back()
-    expect(page.get_by_role("searchbox")).to_have_value("tokenizer")
+    expect(page.get_by_role("searchbox", name="Search")).to_have_value("tokenizer")
 
 
 def test_a_link_outlasts_a_rename_and_a_newer_run(page, served):

@@ -57,7 +57,7 @@ class Images(Family):
 
     def caveats(self, baseline: Result, candidate: Result, fields: Sequence[str]) -> Iterator[str]:
         if "reference" in fields and not candidate.definition.unbiased_in_n:
-            yield "The difference holds at this sample count, against this reference."
+            yield "The difference holds at these numbers of images."
         for field in _OF_GENERATED:
             if kinds := QUALITY_UNKNOWN & {*_storage(baseline, field)} & {*_storage(candidate, field)}:
                 yield f"Both sets are stored as {min(kinds)}, at qualities that are assumed to be equal."
