@@ -13,6 +13,7 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from evalcore._util.text import truncate
+from evalcore.analysis.series import near_the_best
 from evalcore.analysis.trends import Line, Point, Segment
 from evalcore.comparison.verdicts import field_names
 from evalcore.evidence import Chart
@@ -28,6 +29,8 @@ COLOURS = ("#2e86d1", "#e0701a", "#12a57c", "#cc79a7", "#c9a400", "#56b4e9")
 MARKERS = ("circle", "square", "diamond", "triangle-up", "cross", "star", "triangle-down")
 GREY = "#8992a1"
 MAX_NAMED_POINTS = 30
+#: A value that is this many times as far behind the best as most are is left off a scale.
+DIVERGED_FACTOR = 30
 MAX_LEGEND_ENTRIES = 12
 MAX_LABEL_LENGTH = 32
 # About how much of a plot's height a name takes, and how much of its width a letter does.
@@ -85,6 +88,20 @@ def trend_figure(lines: Sequence[Line], metric: Metric, x_title: str) -> go.Figu
         )
     figure.update_yaxes(tickformat=".1~%" if metric.share else None)
     return figure.update_layout(showlegend=len(kinds) <= MAX_LEGEND_ENTRIES)
+
+
+def focus(figure: go.Figure, points: Sequence[Point]) -> list[Point]:
+    """Fit a trend's scale to the points that have not diverged, and give those that have."""
+    direction = points[0].result.definition.direction
+    low, high = near_the_best((each.result.value for each in points), direction, factor=DIVERGED_FACTOR)
+    finite = [point for point in points if math.isfinite(point.result.value)]
+    if far := [point for point in finite if not low <= point.result.value <= high]:
+        near = AxisScale.spanning(
+            end for point in finite if low <= point.result.value <= high for end in _ends(point)
+        )
+        margin = (near.high - near.low) / 10
+        figure.update_yaxes(range=[near.low - margin, near.high + margin])
+    return far
 
 
 def segment_status(segment: Segment) -> str:
@@ -223,8 +240,8 @@ class AxisScale:
         return cls(min(finite, default=0), max(finite, default=0))
 
     def percent(self, value: float) -> float:
-        """From the left edge. An infinite value is at the edge itself."""
+        """From the left edge. A value that is infinite, or off the scale, is at the edge itself."""
         if math.isinf(value):
             return 100 if value > 0 else 0
         share = (value - self.low) / (self.high - self.low) if self.high > self.low else 0.5
-        return round(_MARGIN_PERCENT + share * (100 - 2 * _MARGIN_PERCENT), 2)
+        return min(max(round(_MARGIN_PERCENT + share * (100 - 2 * _MARGIN_PERCENT), 2), 0), 100)

@@ -2,6 +2,7 @@
 
 import html
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from evalcore._util.arrays import Floats
-from evalcore.analysis.curves import Checkpoint, Line, Plot, is_measurement, thin
+from evalcore.analysis.curves.plots import Checkpoint, Line, Plot
+from evalcore.analysis.curves.series import is_measurement, thin
 from evalcore.reports.numbers import number
 from evalcore.result import UNNAMED_DATASET, Direction, is_training_log
 
@@ -157,9 +159,11 @@ def value_range(plot: Plot, style: Style) -> tuple[float, float] | None:
         return None
     sizes = [line.values[np.isfinite(line.values) & (line.values > 0)] for line in plot.lines]
     sizes = [each for each in sizes if len(each)]
-    start, every = max(each[0] for each in sizes), np.concatenate(sizes)
+    starts, every = [each[0] for each in sizes], np.concatenate(sizes)
+    # A run may have exploded before it first logged.
+    start = max(each for each in starts if each / OUTLIER_FACTOR <= statistics.median_low(starts))
     usual = min(np.quantile(each, 0.25) for each in sizes)
-    high = _HEADROOM * start if every.max() / OUTLIER_FACTOR > start else every.max()
+    high = (every[every / _HEADROOM <= start] if every.max() / OUTLIER_FACTOR > start else every).max()
     low = (
         max(usual / _HEADROOM, high / 1e6)
         if every.min() * OUTLIER_FACTOR < min(usual, high / 1e3)

@@ -53,11 +53,12 @@ def pareto_figure(
 ) -> go.Figure:
     """The front is a staircase, as nothing between two of its trials was tried."""
     figure = _quality_figure(found, title, scale=scale)
+    far = far_behind(found) if scale == "focus" else []
+    front = [trial for trial in front if trial not in far]
     stairs = {"x": [costs[trial] for trial in front], "y": [trial.result.value for trial in front]}
     figure.add_scatter(
         **stairs, mode="lines", line={"color": COLOURS[0], "shape": "hv"}, hoverinfo="skip", showlegend=False
     )
-    far = [trial for trial in far_behind(found) if scale == "focus" and trial not in front]
     beaten = [trial for trial in found.ranked if trial in costs and trial not in (*front, *far)]
     figure.add_trace(
         _points(

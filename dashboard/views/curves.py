@@ -8,15 +8,9 @@ from typing import NamedTuple
 
 import streamlit as st
 
-from evalcore.analysis.curves import (
-    Group,
-    Plot,
-    counts_of_data,
-    plots,
-    replicates,
-    stepped_metrics,
-    useful_metrics,
-)
+from evalcore.analysis.curves.groups import Group, replicates
+from evalcore.analysis.curves.plots import Plot, plots
+from evalcore.analysis.curves.series import counts_of_data, stepped_metrics, useful_metrics
 from evalcore.catalog import RunFilters
 from evalcore.catalog.candidates import MODEL_PREFIX
 from evalcore.catalog.lineage import runs_with_steps

@@ -3,10 +3,11 @@
 import streamlit as st
 
 from evalcore.analysis.leaderboard import Group, leaderboard
+from evalcore.analysis.series import near_the_best
 from evalcore.result import replicate_values
 
 from ..components import panels
-from ..components.charts import AxisScale
+from ..components.charts import DIVERGED_FACTOR, AxisScale
 from ..components.links import View, link
 from ..components.pickers import choose_experiment, choose_tracked_series, most_runs, runs_with, toolbar
 from ..server.site import Site
@@ -54,5 +55,8 @@ def show(site: Site, view: View) -> None:
 def _scale(group: Group) -> AxisScale | None:
     """A lone value has nothing to stand beside."""
     results = [placement.result for placement in group.placements]
-    ends = (value for result in results for value in (result.low, result.high, *replicate_values(result)))
+    values, direction = (result.value for result in results), results[0].definition.direction
+    low, high = near_the_best(values, direction, factor=DIVERGED_FACTOR)
+    near = (result for result in results if low <= result.value <= high)
+    ends = (value for result in near for value in (result.low, result.high, *replicate_values(result)))
     return AxisScale.spanning(ends) if len(results) > 1 else None

@@ -5,15 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import streamlit as st
 
-from evalcore.analysis.curves import (
-    Group,
-    Plot,
-    at_step,
-    is_measurement,
-    plots,
-    stepped_metrics,
-    useful_metrics,
-)
+from evalcore.analysis.curves.groups import Group
+from evalcore.analysis.curves.plots import Plot, at_step, plots
+from evalcore.analysis.curves.series import is_measurement, stepped_metrics, useful_metrics
 from evalcore.analysis.params import seed_of
 from evalcore.analysis.telling_params import params_in_order
 from evalcore.catalog.lineage import lineage

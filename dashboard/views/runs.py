@@ -8,7 +8,7 @@ from typing import NamedTuple
 import streamlit as st
 
 from evalcore.analysis.params import is_hyperparameter, param_value
-from evalcore.analysis.peers import measured_otherwise, usual_result
+from evalcore.analysis.peers import measured_otherwise, recorded_otherwise, usual_result
 from evalcore.analysis.unknowns import evals_of
 from evalcore.catalog.columns import metric_column
 from evalcore.catalog.filters import RunFilters
@@ -92,6 +92,7 @@ def show(site: Site, view: View) -> None:
         columns={name: choices[name] for name in columns},
         yardsticks=yardsticks,
         measured_otherwise=measured_otherwise,
+        recorded_otherwise=recorded_otherwise,
         evals_of=evals_of,
         param_text=lambda text: value_text(param_value(text)),
         several_experiments=scope is None and len(experiment_names(site, view)) > 1,
@@ -212,7 +213,9 @@ def _greys_last(site: Site, table: RunTable, key: ResultKey, yardstick: Result |
 
     def block(row: RunRow) -> tuple[int, ...]:
         result = results.get(row.run_id)
-        is_grey = bool(result and measured_otherwise(yardstick, result))
+        is_grey = bool(
+            result and (measured_otherwise(yardstick, result) or recorded_otherwise(yardstick, result))
+        )
         heads_group = row.group is not None and row.group.key == row.run_id
         return groups[row.group] if row.group else 0, not heads_group, result is None, is_grey
 

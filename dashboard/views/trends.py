@@ -2,7 +2,9 @@
 
 from typing import Literal
 
+from evalcore._util.text import listed
 from evalcore.analysis.trends import trend
+from evalcore.reports.numbers import format_value
 
 from ..components import charts, panels
 from ..components.links import View
@@ -22,8 +24,8 @@ def show(site: Site, view: View) -> None:
         most = most_runs(view, MAX_RUNS)
         key = "trend", experiment, dataset, metric, most
         runs, count = site.cached(key, lambda: runs_with(site, experiment, series, most=most))
-        stepped = sum(result.step is not None for run in runs for result in run.results)
-        default = "step" if stepped > max(len(runs) / 2, 1) else "date"
+        steps = [result.step for run in runs for result in run.results if result.step is not None]
+        default = "step" if len(steps) > len(runs) / 2 and len(set(steps)) > 1 else "date"
         chosen = view.switch("by", "Along", {"date": "By date", "step": "By step"}, default)
     by: Literal["date", "step"] = "step" if chosen == "step" else "date"
     pinned = site.catalog.baseline(experiment)
@@ -38,9 +40,13 @@ def show(site: Site, view: View) -> None:
     main = min((segment for _, segment in segments), key=lambda segment: bool(segment.apart))
     definition = main.points[0].result.definition
     figure = charts.trend_figure(lines, definition, "Step" if by == "step" else "")
+    far = charts.focus(figure, [point for _, segment in segments for point in segment.points])
     if most and count > most:
         panels.show("latest", most=most, count=count, view=view)
     charts.draw(figure, key="trend", alt=f"{definition.label} on {dataset}, by {by}")
+    if far:
+        named = (f"{point.run.label} ({format_value(point.result)})" for point in far)
+        panels.notice(f"Far behind the rest, and off the chart: {listed(named)}.", key="far")
     page, pages = view.page_of(len(segments), each=SEGMENTS_PER_PAGE)
     panels.show(
         "breaks",

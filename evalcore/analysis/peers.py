@@ -7,6 +7,7 @@ from dataclasses import replace
 from evalcore.analysis.series import RunResult
 from evalcore.comparison.compare import Comparison
 from evalcore.comparison.rule import apply_rule, protocol_differences
+from evalcore.comparison.settings import is_undecided
 from evalcore.comparison.verdicts import Reason
 from evalcore.result import Result
 
@@ -44,6 +45,19 @@ def measured_otherwise(usual: Result | None, result: Result) -> list[Reason]:
     """The protocol fields in which a result is known to differ from the usual one."""
     found = protocol_differences(usual, result, use_evidence=False) if usual else []
     return [replace(reason, against="usually") for reason in found]
+
+
+def recorded_otherwise(usual: Result | None, result: Result) -> list[Reason]:
+    """Fields of which both keep only a hint, such as a vocabulary's size, and where the hints differ.
+
+    That proves nothing, so the verdict stays unverified. But such a value must not be named the best.
+    """
+    pairs = ((name, usual.protocol.get(name), own) for name, own in result.protocol.items() if usual)
+    return [
+        replace(Reason.between(name, theirs, own), against="usually")
+        for name, theirs, own in pairs
+        if theirs and theirs.doubt and own.doubt and theirs != own and is_undecided(theirs, own)
+    ]
 
 
 def _is_grey(first: Result, second: Result) -> bool:

@@ -181,9 +181,10 @@ def _reuse(table: ComparisonTable, runs: Sequence[Run]) -> list[Reuse]:
 def _candidate(run: Run, result: Result) -> Hashable:
     """What was tried. Seeds of one model are one candidate, though their weights differ."""
     tried = condition_identities(result)
+    params = comparable_params(hyperparameters(run))
     if result.seed is not None or "model" not in result.conditions:
-        tried["model"] = run.model or run.name, result.step
-    tried |= {f"param {name}": value for name, value in comparable_params(hyperparameters(run)).items()}
+        tried["model"] = run.model or (None if params else run.name), result.step
+    tried |= {f"param {name}": value for name, value in params.items()}
     return frozenset(tried.items())
 
 

@@ -1,11 +1,14 @@
 """One metric on one dataset, gathered from many runs."""
 
+import math
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from evalcore.protocol import Scheme
-from evalcore.result import Result, condition_fields
+from evalcore.result import Direction, Result, condition_fields
 from evalcore.run import Run
+
+MIN_VALUES_FOR_OUTLIERS = 5
 
 
 class RunResult(NamedTuple):
@@ -23,6 +26,23 @@ def entries(runs: Iterable[Run], dataset: str, metric: str, *, every_step: bool 
         for result in (run.results if every_step else run.shown().values())
         if (result.dataset, result.metric) == (dataset, metric)
     ]
+
+
+def near_the_best(values: Iterable[float], direction: Direction, *, factor: float) -> tuple[float, float]:
+    """The range of values that are at most `factor` times as far behind the best as three quarters are.
+
+    One run that diverged would otherwise flatten a chart of all the others.
+
+    >>> near_the_best([2, 3, 3, 4, 900], Direction.LOWER, factor=4)
+    (-inf, 10)
+    """
+    sign = -1 if direction is Direction.HIGHER else 1
+    costs = sorted(sign * value for value in values if math.isfinite(value))
+    if len(costs) < MIN_VALUES_FOR_OUTLIERS or direction is Direction.NONE:
+        return -math.inf, math.inf
+    gap = costs[(3 * len(costs) - 1) // 4] - costs[0]
+    fence = costs[0] + factor * gap if gap else math.inf
+    return (-math.inf, fence) if sign > 0 else (-fence, math.inf)
 
 
 def condition_identities(result: Result) -> dict[str, Hashable]:

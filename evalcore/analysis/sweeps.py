@@ -13,7 +13,7 @@ from evalcore.analysis.identity import Job
 from evalcore.analysis.leaderboard import Group, leaderboard
 from evalcore.analysis.params import comparable_params, eval_params, hyperparameters, param_value, seed_of
 from evalcore.analysis.peers import against_peers
-from evalcore.analysis.series import RunResult
+from evalcore.analysis.series import RunResult, near_the_best
 from evalcore.comparison.difference import measure_difference
 from evalcore.result import Direction, Result, ResultKey
 from evalcore.run import Run
@@ -24,7 +24,6 @@ Value = str | float
 # A numeric param with more values than this is read in bands, as in a random search.
 MAX_LEVELS = 12
 BANDS = 5
-MIN_TRIALS_FOR_OUTLIERS = 5
 _LOG_SPAN = 20
 
 
@@ -235,11 +234,8 @@ def matched_wins(found: Sweep, axis: Axis, value: Value) -> tuple[int, int]:
 
 def far_behind(found: Sweep) -> list[Trial]:
     """Those too far behind the best to share an axis with the rest: four times as far as most are."""
-    if len(found.ranked) < MIN_TRIALS_FOR_OUTLIERS or found.direction is Direction.NONE:
-        return []
-    gaps = [abs(trial.result.value - found.ranked[0].result.value) for trial in found.ranked]
-    fence = 4 * gaps[(3 * len(gaps) - 1) // 4]
-    return [trial for trial, gap in zip(found.ranked, gaps, strict=True) if gap > fence > 0]
+    low, high = near_the_best((trial.result.value for trial in found.ranked), found.direction, factor=4)
+    return [trial for trial in found.ranked if not low <= trial.result.value <= high]
 
 
 def _behind_on_their_own(ranked: Sequence[Trial]) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evalcore.analysis.curves import Curve
+from evalcore.analysis.curves.series import Curve
 from evalcore.catalog.history import Histories
 from evalcore.result import ResultKey
 from evalcore.tracking.format.records import StoredMeasurement

@@ -122,9 +122,10 @@ def _scope(best: Trial) -> str:
 def _left_out(found: Sweep) -> list[str]:
     failed = sum(not trial.is_sound and not trial.is_apart for trial in found.trials)
     apart = sum(trial.is_apart for trial in found.trials)
-    why = field_names(
-        list({reason.field: reason for group in found.groups[1:] for reason in group.reasons}.values())
-    )
+    # What none of them records sets none apart.
+    reasons = [each for group in found.groups[1:] for each in group.reasons]
+    telling = [each for each in reasons if each.baseline != each.value] or reasons
+    why = field_names(list({reason.field: reason for reason in telling}.values()))
     return [
         *[f"{counted(failed, 'setting')} failed or diverged."] * bool(failed),
         *[f"Grey, and left out for the {why}: {counted(apart, 'setting')}."] * bool(apart),

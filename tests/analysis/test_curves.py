@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalcore.analysis.curves import Curve, plots, replicates, smooth, thin
+from evalcore.analysis.curves.groups import replicates
+from evalcore.analysis.curves.plots import plots
+from evalcore.analysis.curves.series import Curve, smooth, thin
 from evalcore.protocol import Scheme, Setting, fingerprint
 from evalcore.result import Direction, Metric, Result
 from evalcore.run import Run

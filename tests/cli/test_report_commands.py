@@ -120,7 +120,9 @@ def test_report_writes_the_file_that_the_dashboard_offers(cli, tmp_path):
     with FullCatalog() as catalog:
         report = weekly.current_review(catalog, experiment="Stories")
     assert page == review_page(report)
-    assert "17 new results from 6 runs: 2 worse, 3 better, 4 inconclusive, 5 not comparable" in done.stderr
+    assert (
+        "17 new results from 6 candidates: 2 worse, 3 better, 4 inconclusive, 5 not comparable" in done.stderr
+    )
     assert [run.heading.title for run in report.runs][:2] == ["loss", "gain"]
     assert "this review's 9 tests" in " ".join(report.basis)
     assert page.index("the tokenizer is “unigram”") < page.index("Perplexity on stories is")

@@ -83,8 +83,10 @@ def test_an_export_is_previewed_as_the_command_prints_it(site, lab, cli, name):
 
 def test_the_leaderboard_ranks_only_within_a_protocol(site):
     ranked, _, apart = Page(site, "leaderboard?dataset=sums").text.partition("Set apart")
-    assert in_order(ranked, "1 v2 87.5%", "2= v1-retuned", "2= v1 baseline", "4 v2-quantised", "– v3 failed")
-    assert in_order(apart, "other model and prompt", "– v2-new-prompt 100.0%")
+    assert in_order(
+        ranked, "1 v2 prompt=plain 87.5%", "2= v1-retuned", "2= v1 baseline", "4 v2-quantised", "– v3 failed"
+    )
+    assert in_order(apart, "other model and prompt", "– v2-new-prompt prompt=step by step 100.0%")
 
 
 def test_a_trend_joins_nothing_across_a_protocol_change_and_greys_what_stands_apart(site):

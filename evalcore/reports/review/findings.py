@@ -38,9 +38,10 @@ def _in_words(counts: dict[str, int]) -> str:
     return listed((f"{count:,} {said.get(kind, kind)}" for kind, count in counts.items() if count), most=10)
 
 
-def summary(counts: dict[str, int], runs: int) -> str:
+def summary(counts: dict[str, int], candidates: int) -> str:
     """The week in one sentence."""
-    return f"{counted(sum(counts.values()), 'new result')} from {counted(runs, 'run')}: {_in_words(counts)}."
+    results = counted(sum(counts.values()), "new result")
+    return f"{results} from {counted(candidates, 'candidate')}: {_in_words(counts)}."
 
 
 def _kind(cell: Cell) -> str:

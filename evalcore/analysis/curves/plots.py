@@ -1,13 +1,12 @@
-"""Metrics over training, for many runs together: means over seeds, the rule, smoothing and thinning."""
+"""Many runs' curves of one metric: jobs joined, seeds averaged, and each line judged by the rule."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import math
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalcore._util.arrays import Floats
-from evalcore.analysis.candidates import build_candidates, told_apart
-from evalcore.analysis.identity import Job
-from evalcore.analysis.naming import named
+from evalcore.analysis.candidates import told_apart
+from evalcore.analysis.curves.groups import Group
+from evalcore.analysis.curves.series import LOSS_NAME, Curve, is_measurement, smooth
 from evalcore.analysis.params import seed_of
-from evalcore.analysis.seeds import conditions_by_name
+from evalcore.analysis.peers import recorded_otherwise
 from evalcore.comparison.rule import apply_rule, protocol_differences
 from evalcore.comparison.verdicts import Reason, Verdict
 from evalcore.result import Direction, Result, ResultKey, is_training_log
@@ -29,49 +28,6 @@ from evalcore.run import Run, short_id
 DIVERGED_FACTOR = 10
 #: An eval with fewer points is never smoothed, as the average would trail it by whole checkpoints.
 MIN_SMOOTHED_POINTS = 50
-_MAX_PROBED = 4
-_COUNT_OF_DATA = re.compile(
-    r"(.*[_/.])?(tokens[_ ]seen|(seen|consumed|trained|total|num|n)[_ ]tokens)|((train|trainer)[_/.])?tokens",
-    re.IGNORECASE,
-)
-_LOSS = re.compile(r"loss|nll", re.IGNORECASE)
-
-Indices = NDArray[np.intp]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Curve:
-    """Every value of one series of one run, by step and then time. A step may be there twice.
-
-    Attributes:
-        last: The result at its last step, without evidence. It has the protocol.
-        times: When each value was logged, in milliseconds since 1970, as is `started`.
-        values: NaN and infinity are kept.
-        low, high: The 95% intervals of evalcore's own results, NaN where one has none. Otherwise None.
-        results: evalcore's own result at each step, as its protocol may change. Empty for a plain metric.
-    """
-
-    run_id: str
-    run_name: str
-    started: int
-    last: Result
-    steps: NDArray[np.int64]
-    times: NDArray[np.int64]
-    values: NDArray[np.float64]
-    low: NDArray[np.float64] | None = None
-    high: NDArray[np.float64] | None = None
-    results: tuple[Result, ...] = ()
-
-    @property
-    def key(self) -> ResultKey:
-        return self.last.key
-
-
-class Group(NamedTuple):
-    """Runs that are one candidate, wherever each has got to. It has one colour in every plot."""
-
-    name: str
-    runs: tuple[Run, ...]
 
 
 class Checkpoint(NamedTuple):
@@ -95,6 +51,7 @@ class Line:
         low, high: For evalcore's own results of one run, their 95% intervals.
         fate: Why it is in no mean, such as "failed" or "diverged".
         reasons: What the verdict rests on.
+        hints: What suggests, and does not show, that it was measured otherwise than most.
     """
 
     name: str
@@ -112,6 +69,7 @@ class Line:
     fate: str = ""
     verdict: Verdict = Verdict.COMPARABLE
     reasons: tuple[Reason, ...] = ()
+    hints: tuple[Reason, ...] = ()
 
     @property
     def is_grey(self) -> bool:
@@ -178,141 +136,13 @@ class Plot:
     @property
     def contenders(self) -> list[Line]:
         """The lines whose best values may be set side by side, best first."""
-        return [line for line in self.lines if not line.is_grey and not line.fate and line.best]
-
-
-def smooth(values: Floats, weight: float) -> Floats:
-    """A debiased exponential moving average, which starts afresh after each NaN or infinity.
-
-    >>> smooth(np.array([3, 6, np.nan, 1]), 0.5).tolist()
-    [3.0, 5.0, nan, 1.0]
-    """
-    if not weight:
-        return values
-    found, mean, total = [], 0.0, 0.0
-    for value in values.tolist():
-        if math.isfinite(value):
-            total = weight * total + 1
-            mean = mean * (1 - 1 / total) + value / total
-            found.append(mean)
-        else:
-            mean = total = 0.0
-            found.append(value)
-    return np.array(found)
-
-
-def thin(x: Floats, values: Floats, buckets: int) -> Indices:
-    """The points to draw: both ends, and each bucket's lowest, highest and first that is not finite.
-
-    `x` is finite, and is cut into buckets of equal width.
-    """
-    if len(x) <= 2 * buckets:
-        return np.arange(len(x))
-    bucket = np.minimum(((x - x.min()) / (np.ptp(x) or 1) * buckets).astype(np.intp), buckets - 1)
-    finite, gaps = np.flatnonzero(np.isfinite(values)), np.flatnonzero(~np.isfinite(values))
-    ordered = finite[np.lexsort((values[finite], bucket[finite]))]
-    firsts = (each[np.unique(bucket[each], return_index=True)[1]] for each in (ordered, ordered[::-1], gaps))
-    return np.unique(np.concatenate([np.array([0, len(x) - 1]), *firsts]))
+        return [line for line in self.lines if not (line.is_grey or line.fate or line.hints) and line.best]
 
 
 def at_step(runs: Sequence[Run], step: int) -> str:
     """What names these runs at one step, as a link does."""
     first, *rest = runs
     return "+".join([f"{first.run_id}@{step}", *(f"{short_id(run.run_id)}@{step}" for run in rest)])
-
-
-def stepped_metrics(runs: Iterable[Run]) -> dict[str, Result]:
-    """A result of each metric that has a step, with evals first and then those that most runs have."""
-    own = [{each.metric: each for each in run.results if each.step is not None} for run in runs]
-    uses = Counter(metric for results in own for metric in results)
-    found = {metric: result for results in own for metric, result in results.items()}
-    return dict(sorted(found.items(), key=lambda item: (is_training_log(item[1]), -uses[item[0]])))
-
-
-def useful_metrics(runs: Sequence[Run], read: Callable[[list[str], list[str]], list[Curve]]) -> list[str]:
-    """A training loss and the main eval, or else any curve. `read` gives the curves of runs and metrics."""
-    stepped = stepped_metrics(runs)
-    losses = [name for name, each in stepped.items() if is_training_log(each) and _LOSS.search(name)]
-    evals = [name for name, each in stepped.items() if not is_training_log(each)]
-    evals.sort(key=lambda name: stepped[name].definition.direction is Direction.NONE)
-
-    def has_course(metric: str) -> bool:
-        """Trainer logs `train_loss` once, at the last step, and its curve as `loss`."""
-        holders = [run.run_id for run in runs if any(each.metric == metric for each in run.results)]
-        return any(len(curve.steps) > 1 for run_id in holders[:3] for curve in read([run_id], [metric]))
-
-    def first_of(names: Sequence[str]) -> list[str]:
-        return list(itertools.islice(filter(has_course, names[:_MAX_PROBED]), 1))
-
-    ranked = [name for name in losses if stepped[name].definition.direction is Direction.LOWER]
-    return first_of(ranked) + first_of(evals) or first_of(list(stepped)) or list(stepped)[:1]
-
-
-def counts_of_data(runs: Iterable[Run]) -> list[str]:
-    """The metrics whose names say that they may count the tokens seen so far."""
-    return [name for name in stepped_metrics(runs) if _COUNT_OF_DATA.fullmatch(name)]
-
-
-def replicates(runs: Sequence[Run], *, fold: bool = True) -> list[Group]:
-    """The runs by candidate, named by what differs, and in order of those names.
-
-    A candidate stands at one step, and a curve at all of them, so a seed that is behind is a replicate too.
-    """
-    by_id = {run.run_id: run for run in runs}
-    ends = _without_steps(list(by_id.values()))
-    candidates = build_candidates(ends) if fold else ends
-    leads = [[Job.of((each.members or (each,))[0], 0)] for each in candidates]
-    differs = [each.differs for each in named(leads, candidates)] if fold and leads else [""] * len(leads)
-    several_models = len({each.model for each in candidates}) > 1
-    stems = [re.sub(r" \(\d+ seeds\)$", "", each.name) for each in candidates]
-    names = [
-        f"{(each.model or stem) if several_models else ''} {text}".strip() if text else stem
-        for each, stem, text in zip(candidates, stems, differs, strict=True)
-    ]
-    # One param may tell a fine-tuned run from a sweep, and hide that it is more than another setting.
-    for place in _odd_ones([job.labels for (job,) in leads], differs):
-        names[place] += f" {stems[place]}" * (stems[place] not in names[place])
-    for extras in (stems, [f"({short_id(each.run_id)})" for each in candidates]):
-        uses = Counter(names)
-        names = [
-            f"{name} {extra}" if uses[name] > 1 and extra not in name else name
-            for name, extra in zip(names, extras, strict=True)
-        ]
-    groups = [
-        Group(name, tuple(by_id[run_id] for run_id in each.run_ids))
-        for name, each in zip(names, candidates, strict=True)
-    ]
-    return sorted(groups, key=lambda group: _natural(group.name))
-
-
-def _without_steps(runs: Sequence[Run]) -> list[Run]:
-    """Each run's last results. A model has other weights at each step, so those go too, unless it has
-    several at one step."""
-    weights: dict[tuple[str | None, int | None, int | None], set[str]] = defaultdict(set)
-    for run in runs:
-        seed = seed_of(run)
-        for result in run.results:
-            if (model := result.conditions.get("model")) and model.fingerprints:
-                weights[run.model, seed, result.step].add(min(model.fingerprints))
-    ambiguous = {place[0] for place, found in weights.items() if len(found) > 1}
-
-    def stripped(run: Run, result: Result) -> Result:
-        is_checkpoint = result.step is not None and run.model is not None and run.model not in ambiguous
-        return replace(
-            result, step=None, conditions=conditions_by_name(result) if is_checkpoint else result.conditions
-        )
-
-    return [replace(run, results=tuple(stripped(run, each) for each in run.shown().values())) for run in runs]
-
-
-def _odd_ones(params: Sequence[Mapping[str, str]], differs: Sequence[str]) -> set[int]:
-    """Those that depart from most of the others in a param that the names do not give."""
-    odd: set[int] = set()
-    for name in {name for own in params for name in own if not name.startswith("@")}:
-        ((usual, count),) = Counter(own.get(name) for own in params).most_common(1)
-        if len(params) > count > len(params) / 2 and not any(f"{name}=" in text for text in differs):
-            odd.update(place for place, own in enumerate(params) if own.get(name) != usual)
-    return odd
 
 
 def plots(
@@ -432,7 +262,7 @@ def _fate(run: Run, curve: Curve) -> str:
     if not len(finite):
         return ""
     first, last = finite[0], _mean_of(finite[-math.ceil(len(finite) / 10) :])
-    is_loss = curve.last.definition.direction is Direction.LOWER and _LOSS.search(curve.key.metric)
+    is_loss = curve.last.definition.direction is Direction.LOWER and LOSS_NAME.search(curve.key.metric)
     return "diverged" if is_loss and 0 < DIVERGED_FACTOR * first < last else ""
 
 
@@ -578,14 +408,6 @@ def _on(steps: NDArray[np.int64], line: Line, values: Floats) -> Floats:
     return np.interp(steps, line.steps[line.logged], np.where(np.isfinite(own), own, np.nan))
 
 
-def is_measurement(result: Result) -> bool:
-    """Whether a protocol bears on it. A learning rate is what it is under any tokenizer or dataset."""
-    definition = result.definition
-    return (
-        not is_training_log(result) or definition.direction is not Direction.NONE or bool(definition.protocol)
-    )
-
-
 def _judged(lines: Sequence[Line], baseline: Run | None) -> list[Line]:
     """Each line against the baseline's result, or else against the one measured in the usual way."""
     if not lines or not is_measurement(lines[0].result):
@@ -620,7 +442,8 @@ def _judged(lines: Sequence[Line], baseline: Run | None) -> list[Line]:
         if not verdict.is_grey:
             coloured.setdefault(_way(line.result), line)
         reasons = tuple(replace(reason, against=name) for reason in reasons)
-        judged[line] = replace(line, verdict=verdict, reasons=reasons)
+        hints = () if verdict.is_grey else tuple(recorded_otherwise(reference, line.result))
+        judged[line] = replace(line, verdict=verdict, reasons=reasons, hints=hints)
     return [judged[line] for line in lines]
 
 
@@ -636,10 +459,4 @@ def _order(line: Line) -> tuple[bool, bool, float]:
     best = None if line.is_grey else line.best
     if best and is_training_log(line.result) and math.isfinite(line.last.value):
         best = line.last  # Its best is only its luckiest batch.
-    return line.is_grey, bool(line.fate), best.value * _sign(line.result) if best else math.inf
-
-
-def _natural(name: str) -> list[tuple[str, float]]:
-    """A key by which `lr=3e-05` comes before `lr=0.001`, and `run-9` before `run-10`."""
-    parts = re.split(r"(\d+\.?\d*(?:e[-+]?\d+)?)", name)
-    return list(zip(parts[::2], [*map(float, parts[1::2]), 0.0], strict=True))
+    return line.is_grey, bool(line.fate or line.hints), best.value * _sign(line.result) if best else math.inf

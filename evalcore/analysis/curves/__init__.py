@@ -1,0 +1,1 @@
+"""Metrics over training, for many runs together."""
