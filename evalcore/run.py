@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from evalcore._util.text import listed
 from evalcore.errors import EvalcoreError
 from evalcore.result import Result, ResultKey, is_training_log
+
+_LOSS = re.compile(r"loss|nll|ppl|^perplexity", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,6 +36,7 @@ class Run:
         parent_id: The run that it is nested in, such as a sweep's.
         parent_params: The params of the runs that it is nested in, which describe its model too.
         ignored_params: Those of its params that `evalcore.toml` says are no part of the model.
+        diverged_by: A step by which a loss had stopped being finite, though that may not be in `results`.
     """
 
     name: str
@@ -50,6 +55,7 @@ class Run:
     parent_id: str | None = None
     parent_params: Mapping[str, str] = field(default_factory=dict, hash=False)
     ignored_params: frozenset[str] = frozenset()
+    diverged_by: int | None = None
     members: tuple[Run, ...] = ()
     differs: str = ""
     notes: tuple[str, ...] = ()
@@ -86,6 +92,13 @@ class Run:
         """Whether it ended without finishing."""
         return self.status in ("FAILED", "KILLED")
 
+    @property
+    def has_diverged(self) -> bool:
+        """Whether a loss is NaN or infinite where it stands. Its other results are then of a broken model."""
+        if self.diverged_by is not None and (self.step is None or self.step >= self.diverged_by):
+            return True
+        return divergence((key, each.step, each.value) for key, each in self.shown().items()) is not None
+
     def shown(self) -> dict[ResultKey, Result]:
         """The results that a table shows: those at the named step, or else each series' last."""
         results = [result for result in self.results if self.step in (None, result.step)]
@@ -114,6 +127,18 @@ class Run:
             raise EvalcoreError(f"The run {run.label!r} has {known}. Choose one with dataset= or variant=.")
         wanted = ResultKey(metric=metric, dataset=dataset or "any dataset", variant=variant or "")
         raise EvalcoreError(f"The run {run.label!r} has no {wanted}. It has {known}.")
+
+
+def divergence(values: Iterable[tuple[ResultKey, int | None, float]]) -> int | None:
+    """The first step at which a loss that never recovers is not finite. Values are by series and step."""
+    last_finite: dict[ResultKey, int] = {}
+    broken = []
+    for key, step, value in values:
+        if not math.isfinite(value):
+            broken += [(key, step or 0)] * bool(_LOSS.search(key.metric))
+        elif step is not None:
+            last_finite[key] = max(step, last_finite.get(key, step))
+    return min((step for key, step in broken if step >= last_finite.get(key, step)), default=None)
 
 
 def short_id(run_id: str) -> str:

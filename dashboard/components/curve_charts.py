@@ -182,8 +182,11 @@ def figure_of(plot: Plot, style: Style) -> go.Figure:
         x_title = f"{name} since the run's start"
     log = is_logarithmic(plot, style)
     pen = _Pen(style, unit, log, ".1%" if plot.result.definition.share else ".4~g")
-    behind, front = [], []
-    for line in reversed(plot.lines):
+    behind: list[dict[str, Any]] = []
+    front = []
+    for whole in reversed(plot.lines):
+        line = pen.current(whole)
+        behind += pen.abandoned(whole)
         values, low, high = line.smoothed(style.smoothing)
         if (
             low is not None
@@ -192,7 +195,10 @@ def figure_of(plot: Plot, style: Style) -> go.Figure:
         ):
             behind.append(pen.band(line, low, high))
         if style.smoothing and line.is_smoothable:
-            behind.append(pen.faint(line, line.values, colour_of(line), opacity=0.22))
+            # Each seed's own, as their mean would shrink a spike.
+            parts = list(map(pen.current, line.parts)) or [line]
+            opacity = 0.22 / math.sqrt(len(parts))
+            behind += (pen.faint(part, part.values, colour_of(line), opacity=opacity) for part in parts)
         behind += pen.beyond_the_mean(line)
         front.append(pen.line(line, values))
         if not is_training_log(line.result) and not line.is_grey and (best := line.best):
@@ -221,6 +227,18 @@ class _Pen:
     unit: int
     log: bool
     value_format: str
+
+    def current(self, line: Line) -> Line:
+        """A run that went back to a checkpoint logs some steps again. Only by time do both have a place."""
+        if line.parts or line.logged.all():
+            return line
+        return line.take(np.argsort(line.x) if self.style.by == "time" else np.flatnonzero(line.logged))
+
+    def abandoned(self, line: Line) -> Iterator[dict[str, Any]]:
+        for part in () if self.style.by == "time" and not line.parts else line.parts or (line,):
+            if not part.logged.all():
+                earlier = part.take(np.flatnonzero(~part.logged))
+                yield self.faint(earlier, earlier.values, colour_of(line), opacity=0.35)
 
     def line(self, line: Line, values: Floats) -> dict[str, Any]:
         values = self._showable(values)
@@ -276,7 +294,7 @@ class _Pen:
 
     def beyond_the_mean(self, line: Line) -> Iterator[dict[str, Any]]:
         """A seed goes on alone where another has stopped, or has not yet begun."""
-        for part in line.parts:
+        for part in map(self.current, line.parts):
             if part.steps[0] < line.steps[0] or part.steps[-1] > line.steps[-1]:
                 values = part.smoothed(self.style.smoothing if line.is_smoothable else 0)[0]
                 covered = (part.steps > line.steps[0]) & (part.steps < line.steps[-1])
@@ -337,5 +355,4 @@ class _Pen:
         inside = np.flatnonzero(self._inside(line))
         x = line.x[inside]
         kept = inside[thin(np.log(x) if self.style.log_x else x, values[inside], buckets)]
-        # A run that was resumed logs some steps again, later.
         return kept[np.argsort(line.x[kept], kind="stable")]

@@ -9,6 +9,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from evalcore.analysis.candidates import build_candidates
+from evalcore.analysis.curves.groups import replicates
 from evalcore.analysis.naming import named_together
 from evalcore.analysis.review import default_baseline, evaluated
 from evalcore.errors import EvalcoreError
@@ -65,6 +66,21 @@ def asked_runs(site: Site, view: View, name: str) -> list[Run] | None:
         except EvalcoreError as error:
             view.problems.append(str(error))
     return list(found.values()) if found or not references else None
+
+
+def other_checkpoints(site: Site, candidates: Sequence[Run]) -> list[Run]:
+    """The further runs that these models' curves take, such as the jobs that evaluated other steps."""
+    if not (models := sorted({run.model for run in candidates if run.model})):
+        return []
+    groups = site.cached(
+        ("curves of models", *models),
+        lambda: replicates(
+            site.catalog.load(site.catalog.runs(model=models, limit=MAX_CANDIDATE_RUNS).run_id)
+        ),
+    )
+    ids = {run_id for run in candidates for run_id in run.run_ids}
+    fitting = (group for group in groups if any(run.run_id in ids for run in group.runs))
+    return [run for group in fitting for run in group.runs if run.run_id not in ids]
 
 
 class RunPicker:

@@ -32,7 +32,7 @@ def param_figure(found: Sweep, axis: Axis, colour: Axis | None, *, scale: str) -
     far = far_behind(found) if scale == "focus" else []
     by_colour: dict[Value | None, list[Trial]] = defaultdict(list)
     for trial in trials:
-        if trial.is_sound and not trial.is_apart and trial not in far:
+        if trial.is_sound and trial.is_contender and trial not in far:
             by_colour[trial.settings.get(colour.name) if colour else None].append(trial)
     for index, value in enumerate(
         each for each in (*(colour.values if colour else ()), None) if each in by_colour
@@ -259,6 +259,9 @@ def _add_the_rest(
         figure.add_trace(
             _points(found, apart, x, "not comparable", {"color": GREY, "symbol": "circle-open"}, bars=False)
         )
+    if unfinished := [trial for trial in trials if trial.unfinished]:
+        marker = {"color": GREY, "symbol": "hourglass-open"}
+        figure.add_trace(_points(found, unfinished, x, "running or pruned", marker, bars=False))
     edge, arrow = (0.98, "triangle-up") if found.direction is Direction.LOWER else (0.02, "triangle-down")
     for name, symbol, marked in (
         ("failed or not finite", "x", [trial for trial in trials if not trial.is_sound]),
@@ -278,6 +281,12 @@ def _add_the_rest(
 
 def _described(trial: Trial, found: Sweep) -> str:
     figures = f"{format_value(trial.result)} {format_interval(trial.result)}"
-    state = "" if trial.run.status == "FINISHED" else f", {trial.run.status.lower()}"
+    state = (
+        f", {trial.unfinished}"
+        if trial.unfinished
+        else ""
+        if trial.run.status == "FINISHED"
+        else f", {trial.run.status.lower()}"
+    )
     name = chart_text(trial.run.label, 80)
     return f"<b>{chart_text(setting_text(trial, found))}</b><br>{figures}<br>{name}{state}"

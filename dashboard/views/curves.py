@@ -22,13 +22,13 @@ from ..components import panels
 from ..components.curve_charts import Style, colour_of, dash_of, show_plot, usual_smoothing
 from ..components.links import View
 from ..components.pickers import (
-    MAX_CANDIDATE_RUNS,
     MAX_LISTED,
     MAX_RUNS,
     as_options,
     asked_runs,
     choose_experiment,
     most_runs,
+    other_checkpoints,
     toolbar,
 )
 from ..server.site import Site
@@ -130,18 +130,8 @@ def _asked(site: Site, view: View) -> list[Run]:
     """`model:NAME` is a model's last checkpoint. Its curve takes the jobs of the earlier ones too."""
     asked = asked_runs(site, view, "run") or []
     names = [name for name in view.asked_all("run") or () if name.startswith(MODEL_PREFIX)]
-    models = sorted({run.model for run in asked if run.model and any(run.model in name for name in names)})
-    if not models:
-        return asked
-    groups = site.cached(
-        ("curves of models", *models),
-        lambda: replicates(
-            site.catalog.load(site.catalog.runs(model=models, limit=MAX_CANDIDATE_RUNS).run_id)
-        ),
-    )
-    ids = {run_id for run in asked for run_id in run.run_ids}
-    fitting = (group for group in groups if any(run.run_id in ids for run in group.runs))
-    return [*asked, *(run for group in fitting for run in group.runs if run.run_id not in ids)]
+    named = [run for run in asked if run.model and any(run.model in name for name in names)]
+    return [*asked, *other_checkpoints(site, named)]
 
 
 def _choose_runs(site: Site, view: View, experiment: str, asked: Sequence[Run]) -> None:
@@ -169,6 +159,9 @@ def _choose_runs(site: Site, view: View, experiment: str, asked: Sequence[Run]) 
 
 def _choose_metrics(site: Site, view: View, runs: Sequence[Run]) -> list[str]:
     stepped, asked = stepped_metrics(runs), view.asked_all("metric")
+    if asked:  # People write a name as they logged it.
+        labelled = {each.definition.label: name for name, each in stepped.items()}
+        asked = [name if name in stepped else labelled.get(name, name) for name in asked]
     metrics = [name for name in asked or () if name in stepped]
     if stepped:
         absent = (name for name in asked or () if name not in stepped)

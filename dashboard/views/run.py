@@ -1,5 +1,6 @@
 """One run or candidate in detail: its results and curves, how each was measured, and where it came from."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from evalcore.analysis.curves.plots import Plot, at_step, plots
 from evalcore.analysis.curves.series import is_measurement, stepped_metrics, useful_metrics
 from evalcore.analysis.params import seed_of
 from evalcore.analysis.telling_params import params_in_order
+from evalcore.catalog.candidates import MODEL_PREFIX
 from evalcore.catalog.lineage import lineage
 from evalcore.comparison.rule import apply_rule
 from evalcore.errors import EvalcoreError, StoreUnavailableError
@@ -24,14 +26,14 @@ from ..components.charts import AxisScale
 from ..components.curve_charts import Style, show_plot, usual_smoothing
 from ..components.examples import galleries_of
 from ..components.links import View, key_parameters
-from ..components.pickers import MAX_RUNS, as_options, toolbar
+from ..components.pickers import MAX_RUNS, as_options, other_checkpoints, toolbar
 from ..server.site import Site
 
 MAX_SIDEWAYS_BARS = 8
 MAX_OPEN_PARAMS = 12
 MAX_LISTED_STEPS = 1000
 MAX_PLOTS = 12
-_USUAL_LOGS = ("learning_rate", "lr", "grad_norm")
+_USUAL_LOGS = re.compile(r"(train_)?(learning_rate|lr|lr_[a-z]*(adam|sgd|prop|lion|muon)[a-z]*|grad_norm)")
 
 
 def show(site: Site, view: View) -> None:
@@ -68,7 +70,8 @@ def show(site: Site, view: View) -> None:
             panels.notice(
                 f"This run has training logs, and no eval{at}." if logs else "This run has no results."
             )
-        _curves(site, view, run, whole, result, is_pinned=pinned is not None)
+        further = other_checkpoints(site, [run]) if run.members or reference.startswith(MODEL_PREFIX) else []
+        _curves(site, view, run, [*whole, *further], result, is_pinned=pinned is not None)
         if result:
             panels.show("protocol", result=result, galleries=galleries_of(result))
     with overview:
@@ -126,8 +129,10 @@ def _curves(
         names = metrics
         if asked is None:
             useful = useful_metrics(whole, site.catalog.curves)
-            names = [*([result.metric] if result else []), *useful, *_USUAL_LOGS]
-        found = plots([Group(run.name, tuple(whole))], site.catalog.curves(run.run_ids, names))
+            names = [*([result.metric] if result else []), *useful, *filter(_USUAL_LOGS.fullmatch, stepped)]
+        found = plots(
+            [Group(run.name, tuple(whole))], site.catalog.curves([each.run_id for each in whole], names)
+        )
         if asked is None:
             found = [plot for plot in found if sum(len(line.steps) for line in plot.lines) > 1]
         dataset = result.dataset if result else None
@@ -135,7 +140,7 @@ def _curves(
 
     try:
         chosen = (result.key if result else None) if asked is None else tuple(asked)
-        found = site.cached(("run's curves", run.reference, chosen), work)
+        found = site.cached(("run's curves", run.reference, len(whole), chosen), work)
     except StoreUnavailableError:
         panels.notice("The curves cannot be read until the store is back.", key="no-curves", tone="same")
         return

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
@@ -16,6 +16,7 @@ from evalcore.analysis.sweeps import (
     pareto_front,
     spans_decades,
     sweep,
+    trainers_of,
 )
 from evalcore.errors import EvalcoreError
 from evalcore.reports import sweeps as wording
@@ -23,6 +24,7 @@ from evalcore.reports.numbers import number
 from evalcore.reports.terminal import printable
 from evalcore.result import Direction, ResultKey
 from evalcore.run import Run
+from evalcore.tracking.training_runs import is_speed
 
 from ..components import charts, panels, sweep_charts
 from ..components.links import View
@@ -52,18 +54,9 @@ def show(site: Site, view: View) -> None:
     dataset, metric, _ = series[0]
     most = most_runs(view, MAX_RUNS)
 
-    def work() -> tuple[Sweep, list[str], int]:
-        listed = site.catalog.runs(experiment=experiment, where=where)
-        measured = site.catalog.runs(experiment=experiment, dataset=dataset, metric=metric).run_id
-        # A seed that crashed may have no result, and its row must still say so.
-        listed = listed[listed.run_id.isin(measured) | listed.status.isin(["FAILED", "KILLED"])]
-        run_ids = list(listed.run_id[:most][::-1])
-        if not listed.run_id[:most].isin(measured).any():
-            raise EvalcoreError("No run that has this metric fits the filter.")
-        return sweep(site.catalog.load(run_ids, series=series), dataset, metric), run_ids, len(listed)
-
     with st.spinner("Testing for ties"):
-        found, run_ids, count = site.cached(("sweep", experiment, dataset, metric, where, most), work)
+        key = "sweep", experiment, dataset, metric, where, most
+        found, trainers, count = site.cached(key, lambda: _sweep(site, experiment, series, where, most))
     panels.show("sweep", answer=wording.answer(found), found=found, experiment=experiment, key="answer")
     if most and count > most:
         panels.show("latest", most=most, count=count, view=view)
@@ -84,7 +77,7 @@ def show(site: Site, view: View) -> None:
         if (more := len(found.axes) - sweep_charts.MAX_PARALLEL_AXES) > 0:
             panels.notice(f"The {more} params that matter least are not drawn. Each is under “By param”.")
     else:
-        _pareto(site, view, found, experiment, run_ids, controls)
+        _pareto(site, view, found, experiment, trainers, controls)
     page, pages = view.page_of(len(found.trials), each=TRIALS_PER_PAGE)
     panels.show(
         "trials",
@@ -97,9 +90,34 @@ def show(site: Site, view: View) -> None:
     )
 
 
+def _sweep(
+    site: Site, experiment: str, series: Sequence[ResultKey], where: str, most: int | None
+) -> tuple[Sweep, dict[str, list[Run]], int]:
+    """Also the runs that trained what other jobs evaluated, and how many runs there are in all."""
+    catalog, (dataset, metric, _) = site.catalog, series[0]
+    listed = catalog.runs(experiment=experiment)
+    fits = listed.run_id.isin(catalog.runs(experiment=experiment, where=where).run_id)
+    measured = listed.run_id.isin(catalog.runs(experiment=experiment, dataset=dataset, metric=metric).run_id)
+    trains = ~measured & (listed.results > listed.evals) & listed.model.isin(listed.model[measured].dropna())
+    # A seed that crashed may have no result, and its row must still say so.
+    wanted = measured | listed.status.isin(["FAILED", "KILLED"])
+    chosen = listed[wanted & (fits | listed.model.isin(listed.model[trains & fits]))]
+    runs = catalog.load(chosen.run_id[:most][::-1], series=series)
+    others = listed.run_id[trains & listed.model.isin(chosen.model[:most])]
+    trainers = trainers_of(runs, catalog.load(others, series=[]))
+    # An eval job fits a filter such as `lr < 1e-3` through the run that trained its model.
+    fitting = set(listed.run_id[fits])
+    kept = [
+        run for run in runs if any(each.run_id in fitting for each in (run, *trainers.get(run.run_id, ())))
+    ]
+    if not any(run.results for run in kept):
+        raise EvalcoreError("No run that has this metric fits the filter.")
+    return sweep(kept, dataset, metric, trainers), trainers, len(chosen)
+
+
 def _by_param(view: View, found: Sweep, controls: DeltaGenerator) -> None:
     # Two values draw no curve, and read well as colours.
-    axes = {axis.name: axis for axis in sorted(found.axes, key=lambda axis: len(axis.values) < 3)}
+    axes = {axis.name: axis for axis in sorted(found.axes, key=lambda axis: -min(len(axis.levels), 3))}
     with controls:
         axis = axes[
             view.select(
@@ -149,7 +167,12 @@ def _scale(view: View, found: Sweep) -> str:
 
 
 def _pareto(
-    site: Site, view: View, found: Sweep, experiment: str, run_ids: Sequence[str], controls: DeltaGenerator
+    site: Site,
+    view: View,
+    found: Sweep,
+    experiment: str,
+    trainers: Mapping[str, Sequence[Run]],
+    controls: DeltaGenerator,
 ) -> None:
     series = site.cached(("series", experiment), lambda: site.catalog.series(experiment=experiment))
     keys = {f"metrics.{key}": key for key in map(ResultKey, series.dataset, series.metric, series.variant)}
@@ -178,12 +201,14 @@ def _pareto(
         scale = _scale(view, found)
     sign = 1
     if key := keys.get(chosen):
+        jobs = [run_id for trial in found.trials for run_id in trial.run.run_ids]
+        run_ids = dict.fromkeys([*jobs, *(run.run_id for job in jobs for run in trainers.get(job, ()))])
         runs: list[Run] = site.cached(
             ("costs", key, *run_ids), lambda: site.catalog.load(run_ids, series=[key])
         )
-        costs = costs_of(found.trials, runs, key)
+        costs = costs_of(found.trials, runs, key, trainers)
         is_gain = any(each.definition.direction is Direction.HIGHER for run in runs for each in run.results)
-        sign = -1 if is_gain or re.search("per_sec|throughput", key.metric) else 1
+        sign = -1 if is_gain or is_speed(key.metric) else 1
     else:
         name = chosen.removeprefix("params.")
         costs = {trial: float(trial.settings[name]) for trial in found.trials if name in trial.settings}

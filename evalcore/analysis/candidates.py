@@ -85,6 +85,36 @@ def _with_other_protocols(rows: Sequence[list[Job]]) -> list[list[list[Job]]]:
     return groups
 
 
+def at_their_ends(runs: Iterable[Run]) -> list[Run]:
+    """A setting is judged where each of its seeds ended, which early stopping makes a step of its own."""
+    settings: dict[Hashable, dict[int | None, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    found: list[Run] = []
+    for run in (runs := list(runs)):
+        # With neither a model nor a seed, each may be a training of its own.
+        is_known = run.model or (run.params and seed_of(run) is not None)
+        if run.status == "FINISHED" and run.last_step is not None and is_known:
+            traits = frozenset((Job.of(run, 0).traits | comparable_params(eval_params(run))).items())
+            settings[run.model, traits][seed_of(run)].append(run)
+        else:
+            found.append(run)
+    for seeds in settings.values():
+        ends = {seed: max(run.last_step or 0 for run in own) for seed, own in seeds.items()}
+        last = [run for seed, own in seeds.items() for run in own if run.last_step == ends[seed]]
+        if len(set(ends.values())) > 1 and None not in ends:
+            note = f"seeds ended at steps {min(ends.values()):,} to {max(ends.values()):,}"
+            last = [
+                replace(
+                    run,
+                    results=tuple(replace(each, step=None) for each in run.shown().values()),
+                    notes=(note,),
+                )
+                for run in last
+            ]
+        found += last
+    places = {run.run_id: place for place, run in enumerate(runs)}
+    return sorted(found, key=lambda run: places[run.run_id])
+
+
 def each_seed(candidate: Run) -> list[Run]:
     """A candidate as one for each of its seeds."""
     by_seed: dict[int | None, list[Run]] = defaultdict(list)

@@ -178,7 +178,7 @@ def run_gate(baseline: Run, candidates: Sequence[Run], policy: Policy) -> Gate:
         f"{run.label}: seed {seed} did not finish." for run in candidates for seed in _lost_seeds(run)
     ]
     obstacles += [
-        f"{check.run.label}: {check.baseline.key} is not finite for seed {seed}."
+        f"{check.run.label}: {check.baseline.key}, or a loss, is not finite for seed {seed}."
         for check in checks
         if check.comparison and check.comparison.direction is not Direction.NONE
         for seed in non_finite_seeds(check.comparison.candidate)

@@ -13,6 +13,7 @@ from evalcore.run import Run
 
 MAX_PARAMS_IN_NAME = 3
 MAX_VALUE_LENGTH = 32
+_LONG_DECIMAL = re.compile(r"-?[0-9]{1,4}\.[0-9]{9,}(e-?[0-9]{1,2})?")
 _NAMED_BY_MLFLOW = re.compile(r"[a-z]+-[a-z]+-[0-9]{1,3}")
 
 
@@ -48,6 +49,10 @@ def named(rows: Sequence[Sequence[Job]], merged: Sequence[Run]) -> list[Run]:
         for name, value in each.items():
             values[name].add(value)
     telling = _telling([name for name in values if len(values[name]) > 1 and name != "@step"], own, traits)
+    for name in telling:
+        texts = {label[name] for label in labels if name in label}
+        if len(set(map(_rounded, texts))) == len(texts):
+            labels = [label | {name: _rounded(label[name])} if name in label else label for label in labels]
     names = Counter(row[0].run.label for row in rows)
     stems = Counter(map(_stem, rows))
     candidates = []
@@ -98,6 +103,11 @@ def _telling(names: list[str], own: set[str], traits: Sequence[Mapping[str, Hash
                 break
             chosen.append(max(gains, key=gains.__getitem__))
     return sorted(chosen)
+
+
+def _rounded(text: str) -> str:
+    """A random search draws values of 17 digits."""
+    return f"{float(text):.4g}" if _LONG_DECIMAL.fullmatch(text) else text
 
 
 def _shown(name: str, text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
@@ -9,8 +10,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from evalcore.analysis.identity import Job
-from evalcore.analysis.leaderboard import Group, leaderboard
+from evalcore.analysis.candidates import at_their_ends
+from evalcore.analysis.leaderboard import Group, leaderboard, ranks_where_tested
 from evalcore.analysis.params import comparable_params, eval_params, hyperparameters, param_value, seed_of
 from evalcore.analysis.peers import against_peers
 from evalcore.analysis.series import RunResult, near_the_best
@@ -34,6 +35,7 @@ class Trial:
     Attributes:
         settings: Its value of each param that varies.
         is_apart: Whether it was not measured as the others were, and so must not be read against them.
+        unfinished: "running" or "pruned", if for that reason it has not got as far as the others.
     """
 
     run: Run
@@ -42,10 +44,16 @@ class Trial:
     rank: int | None = None
     tied: bool = False
     is_apart: bool = False
+    unfinished: str = ""
 
     @property
     def is_sound(self) -> bool:
         return math.isfinite(self.result.value) and not self.run.has_failed
+
+    @property
+    def is_contender(self) -> bool:
+        """Whether it is read against the others. One that failed is, and comes last."""
+        return not (self.is_apart or self.unfinished)
 
 
 class Level(NamedTuple):
@@ -84,13 +92,14 @@ class Axis:
 
 @dataclass(frozen=True, slots=True)
 class Sweep:
-    """Trials with the best first, then those that failed, then those that stand apart.
+    """Trials with the best first, then those that are unfinished or failed, then those that stand apart.
 
     Attributes:
         axes: With the most influential first.
         alone: How many of those tied with the best would be shown worse by a test of their own.
         ranked: The sound trials that are read against each other, best first.
         groups: As on a leaderboard. The first holds the trials that are read against each other.
+        superseded: How many runs are left out, as the same setting and seed went further in another.
     """
 
     trials: Sequence[Trial]
@@ -98,15 +107,20 @@ class Sweep:
     groups: Sequence[Group]
     ranked: Sequence[Trial]
     alone: int
+    superseded: int
 
     @property
     def direction(self) -> Direction:
         return self.trials[0].result.definition.direction
 
 
-def sweep(runs: Iterable[Run], dataset: str, metric: str) -> Sweep:
-    """Set the candidates that have this metric against their params."""
-    groups = leaderboard(_at_their_ends(runs), dataset, metric, top=None, largest_first=True)
+def sweep(
+    runs: Iterable[Run], dataset: str, metric: str, trainers: Mapping[str, Sequence[Run]] | None = None
+) -> Sweep:
+    """Set the candidates that have this metric against their params, or those of their `trainers_of`."""
+    runs = [_with_params_of(run, (trainers or {}).get(run.run_id, ())) for run in runs]
+    ends = at_their_ends(runs)
+    groups = leaderboard(ends, dataset, metric, top=None, largest_first=True)
     placed = [(index > 0, placement) for index, group in enumerate(groups) for placement in group.placements]
     settings = [_settings(placement.run, placement.result) for _, placement in placed]
     values: dict[str, set[Value]] = defaultdict(set)
@@ -127,39 +141,66 @@ def sweep(runs: Iterable[Run], dataset: str, metric: str) -> Sweep:
         )
         for (is_apart, each), own in zip(placed, settings, strict=True)
     ]
-    main = [trial for trial in trials if not trial.is_apart]
+    trials = _with_unfinished_apart(trials)
+    main = [trial for trial in trials if trial.is_contender]
     axes = [_axis(name, sorted(values[name], key=_in_order), main) for name in sorted(varied)]
     axes.sort(key=lambda axis: -axis.influence)
     ranked = [trial for trial in main if trial.is_sound]
-    return Sweep(trials, axes, groups, ranked, _behind_on_their_own(ranked))
+    return Sweep(trials, axes, groups, ranked, _behind_on_their_own(ranked), len(runs) - len(ends))
 
 
-def _at_their_ends(runs: Iterable[Run]) -> list[Run]:
-    """A setting is judged where each of its seeds ended, which early stopping makes a step of its own."""
-    settings: dict[Hashable, dict[int | None, list[Run]]] = defaultdict(lambda: defaultdict(list))
-    found: list[Run] = []
-    for run in (runs := list(runs)):
-        if run.status == "FINISHED" and run.last_step is not None and (run.model or run.params):
-            traits = frozenset((Job.of(run, 0).traits | comparable_params(eval_params(run))).items())
-            settings[run.model, traits][seed_of(run)].append(run)
-        else:
-            found.append(run)
-    for seeds in settings.values():
-        ends = {seed: max(run.last_step or 0 for run in own) for seed, own in seeds.items()}
-        last = [run for seed, own in seeds.items() for run in own if run.last_step == ends[seed]]
-        if len(set(ends.values())) > 1 and None not in ends:
-            note = f"seeds ended at steps {min(ends.values()):,} to {max(ends.values()):,}"
-            last = [
-                replace(
-                    run,
-                    results=tuple(replace(each, step=None) for each in run.shown().values()),
-                    notes=(note,),
-                )
-                for run in last
-            ]
-        found += last
-    places = {run.run_id: place for place, run in enumerate(runs)}
-    return sorted(found, key=lambda run: places[run.run_id])
+def trainers_of(runs: Iterable[Run], others: Iterable[Run]) -> dict[str, list[Run]]:
+    """By the id of each eval job, the runs among `others` that trained its model.
+
+    A model whose name was used for several settings has none, as any of them may be the one evaluated.
+    """
+    trainers: dict[str, list[Run]] = defaultdict(list)
+    for run in others:
+        if run.model and not run.has_failed:
+            trainers[run.model].append(run)
+    jobs = [run for run in runs if run.model in trainers]
+    values: dict[tuple[str | None, str], set[Value]] = defaultdict(set)
+    for run in itertools.chain(jobs, *trainers.values()):
+        for name, value in comparable_params(hyperparameters(run)).items():
+            values[run.model, name].add(value)
+    ambiguous = {model for (model, _), found in values.items() if len(found) > 1}
+    return {
+        run.run_id: [each for each in trainers[run.model] if len({seed_of(each), seed_of(run)} - {None}) < 2]
+        for run in jobs
+        if run.model and run.model not in ambiguous
+    }
+
+
+def _with_params_of(run: Run, trainers: Sequence[Run]) -> Run:
+    lent = {name: text for each in trainers for name, text in hyperparameters(each).items()}
+    return replace(run, parent_params={**lent, **run.parent_params}) if lent else run
+
+
+def _with_unfinished_apart(trials: Sequence[Trial]) -> list[Trial]:
+    """A trial that is still running, or was pruned, has not had the others' chance."""
+
+    def state(run: Run) -> str:
+        is_pruned = any(text == "PRUNED" for each in run.members or (run,) for text in each.tags.values())
+        return "pruned" if is_pruned else "running" * (run.status in ("RUNNING", "SCHEDULED"))
+
+    sound = [trial for trial in trials if trial.is_sound and not trial.is_apart]
+    end = max((trial.run.last_step or 0 for trial in sound if not state(trial.run)), default=0)
+    # A job that never closed its run stays RUNNING, though it got to the end.
+    short = [trial for trial in sound if state(trial.run) and (trial.run.last_step or 0) < end]
+    if not short:
+        return list(trials)
+    whole = [trial for trial in sound if trial not in short]
+    ranks: Sequence[int | None] = [None] * len(whole)
+    if any(each.rank for each in whole):
+        ranks = ranks_where_tested([each.result for each in whole])
+    return [
+        *(
+            replace(each, rank=rank, tied=bool(rank and ranks.count(rank) > 1))
+            for each, rank in zip(whole, ranks, strict=True)
+        ),
+        *(replace(each, rank=None, tied=False, unfinished=state(each.run)) for each in short),
+        *(trial for trial in trials if trial.is_apart or not trial.is_sound),
+    ]
 
 
 def _settings(run: Run, result: Result) -> dict[str, Value]:
@@ -225,7 +266,7 @@ def matched_wins(found: Sweep, axis: Axis, value: Value) -> tuple[int, int]:
     """In how many settings of the other params this value does best, of those where it has a rival."""
     blocks: dict[Hashable, list[Value]] = defaultdict(list)
     for trial in found.trials:
-        if not trial.is_apart and axis.name in trial.settings:
+        if trial.is_contender and axis.name in trial.settings:
             others = frozenset(item for item in trial.settings.items() if item[0] != axis.name)
             blocks[others].append(trial.settings[axis.name])
     contests = [tried for tried in blocks.values() if value in tried and len(set(tried)) > 1]
@@ -244,10 +285,23 @@ def _behind_on_their_own(ranked: Sequence[Trial]) -> int:
     return sum(p_value is not None and p_value < SIGNIFICANCE for p_value in tests)
 
 
-def costs_of(trials: Sequence[Trial], runs: Iterable[Run], key: ResultKey) -> dict[Trial, float]:
+def costs_of(
+    trials: Sequence[Trial],
+    runs: Iterable[Run],
+    key: ResultKey,
+    trainers: Mapping[str, Sequence[Run]] | None = None,
+) -> dict[Trial, float]:
     """Each trial's mean of another metric over its runs, unless that was not measured as the others' was."""
     by_id = {run.run_id: result for run in runs if not run.has_failed and (result := run.shown().get(key))}
-    own = {trial: [by_id[each] for each in trial.run.run_ids if each in by_id] for trial in trials}
+
+    def sources(trial: Trial) -> list[Result]:
+        jobs = trial.run.run_ids
+        lenders = dict.fromkeys(run.run_id for job in jobs for run in (trainers or {}).get(job, ()))
+        return [by_id[each] for each in jobs if each in by_id] or [
+            by_id[each] for each in lenders if each in by_id
+        ]
+
+    own = {trial: sources(trial) for trial in trials}
     measured = [trial for trial in trials if own[trial]]
     greys = against_peers([RunResult(trial.run, own[trial][0]) for trial in measured]) if measured else []
     means = {

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from evalcore._util.text import listed
-from evalcore.analysis.candidates import candidates_of_model
+from evalcore.analysis.candidates import at_their_ends, candidates_of_model
 from evalcore.analysis.params import param_value, seed_of
 from evalcore.catalog.filters import split_step
 from evalcore.errors import EvalcoreError
@@ -35,7 +35,14 @@ def named_candidate(catalog: Catalog, reference: str) -> Run | None:
         return _of_model(catalog, reference)
     if not all(parts := reference.split("+")):
         return None
-    found = candidates_of_model(list(map(catalog.run, dict.fromkeys(parts))))
+    runs = list(map(catalog.run, dict.fromkeys(parts)))
+    found = candidates_of_model(runs)
+    if (
+        len(found) > 1
+        and all(run.step is None for run in runs)
+        and len(ends := at_their_ends(runs)) == len(runs)
+    ):
+        found = candidates_of_model(ends)
     if len(found) > 1:
         raise EvalcoreError(f"These runs are not one candidate, but {listed(run.label for run in found)}.")
     return found[0]

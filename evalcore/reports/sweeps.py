@@ -1,5 +1,6 @@
 """What is said of a sweep: its best setting, and how sure that is."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from evalcore._util.text import counted, truncate
@@ -31,6 +32,8 @@ def value_text(value: Value) -> str:
 def setting_text(trial: Trial, found: Sweep) -> str:
     """A trial by its most influential params, or else by its name."""
     names = [axis.name for axis in found.axes if axis.name in trial.settings]
+    if trial.is_contender:  # What varies only among the rest does not tell it from its rivals.
+        names = [axis.name for axis in found.axes if axis.name in names and len(axis.levels) > 1] or names
     named = [f"{name}={value_text(trial.settings[name])}" for name in names[:MAX_PARAMS_NAMED]]
     return ", ".join(named + ["…"] * (len(names) > len(named))) or trial.run.label
 
@@ -73,6 +76,7 @@ def answer(found: Sweep) -> Answer:
             f"It is shown to be ahead of {counted(tested, 'other setting')}, allowing for their number.",
             _scope(best),
         ]
+    sentences += (f"Its {note}." for note in best.run.notes if note.startswith("seed"))
     if len(rest) > 3:
         sentences.append(f"As the best of {len(found.ranked):,}, its own value is likely a little too good.")
     return Answer(headline, [*filter(None, sentences), *_left_out(found)])
@@ -89,7 +93,7 @@ def about_param(found: Sweep, axis: Axis) -> str:
         sentences.append(
             f"With the other params held equal, {named} has the best value in {wins} of {contests} cases."
         )
-    if axis.is_numeric and len(axis.values) > 2 and value in (axis.values[0], axis.values[-1]):
+    if axis.is_numeric and len(axis.levels) > 2 and value in (axis.values[0], axis.values[-1]):
         end = "lowest" if value == axis.values[0] else "highest"
         sentences.append(f"{named} is the {end} that was tried, so a better one may lie beyond it.")
     return " ".join(sentences)
@@ -126,7 +130,14 @@ def _left_out(found: Sweep) -> list[str]:
     reasons = [each for group in found.groups[1:] for each in group.reasons]
     telling = [each for each in reasons if each.baseline != each.value] or reasons
     why = field_names(list({reason.field: reason for reason in telling}.values()))
+    states = Counter(trial.unfinished for trial in found.trials if trial.unfinished)
     return [
+        *(
+            f"Left out, as {'still ' * (state == 'running')}{state}: {counted(count, 'setting')}."
+            for state, count in states.items()
+        ),
+        *[f"Left out, as another run went further: {counted(found.superseded, 'run')}."]
+        * bool(found.superseded),
         *[f"{counted(failed, 'setting')} failed or diverged."] * bool(failed),
         *[f"Grey, and left out for the {why}: {counted(apart, 'setting')}."] * bool(apart),
     ]

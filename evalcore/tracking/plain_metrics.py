@@ -31,6 +31,7 @@ from evalcore.tracking.training_runs import model_config_params, predicts_tokens
 
 _ERROR_OF = re.compile(r"(.+?)[_/.](?:stderr|std_err|se|sem)")
 _SECTION = re.compile(r"^(?:(?:eval|evaluation|config|cfg|args|data|generation)[./])+", re.IGNORECASE)
+_FOLD_PARAMS = ("fold", "fold_id", "fold_idx", "fold_index", "cv_fold", "val_fold", "test_fold")
 _NOT_RECORDED = ("", "none", "null", "nan", "n/a", "unknown")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 
@@ -66,6 +67,7 @@ class _Layout(NamedTuple):
     inputs: tuple[DatasetInput, ...]
     predicts_tokens: bool | None
     vocab_size: str
+    fold: str
 
 
 class _Column(NamedTuple):
@@ -116,6 +118,7 @@ class PlainReader:
             run.inputs,
             by_token,
             run.params.get("vocab_size", "") if by_token else "",
+            next((run.params[name].strip() for name in _FOLD_PARAMS if name in run.params), ""),
         )
         further: dict[str, list[Point]] = {}
         for point in run.points:
@@ -250,6 +253,8 @@ class PlainReader:
         protocol = self._settings(dict(layout.recorded), definition.protocol_fields)
         if "tokenizer" in definition.protocol_fields and (vocabulary := _vocabulary(layout.vocab_size)):
             protocol.setdefault("tokenizer", vocabulary)
+        if layout.fold and not training_log:  # Each fold of a cross-validation holds out other data.
+            protocol["fold"] = Setting(layout.fold)
         tested_on = {
             each._replace(context="") for each in layout.inputs if "train" not in each.context.lower()
         }

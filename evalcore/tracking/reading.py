@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from evalcore._util.redaction import redact, redact_values
 from evalcore.result import ResultKey
-from evalcore.run import Run, short_id
+from evalcore.run import Run, divergence, short_id
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.declarations import in_force, with_declaration
@@ -146,6 +146,9 @@ def read_run(
         tags=user_tags(stored),
         parent_id=stored.tags.get(PARENT_TAG),
         ignored_params=plain.ignored_params(stored) if plain else frozenset(),
+        diverged_by=divergence(
+            (each.series.key, each.entry.step, each.entry.value) for each in contents.measurements
+        ),
     )
 
 

@@ -6,10 +6,11 @@ from collections.abc import Collection, Mapping
 from evalcore.importers.names import has_word, words_of
 
 _EVAL = r"(eval|evaluation|val|valid|validation|dev|test|heldout|held_out|predict)"
+_SPEED = r"per_(s|sec|second)|(tok|tokens|samples|examples|steps|it|img|images)_(s|sec)|throughput|mfu|fps"
 #: Speed, cost, progress and the optimiser's state, whichever split they were taken on.
 _BOOKKEEPING = (
     r"learning_rate|grad(ient)?s?_norm|gnorm|(weight|param|parameter|update)s?_norm|loss_scale|runtime"
-    r"|per_(s|sec|second)|(tok|tokens|samples|it|img)_(s|sec)|throughput|t?flops|flos|mfu|tokens_seen"
+    rf"|{_SPEED}|t?flops|flos|tokens_seen"
     r"|(seen|consumed|trained)_(tokens|samples)|(samples|examples)_seen|global_step|batch_size|elapsed"
     r"|(step|iter|iteration|epoch|batch|data|wall|preparation|compilation)_time|(gpu|cpu|peak)_mem(ory)?"
     r"|mem_(cpu|gpu)"
@@ -61,6 +62,15 @@ def training_logs(keys: Collection[str], stepped: Collection[str]) -> set[str]:
     ):  # Keras and Trainer give the training split no prefix.
         of_batches |= {key for key, name in names.items() if name in twins}
     return of_training | of_batches | {key for key, name in names.items() if has_word(name, _BOOKKEEPING)}
+
+
+def is_speed(name: str) -> bool:
+    """Whether a metric counts work done in a given time, so that more of it is better.
+
+    >>> is_speed("samples/sec"), is_speed("eval_steps_per_second"), is_speed("sec/step")
+    (True, True, False)
+    """
+    return has_word(name, _SPEED)
 
 
 def model_config_params(params: Mapping[str, str]) -> Collection[str]:

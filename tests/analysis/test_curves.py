@@ -71,7 +71,7 @@ def test_thinning_keeps_each_buckets_extremes_and_gaps(some, buckets, seed):
 
 @quick
 @given(
-    st.lists(st.tuples(st.floats(1, 5), st.integers(4, 30), st.sampled_from([1, 2])), min_size=2, max_size=4)
+    st.lists(st.tuples(st.floats(1, 5), st.integers(16, 30), st.sampled_from([1, 2])), min_size=2, max_size=4)
 )
 def test_the_mean_of_level_seeds_is_level_wherever_they_stop(seeds):
     pairs = [

@@ -1,8 +1,6 @@
 """The Curves page, and what a run's page says of params, curves and relatives."""
 
-import base64
 import html
-import json
 import math
 import re
 from dataclasses import replace
@@ -73,20 +71,10 @@ def site(store, open_site):
     return open_site(store[0])
 
 
-def drawn(page, place=0):
-    """The x and y of each named line of one chart."""
-    traces = json.loads(page.app.get("plotly_chart")[place].proto.spec)["data"]
-
-    def numbers(array):
-        return array if isinstance(array, list) else np.frombuffer(base64.b64decode(array["bdata"])).tolist()
-
-    return {each["name"]: (numbers(each["x"]), numbers(each["y"])) for each in traces if "name" in each}
-
-
 def test_it_opens_on_the_training_loss_and_the_eval_with_seeds_as_one(site):
     page = Page(site, "curves?experiment=lm")
     assert page.app.multiselect(key="curves/metric").value == ["loss", "eval_loss"]
-    assert drawn(page, 1)["lr=0.1"] == ([10, 20, 30], [6, 3, 4])
+    assert page.lines(1)["lr=0.1"] == ([10, 20, 30], [6, 3, 4])
     assert in_order(page.text, "eval_loss", "Lowest: 3.000 , lr=0.1, at step 20", "goes on to 40", "too good")
     assert "<b>b" not in page.html
 
@@ -114,13 +102,13 @@ def test_the_best_checkpoint_of_seeds_leads_to_its_comparison(site, store):
 
 def test_it_says_which_runs_have_no_tokens(site):
     page = Page(site, "curves?experiment=lm&by=tokens&metric=loss")
-    assert drawn(page)["lr=0.2"][0] == [100, 200, 300, 400]
+    assert page.lines()["lr=0.2"][0] == [100, 200, 300, 400]
     assert in_order(page.text, "Not drawn", "tokens seen", ": other.")
-    assert drawn(Page(site, "curves?run=a0&by=time"))["a0"][0] == [10, 20, 30, 40]
+    assert Page(site, "curves?run=a0&by=time").lines()["a0"][0] == [10, 20, 30, 40]
 
 
 def test_a_spike_outlasts_thinning_and_nan_and_infinity_are_marked(site):
-    lines = drawn(Page(site, "curves?experiment=noisy&smoothing=0"))
+    lines = Page(site, "curves?experiment=noisy&smoothing=0").lines()
     x, y = lines["long"]
     assert len(x) < 600
     assert y[x.index(777)] == 9
@@ -129,26 +117,26 @@ def test_a_spike_outlasts_thinning_and_nan_and_infinity_are_marked(site):
 
 def test_evalcores_own_results_are_a_curve(site, store):
     page = Page(site, "curves?experiment=own")
-    assert list(drawn(page).values()) == [([1, 2, 3], [0.5, 0.9, 0.7])]
+    assert list(page.lines().values()) == [([1, 2, 3], [0.5, 0.9, 0.7])]
     assert f"./compare?run={store[1]['own']}@2&baseline={store[1]['own']}@3" in page.links
 
 
 @pytest.mark.parametrize("link", ["curves?experiment=jobs", "curves?run=model:net"])
 def test_a_models_eval_jobs_are_one_curve(site, link):
     page = Page(site, link)
-    assert list(drawn(page).values()) == [([1, 2, 3], [0.5, 0.9, 0.7])]
+    assert list(page.lines().values()) == [([1, 2, 3], [0.5, 0.9, 0.7])]
     assert "3 runs." in page.text
 
 
 def test_a_link_keeps_its_view(site):
     page = Page(site, "curves?experiment=lm&where=lr<0.25&each-seed=1&from=20&scale=log&metric=loss")
-    assert {name: x for name, (x, _) in drawn(page).items()}["a1"] == [20, 30]
+    assert {name: x for name, (x, _) in page.lines().items()}["a1"] == [20, 30]
     copied = html.unescape(
         re.search(r"<a[^>]*data-copy[^>]*>", page.html)[0].split('href="')[1].split('"')[0]
     )
     assert "until=" in copied
-    assert drawn(Page(site, copied)) == drawn(page)
-    assert len(drawn(page)) == 3
+    assert Page(site, copied).lines() == page.lines()
+    assert len(page.lines()) == 3
 
 
 def test_older_runs_are_counted_and_reachable(site, monkeypatch):
@@ -156,7 +144,7 @@ def test_older_runs_are_counted_and_reachable(site, monkeypatch):
     monkeypatch.setattr("evalcore.dashboard.views.curves.SPARE_RUNS", 0)
     page = Page(site, "curves?experiment=lm")
     assert "The latest 1 of 4 runs" in page.text
-    assert len(drawn(Page(site, next(link for link in page.links if "runs=all" in link)))) == 3
+    assert len(Page(site, next(link for link in page.links if "runs=all" in link)).lines()) == 3
 
 
 @pytest.mark.parametrize("bad", ["until=soon", "from=x", "metric=nope", "where=nope>1", "smoothing=2"])
@@ -175,7 +163,7 @@ def test_a_plain_run_opens_at_a_step_with_its_params_and_relatives(site, store):
     assert in_order(page.text, "owner vision", "Parent sweep")
     assert page.app.selectbox(key="run/run").options == ["Latest", "40", "30", "20", "10"]
     assert f"./declare?run={store[1]['a0']}" in page.links
-    assert drawn(page)["a0"] == ([10, 20, 30, 40], [5, 2, 3, 4])
+    assert page.lines()["a0"] == ([10, 20, 30, 40], [5, 2, 3, 4])
     assert in_order(Page(site, "run?run=sweep").text, "4 child runs", "a0", "weights", store[1]["model"])
 
 

@@ -1,10 +1,12 @@
 """A page as Streamlit runs it, without a browser."""
 
+import base64
 import html
 import json
 import re
 from urllib.parse import parse_qs, urlsplit
 
+import numpy as np
 from streamlit.testing.v1 import AppTest
 
 
@@ -37,6 +39,17 @@ class Page:
     @property
     def buttons(self):
         return {button.label for button in self.app.button}
+
+    def lines(self, place=0):
+        """The x and y of each named line of one chart."""
+        traces = json.loads(self.app.get("plotly_chart")[place].proto.spec)["data"]
+
+        def numbers(array):
+            return (
+                array if isinstance(array, list) else np.frombuffer(base64.b64decode(array["bdata"])).tolist()
+            )
+
+        return {each["name"]: (numbers(each["x"]), numbers(each["y"])) for each in traces if "name" in each}
 
     def traces(self):
         (chart,) = self.app.get("plotly_chart")

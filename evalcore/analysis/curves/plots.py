@@ -8,7 +8,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from evalcore._util.arrays import Floats
 from evalcore.analysis.candidates import told_apart
 from evalcore.analysis.curves.groups import Group
-from evalcore.analysis.curves.series import LOSS_NAME, Curve, is_measurement, smooth
+from evalcore.analysis.curves.series import LOSS_NAME, Curve, Indices, is_measurement, smooth
 from evalcore.analysis.params import seed_of
 from evalcore.analysis.peers import recorded_otherwise
 from evalcore.comparison.rule import apply_rule, protocol_differences
@@ -28,6 +28,7 @@ from evalcore.run import Run, short_id
 DIVERGED_FACTOR = 10
 #: An eval with fewer points is never smoothed, as the average would trail it by whole checkpoints.
 MIN_SMOOTHED_POINTS = 50
+_BY_POINT = ("steps", "x", "values", "logged", "low", "high")
 
 
 class Checkpoint(NamedTuple):
@@ -91,13 +92,23 @@ class Line:
         found = np.flatnonzero(self.logged & (self.steps == step))
         return self._checkpoint(found[0]) if len(found) else None
 
+    def take(self, points: Indices) -> Line:
+        """Some of its points, in this order."""
+        arrays: dict[str, Any] = {
+            name: None if (own := getattr(self, name)) is None else own[points] for name in _BY_POINT
+        }
+        return replace(
+            self, **arrays, owners=tuple(self.owners[each] for each in points) if self.owners else ()
+        )
+
     def smoothed(self, weight: float) -> tuple[Floats, Floats | None, Floats | None]:
         """Its values, and the ends of its band: the lowest and highest seed, or else its intervals."""
         if not self.is_smoothable:
             weight = 0
         if not self.parts:
             return smooth(self.values, weight), *((None, None) if weight else (self.low, self.high))
-        seeds = np.array([_on(self.steps, part, smooth(part.values, weight)) for part in self.parts])
+        parts = (part.take(np.flatnonzero(part.logged)) for part in self.parts)
+        seeds = np.array([_on(self.steps, part, smooth(part.values, weight)) for part in parts])
         return _mean_of(seeds), seeds.min(axis=0), seeds.max(axis=0)
 
     @property
@@ -153,7 +164,7 @@ def plots(
     counts: Iterable[Curve] = (),
     baseline: Run | None = None,
 ) -> list[Plot]:
-    """A plot for each metric, or for each of its series where a run has several.
+    """A plot for each metric, or for each of its series where a candidate has several.
 
     Args:
         by: "step", "time" for seconds since each run's start, or "tokens".
@@ -165,6 +176,7 @@ def plots(
         if len(curve.steps) and curve.last.step is not None:
             by_metric[curve.key.metric].append(curve)
     runs = [run for group in groups for run in group.runs]
+    places = {run.run_id: place for place, group in enumerate(groups) for run in group.runs}
     marked = told_apart([*runs, *filter(None, [baseline])])
     baseline = marked.pop() if baseline else None
     results = {(run.run_id, each.key, each.step): each for run in marked for each in run.results}
@@ -172,7 +184,9 @@ def plots(
     scales = {curve.run_id: scale for curve in counts if (scale := scale_of(curve))}
     found = []
     for own in by_metric.values():
-        is_split = len({curve.run_id for curve in own}) < len(own)
+        is_split = len({places[curve.run_id] for curve in own}) < len(
+            {(places[curve.run_id], curve.key) for curve in own}
+        )
         for key in sorted({curve.key for curve in own}) if is_split else [None]:
             chosen = [curve for curve in own if key in (None, curve.key)]
             found.append(_plot(groups, chosen, by, scales, results, baseline))
@@ -254,9 +268,9 @@ def _latest(steps: NDArray[np.int64]) -> NDArray[np.bool_]:
 def _fate(run: Run, curve: Curve) -> str:
     if run.has_failed:
         return run.status.lower()
-    ranked = (each for each in run.shown().values() if each.definition.direction is not Direction.NONE)
-    # Trainer logs a loss of 0 in place of NaN, and so only its evals show that it diverged.
-    if not all(math.isfinite(each.value) for each in ranked):
+    # Trainer logs a loss of 0 in place of NaN, and so only its eval's loss shows that it diverged.
+    is_ranked = curve.last.definition.direction is not Direction.NONE
+    if run.has_diverged or (is_ranked and not math.isfinite(curve.last.value)):
         return "diverged"
     finite = curve.values[np.isfinite(curve.values)]
     if not len(finite):
@@ -301,7 +315,7 @@ def _joined(lines: Sequence[Line]) -> list[Line]:
         chain.sort(key=lambda line: line.steps[0])
         arrays = {
             name: None if any(each is None for each in own) else np.concatenate(own)
-            for name in ("steps", "x", "values", "logged", "low", "high")
+            for name in _BY_POINT
             for own in [[getattr(line, name) for line in chain]]
         }
         owners = tuple(line.runs[0] for line in chain for _ in line.steps) if len(chain) > 1 else ()
@@ -342,12 +356,26 @@ def _folded(lines: Sequence[Line]) -> list[Line]:
             apart.append(replace(line, fate="rerun" if is_rerun else ""))
     means = []
     for way in ways:
-        seeds = [way[seed] for seed in sorted(way)]
+        behind = _behind(list(way.values()))
+        apart += (replace(line, fate="behind") for line in behind)
+        seeds = [way[seed] for seed in sorted(way) if way[seed] not in behind]
         if len(seeds) > 1 and (mean := _mean(seeds)):
             means.append(mean)
         else:
             apart += seeds
     return means + [replace(line, name=_own_name(line, lines)) for line in apart]
+
+
+def _behind(seeds: Sequence[Line]) -> list[Line]:
+    """Seeds that would cut a mean short: not half as far as the longest, or running behind a finished one."""
+    first, last = min(line.steps[0] for line in seeds), max(line.steps[-1] for line in seeds)
+    done = min((line.steps[-1] for line in seeds if line.runs[0].status == "FINISHED"), default=first)
+    return [
+        line
+        for line in seeds
+        if line.steps[-1] < (first + last) / 2
+        or (line.runs[0].status != "FINISHED" and line.steps[-1] < done)
+    ]
 
 
 def _recency(run: Run) -> tuple[bool, float]:
