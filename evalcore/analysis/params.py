@@ -138,6 +138,7 @@ def _params(run: Run, kind: _Kind) -> dict[str, str]:
         if _kind(name, bool(_PATH_VALUE.fullmatch(text))) is kind
         and name not in run.ignored_params
         and not (name in FIELDS and _repeats_a_setting(run, name, text))
+        and not (text == run.model and _plain_name(name).startswith("model"))
     }
 
 

@@ -71,7 +71,7 @@ def site(tmp_path_factory, open_site):
     train = functools.partial(log_training, client)
     log_sweeps(train)
     for model, lr, right in (("ant", 0.1, 8), ("bee", 0.2, 6), ("cat", 0.3, 4)):
-        train("jobs", {"model": model, "lr": lr}, loss=[2, 1], train_runtime=[right])
+        train("jobs", {"model_name": model, "lr": lr}, loss=[2, 1], train_runtime=[right])
         for step in (1, 2):
             for dataset in ("caps", "sums"):
                 outcomes = [number < right + step - 2 for number in range(10)]
