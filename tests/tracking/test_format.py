@@ -170,7 +170,7 @@ def test_a_bundle_holds_a_whole_run(tmp_path):
     assert loaded == run
     assert len(list(tmp_path.glob("bundle/evidence/*"))) == 2
     run_id = log_run(loaded)[0]
-    assert ec.Catalog().run(run_id) == replace(run, run_id=run_id)
+    assert ec.Catalog().run(run_id) == replace(run, run_id=run_id, diverged_by=EXAMPLE.step)
     assert ec.Catalog().run(run_id).results[1].evidence.table().equals(table)
 
 
