@@ -40,12 +40,12 @@ def main() -> None:
         _logging(Path(folder) / "logging" / "mlflow.db")
         _comparing(Path(folder) / "server")
         store = Path(folder) / "reading" / "mlflow.db"
-        cold = _reading(store, 10_000)
+        cold, restart = _reading(store, 10_000)
         training = Path(folder) / "training" / "mlflow.db"
         add_training_runs(training, 200 if full else 20, metrics=50, steps=2000)
         _curves(training)
         if full:
-            _scaling(store, cold)
+            _scaling(store, cold, restart)
 
 
 def _logging(store: Path) -> None:
@@ -80,7 +80,7 @@ def _comparing(folder: Path) -> None:
             show(f"with the evidence {state}", measure(lambda: compare_runs(baseline, others), repeats=1))
 
 
-def _reading(store: Path, runs: int) -> Measured[int]:
+def _reading(store: Path, runs: int) -> tuple[Measured[int], Measured[int]]:
     heading(f"Reading {runs:,} runs of {RESULTS} results from SQLite")
     add_synthetic_runs(store, runs, results=RESULTS)
     theirs = _in_new_process(_search_runs, store)
@@ -92,7 +92,7 @@ def _reading(store: Path, runs: int) -> Measured[int]:
     target("restart, times as fast", theirs.seconds / restart.seconds, at_least=100)
     target("100 new runs, times as fast", theirs.seconds / added.seconds, at_least=200)
     target("no change, times as fast", theirs.seconds / unchanged.seconds, at_least=1000)
-    return cold
+    return cold, restart
 
 
 def _curves(store: Path) -> None:
@@ -148,11 +148,12 @@ def _curves_page(store: Path, ids: list[str]) -> None:
     target("the Curves page, read already, seconds", read, at_most=1)
 
 
-def _scaling(store: Path, smaller: Measured[int]) -> None:
+def _scaling(store: Path, small_cold: Measured[int], small_restart: Measured[int]) -> None:
     heading(f"Reading 100,000 runs of {RESULTS} results from SQLite")
     add_synthetic_runs(store, 100_000 - FullCatalog(store).count_runs(), results=RESULTS)
-    cold = _catalog_figures(store)[0]
-    target("cold load, times as long as for 10,000", cold.seconds / smaller.seconds, at_most=10)
+    cold, restart, *_ = _catalog_figures(store)
+    target("cold load, times as long as for 10,000", cold.seconds / small_cold.seconds, at_most=10)
+    target("restart, times as long as for 10,000", restart.seconds / small_restart.seconds, at_most=10)
     target("cold load, MB", cold.extra_mb, at_most=2048)
 
 

@@ -117,6 +117,8 @@ def new_database() -> duckdb.DuckDBPyConnection:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "temp_directory": "",
+            # A checkpoint takes seconds on large tables, even in memory. The index compacts them itself.
+            "checkpoint_threshold": "1TB",
         }
     )
     database.execute("CREATE SCHEMA cache; SET GLOBAL TimeZone = 'UTC'")
