@@ -34,7 +34,11 @@ _PAINTED = """async selector => {
     const frame = () => new Promise(requestAnimationFrame);
     const boxes = () => [...document.querySelectorAll('.stMain div')];
     const roots = () => [document, ...boxes().map(box => box.shadowRoot)];
-    while (!roots().some(root => root?.querySelector(selector))) await frame();
+    const deadline = performance.now() + 120_000;
+    while (!roots().some(root => root?.querySelector(selector))) {
+        if (performance.now() > deadline) throw new Error(`The page never showed ${selector}`);
+        await frame();
+    }
     await frame();
     await frame();
 }"""
@@ -89,7 +93,7 @@ def _time_pages(page: Any, database: Path, other_baseline: str, limit: float) ->
 
 
 def _time_large_comparison(page: Any, runs: list[str], limit: float) -> None:
-    table, last_row = link("compare", baseline=runs[0], run=runs[1:]), ".ec-comparison tbody tr:nth-child(50)"
+    table, last_row = link("compare", baseline=runs[0], run=runs[1:]), ".ec-dense tbody tr:nth-child(50)"
     first = _seconds(page, table, last_row)
     _seconds(page, link("runs"), _PAGES["runs"])
     again = _seconds(page, table, last_row)
