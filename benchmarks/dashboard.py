@@ -29,19 +29,12 @@ _PAGES = {
     "": ".ec-review",
 }
 _FOLLOW = "link => { history.pushState({}, '', link); dispatchEvent(new PopStateEvent('popstate')); }"
-# Playwright's own polling backs off to half a second, so the page watches for itself.
-_PAINTED = """async selector => {
-    const frame = () => new Promise(requestAnimationFrame);
-    const boxes = () => [...document.querySelectorAll('.stMain div')];
-    const roots = () => [document, ...boxes().map(box => box.shadowRoot)];
-    const deadline = performance.now() + 120_000;
-    while (!roots().some(root => root?.querySelector(selector))) {
-        if (performance.now() > deadline) throw new Error(`The page never showed ${selector}`);
-        await frame();
-    }
-    await frame();
-    await frame();
+# A locator's polling backs off to half a second, where `wait_for_function` looks at every frame.
+_SHOWN = """selector => {
+    const roots = [document, ...[...document.querySelectorAll('.stMain div')].map(box => box.shadowRoot)];
+    return roots.some(root => root?.querySelector(selector));
 }"""
+_PAINTED = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
 def main() -> None:
@@ -75,7 +68,8 @@ def _seconds(page: Any, address: str, selector: str) -> float:
     page.locator("[data-test-script-state=notRunning]").wait_for()
     start = time.perf_counter()
     page.evaluate(_FOLLOW, address)
-    page.evaluate(_PAINTED, selector)
+    page.wait_for_function(_SHOWN, arg=selector)
+    page.evaluate(_PAINTED)
     return time.perf_counter() - start
 
 
