@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import pyarrow as pa
 
 from evalcore.evidence import Chart, Evidence
-from evalcore.protocol import Setting
+from evalcore.protocol import Setting, SettingLike
 from evalcore.result import UNNAMED_DATASET, Metric, Result
 from evalcore.stats.estimators import Clusters, estimate
 
@@ -36,6 +36,12 @@ def result_from_evidence(
         **estimate(Clusters.of(table), metric.estimator)._asdict(),
         **fields,
     )
+
+
+def with_protocol(result: Result, protocol: Mapping[str, SettingLike] | None) -> Result:
+    """The result with the user's own protocol fields, which must match for it to be compared."""
+    own = {name: Setting.of(value) for name, value in (protocol or {}).items()}
+    return replace(result, protocol={**result.protocol, **own}) if own else result
 
 
 @dataclass(frozen=True)
