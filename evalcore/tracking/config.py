@@ -10,10 +10,11 @@ from typing import Literal
 import msgspec
 
 from evalcore.errors import EvalcoreError
+from evalcore.inputs.settings import declared_setting
 from evalcore.inputs.texts import read_text_file
 from evalcore.protocol import FIELDS, PROTOCOL_FIELDS
 from evalcore.result import Direction
-from evalcore.tracking.declarations import check_field, declared_setting
+from evalcore.tracking.declarations import check_field
 
 
 class MetricConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

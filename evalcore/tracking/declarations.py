@@ -1,22 +1,15 @@
 """Settings that a user states afterwards. They fill in what is unknown, and never replace a measurement."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from evalcore._util.text import listed
 from evalcore.errors import EvalcoreError
-from evalcore.importers.names import is_loss, settings_from
+from evalcore.importers.names import is_loss
+from evalcore.inputs.settings import declared_setting, filled, is_open
 from evalcore.protocol import (
     FIELDS,
-    Scheme,
-    Setting,
     SettingLike,
-    condition_settings,
-    fingerprint,
-    is_made_of_values,
-    named_texts,
-    sample_count,
 )
 from evalcore.result import UNNAMED_DATASET, Result, ResultKey, condition_fields, protocol_fields, settings_of
 from evalcore.run import Run
@@ -27,41 +20,9 @@ from evalcore.tracking.format.records import StoredMeasurement, restored_setting
 from evalcore.tracking.provenance import current_user
 from evalcore.tracking.writing import Writer
 
-_COUNTED = {"example": "examples", "sample": "samples", "generated": "generated", "reference": "reference"}
-_COUNT = re.compile(rf"([0-9][0-9,]{{0,20}}) ({'|'.join(_COUNTED)})s?")
-
-
-def declared_setting(field: str, value: SettingLike) -> Setting:
-    """A value as a declared setting. Text is read as a param or a shown label is, so that they agree.
-
-    >>> declared_setting("sample_count", 1200).label
-    '1,200 examples'
-    >>> declared_setting("context", "window=1024, stride=512").details
-    {'stride': 512, 'window': 1024}
-    """
-    if field not in FIELDS:
-        setting = Setting.of(value.strip() if isinstance(value, str) else value)
-        if not (field.strip() and setting.label):
-            raise EvalcoreError(f"A field needs a name and a value, but got {field!r} and {value!r}.")
-    elif isinstance(value, str | int | float) and not is_made_of_values(field, str(value)):
-        text = str(value).strip()
-        if not text:
-            raise EvalcoreError(f"The value declared for {field} is empty.")
-        setting = _counts(field, text) or _named_values(field, text) or settings_from({field: text})[field]
-    elif field == "sample_count" and isinstance(value, Mapping):
-        setting = sample_count(**value)
-    else:
-        setting = condition_settings(**{field: value})[field]
-    return replace(setting, declared=True)
-
 
 def covers(declaration: DeclarationDocument, key: ResultKey) -> bool:
     return declaration.dataset in (None, key.dataset) and declaration.metric in (None, key.metric)
-
-
-def is_open(settings: Mapping[str, Setting], field: str) -> bool:
-    """Whether a field may be declared: it is unknown, or was only declared before."""
-    return field not in settings or settings[field].declared or bool(settings[field].doubt)
 
 
 def with_declaration(measurement: StoredMeasurement, declaration: DeclarationDocument) -> StoredMeasurement:
@@ -73,51 +34,14 @@ def with_declaration(measurement: StoredMeasurement, declaration: DeclarationDoc
         for field, setting in restored_settings(declaration.settings).items()
     }
     own = [field for field in declared if field not in FIELDS]
-    protocol = _filled(series.protocol, declared, (*series.definition.protocol_fields, *own))
+    protocol = filled(series.protocol, declared, (*series.definition.protocol_fields, *own))
     key = series.key
     # The series takes the dataset's name, unless it has one of its own.
     named_by_field = key.dataset in (UNNAMED_DATASET, str(series.protocol.get("dataset")))
     if "dataset" in declared and named_by_field and is_open(series.protocol, "dataset"):
         key = key._replace(dataset=declared["dataset"].label)
-    conditions = _filled(measurement.conditions, declared, series.definition.condition_fields)
+    conditions = filled(measurement.conditions, declared, series.definition.condition_fields)
     return StoredMeasurement(replace(series, key=key, protocol=protocol), conditions, measurement.entry)
-
-
-def _filled(
-    settings: Mapping[str, Setting], declared: Mapping[str, Setting], fields: tuple[str, ...]
-) -> dict[str, Setting]:
-    open_fields = (field for field in fields if field in declared and is_open(settings, field))
-    return {**settings, **{field: _over(settings.get(field), declared[field]) for field in open_fields}}
-
-
-def _over(known: Setting | None, declared: Setting) -> Setting:
-    """A name settles what was unknown of a setting. The part that was known still counts."""
-    details = known.details if known else {}
-    part = list(known.fingerprints) if known and details.get("partial") else details.get("known_part")
-    if not part:
-        return declared
-    both = fingerprint(Scheme.DECLARED, [part, declared.label])
-    return replace(
-        declared,
-        fingerprints=(both, *declared.fingerprints),
-        details={**declared.details, "known_part": part},
-    )
-
-
-def _counts(field: str, text: str) -> Setting | None:
-    """A sample count as it is shown, such as `60 examples × 8 samples`."""
-    parts = [_COUNT.fullmatch(part) for part in re.split(r", | [×x] ", text)]
-    if field != "sample_count" or not all(parts):
-        return None
-    return sample_count(**{_COUNTED[part[2]]: int(part[1].replace(",", "")) for part in parts if part})
-
-
-def _named_values(field: str, text: str) -> Setting | None:
-    """`window=1024, stride=512`, if each name is a known part of the field."""
-    values = named_texts(text)
-    if values and all(field in settings_from({name: value}) for name, value in values.items()):
-        return settings_from(values)[field]
-    return None
 
 
 def check_field(name: str, known: tuple[str, ...] = FIELDS, *, where: str = "") -> None:

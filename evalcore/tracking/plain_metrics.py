@@ -9,21 +9,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from evalcore._util.redaction import redact_values
-from evalcore.importers.names import (
-    field_named,
-    has_two_scales,
-    has_word,
-    is_loss,
-    metric_named,
-    settings_from,
-)
+from evalcore.importers.names import has_two_scales, has_word, is_loss, metric_named
+from evalcore.inputs.settings import declared_setting, field_named, settings_from
 from evalcore.metrics.likelihood.perplexity import PERPLEXITY
 from evalcore.protocol import CONDITION_FIELDS, FIELDS, Scheme, Setting, fingerprint, stated_n
 from evalcore.result import UNNAMED_DATASET, Estimator, Metric, ResultKey
 from evalcore.stats.estimators import estimate_from_error
 from evalcore.tracking.config import Config, MetricConfig, matching
 from evalcore.tracking.dataset_digests import dataset_setting
-from evalcore.tracking.declarations import declared_setting
 from evalcore.tracking.format.documents import ORIGIN_TAG, StoredResult, embedded
 from evalcore.tracking.format.records import Series, StoredMeasurement
 from evalcore.tracking.format.stored_run import DatasetInput, LoggedModel, Point, StoredRun

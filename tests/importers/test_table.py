@@ -4,7 +4,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from evalcore.importers.names import metric_named, settings_from
+from evalcore.importers.names import metric_named
+from evalcore.inputs.settings import settings_from
 
 from support.result_files import reason_for, runs_in, write_json
 

@@ -16,7 +16,7 @@ from evalcore.cli._options import (
     sampling_option,
     tracking_uri_option,
 )
-from evalcore.protocol import SettingLike
+from evalcore.protocol import FIELDS, SettingLike
 from evalcore.result import SPLITS, Result
 
 
@@ -31,17 +31,19 @@ class Scoring:
     step: int | None
     seed: int | None
     params: dict[str, str]
+    protocol: dict[str, str]
     experiment: str | None
     tracking_uri: str | None
     as_json: bool
 
     def finish(self, results: Sequence[Result], **conditions: SettingLike | None) -> None:
         """Log the results as one run, and print them."""
+        from evalcore.metrics.estimates import all_with_protocol
         from evalcore.reports.runs import logged_as_json, logged_as_text
         from evalcore.tracking import log_results
 
         run = log_results(
-            results,
+            all_with_protocol(results, self.protocol),
             model=self.model,
             step=self.step,
             seed=self.seed,
@@ -63,10 +65,26 @@ def _named_values(
         return {}
     from evalcore.tracking.format.params import as_params
 
+    return as_params(_pairs(texts, example="lr=3e-4"))
+
+
+def _own_fields(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    """Whether a built-in field is still open shows only after the model has run, so those are refused."""
+    fields = _pairs(texts, example="rubric_version=2")
+    for name in fields:
+        if name in FIELDS or not name.isprintable():
+            raise click.BadParameter(
+                f"{name!r} cannot name a field of your own. A built-in field is measured, or has an option "
+                "here or in “evalcore declare”."
+            )
+    return fields
+
+
+def _pairs(texts: tuple[str, ...], *, example: str) -> dict[str, str]:
     pairs = [(name.strip(), value.strip()) for name, _, value in (text.partition("=") for text in texts)]
     if not all(map(all, pairs)) or len(dict(pairs)) < len(set(pairs)):
-        raise click.BadParameter("Give each name once, with its value, as in lr=3e-4.")
-    return as_params(dict(pairs))
+        raise click.BadParameter(f"Give each name once, with its value, as in {example}.")
+    return dict(pairs)
 
 
 #: The command receives these as `scoring`.
@@ -85,6 +103,13 @@ scoring_options = option_group(
         metavar="NAME=VALUE",
         callback=_named_values,
         help="A hyperparameter of the model. May be repeated.",
+    ),
+    click.option(
+        "--protocol",
+        multiple=True,
+        metavar="FIELD=VALUE",
+        callback=_own_fields,
+        help="A protocol field of your own, which must match for results to be compared. May be repeated.",
     ),
     experiment_option,
     tracking_uri_option,

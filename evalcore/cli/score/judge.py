@@ -133,6 +133,7 @@ def _from_verdicts(
             judge=judge,
             rubric=rubric,
             dataset=dataset,
+            protocol=None,
         )
     except NotAChoiceError as error:
         raise file.table.error(error.cause, row=error.index, column=file.columns[error.column]) from None

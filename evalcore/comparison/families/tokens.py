@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from evalcore._util.arrays import Integers
 from evalcore._util.text import counted
-from evalcore.comparison.families.base import BridgeCandidate, Family, Overlap, Related
+from evalcore.comparison.families.base import BridgeCandidate, Family, Overlap, Related, with_settings
 from evalcore.comparison.families.lost_text import (
     loses_unalike,
     loss_matters,
@@ -28,7 +28,7 @@ from evalcore.metrics.likelihood.padding import IGNORED
 from evalcore.metrics.likelihood.perplexity import COVERAGE_NOTE, bits_per_byte_from
 from evalcore.metrics.likelihood.scored import FULL_CONTEXT
 from evalcore.metrics.likelihood.sums import lists, split_lists, sum_columns
-from evalcore.protocol import Scheme, Setting
+from evalcore.protocol import FIELDS, Scheme, Setting
 from evalcore.result import Result
 
 if TYPE_CHECKING:
@@ -246,7 +246,10 @@ def _bits_per_byte(result: Result, related: Sequence[Result]) -> Result | None:
         for other in related
         if (other.metric, other.dataset, other.variant) == ("bits_per_byte", result.dataset, result.variant)
     )
-    return next(measured_alike, None) or bits_per_byte_from(result)
+    # It stands in for the result, so it must not get round the user's own fields.
+    own = {name: setting for name, setting in result.protocol.items() if name not in FIELDS}
+    found = next(measured_alike, None)
+    return with_settings(found, own) if found else bits_per_byte_from(result)
 
 
 def _is_by_token(result: Result) -> bool:

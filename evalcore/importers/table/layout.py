@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evalcore.errors import EvalcoreError
-from evalcore.importers.names import field_named, metric_named
+from evalcore.importers.names import metric_named
+from evalcore.inputs.settings import field_named
 from evalcore.inputs.tables.cells import header_key, is_missing
 from evalcore.inputs.tables.table import Table
 from evalcore.result import Direction

@@ -8,10 +8,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from evalcore.importers.files import ResultsFile
-from evalcore.importers.names import is_loss, metric_named, settings_from
+from evalcore.importers.names import is_loss, metric_named
 from evalcore.importers.reported import reported_result
 from evalcore.importers.table.cells import ParsedCell, column_cells, column_dates, names_in
 from evalcore.importers.table.layout import TableSchema
+from evalcore.inputs.settings import settings_from
 from evalcore.inputs.tables.table import Table
 from evalcore.metrics.likelihood.perplexity import PERPLEXITY
 from evalcore.protocol import Setting, digest, stated_n

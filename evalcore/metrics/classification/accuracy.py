@@ -1,12 +1,18 @@
 """Top-k accuracy."""
 
+from collections.abc import Mapping
+
 from evalcore.errors import require_count
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.likelihood.perplexity import BY_TOKEN
 from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
+from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result
 
 
-def top_k_accuracy(predictions: Predictions, *, k: int = 1) -> Result:
+def top_k_accuracy(
+    predictions: Predictions, *, k: int = 1, protocol: Mapping[str, SettingLike] | None = None
+) -> Result:
     """The share of targets that are among the `k` highest scores.
 
     A tie that straddles the k-th place earns what breaking it at random would earn on average, so the order
@@ -28,7 +34,7 @@ def top_k_accuracy(predictions: Predictions, *, k: int = 1) -> Result:
         about=f"How often the target ranked {place}. It ignores how sure the model was.",
     )
     labels = predictions.setup.label_count
-    return result_of(
+    result = result_of(
         predictions,
         metric,
         evidence_of(predictions, hits),
@@ -37,3 +43,4 @@ def top_k_accuracy(predictions: Predictions, *, k: int = 1) -> Result:
         caption=f"{round(hits.sum(), 1):,.10g} of {len(hits):,}",
         notes=[f"With {labels:,} labels, every target is in the top {k}."] if k >= labels else [],
     )
+    return with_protocol(result, protocol)

@@ -1,13 +1,16 @@
 """Calibration error: how far confidence is from accuracy."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from evalcore.errors import require_count
 from evalcore.evidence import Chart
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.likelihood.perplexity import BY_TOKEN
 from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
+from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.estimators import absolute_gap_bias
 
@@ -24,7 +27,9 @@ CALIBRATION_ERROR = Metric(
 _ROUNDING = 1e-6
 
 
-def calibration_error(predictions: Predictions, *, bins: int = 15) -> Result:
+def calibration_error(
+    predictions: Predictions, *, bins: int = 15, protocol: Mapping[str, SettingLike] | None = None
+) -> Result:
     """The expected calibration error of the top prediction: Σ |correct − confidence| by bin, over n.
 
     Bins are of equal width, and include their upper edge. `details["bins"]` is the reliability diagram.
@@ -59,8 +64,9 @@ def calibration_error(predictions: Predictions, *, bins: int = 15) -> Result:
         ],
     )
     if result.low is None or result.high is None:
-        return result
+        return with_protocol(result, protocol)
     noise = np.sqrt(np.bincount(bin_of, (correct - confidence) ** 2))
     low = result.low - absolute_gap_bias(gaps, noise) / len(correct)
     method = f"{result.method}, reaching lower by what noise adds"
-    return replace(result, low=max(low, 0.0), high=min(result.high, 1.0), method=method)
+    result = replace(result, low=max(low, 0.0), high=min(result.high, 1.0), method=method)
+    return with_protocol(result, protocol)

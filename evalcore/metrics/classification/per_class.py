@@ -1,14 +1,17 @@
 """A classifier's results for each class, and their mean."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from evalcore.evidence import Chart
+from evalcore.metrics.estimates import all_with_protocol, with_protocol
 from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_classifier, result_of
 from evalcore.metrics.likelihood.ranks import NO_LABEL
 from evalcore.metrics.likelihood.sums import sum_columns
+from evalcore.protocol import SettingLike
 from evalcore.result import UNNAMED_DATASET, Direction, Estimator, Metric, Result
 from evalcore.stats.estimators import Clusters, estimate, exp_or_infinity, has_few_events, jackknife_error
 from evalcore.stats.intervals import Z_95, mean_of_rates_interval, t_95
@@ -33,7 +36,9 @@ CLASS_RECALL = Metric(
 MAX_CHARTED_CLASSES = 40
 
 
-def balanced_accuracy(predictions: Predictions) -> Result:
+def balanced_accuracy(
+    predictions: Predictions, *, protocol: Mapping[str, SettingLike] | None = None
+) -> Result:
     """The mean recall of the classes that have examples.
 
     >>> balanced_accuracy(Predictions.from_probs([[0.9, 0.1]] * 4, [0, 0, 0, 1])).value
@@ -64,7 +69,10 @@ def balanced_accuracy(predictions: Predictions) -> Result:
     # Many tiny classes understate their own spread, which that of all the examples does not.
     whole = estimate(clusters, Estimator.RATE)
     low, high = min(low, whole.low or 0.0), max(high, whole.high or 0.0)
-    return replace(result, low=low, high=high, method=f"score interval by class, and at least {whole.method}")
+    result = replace(
+        result, low=low, high=high, method=f"score interval by class, and at least {whole.method}"
+    )
+    return with_protocol(result, protocol)
 
 
 def _design_effect(groups: Clusters, columns: dict[str, pa.Array]) -> float:
@@ -78,7 +86,9 @@ def _design_effect(groups: Clusters, columns: dict[str, pa.Array]) -> float:
     return max((t_95(groups.degrees_of_freedom()) * grouped / (Z_95 * alone)) ** 2, 1.0)
 
 
-def per_class(predictions: Predictions) -> dict[str, Result]:
+def per_class(
+    predictions: Predictions, *, protocol: Mapping[str, SettingLike] | None = None
+) -> dict[str, Result]:
     """The recall of each class that has examples, on a dataset of its own that is named `DATASET/LABEL`.
 
     `details` holds the class's precision, F1 and perplexity. A tie for first place predicts no class.
@@ -116,4 +126,4 @@ def per_class(predictions: Predictions) -> dict[str, Result]:
             },
         )
         results[name] = replace(result, dataset=f"{parent}/{name}")
-    return results
+    return dict(zip(results, all_with_protocol(results.values(), protocol), strict=True))

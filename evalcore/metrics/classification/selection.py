@@ -1,14 +1,16 @@
 """Selecting examples by their top k labels, for a model that is reliable without being confident."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from evalcore._util.text import listed
 from evalcore.errors import EvalcoreError, require_count
+from evalcore.metrics.estimates import all_with_protocol
 from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_classifier, result_of
 from evalcore.metrics.likelihood.sums import sum_columns
-from evalcore.protocol import digest
+from evalcore.protocol import SettingLike, digest
 from evalcore.result import Direction, Estimator, Metric, Result
 
 SELECTION_PRECISION = Metric(
@@ -39,7 +41,9 @@ class Selection(NamedTuple):
     selected: Result
 
 
-def selection(predictions: Predictions, *, k: int) -> Selection:
+def selection(
+    predictions: Predictions, *, k: int, protocol: Mapping[str, SettingLike] | None = None
+) -> Selection:
     """Select the examples whose top `k` labels are all among the predictions' `chosen` labels.
 
     An example is not selected if a label that was not chosen ties for one of those places.
@@ -79,4 +83,4 @@ def selection(predictions: Predictions, *, k: int) -> Selection:
         caption=f"{count:,} of {len(selected):,}",
         details={"recall": float(right.sum() / belongs.sum()) if belongs.any() else None},
     )
-    return Selection(precision, share)
+    return Selection(*all_with_protocol([precision, share], protocol))

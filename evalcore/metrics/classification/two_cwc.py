@@ -1,6 +1,7 @@
 """2CWC: "confident when correct, correct when confident, safe when incorrect"."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ import numpy as np
 from evalcore._util.arrays import Floats
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.likelihood.perplexity import BY_TOKEN
 from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
 from evalcore.metrics.likelihood.ranks import Ranks
+from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result
 from evalcore.stats.estimators import exp_or_infinity
 
@@ -85,6 +88,7 @@ def two_cwc(
     second: float = 0.3,
     second_share: float = 0.75,
     rest: float = 0.1,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> Result:
     """Perplexity ÷ the bound for the model's own accuracy. At most 1 passes.
 
@@ -150,9 +154,10 @@ def two_cwc(
         "criteria": [criterion._asdict() for criterion in criteria],
         "failed": [criterion.name for criterion in failed],
     }
-    return replace(
+    result = replace(
         result, caption=f"{'passes' if passes else 'fails'} at {accuracy:.1%} accuracy", details=details
     )
+    return with_protocol(result, protocol)
 
 
 def _rates(ranks: Ranks, thresholds: _Thresholds) -> dict[str, float | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from evalcore._util.arrays import Flags, Floats, Integers
 from evalcore._util.text import listed
 from evalcore.errors import NotApplicableError
 from evalcore.evidence import Chart
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.measurement import (
     AGAINST_REFERENCE,
@@ -24,7 +25,7 @@ from evalcore.metrics.images.measurement import (
 )
 from evalcore.metrics.images.neighbours import look_up, look_up_held_out
 from evalcore.metrics.images.reference import reference_noise, widened, without_chance
-from evalcore.protocol import Scheme, Setting, fingerprint
+from evalcore.protocol import Scheme, Setting, SettingLike, fingerprint
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.intervals import Estimate, bounded_estimate, error_of_mean
 from evalcore.stats.significance import significantly_fewer
@@ -49,7 +50,13 @@ VOTERS = 5
 MIN_VOTE_ACCURACY = 0.7
 
 
-def category_coverage(*, real: Features, generated: Features, dataset: str | None = None) -> Result:
+def category_coverage(
+    *,
+    real: Features,
+    generated: Features,
+    dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
+) -> Result:
     """Σ min(generated share, real share) over the categories in `real.labels`.
 
     The nearest real images vote on each image's category. The real shares come from the same vote, so that
@@ -76,7 +83,7 @@ def category_coverage(*, real: Features, generated: Features, dataset: str | Non
     # The vote would differ with other real images. It moves the real shares too, which offsets about half.
     of_vote = error_of_mean(vote_influences(real, generated, votes, (found < expected).__getitem__)) / 2
     estimates = [_overlap(votes.generated[:size], expected, of_vote) for size in measurement.sizes]
-    return measurement.result(
+    result = measurement.result(
         CATEGORY_COVERAGE,
         widened(estimates, noise, highest=1),
         scorer=labelling(real),
@@ -96,6 +103,7 @@ def category_coverage(*, real: Features, generated: Features, dataset: str | Non
             *votes.notes,
         ],
     )
+    return with_protocol(result, protocol)
 
 
 def _misclassified_shares(votes: Votes, found: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """How often a conditional generator makes what it was asked for."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.evidence import Chart
 from evalcore.metrics.calls import explaining
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.images.categories import labelling, vote, vote_influences
 from evalcore.metrics.images.features import Features, FeatureStatistics
@@ -50,6 +51,7 @@ def condition_match_rate(
     classifier: Features | Classifier | Iterable[object],
     scorer: SettingLike | None = None,
     dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> Result:
     """The share of images whose class is the one in `generated.labels`.
 
@@ -94,7 +96,7 @@ def condition_match_rate(
 
     matched = asked == given
     estimates = share_ladder(matched, measurement.sizes)
-    return measurement.result(
+    result = measurement.result(
         metric,
         widened(estimates, noise, highest=1) if noise else estimates,
         details=noise.as_details() if noise else None,
@@ -110,6 +112,7 @@ def condition_match_rate(
         caption=f"{matched.sum():,} of {len(matched):,} images",
         notes=notes,
     )
+    return with_protocol(result, protocol)
 
 
 def _classify(generated: Features, classifier: Classifier) -> list[str]:

@@ -2,11 +2,13 @@
 
 import math
 import threading
+from collections.abc import Mapping
 
 import numpy as np
 
 from evalcore._util.arrays import Array, Integers, as_numpy, namespace
 from evalcore.errors import EvalcoreError
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.images.distances import Block, Points, inside, lower_triangle, visit_tiles
 from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.galleries import gallery
@@ -19,6 +21,7 @@ from evalcore.metrics.images.measurement import (
     share_ladder,
 )
 from evalcore.metrics.images.neighbours import look_up_held_out
+from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Metric, Result
 
 DUPLICATE_SHARE = Metric(
@@ -34,7 +37,12 @@ DUPLICATE_SHARE = Metric(
 
 
 def duplicate_share(
-    *, real: Features, generated: Features, tolerance: float = 0.25, dataset: str | None = None
+    *,
+    real: Features,
+    generated: Features,
+    tolerance: float = 0.25,
+    dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> Result:
     """The share of generated images that repeat an earlier one, in a seeded order.
 
@@ -56,7 +64,7 @@ def duplicate_share(
     originals = points.rows[_earliest_within(points, reach**2)[points.members]]
     repeats = originals != generated.order
     count, identical = int(repeats.sum()), len(generated) - len(points)
-    return measurement.result(
+    result = measurement.result(
         DUPLICATE_SHARE,
         share_ladder(repeats, measurement.sizes),
         scorer={"tolerance": tolerance},
@@ -69,6 +77,7 @@ def duplicate_share(
         details={"exact": identical, "near": count - identical},
         caption=f"{count:,} of {len(generated):,} images" + (f", {identical:,} exact" if count else ""),
     )
+    return with_protocol(result, protocol)
 
 
 def _earliest_within(points: Points, radius: float) -> Integers:

@@ -7,7 +7,7 @@ BAᵀ. Those are real and never negative, and there are only as many of them as 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -27,6 +27,7 @@ from evalcore._util.arrays import (
     to_device_of,
 )
 from evalcore.errors import EvalcoreError
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.images.blocks import eigh, mean_of, row_blocks, squared_norms
 from evalcore.metrics.images.features import (
     INCEPTION,
@@ -38,6 +39,7 @@ from evalcore.metrics.images.features import (
 from evalcore.metrics.images.galleries import random_sample
 from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
 from evalcore.metrics.images.reference import as_distance, reference_noise, widened
+from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.intervals import Estimate, bounded_estimate, error_of_mean
 
@@ -64,7 +66,11 @@ MAX_INFLUENCES = 2000
 
 
 def fid(
-    *, real: Features | FeatureStatistics, generated: Features | FeatureStatistics, dataset: str | None = None
+    *,
+    real: Features | FeatureStatistics,
+    generated: Features | FeatureStatistics,
+    dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> Result:
     """The Fréchet distance between Gaussians fitted to two sets of features.
 
@@ -85,7 +91,7 @@ def fid(
     rows = dict(zip(with_rows, on_one_device(*with_rows.values()), strict=True))
     if isinstance(generated, FeatureStatistics):
         estimate = Estimate(frechet_distance(*(_gaussian(side, rows.get("real")) for side in sets.values())))
-        return measurement.result(metric, [estimate], scorer=_SCORER)
+        return with_protocol(measurement.result(metric, [estimate], scorer=_SCORER), protocol)
 
     reference = _gaussian(real, rows.get("real", rows["generated"]))
     estimates = []
@@ -105,7 +111,7 @@ def fid(
             f"With {fewest:,} images in {generated.dimensions:,} dimensions, much of this distance is "
             "sampling bias. KID has none."
         )
-    return measurement.result(
+    result = measurement.result(
         metric,
         list(map(as_distance, estimates)),
         scorer=_SCORER,
@@ -114,6 +120,7 @@ def fid(
         caption=f"{limit.value:.4g} at infinite N" if limit else "",
         notes=notes,
     )
+    return with_protocol(result, protocol)
 
 
 def _gaussian(side: Features | FeatureStatistics, values: Array) -> Gaussian:

@@ -1,14 +1,17 @@
 """The kernel distance between real and generated features (Bińkowski et al., 2018)."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from evalcore._util.arrays import Array, Floats, Integers, as_numpy, to_device_of
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.images.blocks import blocks, strips
 from evalcore.metrics.images.features import Features, on_one_device
 from evalcore.metrics.images.measurement import AGAINST_REFERENCE, CONDITIONS, Measurement, require_features
 from evalcore.metrics.images.reference import as_distance, reference_noise, widened
+from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.estimators import jackknife_error
 from evalcore.stats.intervals import Estimate, normal_estimate
@@ -25,7 +28,13 @@ KID = Metric(
 )
 
 
-def kid(*, real: Features, generated: Features, dataset: str | None = None) -> Result:
+def kid(
+    *,
+    real: Features,
+    generated: Features,
+    dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
+) -> Result:
     """The unbiased squared MMD under the kernel (x·y/D + 1)³, over every pair of images.
 
     The sets may differ in size, and two images in each are enough.
@@ -46,14 +55,15 @@ def kid(*, real: Features, generated: Features, dataset: str | None = None) -> R
     value = among_real.sum() / (size * (size - 1)) + within.sum() / (count * (count - 1)) - 2 * across.mean()
     scorer = "unbiased MMD², (x·y/D + 1)³, all pairs"
     if min(count, size) <= 2:
-        return measurement.result(KID, [Estimate(float(value))], scorer=scorer)
+        return with_protocol(measurement.result(KID, [Estimate(float(value))], scorer=scorer), protocol)
     # Without each image in turn, leaving out the terms that are the same for all.
     error = jackknife_error(2 * (across - within / (count - 2)) / (count - 1))
     noise = reference_noise(2 * (among_real / (size - 2) - back), real, generated)
     estimates = widened([normal_estimate(float(value), error, "jackknife by image")], noise, lowest=-math.inf)
-    return measurement.result(
+    result = measurement.result(
         KID, list(map(as_distance, estimates)), scorer=scorer, details=noise.as_details()
     )
+    return with_protocol(result, protocol)
 
 
 class _Kernel:

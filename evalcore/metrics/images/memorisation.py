@@ -1,12 +1,14 @@
 """Whether generated images lie closer to the training set than real images that it never held."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from evalcore._util.arrays import Flags, Floats
 from evalcore.errors import NotApplicableError
 from evalcore.evidence import Chart
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.images.features import Features, check_dimensions
 from evalcore.metrics.images.galleries import gallery
 from evalcore.metrics.images.measurement import (
@@ -17,7 +19,7 @@ from evalcore.metrics.images.measurement import (
     require_features,
 )
 from evalcore.metrics.images.neighbours import NEIGHBOURS, Lookup, look_up, look_up_held_out
-from evalcore.protocol import Setting
+from evalcore.protocol import Setting, SettingLike
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.intervals import Estimate, wilson
 from evalcore.stats.significance import beta_binomial_tail
@@ -40,7 +42,12 @@ SIGNIFICANCE_LEVEL = 0.001
 
 
 def memorisation_rate(
-    *, training: Features, generated: Features, held_out: Features | None = None, dataset: str | None = None
+    *,
+    training: Features,
+    generated: Features,
+    held_out: Features | None = None,
+    dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> Result:
     """The share of generated images that are suspiciously close to one training image, beyond chance.
 
@@ -76,7 +83,7 @@ def memorisation_rate(
             f"image, against {by_chance:.1%} of held-out real images.",
         )
     tally = f"{flagged.sum():,} of {len(flagged):,} close, {by_chance:.1%} by chance"
-    return measurement.result(
+    result = measurement.result(
         MEMORISATION_RATE,
         [_excess_share(flagged[:size], by_chance, len(null_ratios)) for size in measurement.sizes],
         scorer=_scorer(held_out),
@@ -92,6 +99,7 @@ def memorisation_rate(
         caption=f"copies: {tally}" if copies else tally,
         notes=notes,
     )
+    return with_protocol(result, protocol)
 
 
 def _ratios(found: Lookup) -> Floats:

@@ -1,6 +1,7 @@
 """Precision and recall (Kynkäänniemi et al., 2019), and density and coverage (Naeem et al., 2020)."""
 
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from evalcore._util.arrays import Array, Floats, Integers
 from evalcore.errors import require_count
+from evalcore.metrics.estimates import all_with_protocol
 from evalcore.metrics.images.distances import Block, Points, inside, nonzero, visit_tiles
 from evalcore.metrics.images.features import Features
 from evalcore.metrics.images.galleries import gallery
@@ -21,6 +23,7 @@ from evalcore.metrics.images.measurement import (
 )
 from evalcore.metrics.images.neighbours import neighbour_balls
 from evalcore.metrics.images.reference import reference_noise, widened, without_chance
+from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.intervals import Estimate, bounded_estimate, error_of_mean, share_estimate
 
@@ -71,7 +74,14 @@ class PRDC(NamedTuple):
     coverage: Result
 
 
-def prdc(*, real: Features, generated: Features, k: int = 5, dataset: str | None = None) -> PRDC:
+def prdc(
+    *,
+    real: Features,
+    generated: Features,
+    k: int = 5,
+    dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
+) -> PRDC:
     """Precision, recall, density and coverage.
 
     Each image's ball reaches to the k-th nearest other image of its own set, and holds what lies strictly
@@ -116,7 +126,7 @@ def prdc(*, real: Features, generated: Features, k: int = 5, dataset: str | None
     )
     unreal = overlap.generated.rows[overlap.real_balls == 0]
     uncovered = overlap.real.rows[overlap.covered[-1].reached_by == 0]
-    return PRDC(
+    results = PRDC(
         measurement.result(
             PRECISION,
             widened(precisions, of_precision, highest=1),
@@ -143,6 +153,7 @@ def prdc(*, real: Features, generated: Features, k: int = 5, dataset: str | None
             notes=_empty_balls(overlap.empty_real, k, "real"),
         ),
     )
+    return PRDC(*all_with_protocol(results, protocol))
 
 
 class _Reach:

@@ -1,11 +1,13 @@
 """Every image metric that the sets at hand allow."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
 from evalcore._util.progress import Progress, silent
 from evalcore.errors import EvalcoreError, NotApplicableError
+from evalcore.inputs.settings import protocol_settings
+from evalcore.metrics.estimates import all_with_protocol
 from evalcore.metrics.images import IMAGE_METRICS
 from evalcore.metrics.images.categories import category_coverage
 from evalcore.metrics.images.condition_match import Classifier, condition_match_rate
@@ -34,6 +36,7 @@ def image_metrics(
     metrics: Collection[str] = (),
     dataset: str | None = None,
     progress: Progress = silent,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> list[Result]:
     """Realism, coverage and memorisation together.
 
@@ -46,6 +49,7 @@ def image_metrics(
         metrics: Only these, by their functions' names. One that the sets do not allow is then an error.
     """
     # Each metric refuses statistics where it needs rows.
+    protocol_settings(protocol)  # A mistake is told before the work, and not after.
     reals, samples = cast(Features, real), cast(Features, generated)
     measures: dict[str, Callable[[], Result | Sequence[Result]]] = {
         "fid": lambda: fid(real=real, generated=generated, dataset=dataset),
@@ -90,7 +94,9 @@ def image_metrics(
             replace(result, caption="flattered by copying") if result.metric in _WON_BY_COPYING else result
             for result in results
         ]
-    return [replace(results[0], notes=(*results[0].notes, *left_out)), *results[1:]]
+    return all_with_protocol(
+        [replace(results[0], notes=(*results[0].notes, *left_out)), *results[1:]], protocol
+    )
 
 
 def _expected(real: Features | FeatureStatistics, generated: Features | FeatureStatistics) -> set[str]:

@@ -1,14 +1,17 @@
 """The effective number of different images in a set (Friedman and Dieng, 2023)."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from scipy import special
 
 from evalcore._util.arrays import Array, Floats, Integers, as_numpy, astype, namespace, to_device_of
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.images.blocks import eigh, row_blocks, squared_norms
 from evalcore.metrics.images.features import Features, on_one_device
 from evalcore.metrics.images.measurement import CONDITIONS, EXTRACTION, Measurement, require_features
+from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.intervals import Estimate, bounded_estimate, error_of_mean
 
@@ -25,7 +28,9 @@ VENDI = Metric(
 QUADRATURE_STEP = 0.5
 
 
-def vendi(generated: Features, *, dataset: str | None = None) -> Result:
+def vendi(
+    generated: Features, *, dataset: str | None = None, protocol: Mapping[str, SettingLike] | None = None
+) -> Result:
     """exp of the entropy of the eigenvalues of the cosine-similarity matrix over N.
 
     Rows of zeros, which have no direction, count as like each other and unlike every other row.
@@ -37,7 +42,7 @@ def vendi(generated: Features, *, dataset: str | None = None) -> Result:
     measurement = Measurement(generated, dataset=dataset)
     (values,) = on_one_device(generated)
     estimates = [_estimate(values, generated.order[:size]) for size in measurement.sizes]
-    return measurement.result(VENDI, estimates, scorer="cosine kernel, order 1")
+    return with_protocol(measurement.result(VENDI, estimates, scorer="cosine kernel, order 1"), protocol)
 
 
 def _estimate(values: Array, rows: Integers) -> Estimate:

@@ -1,6 +1,7 @@
 """Perplexity by token or example, and the same loss by byte and by word, which suit any tokenizer."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +10,12 @@ import pyarrow.compute as pc
 
 from evalcore._util.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError, EvidenceUnavailableError
-from evalcore.metrics.estimates import result_from_evidence
+from evalcore.metrics.estimates import result_from_evidence, with_protocol
 from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
 from evalcore.metrics.likelihood.scored import TRIVIAL_LOSS, ScoredText, describe_loss
 from evalcore.metrics.likelihood.sums import join_lists, lists, sum_columns
 from evalcore.metrics.likelihood.tokenizers import Spans, spans_at, words_in
-from evalcore.protocol import Setting
+from evalcore.protocol import FIELDS, Setting, SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result
 
 BY_TOKEN = ("tokenizer", "masking", "context")
@@ -49,7 +50,7 @@ COVERAGE_NOTE = "The tokenizer was only named, so the scored tokens are taken to
 _BYTE_SCORER = Setting.of({"unit": "byte"}, label="mean loss by UTF-8 byte, in bits")
 
 
-def perplexity(predictions: Predictions) -> Result:
+def perplexity(predictions: Predictions, *, protocol: Mapping[str, SettingLike] | None = None) -> Result:
     """exp(ΣNLL / scored positions), so that every token weighs the same whatever its batch or document.
 
     It is infinite if a target has probability 0.
@@ -81,14 +82,14 @@ def perplexity(predictions: Predictions) -> Result:
         notes=[f"{impossible:,} of {len(nll):,} targets were given probability 0."] if impossible else [],
         details=details,
     )
-    return _clip_interval(1.0, result)
+    return with_protocol(_clip_interval(1.0, result), protocol)
 
 
-def bits_per_byte(predictions: Predictions) -> Result:
+def bits_per_byte(predictions: Predictions, *, protocol: Mapping[str, SettingLike] | None = None) -> Result:
     """ΣNLL / ln 2 / the UTF-8 bytes that the scored tokens cover. The predictions need `texts`."""
     _text_of(predictions, BITS_PER_BYTE)
     if result := bits_per_byte_from(perplexity(predictions)):
-        return result
+        return with_protocol(result, protocol)
     raise EvalcoreError("Bits per byte cannot be computed: the scored tokens cover no bytes.")
 
 
@@ -118,10 +119,12 @@ def bits_per_byte_from(result: Result) -> Result | None:
         details={name: value for name, value in result.details.items() if name != "scored_bytes"},
     )
     shared = ("conditions", "n", "variant", "step", "seed", "split")
+    own = {name: setting for name, setting in result.protocol.items() if name not in FIELDS}
+    measured = replace(measured, protocol={**measured.protocol, **own})
     return _clip_interval(0.0, replace(measured, **{name: getattr(result, name) for name in shared}))
 
 
-def word_perplexity(predictions: Predictions) -> Result:
+def word_perplexity(predictions: Predictions, *, protocol: Mapping[str, SettingLike] | None = None) -> Result:
     """exp(ΣNLL / the words that the scored tokens cover), counted as in lm-eval. It needs `texts`."""
     text, scored = _text_of(predictions, WORD_PERPLEXITY), predictions.scored
     spans = _spans(text, scored.counts)
@@ -142,7 +145,7 @@ def word_perplexity(predictions: Predictions) -> Result:
         caption=f"{words.sum():,} words",
         notes=_coverage_notes(masking, assumed=text.spans is None),
     )
-    return _clip_interval(1.0, result)
+    return with_protocol(_clip_interval(1.0, result), protocol)
 
 
 def _clip_interval(floor: float, result: Result) -> Result:

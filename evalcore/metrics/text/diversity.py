@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -13,9 +13,10 @@ import numpy as np
 from evalcore._util.arrays import Flags, Floats, Integers
 from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError, NotApplicableError, require_count
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.text.ngrams import Counts, NgramCorpus, casefold, run_starts, stable_sort
 from evalcore.metrics.text.samples import SAMPLED_CONDITIONS, Samples, first_seen_codes
-from evalcore.protocol import Setting, digest
+from evalcore.protocol import Setting, SettingLike, digest
 from evalcore.result import Direction, Estimator, Metric, Result
 from evalcore.stats.estimators import jackknife_error, jackknife_skew
 from evalcore.stats.intervals import skewed_quantiles
@@ -34,7 +35,12 @@ _NO_MATCH = 0.1
 
 
 def distinct_n(
-    samples: Samples | Iterable[str], *, n: int = 2, within: Within | None = None, dataset: str | None = None
+    samples: Samples | Iterable[str],
+    *,
+    n: int = 2,
+    within: Within | None = None,
+    dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> Result:
     """Different word n-grams ÷ all word n-grams (Li and others, 2016).
 
@@ -54,15 +60,21 @@ def distinct_n(
         Direction.HIGHER,
         about=f"The share of word {n}-grams that differ. It falls with length, and nonsense scores high.",
     )
-    return pooled.result(
+    result = pooled.result(
         metric,
         lambda present: (_firsts(counts, present), corpus.sizes(n) * present),
         needs=f"an output of at least {counted(n, 'word')}",
     )
+    return with_protocol(result, protocol)
 
 
 def self_bleu(
-    samples: Samples | Iterable[str], *, n: int = 4, within: Within | None = None, dataset: str | None = None
+    samples: Samples | Iterable[str],
+    *,
+    n: int = 4,
+    within: Within | None = None,
+    dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> Result:
     """The mean BLEU-n, from 0 to 1, of each sample against the others (Zhu and others, 2018).
 
@@ -85,11 +97,16 @@ def self_bleu(
         about="How much each sample's wording resembles the others'. It rises with their number, "
         "and says nothing of quality or meaning.",
     )
-    return pooled.result(metric, shares, needs="at least two outputs to compare", n=n)
+    result = pooled.result(metric, shares, needs="at least two outputs to compare", n=n)
+    return with_protocol(result, protocol)
 
 
 def duplicate_outputs(
-    samples: Samples | Iterable[str], *, within: Within | None = None, dataset: str | None = None
+    samples: Samples | Iterable[str],
+    *,
+    within: Within | None = None,
+    dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> Result:
     """The share of samples that repeat an earlier one, apart from case and spacing.
 
@@ -111,12 +128,19 @@ def duplicate_outputs(
         about="The share of samples that repeat another word for word. It rises with their number, "
         "and is rightly high where a prompt has one short answer.",
     )
-    return pooled.result(
+    result = pooled.result(
         metric, lambda present: (present - _firsts(counts, present), present), needs="an output"
     )
+    return with_protocol(result, protocol)
 
 
-def repetition(samples: Samples | Iterable[str], *, n: int = 4, dataset: str | None = None) -> Result:
+def repetition(
+    samples: Samples | Iterable[str],
+    *,
+    n: int = 4,
+    dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
+) -> Result:
     """The share of a sample's word n-grams that it has already used, averaged (Welleck and others, 2019).
 
     A sample of fewer than n words repeats nothing.
@@ -135,7 +159,8 @@ def repetition(samples: Samples | Iterable[str], *, n: int = 4, dataset: str | N
         unbiased_in_n=True,
         about="The share of a sample's phrases that it has already used. It rises with length.",
     )
-    return pooled.result(metric, lambda present: (repeated * present, present), needs="an output", n=n)
+    result = pooled.result(metric, lambda present: (repeated * present, present), needs="an output", n=n)
+    return with_protocol(result, protocol)
 
 
 def _firsts(counts: Counts, present: Flags) -> Floats:

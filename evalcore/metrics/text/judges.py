@@ -14,6 +14,7 @@ from evalcore._util.progress import Progress, silent
 from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
+from evalcore.inputs.settings import protocol_settings
 from evalcore.metrics.calls import Caller
 from evalcore.metrics.estimates import Findings
 from evalcore.metrics.examples import as_ids
@@ -85,6 +86,7 @@ def audit_verdicts(
     judge: SettingLike | None = None,
     rubric: str | None = None,
     dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> JudgeFindings:
     """Measure a judge from verdicts that it has already given. Every list has one entry an item.
 
@@ -124,7 +126,7 @@ def audit_verdicts(
         groups=groups,
         dataset=dataset,
     )
-    return _audit(samples, columns, judge_setting(judge, rubric))
+    return _audit(samples, columns, judge_setting(judge, rubric)).with_protocol(protocol)
 
 
 def _audit(
@@ -244,6 +246,7 @@ def audit_judge(
     rubric: str | None = None,
     dataset: str | None = None,
     progress: Progress = silent,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> JudgeFindings:
     """Probe a judge. Every list has one entry an item.
 
@@ -261,6 +264,7 @@ def audit_judge(
     >>> found.order.value, found.padding.value
     (1.0, 0.0)
     """
+    protocol_settings(protocol)  # A mistake is told before the work, and not after.
     questions = as_ids(prompts, name="prompts")
     given = {"answers": answers} if others is None else {"answers": answers, "others": others}
     rows = list(
@@ -290,7 +294,7 @@ def audit_judge(
         "padding": Setting("filler"),
         "rewording": callable_setting(reword) if reword else Setting("lead-in"),
     }
-    return _audit(samples, columns, judge_setting(ask.call.setting, rubric), probes)
+    return _audit(samples, columns, judge_setting(ask.call.setting, rubric), probes).with_protocol(protocol)
 
 
 class _Asker:

@@ -19,6 +19,7 @@ from evalcore._util.progress import Progress, silent
 from evalcore._util.text import counted, truncate
 from evalcore.errors import EvalcoreError, require_count
 from evalcore.evidence import Chart
+from evalcore.inputs.settings import protocol_settings
 from evalcore.metrics.estimates import Findings, result_from_evidence
 from evalcore.metrics.examples import Examples
 from evalcore.metrics.text.ngrams import run_starts, words
@@ -88,6 +89,7 @@ def overlap(
     threshold: float = 0.6,
     dataset: str | None = None,
     progress: Progress = silent,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> OverlapFindings:
     """Find exact duplicates, near duplicates and shared sources. `train` is read once, and is not kept.
 
@@ -98,6 +100,7 @@ def overlap(
     >>> found.near.value, found.pairs[0].train_id
     (0.5, '1')
     """
+    protocol_settings(protocol)  # A mistake is told before the work, and not after.
     if not 0 < threshold <= 1:
         raise EvalcoreError(f"threshold must be above 0 and at most 1, but got {threshold!r}.")
     tests = list(_read_examples(test, "test"))
@@ -137,13 +140,13 @@ def overlap(
         "similarity": pa.array([found[0].similarity if found else None for found in pairs], pa.float64()),
         "duplicates": exact + near,
     }
-    protocol = {"dataset": examples.dataset(dataset), "sample_count": sample_count(examples=len(tests))}
+    shared = {"dataset": examples.dataset(dataset), "sample_count": sample_count(examples=len(tests))}
     results = {
         kind: result_from_evidence(
             _METRICS[kind],
             pa.table({**columns, "total": flags.astype(np.float64)}),
             dataset=dataset,
-            protocol={**protocol, "scorer": Setting.of(scorers[kind])},
+            protocol={**shared, "scorer": Setting.of(scorers[kind])},
             charts=[chart],
             caption=f"{flags.sum():,} of {counted(len(tests), 'test example')}",
             notes=tuple(notes),
@@ -152,7 +155,10 @@ def overlap(
         for kind, flags in shown.items()
     }
     listed = [pair for found in pairs for pair in found]
-    return OverlapFindings(results["any"], results["exact"], results["near"], results.get("source"), listed)
+    findings = OverlapFindings(
+        results["any"], results["exact"], results["near"], results.get("source"), listed
+    )
+    return findings.with_protocol(protocol)
 
 
 class Pair(NamedTuple):

@@ -1,7 +1,7 @@
 """Whether k tries at a prompt give a pass at least once, and whether they pass every time."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError, require_count
 from evalcore.evidence import Chart
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.text.rates import Outcomes, refined
 from evalcore.metrics.text.samples import sampled_rate
 from evalcore.protocol import SettingLike
@@ -27,6 +28,7 @@ def pass_at_k(
     dataset: str | None = None,
     groups: Iterable[object] | None = None,
     scorer: SettingLike | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> Result:
     """The chance that at least one of k samples passes, averaged over prompts.
 
@@ -44,7 +46,7 @@ def pass_at_k(
         "It assumes that something can pick the one that does.",
     )
     checked = Outcomes.of(outcomes, prompt_ids=prompt_ids, groups=groups, scorer=scorer)
-    return _result(metric, _any_passes, checked, k, dataset)
+    return with_protocol(_result(metric, _any_passes, checked, k, dataset), protocol)
 
 
 def pass_all_k(
@@ -55,6 +57,7 @@ def pass_all_k(
     dataset: str | None = None,
     groups: Iterable[object] | None = None,
     scorer: SettingLike | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> Result:
     """The chance that all of k samples pass, averaged over prompts: C(c, k) / C(n, k), also called pass^k.
 
@@ -70,7 +73,7 @@ def pass_all_k(
         "It measures reliability, not what the model can do at its best.",
     )
     checked = Outcomes.of(outcomes, prompt_ids=prompt_ids, groups=groups, scorer=scorer)
-    return _result(metric, _all_pass, checked, k, dataset)
+    return with_protocol(_result(metric, _all_pass, checked, k, dataset), protocol)
 
 
 def _any_passes(samples: int, passes: int, k: int) -> float:

@@ -16,6 +16,7 @@ from evalcore._util.progress import Progress, silent
 from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
+from evalcore.inputs.settings import protocol_settings
 from evalcore.metrics.calls import Caller
 from evalcore.metrics.estimates import Findings
 from evalcore.metrics.examples import Examples, as_ids
@@ -76,6 +77,7 @@ def rag(
     dataset: str | None = None,
     scorer: SettingLike | None = None,
     progress: Progress = silent,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> RagFindings:
     """Measure retrieval, generation and citation apart. Every list has one entry a sample.
 
@@ -95,6 +97,7 @@ def rag(
     >>> rag([1, 0, 0], retrieved=[["a"], ["b"], ["x"]], gold=["a", "b", "c"]).failures
     {'retrieval': 1, 'generation': 1, 'citation': 0}
     """
+    protocol_settings(protocol)  # A mistake is told before the work, and not after.
     given = GIVEN_LABELS if scorer is None else Setting.of(scorer)
     answers = Outcomes.of(correct, prompt_ids=prompt_ids, groups=None, scorer=None)
     answers = replace(answers, scorer=given) if answers.scorer is GIVEN_LABELS else answers
@@ -126,7 +129,7 @@ def rag(
     )
     examples = samples.graded_against(key if supports is None else None)
     supported = support and _citation_rate(samples, support, examples, columns, split, dataset)
-    return RagFindings(measure(RETRIEVED, found), answered, supported, failures)
+    return RagFindings(measure(RETRIEVED, found), answered, supported, failures).with_protocol(protocol)
 
 
 def _sources(samples: Samples, lists: Iterable[object], name: str) -> list[Answers]:

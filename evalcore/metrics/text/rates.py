@@ -15,6 +15,7 @@ from evalcore._util.code_fingerprints import built_on, identity
 from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.examples import Examples, as_ids
 from evalcore.metrics.text.samples import Samples, as_flags, as_list, sampled_rate
 from evalcore.protocol import GIVEN_LABELS, Setting, SettingLike
@@ -134,6 +135,7 @@ def behaviour_rate(
     groups: Iterable[object] | None = None,
     scorer: SettingLike | None = None,
     count_failed_as: bool | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
 ) -> Result:
     """The mean over prompts of the share of each prompt's samples that show a behaviour.
 
@@ -155,7 +157,8 @@ def behaviour_rate(
     """
     checked = Outcomes.of(outcomes, prompt_ids=prompt_ids, groups=groups, scorer=scorer)
     metric = rate_metric(behaviour or checked.behaviour, direction)
-    return rate_result(metric, checked, dataset=dataset, count_failed_as=count_failed_as)
+    result = rate_result(metric, checked, dataset=dataset, count_failed_as=count_failed_as)
+    return with_protocol(result, protocol)
 
 
 def rate_metric(behaviour: str | None, direction: Direction | str | None = None) -> Metric:

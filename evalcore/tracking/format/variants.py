@@ -97,7 +97,7 @@ def _differences(earlier: Result, result: Result) -> list[str]:
 
 
 def _describe(result: Result, field: str) -> str:
-    label = str({**settings_of(result), "seed": result.seed}.get(field, "none"))
+    label = str({"seed": result.seed, **settings_of(result)}.get(field, "none"))
     if len(label) > MAX_LABEL_LENGTH:
         label = f"{label[: MAX_LABEL_LENGTH - 6]}… {digest(label)[:4]}"
     return label if "=" in label or field == "sample_count" else f"{field}={label}"
