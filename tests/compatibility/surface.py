@@ -31,7 +31,7 @@ MEMBERS = {
     "Comparison": "baseline bridge candidate changed delta detectable examples_needed high low method n "
     "notes outcome p_value reasons relative remedy verdict",
     "Features": "concat",
-    "Predictions": "concat from_logits from_logprobs from_probs",
+    "Predictions": "concat from_logits from_logprobs from_probs from_token_logprobs",
     "Reason": "baseline field value",
     "Result": "caption conditions dataset details evidence high low method metric n notes protocol seed "
     "split stderr step value variant",

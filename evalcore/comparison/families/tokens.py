@@ -61,8 +61,8 @@ class Tokens(Family):
         return equal | {"masking"} if _same_bytes_across_schemes(baseline, candidate) else equal
 
     def proven_different(self, baseline: Result, candidate: Result) -> set[str]:
-        proofs = {"tokenizer": _retokenized, "masking": loss_matters}
-        return {field for field, holds in proofs.items() if holds(baseline, candidate)}
+        proofs = [("tokenizer", _retokenized), ("masking", loss_matters), ("masking", _counted_unalike)]
+        return {field for field, holds in proofs if holds(baseline, candidate)}
 
     def excused(self, baseline: Result, candidate: Result, field: str) -> set[Scheme]:
         return _partly_seen(baseline, candidate) if field == "dataset" else set()
@@ -190,6 +190,20 @@ def _retokenized(baseline: Result, candidate: Result) -> bool:
         return False
     other_context = field_differs(baseline, candidate, "context")
     return not (other_context and field_agrees(baseline, candidate, "tokenizer", Scheme.CONTENT))
+
+
+def _counted_unalike(baseline: Result, candidate: Result) -> bool:
+    """Whether, of the same examples, two results without token ids scored other numbers of tokens."""
+    return (
+        _is_by_token(candidate)
+        and all(
+            "masking" in side.protocol and side.protocol["masking"].doubt for side in (baseline, candidate)
+        )
+        and field_agrees(baseline, candidate, "masking", Scheme.SETTINGS) is False
+        and not any(
+            field_differs(baseline, candidate, name) for name in ("dataset", "sample_count", "tokenizer")
+        )
+    )
 
 
 def _same_bytes_across_schemes(baseline: Result, candidate: Result) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from evalcore.errors import require_count
 from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.likelihood.perplexity import BY_TOKEN
-from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
+from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_ranks, result_of
 from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result
 
@@ -22,7 +22,7 @@ def top_k_accuracy(
     0.625
     """
     k = require_count(k, name="k")
-    hits = require_predictions(predictions).ranks.within_top(k)
+    hits = require_ranks(predictions, "Top-k accuracy").ranks.within_top(k)
     place = "first" if k == 1 else f"in the top {k}"
     metric = Metric(
         f"top_{k}_accuracy",

@@ -9,7 +9,7 @@ from evalcore.errors import require_count
 from evalcore.evidence import Chart
 from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.likelihood.perplexity import BY_TOKEN
-from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
+from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_ranks, result_of
 from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Metric, Result
 from evalcore.stats.estimators import absolute_gap_bias
@@ -39,7 +39,7 @@ def calibration_error(
     0.15
     """
     bins = require_count(bins, name="bins")
-    ranks = require_predictions(predictions).ranks
+    ranks = require_ranks(predictions, "Calibration error").ranks
     correct, confidence = ranks.within_top(1), ranks.confidence
     edges, bin_of = np.unique(np.ceil(confidence * bins - _ROUNDING).clip(1, bins), return_inverse=True)
     sizes = np.bincount(bin_of)

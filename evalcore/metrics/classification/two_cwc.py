@@ -12,7 +12,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.likelihood.perplexity import BY_TOKEN
-from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
+from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_ranks, result_of
 from evalcore.metrics.likelihood.ranks import Ranks
 from evalcore.protocol import SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result
@@ -101,7 +101,7 @@ def two_cwc(
         rest: The probability that the labels below second place should have between them.
     """
     thresholds = _Thresholds(first, second, second_share, rest)
-    ranks, labels = require_predictions(predictions).ranks, predictions.setup.label_count
+    ranks, labels = require_ranks(predictions, "2CWC").ranks, predictions.setup.label_count
     correct = ranks.within_top(1)
     # The bound's logarithm is linear in accuracy, so each example has a share of it.
     when_wrong, when_right = (math.log(thresholds.bound(accuracy, labels)) for accuracy in (0, 1))

@@ -1,7 +1,7 @@
 """One batch of a user's scores and targets, checked and reduced."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 import numpy as np
@@ -73,13 +73,14 @@ def reduce_batch(
     columns["positions"] = lists((real.cumsum(1) - 1)[where].astype(np.int32), counted.sum(1))
     columns["padded"] = pa.array(np.full(len(targets), options.get("attention_mask") is None))
     if "text" in columns and setup.tokenizer and can_decode(options["tokenizer"]):
-        columns |= _placed_in_texts(columns, options["tokenizer"], setup.tokenizer.special_ids)
+        columns |= placed_in_texts(columns, options["tokenizer"], setup.tokenizer.special_ids)
     return setup, pa.table(columns), ranks()
 
 
-def _placed_in_texts(
+def placed_in_texts(
     columns: dict[str, pa.Array], tokenizer: Any, special_ids: frozenset[int]
 ) -> dict[str, pa.Array]:
+    """The columns that say where each row's scored tokens lie in its text, and what of it they lose."""
     texts = columns["text"].to_pylist()
     encoded = encode_texts(tokenizer, texts)
     rows = zip(split_lists(columns["tokens"]), split_lists(columns["positions"]), encoded, strict=True)
@@ -156,7 +157,7 @@ def _names(given: Iterable[object] | None, argument: str) -> tuple[str, ...] | N
     return names
 
 
-def identity_columns(options: BatchOptions, count: int) -> dict[str, pa.Array]:
+def identity_columns(options: Mapping[str, Any], count: int) -> dict[str, pa.Array]:
     """The ids, texts, groups and slices that were given, checked against the number of examples."""
     given = {
         "id": ("example_ids", options.get("example_ids")),

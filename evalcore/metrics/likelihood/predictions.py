@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from evalcore._util.arrays import Floats
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.likelihood.batches import BatchOptions, reduce_batch
 from evalcore.metrics.likelihood.ranks import NO_LABEL, Ranks, Scale
 from evalcore.metrics.likelihood.scored import Scored, ScoredText, Setup, scored_examples, scored_sequences
 from evalcore.metrics.likelihood.sums import lists, sum_columns
+from evalcore.metrics.likelihood.token_rows import TokenOptions, reduce_token_rows, scored_token_rows
 from evalcore.metrics.likelihood.tokenizers import texts_of
 from evalcore.protocol import Setting, digest
 from evalcore.result import Metric, Result
@@ -29,6 +30,9 @@ _ARGUMENTS = {
     "text": "texts",
     "group": "groups",
     "slice": "slices",
+    "without_ids": "tokens without ids",
+    "spelled": "token strings",
+    "spans": "tokens that can be found in their texts",
 }
 
 
@@ -77,6 +81,27 @@ class Predictions:
         return cls(*reduce_batch(logprobs, targets, Scale.LOG_PROBABILITIES, options))
 
     @classmethod
+    def from_token_logprobs(cls, rows: Any, **options: Unpack[TokenOptions]) -> Predictions:
+        """From the natural log-probability of each token alone, as vLLM, llama.cpp or an API returns it.
+
+        These give perplexity, and with `texts` bits per byte and word perplexity, but no top-k accuracy.
+
+        Args:
+            rows: A row a sequence: a list of numbers, with None for a token that is not scored, such as the
+                first; or a tool's output, response, choice or list of entries, as objects or as JSON.
+            tokens: Each row's token ids or token strings, unless the rows hold them.
+            texts: The text of each row.
+            tokenizer: A Hugging Face tokenizer, which also finds the ids of `texts`, or a name.
+            context: What the model saw before each token: "full", or a name or mapping of your own.
+            model: The model's name.
+            dataset, example_ids, groups, slices: As for `from_logits`.
+
+        >>> Predictions.from_token_logprobs([[None, -0.5, -1.5], [None, -2.0]], dataset="notes")
+        <Predictions on 'notes': 3 scored in 2 examples>
+        """
+        return cls(*reduce_token_rows(rows, options))
+
+    @classmethod
     def concat(cls, batches: Iterable[Predictions]) -> Predictions:
         """Join the batches of one evaluation, or its shards from several processes, in any order."""
         parts = list(map(require_predictions, batches))
@@ -98,6 +123,8 @@ class Predictions:
             raise EvalcoreError(
                 "Nothing is scored: every position is masked, has the target -100, or opens its sequence."
             )
+        if not self.setup.label_count:
+            return scored_token_rows(self.rows, self.setup)
         return (scored_sequences if self.setup.sequences else scored_examples)(self.rows, self.setup)
 
 
@@ -109,6 +136,16 @@ def require_predictions(predictions: object) -> Predictions:
             "Predictions.from_logits(logits, targets), and join batches with Predictions.concat."
         )
     return predictions
+
+
+def require_ranks(predictions: object, metric: str) -> Predictions:
+    """`predictions`, of which `metric` needs more than the targets' own probabilities."""
+    if not (found := require_predictions(predictions)).setup.label_count:
+        raise NotApplicableError(
+            f"{metric} needs the scores of the whole vocabulary, but these predictions have only each "
+            "token's own log-probability. Make them with Predictions.from_logits or score_texts."
+        )
+    return found
 
 
 def require_classifier(predictions: object, metric: str) -> Predictions:

@@ -27,6 +27,7 @@ class Setup:
     """What every batch of one evaluation has in common.
 
     Attributes:
+        label_count: 0 where only the targets' log-probabilities are known, so that nothing can be ranked.
         shifted: Whether a sequence's first token had nothing to be predicted from.
         masking: What to call the scored tokens, where that is known.
         labels: A classifier's label names, in the order of its columns.
