@@ -74,6 +74,7 @@ class Scheme(StrEnum):
     UNTEMPLATED = "untemplated/1"  # what is left of a prompt that went through no chat template
     WHOLE_SPLIT = "whole-split/1"  # every example of a split, however many that is
     DECLARED = "declared/1"  # a declared name, with the part that had been known
+    MLFLOW_SCORER = "mlflow-scorer/1"  # what MLflow records of a scorer, and the judges that it asked
     SETTINGS = "settings/1"  # named values, such as a window and a stride
 
 

@@ -97,7 +97,8 @@ class Run:
         """Whether a loss is NaN or infinite where it stands. Its other results are then of a broken model."""
         if self.diverged_by is not None and (self.step is None or self.step >= self.diverged_by):
             return True
-        return divergence((key, each.step, each.value) for key, each in self.shown().items()) is not None
+        losses = ((key, each) for key, each in self.shown().items() if _LOSS.search(key.metric))
+        return divergence((key, each.step, each.value) for key, each in losses) is not None
 
     def shown(self) -> dict[ResultKey, Result]:
         """The results that a table shows: those at the named step, or else each series' last."""

@@ -36,6 +36,9 @@ def caveats(
         found.append("Neither names who gave its labels, so one scorer is assumed. Name it with scorer=.")
     for name in open_fields:
         sides = baseline.protocol[name], candidate.protocol[name]
+        found += dict.fromkeys(
+            side.details["caveat"] for side in sides if name in FIELDS and "caveat" in side.details
+        )
         if sum(bool(side.fingerprint(Scheme.CODE)) for side in sides) == 1 and all(
             side.fingerprints for side in sides
         ):

@@ -11,6 +11,7 @@ from evalcore.metrics.images.kid import KID
 from evalcore.metrics.images.prdc import COVERAGE, DENSITY, PRECISION, RECALL
 from evalcore.metrics.images.vendi import VENDI
 from evalcore.metrics.likelihood.perplexity import BITS_PER_BYTE, PERPLEXITY, WORD_PERPLEXITY
+from evalcore.metrics.text.rates import rate_metric
 from evalcore.metrics.text.samples import SAMPLED_CONDITIONS
 from evalcore.result import Direction, Estimator, Metric
 
@@ -61,6 +62,12 @@ _KINDS = (
 )
 
 
+#: MLflow's own scorers for which yes is good.
+_MLFLOW_JUDGES = (
+    *("safety", "conversational_safety", "guidelines", "expectations_guidelines", "equivalence"),
+    *("relevance_to_query", "retrieval_groundedness", "retrieval_relevance", "retrieval_sufficiency"),
+    *("tool_call_correctness", "tool_call_efficiency"),
+)
 _LABELS = {"acc": "Accuracy", "acc_norm": "Accuracy, length-normalised", "exact_match": "Exact match"}
 
 
@@ -72,6 +79,20 @@ def metric_named(name: str, direction: Direction | None = None) -> Metric:
     """
     metric = _declaration(name.strip())
     return metric if direction is None else replace(metric, direction=direction)
+
+
+def evaluated_direction(name: str) -> Direction | None:
+    """Which way is better for a metric as MLflow's evaluations name it, if its name says.
+
+    >>> [str(evaluated_direction(name)) for name in ("safety/mean", "is_toxic/mean", "length/mean")]
+    ['higher', 'lower', 'None']
+    """
+    if name in ("mean_absolute_error", "mean_squared_error"):
+        return Direction.LOWER
+    if not (scorer := re.fullmatch(r"([A-Za-z]\w*)(?:/v[0-9]+)?/mean", name)):
+        return None
+    direction = Direction.HIGHER if scorer[1] in _MLFLOW_JUDGES else rate_metric(scorer[1]).direction
+    return None if direction is Direction.NONE else direction
 
 
 def metric_as_spelled(name: str, direction: Direction | None = None) -> Metric:

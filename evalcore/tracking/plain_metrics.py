@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from evalcore._util.redaction import redact_values
-from evalcore.importers.names import has_two_scales, has_word, is_loss, metric_named
+from evalcore.importers.names import evaluated_direction, has_two_scales, has_word, is_loss, metric_named
 from evalcore.inputs.settings import declared_setting, field_named, settings_from
 from evalcore.metrics.likelihood.perplexity import PERPLEXITY
 from evalcore.protocol import CONDITION_FIELDS, FIELDS, Scheme, Setting, fingerprint, stated_n
@@ -217,7 +217,9 @@ class PlainReader:
 
     def _make_definition(self, key: str, by_token: bool) -> Metric:
         configured = self._config.metrics.get(key, MetricConfig())
-        metric = metric_named(configured.name or key, configured.known_direction())
+        metric = metric_named(
+            configured.name or key, configured.known_direction() or evaluated_direction(key)
+        )
         implied = metric.protocol or (PERPLEXITY.protocol if by_token else ())
         protocol = implied if configured.protocol is None else configured.protocol
         return replace(metric, label=configured.label or metric.label, protocol=protocol)

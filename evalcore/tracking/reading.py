@@ -11,6 +11,7 @@ from evalcore.run import Run, divergence, short_id
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.declarations import in_force, with_declaration
+from evalcore.tracking.evaluations.lazy import with_evaluations
 from evalcore.tracking.format import documents
 from evalcore.tracking.format.display import users_parameters
 from evalcore.tracking.format.documents import (
@@ -123,13 +124,13 @@ def read_run(
         for tag, name in _MLFLOW_PROVENANCE.items()
         if tag in stored.tags and not contents.provenance
     }
+    chosen = [each for each in contents.measurements if wanted is None or wanted(each.series.key)]
+    results = (
+        each.result(stored_evidence(each.entry.evidence, artifacts.find, remote=remote)) for each in chosen
+    )
     return Run(
         name=run_name(stored),
-        results=tuple(
-            each.result(stored_evidence(each.entry.evidence, artifacts.find, remote=remote))
-            for each in contents.measurements
-            if wanted is None or wanted(each.series.key)
-        ),
+        results=tuple(with_evaluations(results, chosen, stored, address)),
         run_id=stored.run_id,
         model=contents.model,
         experiment=experiment,

@@ -68,6 +68,21 @@ class Artifacts:
             "folder beside it. If the run was logged on another machine, mount that folder here."
         )
 
+    def read_logged(self, name: str) -> bytes:
+        """A file that MLflow itself logged, by its path among the run's artifacts."""
+        if ".." in name or "\\" in name or PurePosixPath(name).is_absolute():
+            raise EvalcoreError(f"{name} is not among the run's artifacts.")
+        if not (folders := _local_folders(self)):
+            with using_mlflow(self.address), tempfile.TemporaryDirectory() as copies:
+                return Path(self._repository().download_artifacts(name, copies)).read_bytes()
+        for _, folder, run_folder in folders:
+            if (path := folder / name).is_file():
+                if not path.resolve().is_relative_to(run_folder.parent.resolve() / run_folder.name):
+                    raise EvalcoreError(f"{path} is a link that leads out of the run's artifacts.")
+                with using_mlflow(self.address):
+                    return path.read_bytes()
+        raise EvalcoreError(f"{name} is not in {folders[-1][1]}.")
+
     def _check_uri(self) -> None:
         parts = urlsplit(self.uri)
         path = PurePosixPath(unquote(parts.path).replace("\\", "/"))

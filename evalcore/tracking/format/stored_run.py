@@ -16,7 +16,6 @@ IGNORED_METRIC_PREFIXES = (METRIC_PREFIX, "system/")
 IGNORED_TAGS = (
     "mlflow.note.content",
     "mlflow.log-model.history",
-    "mlflow.loggedArtifacts",
     "mlflow.runName",
     "mlflow.source.git.diff",
     UPDATED_TAG,
