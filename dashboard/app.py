@@ -70,7 +70,7 @@ def main(site: Site) -> None:
     ]
     page = st.navigation(pages, position="top")
     st.set_page_config(page_title=f"{page.title} · evalcore")
-    if authorize(site.hosting):
+    if authorize(site):
         page.run()
 
 

@@ -91,6 +91,7 @@ class Result:
         notes: Sentences that a reader of the value should see.
         details: Further JSON values. `ladder`, a list of {n, value, stderr}, holds the value at smaller
             numbers of generated images.
+        logged: When it was logged, in milliseconds since 1970. It is 0 until it is read from a store.
     """
 
     definition: Metric
@@ -111,6 +112,7 @@ class Result:
     notes: tuple[str, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
     evidence: Evidence | None = field(default=None, compare=False)
+    logged: int = field(default=0, compare=False)
 
     @property
     def metric(self) -> str:

@@ -99,6 +99,12 @@ class Run:
             return True
         return divergence((key, each.step, each.value) for key, each in self.shown().items()) is not None
 
+    def held_in_place(self) -> Run:
+        """The same results, under a reference that a run still in training will not move on from."""
+        if self.members:
+            return replace(self, members=tuple(member.held_in_place() for member in self.members))
+        return self if self.status == "FINISHED" else replace(self, step=self.last_step)
+
     def shown(self) -> dict[ResultKey, Result]:
         """The results that a table shows: those at the named step, or else each series' last."""
         results = [result for result in self.results if self.step in (None, result.step)]

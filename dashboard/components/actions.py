@@ -5,26 +5,33 @@ from collections.abc import Callable
 
 import streamlit as st
 
+from evalcore.catalog.deciding import promote
 from evalcore.errors import EvalcoreError
 from evalcore.run import Run
-from evalcore.tracking.reviews import pin_baseline
 
 from ..server.site import Site
 from .links import View
+from .sign_in import author
 
 
-def write(site: Site, view: View, change: Callable[[], object]) -> bool:
-    """Make a change, and wait until the catalog has it. A refusal is told at the top of the page."""
+def attempt(site: Site, change: Callable[[], object]) -> str:
+    """Make a change, and wait until the catalog has it. Returns why that failed, or nothing."""
     if site.hosting.read_only:
-        return False
+        return "Nothing was saved, as this dashboard is read-only."
     try:
         with st.spinner("Saving"):
             change()
             site.catalog.try_refresh()
     except EvalcoreError as error:
-        view.problems.append(f"Nothing was saved. {error}")
-        return False
-    return True
+        return f"Nothing was saved. {error}"
+    return ""
+
+
+def write(site: Site, view: View, change: Callable[[], object]) -> bool:
+    """The same, with a failure told at the top of the page."""
+    if failure := attempt(site, change):
+        view.problems.append(failure)
+    return not failure
 
 
 def pin_button(site: Site, view: View, experiment: str | None, run: Run) -> None:
@@ -32,9 +39,11 @@ def pin_button(site: Site, view: View, experiment: str | None, run: Run) -> None
     if site.hosting.read_only or not experiment or not run.results:
         return
     pinned = site.catalog.baseline(experiment)
-    if pinned and pinned.reference == run.reference.partition("+")[0]:
+    if pinned and pinned.reference == run.held_in_place().reference.partition("+")[0]:
         return
     about = "Everyone's reviews of this experiment will be against this run."
-    pin = functools.partial(pin_baseline, experiment, run.reference, tracking_uri=site.address)
-    if st.button("Pin as baseline", icon=":material/keep:", help=about) and write(site, view, pin):
+    pin = functools.partial(promote, site.catalog, experiment, run, author=author(site.hosting))
+    # Its key holds the run, so that a click never goes to another that has taken its place since.
+    is_clicked = st.button("Pin as baseline", key=f"pin {run.reference}", icon=":material/keep:", help=about)
+    if is_clicked and write(site, view, pin):
         st.rerun()

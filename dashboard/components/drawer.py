@@ -10,9 +10,11 @@ from urllib.parse import quote
 import streamlit as st
 
 from evalcore.analysis.table import compare_runs
-from evalcore.comparison.changes import Change, example_changes
+from evalcore.comparison.changes import Change
 from evalcore.comparison.compare import Comparison
+from evalcore.comparison.slices import movement
 from evalcore.errors import EvalcoreError
+from evalcore.reports.review.movements import slices_sentence
 from evalcore.reports.table.layout import Cell, Layout
 from evalcore.result import Result, ResultKey, replicate_values
 from evalcore.run import Run
@@ -22,7 +24,7 @@ from . import examples, panels
 from .examples import galleries_of
 from .links import View, examples_link
 
-_EXAMPLES_PREVIEWED = 4
+_EXAMPLES_PREVIEWED = 3  # of each way
 
 
 def cell_link(reference: str, key: ResultKey) -> str:
@@ -81,13 +83,16 @@ def _preview(site: Site, baseline_reference: str, cell: Cell) -> dict[str, Any]:
         "seeds": len(replicate_values(result)),
         "changes": [],
         "counts": {},
+        "slices": "",
     }
     if comparison.baseline is None or galleries_of(result):
         return preview
-    changes = example_changes(comparison)
-    counts = changes.frame.change.value_counts()
+    moved = movement(comparison)
+    changes, counts = moved.examples, moved.examples.frame.change.value_counts()
+    flipped = changes.frame[~changes.frame.change.isin([Change.SAME, Change.UNMATCHED])]
     return preview | {
-        "changes": changes.frame.head(_EXAMPLES_PREVIEWED).to_dict("records"),
+        "changes": flipped.groupby("change").head(_EXAMPLES_PREVIEWED).to_dict("records"),
+        "slices": slices_sentence(moved),
         "label": changes.basis.candidate.definition.label,
         "counts": {change.value: counts[change] for change in Change if change in counts},
         "example_value": functools.partial(examples.example_value, changes.basis.candidate.definition),

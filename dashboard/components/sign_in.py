@@ -3,12 +3,16 @@
 import streamlit as st
 
 from ..server.hosting import Hosting
+from ..server.site import Site
 from . import panels
 
 
-def authorize(hosting: Hosting) -> bool:
+def authorize(site: Site) -> bool:
     """Whether to show the store. If not, the page offers to sign in and says nothing about it."""
-    if not hosting.allow or (st.user.is_logged_in and hosting.admits(st.user)):
+    if not site.hosting.allow:
+        return True
+    if st.user.is_logged_in and site.hosting.admits(st.user):
+        site.admitted.add(st.context.cookies)
         return True
     with st.columns([1, 2, 1])[1]:
         st.space("large")

@@ -29,6 +29,7 @@ from .. import ROOT
 from .demo import demo_store
 from .guard import Guard
 from .hosting import Hosting, check_sign_in
+from .sign_in import SignInGuard
 from .site import Site
 
 DEFAULT_PORTS = range(8501, 8601)
@@ -85,7 +86,8 @@ def _app_arguments(main: Callable[[Site], None], hosting: Hosting) -> dict[str, 
     # Otherwise a web page could point its own name at this machine, and read the store.
     hosts = {"localhost", "127.0.0.1", "::1", hosting.host} if hosting.is_personal else None
     guard = Middleware(Guard, hosts=hosts)
-    return {"script_path": functools.partial(main, site), "lifespan": lifespan, "middleware": [guard]}
+    middleware = [guard, Middleware(SignInGuard, admitted=site.admitted)] if hosting.allow else [guard]
+    return {"script_path": functools.partial(main, site), "lifespan": lifespan, "middleware": middleware}
 
 
 def _apply_config() -> None:

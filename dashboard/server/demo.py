@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from evalcore._util.files import data_folder
 from evalcore._util.progress import Progress, silent
-from evalcore.analysis.review import Week
+from evalcore.analysis.period import Period
 from evalcore.catalog.catalog import FullCatalog
 from evalcore.errors import EvalcoreError, StoreNotFoundError
 from evalcore.protocol import digest
@@ -62,7 +62,7 @@ def demo_store(
 
 def illustrative_dates(count: int, now: datetime) -> list[datetime]:
     """Dates in order, none in the future. The last several share a week, which the first is never in."""
-    start = Week.of(now).start
+    start = Period.week_of(now).start
     if now - start < timedelta(days=1):
         start -= timedelta(weeks=1)
     recent = min(count - 1, _RUNS_IN_LAST_WEEK)

@@ -15,6 +15,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.tracking.backend.address import Address
 
 from .hosting import Hosting
+from .sign_in import Admitted
 
 T = TypeVar("T")
 
@@ -36,6 +37,7 @@ class Site:
         self.hosting = hosting
         self.address = Address.of(hosting.tracking_uri)
         self.failure: EvalcoreError | None = None
+        self.admitted = Admitted()
         self.tried = threading.Event()
         self._catalog: FullCatalog | None = None
         self._answers: TTLCache[Hashable, Future[Any]] = TTLCache(CACHE_SIZE, CACHE_TTL_SECONDS)

@@ -1,21 +1,20 @@
-"""What a weekly review finds: the week's results against a baseline, and what to know before reading them."""
+"""What a review finds: where the week's candidates stand, and what to know before reading their results."""
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, time, timedelta
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from evalcore.analysis.candidates import build_candidates
-from evalcore.analysis.params import comparable_params, hyperparameters
+from evalcore.analysis.criteria import Criteria, Requirement
+from evalcore.analysis.params import comparable_params, hyperparameters, seed_of
 from evalcore.analysis.series import condition_identities
+from evalcore.analysis.standing import Assessment, Standing, assess, best_first
 from evalcore.analysis.table import ComparisonTable, column_filter, compare_runs
 from evalcore.comparison.verdicts import Reason, Verdict
-from evalcore.errors import EvalcoreError
-from evalcore.result import Result
+from evalcore.result import Result, ResultKey
 from evalcore.run import Run
 
 # The best of ten equal candidates lies about one and a half standard errors above the truth.
@@ -31,7 +30,7 @@ class ProtocolChange(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """Results of the baseline's that these finished runs lack."""
+    """Required results that these finished runs lack."""
 
     missing: list[Result]
     runs: list[Run]
@@ -54,12 +53,21 @@ class Review:
     """The findings on one week's runs.
 
     Attributes:
-        table: Every test in it is one family. None when no run has a result to be the baseline.
+        table: Its rows are the `candidates`. None when no run has a result to be the baseline.
+        candidates: Best first.
+        unmet: Sentences on what the criteria ask for and the baseline cannot give.
+        leads_runner_up: Where two are ahead, whether the first is shown to be better than the second.
+        new_seeds: The week's runs that are further seeds of an older baseline, and so are in its mean.
     """
 
     table: ComparisonTable | None
     failed: list[Run]
     unfinished: list[Run]
+    candidates: list[Assessment] = field(default_factory=list)
+    required: Mapping[ResultKey, Requirement] = field(default_factory=dict)
+    unmet: list[str] = field(default_factory=list)
+    leads_runner_up: bool = False
+    new_seeds: list[Run] = field(default_factory=list)
     protocol_changes: list[ProtocolChange] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     reuse: list[Reuse] = field(default_factory=list)
@@ -95,41 +103,87 @@ def default_baseline(new: Sequence[Run], earlier: Sequence[Run]) -> Run | None:
     return min(measured, key=lambda run: (run.status != "FINISHED", is_alone(run)), default=best)
 
 
-def review_runs(baseline: Run | None, new: Sequence[Run], earlier: Sequence[Run]) -> Review:
-    """Review the new runs. Earlier ones complete the baseline, and count as candidates tried."""
+def review_runs(
+    baseline: Run | None,
+    new: Sequence[Run],
+    earlier: Sequence[Run],
+    criteria: Criteria | None = None,
+    *,
+    is_recent: Callable[[Result], bool] = lambda _: True,
+) -> Review:
+    """Review the candidates that have a recent result in one of the new runs.
+
+    Earlier runs complete them and the baseline, and count as candidates tried. Both lists are oldest first.
+    """
     failed = [run for run in new if run.has_failed]
     unfinished = [run for run in new if run.status != "FINISHED" and not run.has_failed]
     if baseline is None:
         return Review(table=None, failed=failed, unfinished=unfinished)
-    measured = evaluated(new)
-    keep = column_filter([baseline, *measured])
-    siblings = [run for run in earlier if run.model == baseline.model and run.status == "FINISHED"]
-    # Another job for the baseline's model completes it. A new seed or a rerun of an older baseline is news.
-    is_new = any(run.run_id == baseline.run_id for run in new)
-    whole = build_candidates(siblings, baseline=baseline)[0]
-    joining = [run for run in measured if is_new or not run.evals().keys() & whole.evals().keys()]
-    joined = build_candidates([*(whole.members or [whole]), *joining], baseline=baseline)[0]
-    rest = [run for run in new if run.reference not in _references(joined)]
-    if not any(keep(key) for run in rest for key in run.shown()):
-        joined, rest = whole, [run for run in new if run.reference not in _references(whole)]
-    candidates = [run for run in build_candidates(rest) if any(keep(key) for key in run.shown())]
-    table = compare_runs(joined, candidates, keep=keep, fold=False).adjusted()
+    criteria, measured = criteria or Criteria(), evaluated(new)
+    whole = _whole_baseline(baseline, new, earlier)
+    taken = {(run.run_id, run.last_step) for run in whole.members or (whole,)}
+    fresh = {run.run_id for run in measured}
+    models = {run.model for run in measured}
+    rest = [*(run for run in earlier if run.model in models), *new]
+    candidates = [
+        criteria.directed(run)
+        for run in build_candidates(run for run in rest if (run.run_id, run.last_step) not in taken)
+        if any(
+            member.run_id in fresh and any(map(is_recent, (member.evals() or member.shown()).values()))
+            for member in run.members or (run,)
+        )
+    ]
+    whole = criteria.directed(whole)
+    required, usual = criteria.requirements(whole), column_filter([whole, *measured])
+
+    def keep(key: ResultKey) -> bool:
+        return key in required or usual(key)
+
+    candidates = [run for run in candidates if any(map(keep, run.shown()))]
+    table, unmet = compare_runs(whole, candidates, keep=keep, fold=False), criteria.unmet(whole)
+    found = best_first(assess(table.rows, required, is_blocked=bool(unmet)))
+    table = replace(table, rows=[each.row for each in found])
     return Review(
         table=table,
+        candidates=found,
+        required=required,
+        unmet=unmet,
+        leads_runner_up=_leads_runner_up(found, criteria),
+        new_seeds=_new_seeds(whole, fresh),
         failed=failed,
         unfinished=unfinished,
         protocol_changes=_protocol_changes(table),
-        gaps=_gaps(table, [run for run in new if not any(run is each for each in measured)]),
+        gaps=_gaps(table, [run for run in new if run.run_id not in fresh], required),
         reuse=_reuse(table, [*earlier, *new]),
     )
 
 
+def _whole_baseline(baseline: Run, new: Sequence[Run], earlier: Sequence[Run]) -> Run:
+    """Its other evals and seeds complete it. A rerun of an older baseline is news, and gets a row."""
+    siblings = [run for run in earlier if run.model == baseline.model and run.status == "FINISHED"]
+    whole = build_candidates(siblings, baseline=baseline)[0]
+    held = {(seed_of(run), key) for run in whole.members or (whole,) for key in run.evals()}
+    is_new = any(run.run_id == baseline.run_id for run in new)
+    joining = [run for run in new if is_new or held.isdisjoint((seed_of(run), key) for key in run.evals())]
+    return build_candidates([*(whole.members or [whole]), *joining], baseline=baseline)[0]
+
+
+def _new_seeds(baseline: Run, fresh: Collection[str]) -> list[Run]:
+    older = {seed_of(run) for run in baseline.members if run.run_id not in fresh}
+    return [run for run in baseline.members if older and seed_of(run) not in {None, *older}]
+
+
+def _leads_runner_up(found: Sequence[Assessment], criteria: Criteria) -> bool:
+    if len(found) < 2 or found[1].standing is not Standing.AHEAD:
+        return False
+    goals = {key: each for key, each in criteria.requirements(found[1].run).items() if each.is_goal}
+    goals = {key: replace(each, margin=None) for key, each in goals.items()}
+    table = compare_runs(found[1].run, [found[0].run], keep=goals.__contains__, fold=False)
+    return any(each.gains and not each.losses for each in assess(table.rows, goals))
+
+
 def _measurement(result: Result) -> Hashable:
     return result.metric, frozenset(result.protocol.items())
-
-
-def _references(candidate: Run) -> set[str]:
-    return {run.reference for run in candidate.members or (candidate,)}
 
 
 def _protocol_changes(table: ComparisonTable) -> list[ProtocolChange]:
@@ -149,12 +203,16 @@ def _protocol_changes(table: ComparisonTable) -> list[ProtocolChange]:
     return list(merged.values())
 
 
-def _gaps(table: ComparisonTable, empty: Sequence[Run]) -> list[Gap]:
-    expected = {column.key: column.baseline for column in table.columns if column.baseline}
+def _gaps(
+    table: ComparisonTable, empty: Sequence[Run], required: Mapping[ResultKey, Requirement]
+) -> list[Gap]:
+    expected = {key: each.baseline for key, each in required.items()}
+    # A training run has no eval of its own, if other jobs evaluate its model.
+    covered = {run.model for run in (table.baseline, *(row.run for row in table.rows))} - {None}
     gaps: dict[Hashable, Gap] = {}
     for run, present in [
         *((row.run, set(row.cells)) for row in table.rows),
-        *((run, set()) for run in empty),
+        *((run, set()) for run in empty if run.model not in covered),
     ]:
         if run.status == "FINISHED" and (keys := tuple(key for key in expected if key not in present)):
             gaps.setdefault(keys, Gap([expected[key] for key in keys], [])).runs.append(run)
@@ -186,52 +244,3 @@ def _candidate(run: Run, result: Result) -> Hashable:
         tried["model"] = run.model or (None if params else run.name), result.step
     tried |= {f"param {name}": value for name, value in params.items()}
     return frozenset(tried.items())
-
-
-@dataclass(frozen=True, slots=True, order=True)
-class Week:
-    """An ISO week, from Monday to Sunday in UTC, so that colleagues anywhere see the same runs.
-
-    >>> week = Week.parse("2027-01-01")
-    >>> str(week), week.label
-    ('2026-W53', '28 December 2026 to 3 January 2027')
-    """
-
-    start: datetime
-
-    @classmethod
-    def of(cls, moment: datetime) -> Week:
-        day = moment.astimezone(UTC).date()
-        return cls(datetime.combine(day - timedelta(days=day.weekday()), time(), UTC))
-
-    @classmethod
-    def parse(cls, text: str) -> Week:
-        """A week from its name, such as 2026-W11, or from any of its days, such as 2026-03-12."""
-        try:
-            if named := re.fullmatch(r"(\d{4})-?W(\d\d?)", text.strip(), re.IGNORECASE):
-                day = date.fromisocalendar(int(named[1]), int(named[2]), 1)
-            else:
-                day = date.fromisoformat(text.strip())
-        except ValueError:
-            day = date.max
-        if day.year == date.max.year:
-            raise EvalcoreError(
-                f"{text!r} is not a week. Give one such as 2026-W11, or a day such as 2026-03-12."
-            )
-        return cls.of(datetime.combine(day, time(), UTC))
-
-    @property
-    def end(self) -> datetime:
-        """The first moment after it."""
-        return self.start + timedelta(weeks=1)
-
-    @property
-    def label(self) -> str:
-        first, last = self.start, self.end - timedelta(days=1)
-        month = f" {first:%B}" if first.month != last.month else ""
-        year = f" {first.year}" if first.year != last.year else ""
-        return f"{first.day}{month}{year} to {last.day} {last:%B %Y}"
-
-    def __str__(self) -> str:
-        year, number, _ = self.start.isocalendar()
-        return f"{year}-W{number:02d}"

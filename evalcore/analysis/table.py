@@ -53,7 +53,7 @@ class ComparisonTable:
     """Candidates against a baseline.
 
     Attributes:
-        family_size: How many tests Holm's correction was applied over, or None if it was not.
+        family_size: How many tests Holm's correction was applied over, if they were all one family.
     """
 
     baseline: Run

@@ -28,7 +28,16 @@ from evalcore.tracking.config import read_config
 from evalcore.tracking.format.documents import DECLARATION, DeclarationDocument, as_tags, encode, storable
 from evalcore.tracking.format.stored_run import PARENT_TAG, StoredRun
 from evalcore.tracking.reading import read_records, read_run
-from evalcore.tracking.reviews import FrozenReview, Note, read_frozen, read_notes
+from evalcore.tracking.reviews import (
+    FrozenReview,
+    Note,
+    Promotion,
+    SavedCriteria,
+    read_criteria,
+    read_frozen,
+    read_notes,
+    read_promotions,
+)
 
 if TYPE_CHECKING:
     import duckdb
@@ -389,6 +398,27 @@ class FullCatalog(Catalog):
         """An experiment's notes and decisions, oldest first."""
         notes = (note for stored in self._review_runs(experiment) for note in read_notes(stored))
         return sorted((note for note in notes if week in (None, note.week)), key=lambda note: note.note_id)
+
+    def criteria(self, experiment: str) -> SavedCriteria | None:
+        """The criteria that were set last, if any ever were."""
+        found = (each for stored in self._review_runs(experiment) for each in read_criteria(stored))
+        return max(found, key=lambda each: each.criteria_id, default=None)
+
+    def promotions(self, experiment: str) -> list[Promotion]:
+        """The history of an experiment's baseline, oldest first."""
+        found = (each for stored in self._review_runs(experiment) for each in read_promotions(stored))
+        return sorted(found, key=lambda each: each.promotion_id)
+
+    def logging_times(self, experiment: str) -> pd.DataFrame:
+        """Oldest first: each run's run_id and model, and in milliseconds its start and its results' times."""
+        return self._frame(
+            """SELECT run_id, any_value(model) AS model, epoch_ms(any_value(started)) AS started,
+                      coalesce(max(time), 0) AS last,
+                      coalesce(max(time) FILTER (NOT training_log), 0) AS last_eval
+               FROM cache.shown_runs LEFT JOIN (cache.results JOIN cache.series USING (series)) USING (run)
+               WHERE experiment = ? GROUP BY run_id ORDER BY started, run_id DESC""",
+            [experiment],
+        )
 
     def frozen_reviews(self, experiment: str, *, week: str | None = None) -> list[FrozenReview]:
         """An experiment's frozen reviews, oldest first."""

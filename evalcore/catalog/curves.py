@@ -12,7 +12,7 @@ from evalcore.result import ResultKey
 from evalcore.tracking.format.records import StoredMeasurement
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.plain_metrics import PlainReader, PlainSeries
-from evalcore.tracking.reading import Contents, clamp_timestamp, read_contents, run_name
+from evalcore.tracking.reading import clamp_timestamp, read_contents, run_name
 
 __all__ = ["Curve", "read_curves"]
 
@@ -41,9 +41,8 @@ def read_curves(
             yield Curve(*head, measurements[-1].result(), steps, times, values)
         elif stepped := [each for each in measurements if each.entry.step is not None]:
             results = tuple(each.result() for each in stepped)
-            logged = _logging_times(contents, head[2])
             steps = np.array([result.step for result in results], dtype=np.int64)
-            times = np.array([logged[id(each.entry)] for each in stepped], dtype=np.int64)
+            times = np.array([clamp_timestamp(each.logged) for each in stepped], dtype=np.int64)
             values, low, high = np.array(
                 [(each.value, each.low, each.high) for each in results], dtype=float
             ).T
@@ -57,12 +56,3 @@ def _of_series(points: pa.Table, series: PlainSeries) -> pa.Table:
     for name, value in links.items():
         points = points.filter(pc.equal(points[name].fill_null(""), value))
     return points
-
-
-def _logging_times(contents: Contents, started: int) -> dict[int, int]:
-    """When each of a run's entries was logged, by its identity. A record's id starts with its time."""
-    return {
-        id(each.entry): int(record[:13]) if record[:13].isdecimal() else started
-        for record, measurements in contents.records.items()
-        for each in measurements
-    }

@@ -73,7 +73,7 @@ class Histories:
     def points_at(self, run: StoredRun, step: int) -> tuple[Point, ...]:
         """A run's values at one step, where they are not its last. A metric logged with no step has none."""
         found = []
-        for key in (key for key, (_, last) in run.metrics.items() if last not in (0, step)):
+        for key in (key for key, (_, last, _) in run.metrics.items() if last not in (0, step)):
             points = self.points(run, key)
             for row in points.filter(pc.equal(points["step"], step)).to_pylist():
                 found.append(
@@ -83,7 +83,7 @@ class Histories:
 
     def steps(self, run: StoredRun) -> set[int]:
         """Every step at which a run logged a plain metric."""
-        stepped = (key for key, (_, last) in run.metrics.items() if last)
+        stepped = (key for key, (_, last, _) in run.metrics.items() if last)
         return {step for key in stepped for step in self.points(run, key)["step"].to_numpy().tolist()}
 
     def read_for_sql(self, experiment_ids: Any, run_ids: Any, keys: Any, linked: Any) -> pa.Array:

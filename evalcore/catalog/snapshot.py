@@ -24,7 +24,7 @@ from evalcore.tracking.config import Config
 from evalcore.tracking.format.stored_run import StoredExperiment
 from evalcore.tracking.plain_metrics import PlainReader
 
-_LAYOUT = 5
+_LAYOUT = 6
 ROWS_PER_FILE = 120_000
 RUNS_PER_FILE = 1000
 

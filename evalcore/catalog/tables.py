@@ -51,7 +51,7 @@ SCHEMAS = {
     "results": pa.schema(
         {
             **dict.fromkeys(("run", "series", "conditions"), pa.int32()),
-            **dict.fromkeys(("step", "n"), pa.int64()),
+            **dict.fromkeys(("step", "n", "time"), pa.int64()),
             **dict.fromkeys(("value", "stderr", "low", "high"), pa.float64()),
             **_texts("seed", "split"),  # Seeds may take all 64 bits, or more.
         }
@@ -188,6 +188,7 @@ class RowBuilder:
             "conditions": conditions,
             "step": [entry.step for entry in entries],
             "n": [entry.n for entry in entries],
+            "time": [each.logged for each in measurements],
             "value": [entry.value for entry in entries],
             "stderr": [entry.stderr for entry in entries],
             "low": [entry.low for entry in entries],

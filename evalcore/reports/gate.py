@@ -3,11 +3,22 @@
 from collections import Counter
 
 from evalcore._util.text import counted, listed
-from evalcore.analysis.gate import Check, Decision, Gate
+from evalcore.analysis.gate import Decision, Gate, GateCheck
+from evalcore.analysis.standing import MarginState
 from evalcore.comparison.verdicts import Outcome
 from evalcore.reports.formats.md import escape, pipe_table
 from evalcore.reports.numbers import format_n, format_p_value, format_value
 from evalcore.reports.records import comparison_record, dump_document
+from evalcore.reports.standings import (
+    EVERY_SEED_IS_WORSE,
+    candidate_record,
+    format_amount,
+    format_need,
+    largest_loss,
+    margin_record,
+    relative_loss,
+    standing_name,
+)
 from evalcore.reports.wording import candidate_facts, cause, change, explain, scope_legend, status, subject
 from evalcore.result import Direction
 
@@ -19,6 +30,11 @@ _HEADLINES = {
     Decision.UNDECIDED: "Gate could not decide",
     Decision.PASSED: "Gate passed",
 }
+_MARGINS = {
+    MarginState.HOLDS: "shown to be within the margin",
+    MarginState.FAILS: "shown to be beyond the margin",
+    MarginState.OPEN: "not shown to be within the margin",
+}
 # GitHub refuses a comment of more than 65,536 characters.
 MAX_ROWS = 60
 
@@ -27,6 +43,8 @@ def gate_as_markdown(gate: Gate) -> str:
     """The decision, then each required result with those that stop the gate first, then the reasons."""
     checks = sorted(gate.checks, key=lambda check: list(_MARKS).index(check.decision))
     shown, several = checks[:MAX_ROWS], len(gate.candidates) > 1
+    kinds = {"Tolerance" if each.check.margin is None else "Margin" for each in checks}
+    allowed = kinds.copy().pop() if len(kinds) == 1 else "Loss allowed"
     header = [
         "",
         *["Run"] * several,
@@ -34,27 +52,37 @@ def gate_as_markdown(gate: Gate) -> str:
         "Baseline",
         "Candidate",
         "Δ [95% interval]",
-        "Tolerance",
+        allowed,
         "Finding",
     ]
     rows = [[_MARKS[check.decision], *[escape(check.run.label)] * several, *_cells(check)] for check in shown]
-    names = listed(f"**{escape(run.label)}**" for run in gate.candidates)
-    scopes = {check.comparison.about for check in gate.checks if check.comparison}
+    names = listed(
+        f"**{escape(each.run.label)}** ({standing_name(each.standing)})" for each in gate.candidates
+    )
+    scopes = {each.check.comparison.about for each in checks if each.check.comparison}
     made_of = [
         f"{run.label}: {'; '.join(facts)}."
-        for run in (gate.baseline, *gate.candidates)
+        for run in (gate.baseline, *(each.run for each in gate.candidates))
         if (facts := candidate_facts(run)) and (run.members or run.differs or run.notes)
+    ]
+    rules = [
+        "A result regresses when it is worse, and by more than its tolerance." * ("Tolerance" in kinds),
+        "A margin holds when the interval excludes a greater loss, and fails when it holds no smaller one."
+        * ("Margin" in kinds),
+        f"“Worse” is at the 5% level, after Holm's correction over {counted(gate.family_size, 'test')}"
+        f"{' at most, as each candidate has its own' * several}.",
+        "The p-values are adjusted, and the intervals are not.",
+        scope_legend(scopes),
     ]
     blocks = [
         f"### {_MARKS[gate.decision]} {_HEADLINES[gate.decision]}",
         f"{names} against the baseline **{escape(gate.baseline.label)}**. {_tally(gate)}",
+        escape(_blind_spot(gate)),
         "\n".join(f"- {escape(obstacle)}" for obstacle in (*gate.obstacles, *made_of)),
         pipe_table(header, rows) if rows else "",
         f"The last {len(checks) - len(shown):,} are not shown; `--format json` has all." * (checks != shown),
         "\n".join(_remarks(shown, several)),
-        f"<sub>A result regresses when it is worse at the 5% level, after Holm's correction over "
-        f"{counted(gate.family_size, 'test')}, and by more than its tolerance. The p-values are "
-        f"adjusted, and the intervals are not. {scope_legend(scopes)}</sub>",
+        f"<sub>{' '.join(filter(None, rules))}</sub>",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -63,15 +91,17 @@ def gate_as_json(gate: Gate) -> str:
     """The decision and every check, each with the cell that `compare` would give."""
     checks = [
         {
-            "run_id": check.run.run_id,
-            "run": check.run.label,
-            "runs": check.run.run_ids,
-            **check.baseline.key._asdict(),
-            "decision": check.decision,
-            "tolerance": check.tolerance.allowed(check.baseline),
-            "cell": comparison_record(check.comparison) if check.comparison else None,
+            "run_id": each.run.run_id,
+            "run": each.run.label,
+            "runs": each.run.run_ids,
+            **each.check.key._asdict(),
+            "decision": each.decision,
+            "tolerance": each.tolerance.allowed(each.check.baseline),
+            "margin": margin_record(each.check),
+            "largest_loss": each.largest_loss,
+            "cell": comparison_record(each.check.comparison) if each.check.comparison else None,
         }
-        for check in gate.checks
+        for each in gate.checks
     ]
     document = {
         "decision": gate.decision,
@@ -79,6 +109,7 @@ def gate_as_json(gate: Gate) -> str:
         "baseline": gate.baseline.reference,
         "family_size": gate.family_size,
         "obstacles": gate.obstacles,
+        "candidates": list(map(candidate_record, gate.candidates)),
         "checks": checks,
     }
     return dump_document(document) + "\n"
@@ -95,66 +126,85 @@ def _tally(gate: Gate) -> str:
     return f"Of {counted(len(gate.checks), 'required result')}, {listed(parts)}." if parts else ""
 
 
-def _cells(check: Check) -> list[str]:
-    found, before = check.comparison, f"{format_value(check.baseline)} ({format_n(check.baseline)})"
+def _blind_spot(gate: Gate) -> str:
+    """How large a loss a pass by tolerance could have missed."""
+    doubtful = [each.check for each in gate.checks if each.may_hide_a_loss]
+    if not doubtful or gate.decision is not Decision.PASSED:
+        return ""
+    worst = max(doubtful, key=relative_loss)
+    return (
+        f"That does not show “no worse”: this gate could have missed a loss of up to {largest_loss(worst)} "
+        f"in {subject(worst.baseline)}. To rule one out, give --no-worse-than."
+    )
+
+
+def _cells(gated: GateCheck) -> list[str]:
+    check, found = gated.check, gated.check.comparison
+    named = [escape(subject(check.baseline)), f"{format_value(check.baseline)} ({format_n(check.baseline)})"]
+    allowed = format_amount(check.margin or gated.tolerance, check.baseline)
     if found is None:
-        return [escape(subject(check.baseline)), before, "", "", _tolerance(check), "missing"]
+        return [*named, "", "", allowed, "missing"]
     after = f"{format_value(found.candidate)} ({format_n(found.candidate)})"
-    return [
-        escape(subject(check.baseline)),
-        before,
-        after,
-        change(found),
-        _tolerance(check),
-        escape(_finding(check)),
-    ]
+    return [*named, after, change(found), allowed, escape(_finding(gated))]
 
 
-def _tolerance(check: Check) -> str:
-    amount = check.tolerance.amount
-    if check.tolerance.relative:
-        return f"{100 * amount:g}%"
-    return f"{100 * amount:g} pp" if amount and check.baseline.definition.share else f"{amount:g}"
-
-
-def _finding(check: Check) -> str:
-    found = check.comparison
+def _finding(gated: GateCheck) -> str:
+    check, found = gated.check, gated.check.comparison
     assert found is not None
-    if check.decision is Decision.UNDECIDED and check.lost_evidence:
+    if gated.decision is Decision.UNDECIDED and check.lost_evidence:
         return "examples cannot be read"
     words = ": ".join(filter(None, [status(found), cause(found)]))
-    if check.decision is Decision.PASSED and found.direction is Direction.NONE:
+    if gated.decision is Decision.PASSED and found.direction is Direction.NONE:
         return f"{words}; no direction, so not judged"
-    if check.decision is Decision.PASSED and found.outcome is Outcome.WORSE:
+    if found.adjusted_p_value is None:
+        return words
+    words = (
+        "every seed is worse"
+        if check.is_loss_of_checkpoints
+        else f"{words} ({format_p_value(found.adjusted_p_value)})"
+    )
+    if state := check.margin_state:
+        return f"{words}; {_MARGINS[state]}"
+    if gated.decision is Decision.PASSED and check.is_loss:
         words += ", within tolerance"
-    return words if found.adjusted_p_value is None else f"{words} ({format_p_value(found.adjusted_p_value)})"
+    return f"{words}; a loss of up to {largest_loss(check)} is possible" if gated.may_hide_a_loss else words
 
 
-def _remarks(checks: list[Check], several: bool) -> list[str]:
+def _remarks(checks: list[GateCheck], several: bool) -> list[str]:
     """Why a result could not be judged, and what a finding rests on. Each is said once."""
     about: dict[str, list[str]] = {}
-    for check in checks:
-        if remark := _remark(check):
-            about.setdefault(remark, []).append(f"{check.run.label}: " * several + subject(check.baseline))
+    for each in checks:
+        if remark := _remark(each):
+            about.setdefault(remark, []).append(
+                f"{each.run.label}: " * several + subject(each.check.baseline)
+            )
     return [f"- **{escape(listed(subjects))}**. {escape(remark)}" for remark, subjects in about.items()]
 
 
-def _remark(check: Check) -> str:
+def _remark(gated: GateCheck) -> str:
+    check = gated.check
     if (found := check.comparison) is None:
         return "The baseline has this result, and the candidate does not."
     said = explain(found)
-    if check.decision is Decision.UNDECIDED:
+    if gated.decision is Decision.UNDECIDED and check.is_lacking:
         return check.lost_evidence or " ".join(
             filter(None, [said.reason or said.method, said.bridge, said.remedy])
         )
-    if check.is_tested and found.outcome is Outcome.INCONCLUSIVE and check.exceeds(found.delta):
+    if gated.decision is Decision.UNDECIDED:
+        need = check.need(of_margin=True)
+        advice = [f"{format_need(need).capitalize()} would settle it."] if need else []
+        return " ".join([f"A loss of up to {largest_loss(check)} is not ruled out.", *advice, *found.notes])
+    if check.is_loss_of_checkpoints:
+        return EVERY_SEED_IS_WORSE
+    is_doubtful = gated.may_hide_a_loss and found.outcome is Outcome.INCONCLUSIVE
+    if is_doubtful and check.exceeds(check.losses[1], gated.tolerance):
         return " ".join(
             ["It looks worse by more than the tolerance, but that may be chance.", said.power, *found.notes]
         )
     step = found.candidate.step
     stale = (
         [f"It was measured at step {step:,}, and not at the last."]
-        if step not in (None, check.run.last_step)
+        if step not in (None, gated.run.last_step)
         else []
     )
     return " ".join([*stale, *found.notes, *found.candidate.details.get("merged", ())])

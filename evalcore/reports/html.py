@@ -1,6 +1,6 @@
 """The one HTML renderer. The dashboard shows its fragments, and the exports wrap them in a page."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from evalcore.reports.review.report import ReviewReport
+from evalcore.reports.standings import standing_name
 from evalcore.reports.table.layout import Layout
 from evalcore.reports.table.settings import DifferingSettings
 from evalcore.reports.terminal import printable
@@ -20,7 +21,14 @@ RunLink = Callable[[str], str]
 """The address of a run, from its reference."""
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_DEFAULTS: dict[str, object] = {"cell_link": None, "run_link": None, "sort_link": None, "printable": False}
+_DEFAULTS: dict[str, object] = {
+    "cell_link": None,
+    "run_link": None,
+    "sort_link": None,
+    "printable": False,
+    "page_links": (),
+    "standing_name": standing_name,
+}
 
 
 def table_html(
@@ -58,14 +66,23 @@ def review_html(
     cell_link: CellLink | None = None,
     run_link: RunLink | None = None,
     table: bool = True,
+    rows: slice = slice(None),
+    page_links: Sequence[tuple[str, str]] = (),
 ) -> str:
-    """A review without its title, as a fragment that needs `stylesheet()`. It may leave out its table."""
-    return _render("review", report=report, cell_link=cell_link, run_link=run_link, table=table)
+    """A review without its title, as a fragment that needs `stylesheet()`.
+
+    Args:
+        table: Whether it has the table of every result.
+        rows: Which of the candidates it shows.
+        page_links: The text and the address of links to the others.
+    """
+    links = {"cell_link": cell_link, "run_link": run_link, "page_links": page_links}
+    return _render("review", report=report, table=table, rows=rows, **links)
 
 
 def review_page(report: ReviewReport) -> str:
     """A review as one offline file that prints well."""
-    return _page(report.title, _render("review", report=report, printable=True, table=True))
+    return _page(report.title, _render("review", report=report, printable=True, table=True, rows=slice(None)))
 
 
 def settings_html(differing: DifferingSettings) -> str:

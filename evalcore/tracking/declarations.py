@@ -80,7 +80,8 @@ def with_declaration(measurement: StoredMeasurement, declaration: DeclarationDoc
     if "dataset" in declared and named_by_field and is_open(series.protocol, "dataset"):
         key = key._replace(dataset=declared["dataset"].label)
     conditions = _filled(measurement.conditions, declared, series.definition.condition_fields)
-    return StoredMeasurement(replace(series, key=key, protocol=protocol), conditions, measurement.entry)
+    series = replace(series, key=key, protocol=protocol)
+    return StoredMeasurement(series, conditions, measurement.entry, measurement.logged)
 
 
 def _filled(

@@ -113,7 +113,7 @@ class PlainReader:
             by_token = True
         layout = _Layout(
             tuple(sorted(run.metrics)),
-            frozenset([key for key, (_, step) in run.metrics.items() if step]),
+            frozenset([key for key, (_, step, _) in run.metrics.items() if step]),
             tuple(item for item in recorded.items() if item[0] not in conditions),
             run.inputs,
             by_token,
@@ -145,7 +145,7 @@ class PlainReader:
                     entry.details = _TRAINING_LOG
                 if series.out_of_100:
                     entry.notes = (_SCALE_NOTE,)
-                found.append(StoredMeasurement(own_series, own_conditions, entry))
+                found.append(StoredMeasurement(own_series, own_conditions, entry, run.dated(point.time)))
         return found
 
     def _linked(
@@ -276,7 +276,7 @@ def with_scale(measurement: StoredMeasurement) -> StoredMeasurement:
     scorer = series.protocol["scorer"]
     scorer = Setting(scorer.label.removesuffix(_OUT_OF_100) + _OUT_OF_100, declared=scorer.declared)
     series = replace(series, protocol={**series.protocol, "scorer": scorer})
-    return StoredMeasurement(series, measurement.conditions, measurement.entry)
+    return StoredMeasurement(series, measurement.conditions, measurement.entry, measurement.logged)
 
 
 def _vocabulary(size: str) -> Setting | None:
@@ -315,8 +315,8 @@ def _is_by_token(name: str, layout: _Layout) -> bool:
 
 def _points(run: StoredRun, key: str, further: Mapping[str, list[Point]]) -> list[Point]:
     """What is known of one metric, latest first. MLflow's last value says nothing of its links."""
-    value, step = run.metrics[key]
-    last = Point(key, step, 0, value)
+    value, step, time = run.metrics[key]
+    last = Point(key, step, time, value)
     if key not in further:
         return [last]
     points = {_place(point): point for point in sorted(further[key], key=lambda point: point.time)}

@@ -56,10 +56,14 @@ def read_records(stored: StoredRun) -> Contents:
     """What evalcore logged to a run, oldest first. A bad record hides no other."""
     contents = Contents()
     found = documents.from_tags(stored.tags)
-    for identifier, text in found.get(RESULTS, {}).items():
+    for place, (identifier, text) in enumerate(found.get(RESULTS, {}).items()):
+        # An import, or what waited in the outbox, is dated by the run that was made for it.
+        is_timed = identifier[:13].isdecimal() and (place or ORIGIN_TAG not in stored.tags)
+        logged = stored.dated(int(identifier[:13]) if is_timed else 0)
         try:
             document = documents.decode(text, ResultsDocument)
-            contents.records[identifier] = read_record(document, found.get(SERIES, {}).get(document.series))
+            series = found.get(SERIES, {}).get(document.series)
+            contents.records[identifier] = read_record(document, series, logged)
         except UnreadableError as error:
             contents.problems.append(_problem(RESULTS, identifier, error))
         else:

@@ -1,7 +1,7 @@
-"""What a team decides about its results: the pinned baseline, notes and frozen reviews.
+"""What a team decides about its results: its criteria, its baseline, notes and frozen reviews.
 
-Notes and frozen reviews are documents in a run of their own in each experiment. Each has its own tag, which
-is never edited, so two people who write at once both keep theirs.
+They are documents in a run of their own in each experiment. Each has its own tag, which is never edited, so
+two people who write at once both keep theirs.
 """
 
 from collections.abc import Iterator
@@ -11,21 +11,28 @@ from datetime import datetime
 
 import msgspec
 
+from evalcore.analysis.criteria import Amount, Criteria
 from evalcore.errors import EvalcoreError
 from evalcore.protocol import digest, is_digest
+from evalcore.run import Run
 from evalcore.tracking.backend.address import Address, StoreLike
 from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.backend.client import connected
 from evalcore.tracking.format.documents import (
     BASELINE_TAG,
+    CRITERIA,
     DECLARATION,
     FORMAT,
     FROZEN,
     NOTE,
+    PROMOTION,
     REVIEWS_TAG,
+    CriteriaDocument,
     DeclarationDocument,
     FrozenDocument,
     NoteDocument,
+    PromotionDocument,
+    from_tags,
     now_in_milliseconds,
 )
 from evalcore.tracking.format.stored_run import StoredRun
@@ -36,7 +43,8 @@ from evalcore.tracking.writing import Writer
 NOTE_LIMIT = 100_000
 
 _DESCRIPTION = (
-    "evalcore keeps this experiment's review notes and frozen reviews here. Deleting it hides them."
+    "evalcore keeps this experiment's criteria, promotions, notes and frozen reviews here. "
+    "Deleting it hides them."
 )
 
 
@@ -46,7 +54,8 @@ class Note:
 
     Attributes:
         week: The review that it belongs to, such as "2026-W52".
-        run_id: The run that it is about, if any.
+        run_id: The run that it is about, if any, or the first of its candidate's.
+        reference, subject: That candidate's runs and step, and its name, as they were when it was written.
         decision: A word or two, such as "ship", if it records one.
     """
 
@@ -57,6 +66,39 @@ class Note:
     week: str | None
     run_id: str | None
     decision: str | None
+    reference: str | None = None
+    subject: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Promotion:
+    """A candidate was made the baseline.
+
+    Attributes:
+        reference, name: Its runs and step, and what it was called.
+        replaces: The name of the baseline before it, if one was pinned.
+        week, standing: The review that it was promoted from, if any, and how it stood there.
+    """
+
+    promotion_id: str
+    reference: str
+    name: str
+    replaces: str | None
+    week: str | None
+    standing: str | None
+    text: str
+    author: str
+    written: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class SavedCriteria:
+    """An experiment's criteria, with who set them and when."""
+
+    criteria_id: str
+    criteria: Criteria
+    author: str
+    written: datetime
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,13 +131,65 @@ class FrozenReview:
 def pin_baseline(experiment: str, run: str | None, *, tracking_uri: StoreLike = None) -> None:
     """Pin a run, given as `RUN_ID` or `RUN_ID@STEP`, where MLflow's UI also looks. None unpins it."""
     with _in_experiment(experiment, tracking_uri) as (writer, experiment_id):
-        value = ""
-        if run:
-            # A candidate is pinned by its first run, from which the rest are found again.
-            run_id, _, step = run.partition("+")[0].partition("@")
-            writer.existing(run_id)
-            value = msgspec.json.encode(_Pin(run_id, int(step))).decode() if step else run_id
-        writer.client.set_experiment_tag(experiment_id, BASELINE_TAG, value)
+        _pin(writer, experiment_id, run)
+
+
+def _pin(writer: Writer, experiment_id: str, run: str | None) -> None:
+    value = ""
+    if run:
+        # A candidate is pinned by its first run, from which the rest are found again.
+        run_id, _, step = run.partition("+")[0].partition("@")
+        writer.existing(run_id)
+        value = msgspec.json.encode(_Pin(run_id, int(step))).decode() if step else run_id
+    writer.client.set_experiment_tag(experiment_id, BASELINE_TAG, value)
+
+
+def promote(
+    experiment: str,
+    candidate: Run,
+    *,
+    replaces: str | None,
+    week: str | None = None,
+    standing: str | None = None,
+    text: str = "",
+    author: str | None = None,
+    tracking_uri: StoreLike = None,
+) -> None:
+    """Make a candidate the baseline, and add that to the experiment's history."""
+    if not candidate.shown():
+        raise EvalcoreError(f"{candidate.label!r} has no result, so nothing could be compared with it.")
+    _check_length(text)
+    record = PromotionDocument(
+        format=FORMAT,
+        reference=candidate.held_in_place().reference,
+        name=candidate.held_in_place().label,
+        replaces=replaces,
+        week=week,
+        standing=standing,
+        text=text,
+        author=author or current_user(),
+        written=now_in_milliseconds(),
+    )
+    with _in_experiment(experiment, tracking_uri) as (writer, experiment_id):
+        stored = _reviews_run(writer, experiment_id)
+        _pin(writer, experiment_id, record.reference)
+        writer.add_document(stored, PROMOTION, record)
+
+
+def set_criteria(
+    experiment: str, criteria: Criteria, *, author: str | None = None, tracking_uri: StoreLike = None
+) -> None:
+    """Replace an experiment's criteria. Empty ones restore the default."""
+    document = CriteriaDocument(
+        format=FORMAT,
+        improve=list(criteria.improve),
+        guardrails={name: str(amount or "") for name, amount in criteria.guardrails.items()},
+        directions=dict(criteria.directions),
+        author=author or current_user(),
+        written=now_in_milliseconds(),
+    )
+    with _in_experiment(experiment, tracking_uri) as (writer, experiment_id):
+        writer.add_document(_reviews_run(writer, experiment_id), CRITERIA, document)
 
 
 def pinned_reference(tag: str | None) -> str | None:
@@ -112,16 +206,16 @@ def add_note(
     text: str,
     *,
     week: str | None = None,
-    run_id: str | None = None,
+    reference: str | None = None,
+    subject: str | None = None,
     decision: str | None = None,
     author: str | None = None,
     tracking_uri: StoreLike = None,
 ) -> str:
-    """Record a note, and return its id."""
+    """Record a note, about the candidate of this reference and name if one is given. Returns its id."""
     if not (text.strip() or decision):
         raise EvalcoreError("The note is empty.")
-    if len(text) > NOTE_LIMIT:
-        raise EvalcoreError(f"A note holds up to {NOTE_LIMIT:,} characters, but this one has {len(text):,}.")
+    _check_length(text)
     author = author or current_user()
     note = NoteDocument(
         format=FORMAT,
@@ -129,11 +223,18 @@ def add_note(
         author=author,
         written=now_in_milliseconds(),
         week=week,
-        run=run_id,
+        run=reference and reference.partition("+")[0].partition("@")[0],
         decision=decision,
+        reference=reference,
+        subject=subject,
     )
     with _in_experiment(experiment, tracking_uri) as (writer, experiment_id):
         return writer.add_document(_reviews_run(writer, experiment_id), NOTE, note)
+
+
+def _check_length(text: str) -> None:
+    if len(text) > NOTE_LIMIT:
+        raise EvalcoreError(f"A note holds up to {NOTE_LIMIT:,} characters, but this one has {len(text):,}.")
 
 
 def freeze_review(
@@ -170,9 +271,53 @@ def declare_for_experiment(experiment: str, declaration: DeclarationDocument, ad
 
 def read_notes(stored: StoredRun) -> list[Note]:
     return [
-        Note(note_id, note.text, note.author, as_datetime(note.written), note.week, note.run, note.decision)
-        for note_id, note in read_documents(stored, NOTE, NoteDocument, []).items()
+        Note(
+            note_id,
+            it.text,
+            it.author,
+            as_datetime(it.written),
+            it.week,
+            it.run,
+            it.decision,
+            it.reference,
+            it.subject,
+        )
+        for note_id, it in read_documents(stored, NOTE, NoteDocument, []).items()
     ]
+
+
+def read_promotions(stored: StoredRun) -> list[Promotion]:
+    return [
+        Promotion(
+            promotion_id,
+            it.reference,
+            it.name,
+            it.replaces,
+            it.week,
+            it.standing,
+            it.text,
+            it.author,
+            as_datetime(it.written),
+        )
+        for promotion_id, it in read_documents(stored, PROMOTION, PromotionDocument, []).items()
+    ]
+
+
+def read_criteria(stored: StoredRun) -> list[SavedCriteria]:
+    """Raises EvalcoreError if the latest cannot be read, as older ones would then decide unnoticed."""
+    problems: list[str] = []
+    found = read_documents(stored, CRITERIA, CriteriaDocument, problems)
+    if problems and max(from_tags(stored.tags)[CRITERIA]) not in found:
+        raise EvalcoreError(f"The criteria cannot be read, so set them again. {problems[-1]}")
+    return [
+        SavedCriteria(criteria_id, _criteria(it), it.author, as_datetime(it.written))
+        for criteria_id, it in list(found.items())[-1:]
+    ]
+
+
+def _criteria(document: CriteriaDocument) -> Criteria:
+    guardrails = {name: Amount.parse(text) if text else None for name, text in document.guardrails.items()}
+    return Criteria(improve=tuple(document.improve), guardrails=guardrails, directions=document.directions)
 
 
 def read_frozen(stored: StoredRun, address: Address) -> list[FrozenReview]:
@@ -187,6 +332,8 @@ def review_problems(stored: StoredRun) -> list[str]:
     problems: list[str] = []
     read_documents(stored, NOTE, NoteDocument, problems)
     read_documents(stored, FROZEN, FrozenDocument, problems)
+    read_documents(stored, CRITERIA, CriteriaDocument, problems)
+    read_documents(stored, PROMOTION, PromotionDocument, problems)
     return problems
 
 

@@ -1,9 +1,12 @@
 import math
+import re
 from dataclasses import replace
 
 import pytest
 
-from evalcore.analysis.gate import Decision, Policy, Tolerance, parse_tolerances, run_gate
+from evalcore.analysis.candidates import build_candidates
+from evalcore.analysis.criteria import parse_amounts
+from evalcore.analysis.gate import Decision, Policy, run_gate
 from evalcore.errors import EvalcoreError
 from evalcore.reports.gate import gate_as_markdown
 from evalcore.result import Direction
@@ -12,7 +15,7 @@ from support.review_runs import make_run, quiz, reported, week_of_runs
 
 
 def gate(before, after, *tolerances, status="FINISHED", **policy):
-    policy = Policy(tolerances=parse_tolerances(tolerances), **policy)
+    policy = Policy(tolerances=parse_amounts(tolerances, noun="tolerance"), **policy)
     return run_gate(make_run("base", before), [make_run("new", after, status=status)], policy)
 
 
@@ -54,7 +57,7 @@ def test_tolerances_on_a_fall_from_60_to_50_percent(tolerances, passes):
 @pytest.mark.parametrize("text", ["", "-1", "nan", "inf", "1%%", "two", "1,5"])
 def test_a_bad_tolerance_is_refused(text):
     with pytest.raises(EvalcoreError, match="A tolerance is zero or more"):
-        Tolerance.parse(text)
+        gate([quiz(120)], [quiz(100)], text)
 
 
 def test_a_mistyped_metric_in_a_tolerance_is_refused():
@@ -127,5 +130,79 @@ def test_a_retrained_model_of_the_same_name_does_not_fold_into_the_baseline():
     baseline = make_run("old", [quiz(150)], model="m", seed=0)
     retrained = [make_run(f"new {seed}", [quiz(100 + seed)], model="m", seed=seed) for seed in range(3)]
     found = run_gate(baseline, retrained, Policy())
-    assert (found.baseline.name, [run.name for run in found.candidates]) == ("old", ["m (3 seeds)"])
+    assert (found.baseline.name, [each.run.name for each in found.candidates]) == ("old", ["m (3 seeds)"])
     assert found.decision is Decision.REGRESSED
+
+
+def no_worse_than(amount, baseline, *candidates):
+    return run_gate(baseline, candidates, Policy(margins=parse_amounts([amount], noun="margin")))
+
+
+def seeds(name, *correct, of=200):
+    return [
+        make_run(f"{name} {seed}", [quiz(each, of=of)], model=name, seed=seed)
+        for seed, each in enumerate(correct)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "of", "margin", "decision"),
+    [
+        (24, 20, 40, "1pp", Decision.UNDECIDED),
+        (24, 24, 40, "1pp", Decision.UNDECIDED),
+        (3000, 3000, 5000, "1pp", Decision.PASSED),
+        (3000, 3000, 5000, "0", Decision.UNDECIDED),
+        (3000, 3100, 5000, "0", Decision.PASSED),
+        (24, 29, 40, "0", Decision.UNDECIDED),  # Five flips one way have p = 0.0625.
+        # A hundred flips in 5,000 are a loss of 2 points, give or take 0.4.
+        (3000, 2900, 5000, "1.5pp", Decision.REGRESSED),
+        (3000, 2900, 5000, "2pp", Decision.UNDECIDED),
+        (3000, 2900, 5000, "2.5pp", Decision.PASSED),
+        (3000, 2900, 5000, "2.5%", Decision.REGRESSED),
+    ],
+)
+def test_a_margin_is_shown_to_hold_or_to_fail_or_stays_open(before, after, of, margin, decision):
+    runs = (make_run(name, [quiz(correct, of=of)]) for name, correct in (("base", before), ("new", after)))
+    assert no_worse_than(margin, *runs).decision is decision
+
+
+def test_an_open_margin_says_what_would_settle_it():
+    # Equal values, with an error of 0.01√2 on 100 examples. For 80% power, 2.8 errors must fit in 0.01.
+    found = no_worse_than("0.01", make_run("base", [reported(0.5)]), make_run("new", [reported(0.5)]))
+    assert (
+        "A loss of up to 0.028 is not ruled out. About 1,600 examples would settle it."
+        in gate_as_markdown(found)
+    )
+
+
+def test_seeds_that_vary_ask_for_more_seeds():
+    (baseline,) = build_candidates(seeds("base", 2950, 3050, of=5000))
+    text = gate_as_markdown(no_worse_than("3pp", baseline, *seeds("new", 2940, 3060, of=5000)))
+    assert re.search(r"About \d seeds a side would settle it", text)
+
+
+def test_a_pass_by_tolerance_says_how_large_a_loss_it_could_have_missed():
+    found = gate([reported(0.5)], [reported(0.49)])
+    assert found.decision is Decision.PASSED
+    assert found.checks[0].largest_loss == pytest.approx(0.01 + 1.972 * 0.01 * math.sqrt(2), rel=1e-3)
+    assert "could have missed a loss of up to 0.038" in gate_as_markdown(found)
+    assert "could have missed" not in gate_as_markdown(gate([reported(0.5)], [reported(0.6)]))
+
+
+@pytest.mark.parametrize("before", [[160], [160, 162], [150, 170]])
+def test_two_seeds_that_are_both_clearly_worse_fail(before):
+    (baseline,) = build_candidates(seeds("base", *before))
+    worse = seeds("new", 100, 130)
+    assert run_gate(baseline, worse, Policy()).decision is Decision.REGRESSED
+    assert no_worse_than("1pp", baseline, *worse).decision is Decision.REGRESSED
+    assert run_gate(baseline, seeds("new", 100, 161), Policy()).decision is Decision.PASSED
+    assert no_worse_than("1pp", baseline, *seeds("new", 100, 161)).decision is Decision.UNDECIDED
+
+
+def test_a_margin_on_a_metric_with_no_direction_does_not_pass():
+    results = [quiz(120), reported(0.1, metric="refusals", direction="none")]
+    found = no_worse_than("refusals=1", make_run("base", results), make_run("new", results))
+    assert (found.decision, found.obstacles) == (
+        Decision.UNDECIDED,
+        ["refusals is required, but does not say which way is better."],
+    )

@@ -226,7 +226,7 @@ def test_mlflows_own_baseline_tag_is_honoured(tag, found):
 
 def test_a_note_records_a_decision_and_bad_ones_are_refused():
     run_id = ec.log(rate())
-    reviews.add_note("Default", "Fewer refusals.", run_id=run_id, decision="ship", author="reviewer")
+    reviews.add_note("Default", "Fewer refusals.", reference=run_id, decision="ship", author="reviewer")
     (note,) = FullCatalog().notes("Default")
     assert (note.text, note.run_id, note.decision, note.author) == (
         "Fewer refusals.",

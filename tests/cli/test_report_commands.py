@@ -88,6 +88,15 @@ def test_the_format_follows_the_suffix(cli, tmp_path, name, start):
         ("runs --tracking-uri sqlite:///absent.db", "absent.db"),
         ("report --week soon", "is not a week"),
         ("report --experiment Stories --frozen", "has no frozen review"),
+        ("report --since 2026-03-09 --until 2026-03-01", "before they start"),
+        ("report --week 2026-W11 --since 2026-03-09", "either --week"),
+        ("gate base gain --no-worse-than -1pp", "A margin is zero or more"),
+        ("gate base gain --no-worse-than perplexty=1", "'perplexty'"),
+        ("gate base gain --criteria", "has no criteria"),
+        ("criteria --experiment Stories --improve perplexty", "Did you mean 'perplexity'"),
+        ("criteria --experiment Stories --guardrail perplexity=1,5", "A margin is zero or more"),
+        ("criteria --clear --improve perplexity", "takes no criteria"),
+        ("promote crashed", "has no result"),
         ("report --frozen --freeze", "cannot change"),
     ],
 )
@@ -120,12 +129,9 @@ def test_report_writes_the_file_that_the_dashboard_offers(cli, tmp_path):
     with FullCatalog() as catalog:
         report = weekly.current_review(catalog, experiment="Stories")
     assert page == review_page(report)
-    assert (
-        "17 new results from 6 candidates: 2 worse, 3 better, 4 inconclusive, 5 not comparable" in done.stderr
-    )
-    assert [run.heading.title for run in report.runs][:2] == ["loss", "gain"]
-    assert "this review's 9 tests" in " ".join(report.basis)
-    assert page.index("the tokenizer is “unigram”") < page.index("Perplexity on stories is")
+    assert "“gain” is ahead of the baseline “base”" in done.stderr
+    assert "17 new results from 6 candidates" in " ".join(report.basis)
+    assert page.index("is ahead") < page.index("the tokenizer is “unigram”")
     assert not re.search(r"<script|<link|\bsrc=|href=|url\(", page)
 
 
@@ -133,7 +139,7 @@ def test_a_frozen_review_reads_the_same_after_the_store_moves_on(cli, tmp_path):
     runs = make_run("old", [quiz(100)], day=-9), make_run("newer", [quiz(120)], day=-2)
     old, _, broken = log("Frozen", *runs, make_run("<b>x", [replace(quiz(140), value=math.nan)]))
     pin_baseline("Frozen", old)
-    add_note("Frozen", "Wait for <b>more</b>.\nAsk again.", week=WEEK, run_id=broken, decision="hold")
+    add_note("Frozen", "Wait for <b>more</b>.\nAsk again.", week=WEEK, reference=broken, decision="hold")
     cli("report", "--experiment", "Frozen", "--freeze", "-o", "then.html")
     pin_baseline("Frozen", None)
     add_note("Frozen", "An afterthought.", week=WEEK)
@@ -148,12 +154,9 @@ def test_a_frozen_review_reads_the_same_after_the_store_moves_on(cli, tmp_path):
     assert all(text in live and text not in then for text in ("An afterthought", "“newer”, the latest"))
 
 
-def test_a_week_with_nothing_to_compare_says_so(cli):
-    log("Quiet", make_run("only", [quiz(100)]))
-    assert "No new result can be set beside" in cli("report", "--experiment", "Quiet").stderr
-    assert "No run started" in cli("report", "--experiment", "Quiet", "--week", "2020-W01").stderr
-
-
-def test_a_week_with_too_many_runs_says_what_it_left_out(cli, monkeypatch):
-    monkeypatch.setattr(weekly, "MAX_NEW_RUNS", 3)
-    assert "has 7 runs, of which the latest 3" in cli("report", "--experiment", "Stories").stderr
+def test_the_first_result_of_an_experiment_is_shown(cli):
+    log("Quiet", make_run("only", [quiz(100)]), make_run("its other job", [reported(0.25)], model="only"))
+    text = cli("report", "--experiment", "Quiet", "--format", "md").stdout
+    assert "“only” is the baseline, and this week has no other candidate" in text
+    assert re.search(r"\| only \| baseline \|(?=.*50\.0%)(?=.*0\.250)", text)
+    assert "No result was logged" in cli("report", "--experiment", "Quiet", "--week", "2020-W01").stderr

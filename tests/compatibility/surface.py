@@ -51,6 +51,7 @@ DOCUMENTS = (
     "compare first second odd --format json",
     "compare first second --format csv",
     "gate first second --format json",
+    "report --format json",
 )
 
 

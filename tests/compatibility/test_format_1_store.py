@@ -8,7 +8,7 @@ import pytest
 from compatibility.format_1 import impossible, measurements
 
 import evalcore as ec
-from evalcore.analysis.review import Week
+from evalcore.analysis.period import Period
 from evalcore.catalog.catalog import FullCatalog
 from evalcore.reports.review.weekly import frozen_review
 
@@ -57,6 +57,6 @@ def test_the_review_survives(catalog):
     assert [(note.text, note.decision) for note in catalog.notes("lab")] == [("Keep training.", "hold")]
     (frozen,) = catalog.frozen_reviews("lab")
     report = frozen_review(
-        catalog, experiment="lab", week=Week.parse(frozen.week), review_id=frozen.review_id
+        catalog, experiment="lab", period=Period.parse(frozen.week), review_id=frozen.review_id
     )
     assert len(list(report.layout.every_cell())) > 8

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 
 import evalcore as ec
-from evalcore.analysis.review import Week
+from evalcore.analysis.period import Period
 from evalcore.catalog.catalog import FullCatalog
 from evalcore.tracking.reviews import add_note, pin_baseline
 
@@ -24,7 +24,7 @@ def test_dates_are_in_order_and_past_and_the_last_few_share_a_week(count, now):
     assert len(dates) == count
     assert dates == sorted(set(dates))
     assert 0 < (now - dates[-1]).total_seconds() < 7 * 86_400
-    weeks = [Week.of(date) for date in dates]
+    weeks = [Period.week_of(date) for date in dates]
     assert weeks.count(weeks[-1]) == min(count - 1, 7)
 
 

@@ -117,7 +117,7 @@ def test_streamlit_run_serves_the_same_app_from_a_bare_checkout(lab, browser):
         settled(page)
         background = tuple(bytes.fromhex(theme["backgroundColor"][1:]))
         expect(page.get_by_test_id("stApp")).to_have_css("background-color", f"rgb{background}")
-        expect(page.locator(".ec-run").first).to_be_visible()
+        expect(page.locator(".ec-scorecard")).to_be_visible()
         expect(page.get_by_role("button", name="Add a note")).to_have_count(0)
         assert_guarded(address)
         with pytest.raises(ConnectionRefusedError):  # A server on every interface would answer here too.
@@ -179,7 +179,12 @@ def test_sign_in_lets_in_the_listed_and_signs_their_notes(browser, tmp_path, tra
             assert b"unreleased-model" not in b"".join(received)
 
             page.get_by_role("button", name="Sign out").click()
+            expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+            page.goto(deep := f"{address}/runs?experiment=team&search=unreleased%20mod%C3%A9l%3B")
             sign_in("member@example.org")
+            expect(page.get_by_role("searchbox", name="Search")).to_have_value("unreleased modél;")
+            assert urlsplit(page.url).path == urlsplit(deep).path
+            page.get_by_role("link", name="Review").click()
             expect(page.get_by_text("The baseline is “unreleased-model”")).to_be_visible()
             settled(page)
             page.get_by_role("button", name="Add a note").click()
@@ -187,8 +192,18 @@ def test_sign_in_lets_in_the_listed_and_signs_their_notes(browser, tmp_path, tra
             page.get_by_role("button", name="Save").click()
             expect(page.locator(".ec-remark")).to_contain_text("member@example.org")
 
+            settled(page)
+            with page.expect_download() as download:
+                page.get_by_role("button", name="Download").click()
+            assert "unreleased-model" in download.value.path().read_text()
+            assert page.request.get(download.value.url).status == 200
+
             page.get_by_role("link", name="Sign out").click()
             expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+            assert page.request.get(download.value.url).status == 403
+            sign_in("stranger@example.net")
+            expect(page.get_by_text("is not on this dashboard's list")).to_be_visible()
+            assert page.request.get(download.value.url).status == 403
 
 
 @pytest.mark.browser
@@ -213,7 +228,7 @@ def test_with_the_server_down_it_shows_the_last_snapshot_and_keeps_the_note(brow
                 expect(stale).to_be_visible()
                 expect(page.locator(".ec-run")).to_contain_text("against the baseline's 30")
                 page.get_by_role("button", name="Save").click()
-                expect(page.get_by_text("Nothing was saved.")).to_be_visible()
+                expect(page.get_by_text("Nothing was saved.")).to_be_in_viewport()
                 assert stores.PASSWORD not in page.locator("body").aria_snapshot()
             expect(stale).to_be_hidden()
             settled(page)
@@ -221,7 +236,7 @@ def test_with_the_server_down_it_shows_the_last_snapshot_and_keeps_the_note(brow
             expect(page.locator(".ec-remark")).to_contain_text(
                 re.compile("during an outage.*proxied-user", re.S)
             )
-            page.locator(".ec-run").get_by_role("link", name="after", exact=True).click()
+            page.locator(".ec-scorecard").get_by_role("link", name="after", exact=True).click()
             expect(page.get_by_role("heading", name="Provenance")).to_be_visible()
             assert page.url.startswith(f"{address}/run?")
             assert address.endswith("/evals")

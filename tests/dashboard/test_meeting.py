@@ -33,16 +33,18 @@ def downloaded(page, button):
 
 
 def test_the_weekly_meeting(page, browser, served, lab):
-    # See what changed, with no click.
+    # See who is ahead, with no click.
     page.goto(served.address)
+    expect(page.locator(".ec-answer")).to_contain_text("“v2” is ahead of the baseline “v1”")
     expect(page.locator("[data-alert='failed run']")).to_contain_text("v3")
     expect(page.locator("[data-alert='missing evals']")).to_contain_text("v2-other-eval")
-    regression = page.locator("[data-status=worse]").get_by_role("link")
-    expect(regression).to_contain_text("56.2% against the baseline's 75.0%")  # 90 and 120 of 160
+    regression = page.locator(".ec-scorecard td.ec-worse").get_by_role("link")
+    expect(regression).to_contain_text("56.2%")  # 90 of 160
 
     # Open the regression's examples. The sum that it now always gets wrong comes first.
     regression.click()
     expect(page.get_by_role("dialog")).to_contain_text("28 worse")
+    expect(page.locator("[data-slices]")).to_contain_text(re.compile("over 2 slices, “carry” .*worse. moved"))
     page.get_by_role("link", name="Open the examples").click()
     worst = page.locator("article[data-change]").first
     expect(worst).to_contain_text("What is 15 plus 7?")
@@ -53,7 +55,9 @@ def test_the_weekly_meeting(page, browser, served, lab):
     # Read a grey's reason and its bridge.
     page.get_by_role("link", name="Review").click()
     choose(page, "Experiment", "language")
-    page.locator(f"li[data-run='{lab.ids['other-tokenizer']}'][data-metric=perplexity] a").click()
+    page.locator(
+        f".ec-scorecard [data-run='{lab.ids['other-tokenizer']}'] [data-metric=perplexity] a"
+    ).click()
     drawer = page.get_by_role("dialog")
     expect(drawer.get_by_role("row", name="Tokenizer")).to_contain_text("tokenizer-0tokenizer-1")
     expect(drawer.locator(".bridge")).to_contain_text("bits per byte over the same text")
@@ -75,7 +79,7 @@ def test_the_weekly_meeting(page, browser, served, lab):
     choose(page, "About", "v2-quantised")
     choose(page, "Decision", "Reject")
     page.get_by_role("button", name="Save").click()
-    expect(page.locator(".ec-remark")).to_contain_text(f"Quantising breaks carries. {planted.MARKUP}")
+    expect(page.locator(".ec-remark").nth(1)).to_contain_text(f"Quantising breaks carries. {planted.MARKUP}")
 
     # Freeze, and export.
     settled(page)
@@ -98,7 +102,7 @@ def test_the_weekly_meeting(page, browser, served, lab):
     choose(page, "Version", "Live")
     late = measured.run("v4", planted.answers(lambda _: 0), prompt="plain")
     log_run(replace(late, started=planted.MONDAY), experiment="assistant", tracking_uri=served.database)
-    expect(page.locator(".ec-run").get_by_role("link", name="v4", exact=True)).to_be_visible()
+    expect(page.locator(".ec-scorecard").get_by_role("link", name="v4", exact=True)).to_be_visible()
     with visitor(browser) as colleague:
         colleague.goto(link)
         expect(colleague.locator(".ec-review")).to_have_text(as_frozen, use_inner_text=True)
@@ -192,7 +196,7 @@ def test_users_text_stays_text_and_nothing_is_asked_of_another_host(page, served
     page.goto(f"{served.address}/run?run={run}")
     expect(page.get_by_role("heading", level=1)).to_have_text(planted.MARKUP)
     for path, where in [
-        (f"?{experiment}", ".ec-run h3"),
+        (f"?{experiment}", ".ec-scorecard"),
         (f"leaderboard?{experiment}", ".listing"),
         (f"examples?{experiment}", "article[data-change]"),
         (f"compare?{experiment}&{in_drawer}", "[role=dialog] .card"),

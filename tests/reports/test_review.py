@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from evalcore.analysis.review import Week, default_baseline, review_runs
+from evalcore.analysis.period import Period
+from evalcore.analysis.review import default_baseline, review_runs
 from evalcore.errors import EvalcoreError
 from evalcore.reports.html import review_page
 from evalcore.reports.review.findings import alerts
@@ -21,17 +22,31 @@ def told(baseline, new, earlier=()):
 
 @pytest.mark.parametrize("text", ["2026-W11", "2026w11", "2026-03-09", " 2026-03-15"])
 def test_a_week_is_named_by_its_number_or_any_of_its_days(text):
-    assert (str(Week.parse(text)), Week.parse(text).label) == ("2026-W11", "9 to 15 March 2026")
+    assert (str(Period.parse(text)), Period.parse(text).label) == ("2026-W11", "9 to 15 March 2026")
 
 
 @pytest.mark.parametrize("text", ["2025-W53", "2026-W0", "March", "", "9999-12-31"])
 def test_what_is_no_week_is_refused(text):
     with pytest.raises(EvalcoreError, match="is not a week"):
-        Week.parse(text)
+        Period.parse(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "label"),
+    [
+        ("2026-02-27..2026-03-02", "2026-02-27..2026-03-02", "27 February to 2 March 2026"),
+        ("2026-W10..2026-W11", "2026-03-02..2026-03-15", "2 to 15 March 2026"),
+        ("2026-03-09..2026-03-15", "2026-W11", "9 to 15 March 2026"),
+        ("2025-03-09..2026-03-09", "2025-03-09..2026-03-09", "9 March 2025 to 9 March 2026"),
+        ("2026-03-09..2026-03-09", "2026-03-09..2026-03-09", "9 March 2026"),
+    ],
+)
+def test_any_days_can_be_reviewed(text, name, label):
+    assert (str(Period.parse(text)), Period.parse(text).label) == (name, label)
 
 
 def test_weeks_turn_in_utc():
-    assert str(Week.of(datetime(2026, 3, 9, 8, tzinfo=timezone(timedelta(hours=9))))) == "2026-W10"
+    assert str(Period.week_of(datetime(2026, 3, 9, 8, tzinfo=timezone(timedelta(hours=9))))) == "2026-W10"
 
 
 def test_protocol_changes_missing_evals_and_failed_runs_come_first_in_that_order():
@@ -42,8 +57,10 @@ def test_protocol_changes_missing_evals_and_failed_runs_come_first_in_that_order
         "missing evals",
         "failed run",
     ]
-    assert "“other-tokenizer” the tokenizer is “unigram”, and the baseline's is “bpe”" in sentences[0]
-    assert "“other-tokenizer” and “undocumented” lack" in sentences[2]
+    assert "“other-tokenizer” the tokenizer is “unigram”, and the baseline's is “bpe”" in " ".join(
+        sentences[:2]
+    )
+    assert all(f"“{name}”" in sentences[2] for name in ("other-tokenizer", "undocumented"))
     assert sentences[2].endswith("results on quiz: Correct rate.")
 
 
@@ -76,18 +93,20 @@ def test_the_baseline_is_folded_with_its_seeds_from_earlier_weeks():
     assert (table.baseline.name, table.baseline.run_id) == ("m (3 seeds)", seeds[1].run_id)
 
 
-def test_a_new_seed_of_the_baselines_model_is_still_reviewed():
-    old, new = (make_run(f"s{seed}", [quiz(100)], model="m", seed=seed) for seed in range(2))
-    table = review_runs(old, [new, make_run("other", [quiz(150)])], [old]).table
-    assert [row.run.name for row in table.rows] == ["s1", "other"]
+def test_a_lucky_new_seed_of_the_baseline_is_in_its_mean_and_not_ahead_of_it():
+    old, new = (make_run(f"s{seed}", [quiz(100 + 40 * seed)], model="m", seed=seed) for seed in range(2))
+    review = review_runs(old, [new], [old])
+    assert (review.candidates, review.table.baseline.result("correct_rate").value) == ([], pytest.approx(0.6))
+    assert told(old, [new], [old]) == [
+        "baseline: The baseline has new seeds, which are in its mean and are no candidates: “s1”."
+    ]
 
 
-def test_one_lucky_result_among_many_is_not_called_better():
-    # z = 2.12 gives p = 0.034, which is significant alone and not among five.
-    new = [make_run(f"try {index}", [reported(0.53 if index == 0 else 0.5)]) for index in range(5)]
-    table = review_runs(make_run("base", [reported(0.5)]), new, []).table
-    (lucky,) = table.rows[0].cells.values()
-    assert (table.family_size, lucky.p_value < 0.05, lucky.outcome) == (5, True, "inconclusive")
+def test_a_retrained_model_of_the_baselines_name_is_a_candidate():
+    old, new = make_run("old", [quiz(100)], model="m"), make_run("new", [quiz(150)], model="m", day=1)
+    assert [(each.run.run_id, each.standing) for each in review_runs(old, [new], [old]).candidates] == [
+        (new.run_id, "ahead")
+    ]
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ _TAGS = f"SELECT run_uuid, key, value FROM tags WHERE run_uuid {{among}} AND key
 _PARAMS = "SELECT run_uuid, key, value FROM params WHERE run_uuid {among}"
 _PLAIN_METRIC = " AND ".join(f"substr(key, 1, {len(p)}) <> '{p}'" for p in IGNORED_METRIC_PREFIXES)
 _METRICS = f"""
-    SELECT run_uuid, key, value, is_nan, step FROM latest_metrics
+    SELECT run_uuid, key, value, is_nan, step, coalesce(timestamp, 0) FROM latest_metrics
     WHERE run_uuid {{among}} AND {_PLAIN_METRIC}"""
 _INPUTS = f"""
     SELECT i.destination_id, d.name, d.digest, coalesce(t.value, ''), d.dataset_schema, d.dataset_profile
@@ -144,8 +144,8 @@ class _DatabaseSource(Source):
             runs.get(run_id, deleted).tags[key] = value or ""
         for run_id, key, value in params:
             runs.get(run_id, deleted).params[key] = value
-        for run_id, key, value, is_nan, step in metrics:
-            runs.get(run_id, deleted).metrics[key] = (metric_value("NaN" if is_nan else value), step)
+        for run_id, key, value, is_nan, step, logged in metrics:
+            runs.get(run_id, deleted).metrics[key] = (metric_value("NaN" if is_nan else value), step, logged)
         if metrics and "inputs" in self._tables:  # Older versions of MLflow have none.
             for run_id, name, digest, context, *shape in self._query(_INPUTS.format(among=among), parameters):
                 if (run := runs.get(run_id, deleted)).metrics:

@@ -124,7 +124,7 @@ class FolderSource(Source):
                 {key: value for key, value in tags.items() if key not in IGNORED_TAGS},
                 _values(folder / "params"),
                 # MLflow's latest has the highest step, then time, then value.
-                {key: (max(points).value, max(points).step) for key, points in recent.items()},
+                {last.key: (last.value, last.step, last.time) for last in map(max, recent.values())},
                 tuple(sorted(_inputs(folder))) if recent else (),
             )
             (self._running.add if run.status == "RUNNING" else self._running.discard)(run.run_id)

@@ -110,9 +110,9 @@ class ServerSource(Source):
                 {key: value for key, value in tags.items() if key not in IGNORED_TAGS},
                 _by_key(data.get("params", ())),
                 {
-                    metric["key"]: (metric_value(metric.get("value", 0)), int(metric.get("step", 0)))
-                    for metric in data.get("metrics", ())
-                    if not metric["key"].startswith(IGNORED_METRIC_PREFIXES)
+                    point.key: (point.value, point.step, point.time)
+                    for point in map(_point, data.get("metrics", ()))
+                    if not point.key.startswith(IGNORED_METRIC_PREFIXES)
                 },
                 tuple(sorted(map(_input, run.get("inputs", {}).get("dataset_inputs", ())))),
             )

@@ -1,4 +1,4 @@
-"""A review in sentences: what it says first, and each run's results."""
+"""A review's detail in sentences: what to know before reading it, and each candidate's results."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,12 +17,11 @@ _READING_ORDER = (Outcome.WORSE, Outcome.BETTER, Outcome.HIGHER, Outcome.LOWER, 
 
 
 def run_findings(layout: Layout) -> list[RunFindings]:
-    """Runs with a regression come first, then those with a gain, and otherwise the order is kept."""
+    """Each candidate's results, with its regressions first."""
     rows = [
         (heading, sorted(filter(None, cells), key=_place))
         for heading, cells in zip(layout.runs[1:], layout.cells[1:], strict=True)
     ]
-    rows = sorted((row for row in rows if row[1]), key=lambda row: _place(row[1][0]))
     return [RunFindings(heading, _in_words(tally(cells)), _groups(cells)) for heading, cells in rows]
 
 
@@ -39,7 +38,7 @@ def _in_words(counts: dict[str, int]) -> str:
 
 
 def summary(counts: dict[str, int], candidates: int) -> str:
-    """The week in one sentence."""
+    """How the week's results came out."""
     results = counted(sum(counts.values()), "new result")
     return f"{results} from {counted(candidates, 'candidate')}: {_in_words(counts)}."
 
@@ -68,7 +67,11 @@ def _groups(cells: Iterable[Cell]) -> list[FindingGroup]:
 
 def alerts(review: Review, runs: Sequence[Run]) -> list[Alert]:
     """Protocol changes, missing evals, runs that failed or cannot be read, and overused test splits."""
-    found = [Alert(AlertKind.PROTOCOL, _protocol_change(change)) for change in review.protocol_changes]
+    found = [Alert(AlertKind.CRITERIA, text) for text in review.unmet]
+    if seeds := review.new_seeds:
+        text = f"The baseline has new seeds, which are in its mean and are no candidates: {_names(seeds)}."
+        found.append(Alert(AlertKind.BASELINE, text))
+    found += [Alert(AlertKind.PROTOCOL, _protocol_change(change)) for change in review.protocol_changes]
     found += [Alert(AlertKind.MISSING, _gap(gap)) for gap in review.gaps]
     found += [Alert(AlertKind.FAILED, _failure(run, review)) for run in review.failed]
     if review.unfinished:
@@ -96,7 +99,7 @@ def _gap(gap: Gap) -> str:
         missing = f" on {datasets.pop()}: {listed(result.definition.label for result in gap.missing)}"
     else:
         missing = f": {listed(map(subject, gap.missing))}"
-    return f"{_names(gap.runs)} {lack} {len(gap.missing):,} of the baseline's results{missing}."
+    return f"{_names(gap.runs)} {lack} {len(gap.missing):,} of the required results{missing}."
 
 
 def _failure(run: Run, review: Review) -> str:

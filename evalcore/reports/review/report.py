@@ -11,16 +11,21 @@ from enum import StrEnum
 
 import msgspec
 
+from evalcore.analysis.standing import Standing
 from evalcore.comparison.verdicts import Outcome
 from evalcore.errors import EvalcoreError
-from evalcore.reports.records import SCHEMA_VERSION, dump_document
-from evalcore.reports.table.layout import Heading, Layout
+from evalcore.reports.records import SCHEMA_VERSION, Record, dump_document
+from evalcore.reports.table.layout import Cell, Heading, Layout
 from evalcore.result import ResultKey
+
+SHOULD_IMPROVE = "should improve"
 
 
 class AlertKind(StrEnum):
     """What to know before reading the results, in the order in which it is told."""
 
+    CRITERIA = "criteria"
+    BASELINE = "baseline"
     PROTOCOL = "protocol change"
     MISSING = "missing evals"
     FAILED = "failed run"
@@ -79,16 +84,101 @@ class Remark:
     about: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class Criterion:
+    """A required result, and in `role` what is asked of it."""
+
+    key: ResultKey
+    is_goal: bool
+    role: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ScoredResult:
+    """What the criteria make of one of a candidate's results, beside what its cell says."""
+
+    key: ResultKey
+    is_worse: bool
+    remark: str
+    explanation: str
+    margin: Record | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MovedSlice:
+    name: str
+    n: int
+    delta: float
+    adjusted_p_value: float
+    outcome: Outcome | None
+    change: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Moved:
+    """Where one change lies: how many examples went each way, those that weigh most, and the slices."""
+
+    key: ResultKey
+    subject: str
+    summary: str
+    better: int
+    worse: int
+    better_examples: list[str]
+    worse_examples: list[str]
+    slices_tested: int
+    slices: list[MovedSlice]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Score:
+    """Where one candidate stands, why, and what would settle it."""
+
+    name: str
+    model: str | None
+    step: int | None
+    runs: list[str]
+    standing: Standing
+    needs_confirmation: bool
+    family_size: int
+    reason: str
+    next_step: str
+    results: list[ScoredResult]
+    changes: list[Moved] = field(default_factory=list)
+
+    def result(self, key: ResultKey) -> ScoredResult | None:
+        return next((each for each in self.results if each.key == key), None)
+
+    def moved(self, key: ResultKey) -> Moved | None:
+        return next((each for each in self.changes if each.key == key), None)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scorecard:
+    """The criteria that a review was made under, and each candidate's standing.
+
+    Attributes:
+        columns: The few results that it shows.
+        scores: In the order of the table's rows, which is best first.
+    """
+
+    criteria: list[Criterion]
+    columns: list[ResultKey]
+    scores: list[Score]
+    baseline_runs: list[str]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReviewReport:
     """A review, which reads alike whether it is live or frozen.
 
     Attributes:
-        week, period: Such as "2026-W11" and "9 to 15 March 2026".
+        week, period: Such as "2026-W11" or "2026-03-01..2026-03-20", and "9 to 15 March 2026".
         baseline: The baseline's reference, if there is one.
         basis: Sentences on which run is the baseline and why, and on how the results were tested.
         tally: How many new results came out each way.
         layout: The table, unless no run of the week has a result to show.
+        scorecard: None with no table, and in reviews that version 0.1 froze.
+        promotions: The history of the baseline, latest first.
         frozen: When it was frozen, if it was.
     """
 
@@ -104,6 +194,8 @@ class ReviewReport:
     layout: Layout | None
     remarks: list[Remark] = field(default_factory=list)
     frozen: str = ""
+    scorecard: Scorecard | None = None
+    promotions: list[Remark] = field(default_factory=list)
 
     @property
     def title(self) -> str:
@@ -113,6 +205,25 @@ class ReviewReport:
     def file_name(self) -> str:
         experiment = "-".join(re.findall(r"\w+", self.experiment.lower()))[:50]
         return "-".join(filter(None, ["review", experiment, *re.findall(r"\w+", self.week)])) + ".html"
+
+    def score_columns(self) -> list[tuple[ResultKey, Heading, str]]:
+        """The scorecard's columns, each with its heading, and its role unless all have the default."""
+        if not (self.scorecard and self.layout):
+            return []
+        headings = {metric.key: metric for metric in self.layout.metrics}
+        criteria = self.scorecard.criteria
+        is_default = all(each.role == SHOULD_IMPROVE for each in criteria)
+        roles = {} if is_default else {each.key: each.role for each in criteria}
+        return [(key, headings[key], roles.get(key, "")) for key in self.scorecard.columns]
+
+    def score_lines(self) -> list[tuple[Heading, Score | None, list[Cell | None]]]:
+        """The scorecard's rows. The first is the baseline's, which has no score."""
+        if not (self.scorecard and self.layout):
+            return []
+        keys = [metric.key for metric in self.layout.metrics]
+        places = list(map(keys.index, self.scorecard.columns))
+        rows = zip(self.layout.runs, [None, *self.scorecard.scores], self.layout.cells, strict=True)
+        return [(heading, score, [cells[place] for place in places]) for heading, score, cells in rows]
 
     def to_json(self) -> str:
         return dump_document(msgspec.to_builtins(self))

@@ -1,68 +1,86 @@
-"""The weekly review of an experiment in a store: made afresh, frozen, or read back."""
+"""The review of an experiment in a store: made afresh, frozen, or read back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from evalcore._util.text import counted, format_time, listed
-from evalcore.analysis.review import Review, Week, default_baseline, review_runs
+from evalcore._util.text import format_time, listed
+from evalcore.analysis.criteria import Criteria
+from evalcore.analysis.period import Period
+from evalcore.analysis.review import Review, default_baseline, review_runs
+from evalcore.analysis.standing import Assessment
 from evalcore.catalog import FullCatalog
+from evalcore.catalog.periods import latest_week, other_runs_of, runs_of_period
+from evalcore.comparison.slices import movement
 from evalcore.errors import EvalcoreError
 from evalcore.reports.review import findings
-from evalcore.reports.review.findings import alerts
-from evalcore.reports.review.report import Alert, AlertKind, Remark, ReviewReport
+from evalcore.reports.review.movements import moved
+from evalcore.reports.review.report import Moved, Remark, ReviewReport, Scorecard
+from evalcore.reports.review.scorecard import ScorecardWriter
 from evalcore.reports.table.building import lay_out
-from evalcore.run import Run
-from evalcore.tracking.reviews import Note, freeze_review
+from evalcore.reports.wording import scope_legend
+from evalcore.run import Run, short_id
+from evalcore.tracking.reviews import Note, Promotion, SavedCriteria, freeze_review
 
-# Each new result is paired with the baseline's, which reads its evidence. Earlier runs are only counted.
-MAX_NEW_RUNS = 100
-MAX_EARLIER_RUNS = 400
+# Finding what moved reads a result's examples again. For any other change, its cell does so when opened.
+MAX_CANDIDATES_EXPLAINED, MAX_CHANGES_EXPLAINED = 6, 3
 
 
 def current_review(
     catalog: FullCatalog,
     *,
     experiment: str | None = None,
-    week: Week | None = None,
+    period: Period | None = None,
     baseline: Run | None = None,
 ) -> ReviewReport:
-    """Review a week as the store now has it.
+    """Review a period as the store now has it.
 
     Args:
         experiment: Defaults to the one most recently used.
-        week: Defaults to the experiment's latest that has runs.
-        baseline: Defaults to the pinned run, or else to the latest earlier run that was measured alike.
+        period: Defaults to the experiment's latest week.
+        baseline: Defaults to the pinned one, or else to the latest earlier run that was measured alike.
     """
     experiment = catalog.find_experiment(experiment)
-    week = week or latest_week(catalog, experiment)
-    count = catalog.count_runs(experiment=experiment, since=week.start, until=week.end)
-    reviewed = min(count, MAX_NEW_RUNS)
-    recent = catalog.runs(experiment=experiment, until=week.end, limit=reviewed + MAX_EARLIER_RUNS)
-    runs = catalog.load(recent["run_id"])
-    new, earlier = runs[:reviewed][::-1], runs[reviewed:][::-1]
+    period = period or latest_week(catalog, experiment)
+    new, earlier = runs_of_period(catalog, experiment, period)
     baseline, why = (
-        (baseline, "chosen for this review") if baseline else _baseline(catalog, experiment, new, earlier)
+        (baseline, "chosen for this review")
+        if baseline
+        else _baseline(catalog, experiment, new, earlier, period.noun)
     )
-    review = review_runs(baseline, new, earlier)
-    layout = lay_out(review.table) if review.table and review.table.rows else None
+    if baseline:
+        earlier += other_runs_of(catalog, experiment, baseline, {run.run_id for run in (*new, *earlier)})
+    saved = catalog.criteria(experiment)
+    criteria = saved.criteria if saved else Criteria()
+    review = review_runs(baseline, new, earlier, criteria, is_recent=period.holds)
+    layout, scorecard, summary = None, None, f"No result was logged in this {period.noun}."
+    if review.table and review.table.columns and any(run.results for run in new):
+        writer = ScorecardWriter(review)
+        layout, summary = lay_out(review.table), writer.sentence(period.noun)
+        scorecard = _with_changes(writer.scorecard(), review.candidates)
     tally = findings.tally(layout.every_cell() if layout else ())
-    told = alerts(review, new)
-    if count > reviewed:
-        text = f"This week has {count:,} runs, of which the latest {reviewed} are reviewed."
-        told.insert(0, Alert(AlertKind.LEFT_OUT, text))
+    promotions = catalog.promotions(experiment)
+    decided = [(each.promotion_id, _promoted(each)) for each in promotions if period.overlaps(each.week)]
+    decided += [
+        (note.note_id, _remark(catalog, note))
+        for note in catalog.notes(experiment)
+        if period.overlaps(note.week)
+    ]
     return ReviewReport(
         experiment=experiment,
-        week=str(week),
-        period=week.label,
-        baseline=baseline.reference if baseline else None,
-        summary=findings.summary(tally, len(layout.runs) - 1) if layout else _nothing_new(count),
-        basis=_basis(review, why),
+        week=str(period),
+        period=period.label,
+        baseline=review.table.baseline.reference if review.table else None,
+        summary=summary,
+        basis=_basis(review, why, saved, tally),
         tally=tally,
-        alerts=told,
+        alerts=findings.alerts(review, new),
         runs=findings.run_findings(layout) if layout else [],
         layout=layout,
-        remarks=[_remark(catalog, note) for note in catalog.notes(experiment, week=str(week))],
+        scorecard=scorecard,
+        remarks=[remark for _, remark in sorted(decided, key=lambda pair: pair[0])],
+        promotions=list(map(_promoted, reversed(promotions))),
     )
 
 
@@ -84,60 +102,87 @@ def frozen_review(
     catalog: FullCatalog,
     *,
     experiment: str | None = None,
-    week: Week | None = None,
+    period: Period | None = None,
     review_id: str | None = None,
 ) -> ReviewReport:
-    """The frozen review with this id, or else the one frozen last, of this week if one is given."""
+    """The frozen review with this id, or else the one frozen last, of this period if one is given."""
     experiment = catalog.find_experiment(experiment)
     stored = catalog.frozen_reviews(experiment)
     fitting = [
         each
         for each in stored
-        if review_id in (None, each.review_id) and (week is None or str(week) == each.week)
+        if review_id in (None, each.review_id) and (period is None or str(period) == each.week)
     ]
     if not fitting:
-        wanted = f" {review_id!r}" if review_id else f" of {week}" if week else ""
+        wanted = f" {review_id!r}" if review_id else f" of {period}" if period else ""
         others = f" It has frozen {listed(each.week for each in reversed(stored))}." if stored else ""
         raise EvalcoreError(f"The experiment {experiment!r} has no frozen review{wanted}.{others}")
     return ReviewReport.from_json(fitting[-1].read())
 
 
-def latest_week(catalog: FullCatalog, experiment: str) -> Week:
-    """The last week in which a run started, or else this one."""
-    started = catalog.runs(experiment=experiment, limit=1)["started"].dropna()
-    return Week.of(started.iloc[0].to_pydatetime() if len(started) else datetime.now(UTC))
-
-
 def _baseline(
-    catalog: FullCatalog, experiment: str, new: Sequence[Run], earlier: Sequence[Run]
+    catalog: FullCatalog, experiment: str, new: Sequence[Run], earlier: Sequence[Run], noun: str
 ) -> tuple[Run | None, str]:
     if pinned := catalog.baseline(experiment):
         return pinned, "which is pinned"
     run = default_baseline(new, earlier)
     if any(run is each for each in new):
-        return run, "the earliest suitable run of this week, as none is pinned"
-    return run, "the latest earlier run measured most like this week's, as none is pinned"
+        return run, f"the earliest suitable run of this {noun}, as none is pinned"
+    return run, f"the latest earlier run measured most like this {noun}'s, as none is pinned"
 
 
-def _basis(review: Review, why: str) -> list[str]:
+def _with_changes(scorecard: Scorecard, candidates: Sequence[Assessment]) -> Scorecard:
+    changed = [place for place, each in enumerate(candidates) if each.gains or each.losses]
+    scores = list(scorecard.scores)
+    for place in changed[:MAX_CANDIDATES_EXPLAINED]:
+        scores[place] = replace(scores[place], changes=list(_changes(candidates[place])))
+    return replace(scorecard, scores=scores)
+
+
+def _changes(found: Assessment) -> Iterator[Moved]:
+    for check in [*found.gains[:1], *found.losses, *found.gains[1:]][:MAX_CHANGES_EXPLAINED]:
+        with suppress(EvalcoreError):  # Not every result has examples.
+            assert check.comparison is not None
+            yield moved(check.key, movement(check.comparison))
+
+
+def _basis(review: Review, why: str, saved: SavedCriteria | None, tally: dict[str, int]) -> list[str]:
     if review.table is None:
         return []
     basis = [f"The baseline is “{review.table.baseline.label}”, {why}."]
-    if review.table.family_size:
+    if saved and saved.criteria:
+        basis.append(f"The criteria were set by {saved.author} on {format_time(saved.written)}.")
+    else:
         basis.append(
-            f"Claims are made at the 5% level after Holm's correction over this review's "
-            f"{counted(review.table.family_size, 'test')}."
+            "With no criteria set, a gain in any of the baseline's results counts, and so does a loss."
+        )
+    if review.candidates:
+        basis.append(findings.summary(tally, len(review.candidates)))
+    if sizes := {each.family_size for each in review.candidates} - {0}:
+        basis.append(
+            f"Claims are made at the 5% level after Holm's correction over each candidate's own tests, "
+            f"{'at most ' * (len(sizes) > 1)}{max(sizes):,}. "
+            + scope_legend({cell.about for row in review.table.rows for cell in row.cells.values()})
         )
     if any(cell.bridge for row in review.table.rows for cell in row.cells.values()):
-        basis.append("A bridge is a test of its own.")
+        basis.append("A bridge is a test of its own, and changes no standing.")
     return basis
 
 
-def _nothing_new(runs: int) -> str:
-    return "No new result can be set beside a baseline yet." if runs else "No run started in this week."
-
-
 def _remark(catalog: FullCatalog, note: Note) -> Remark:
-    about = [run.name for run in catalog.load([note.run_id], series=[])] if note.run_id else []
+    about = note.subject or ""
+    if note.run_id and not about:
+        names = (run.name for run in catalog.load([note.run_id], series=[]))
+        about = next(names, f"the deleted run {short_id(note.run_id)}")
     byline = f"{note.author}, {format_time(note.written)}"
-    return Remark(note.text, byline, decision=note.decision or "", about=about[0] if about else "")
+    return Remark(note.text, byline, decision=note.decision or "", about=about)
+
+
+def _promoted(promotion: Promotion) -> Remark:
+    facts = [
+        f"It replaces “{promotion.replaces}”." if promotion.replaces else "",
+        f"Its standing was “{promotion.standing}”." if promotion.standing else "",
+        promotion.text,
+    ]
+    byline = f"{promotion.author}, {format_time(promotion.written)}"
+    return Remark(" ".join(filter(None, facts)), byline, decision="Promoted", about=promotion.name)

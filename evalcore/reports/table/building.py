@@ -171,6 +171,8 @@ def _legend(table: ComparisonTable) -> list[str]:
             f"Outcomes are at the 5% level after Holm's correction over "
             f"{counted(table.family_size, 'test')}; intervals are not widened."
         )
+    elif any(cell.adjusted_p_value is not None for cell in cells):
+        legend.append("Outcomes are at the 5% level after Holm's correction within each candidate.")
     elif any(cell.outcome for cell in cells):
         legend.append("Each outcome is a test of its own, at the 5% level.")
     if about := {cell.about for cell in cells if cell.outcome}:

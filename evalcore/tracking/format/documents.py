@@ -22,7 +22,7 @@ from msgspec import Meta, Raw
 from evalcore._util.text import encodable, spell_non_finite
 from evalcore.errors import EvalcoreError
 from evalcore.protocol import Setting
-from evalcore.result import Metric
+from evalcore.result import Direction, Metric
 
 FORMAT = 1
 PREFIX = "evalcore."
@@ -33,6 +33,7 @@ _NAME = re.compile(r"evalcore\.([a-z]+)\.([0-9a-f-]+)")
 T = TypeVar("T", bound="Document")
 
 SERIES, RESULTS, DECLARATION, NOTE, FROZEN = "series", "results", "declared", "note", "frozen"
+CRITERIA, PROMOTION = "criteria", "promoted"
 DECLARATION_PREFIX = f"{PREFIX}{DECLARATION}."
 
 ORIGIN_TAG = "evalcore.origin"
@@ -228,6 +229,27 @@ class NoteDocument(Document, kw_only=True):
     week: str | None = None
     run: str | None = None
     decision: str | None = None
+    reference: str | None = None
+    subject: str | None = None
+
+
+class CriteriaDocument(Document, kw_only=True):
+    improve: list[str] = []
+    guardrails: dict[str, str] = {}
+    directions: dict[str, Direction] = {}
+    author: str
+    written: Milliseconds
+
+
+class PromotionDocument(Document, kw_only=True):
+    reference: str
+    name: str
+    replaces: str | None = None
+    week: str | None = None
+    standing: str | None = None
+    text: str = ""
+    author: str
+    written: Milliseconds
 
 
 class FrozenDocument(Document, kw_only=True):

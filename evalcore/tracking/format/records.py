@@ -48,6 +48,7 @@ class StoredMeasurement(msgspec.Struct, gc=False):
     series: Series
     conditions: Mapping[str, Setting]
     entry: StoredResult
+    logged: int = 0
 
     def result(self, evidence: Evidence | None = None) -> Result:
         series, entry = self.series, self.entry
@@ -70,6 +71,7 @@ class StoredMeasurement(msgspec.Struct, gc=False):
             notes=entry.notes,
             details=_read_details(entry.details),
             evidence=evidence,
+            logged=self.logged,
         )
 
 
@@ -114,14 +116,18 @@ def write_record(run: Run, evidence_files: Sequence[str | None]) -> Record:
     return record
 
 
-def read_record(document: ResultsDocument, series_text: str | None) -> list[StoredMeasurement]:
+def read_record(
+    document: ResultsDocument, series_text: str | None, logged: int = 0
+) -> list[StoredMeasurement]:
     """The results in a document, given the text of the series document that it names."""
     if series_text is None:
         raise UnreadableError("has lost the tag that describes its protocol")
     try:
         series = _read_series(series_text)
         conditions = [restored_settings(stored) for stored in document.conditions]
-        return [StoredMeasurement(series[e.series], conditions[e.conditions], e) for e in document.results]
+        return [
+            StoredMeasurement(series[e.series], conditions[e.conditions], e, logged) for e in document.results
+        ]
     except IndexError:
         raise UnreadableError("is damaged (it refers to something that it does not hold)") from None
 

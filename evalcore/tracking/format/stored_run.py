@@ -24,6 +24,8 @@ IGNORED_TAGS = (
 CONTEXT_TAG = "mlflow.data.context"
 PARENT_TAG = "mlflow.parentRunId"
 
+_LAST_LIKELY_MILLISECOND = 10**13
+
 
 class DatasetInput(NamedTuple):
     """A dataset that `mlflow.log_input` recorded. `covered` says that its digest is of all its data."""
@@ -59,7 +61,7 @@ class StoredRun(msgspec.Struct, array_like=True, gc=False):
 
     Attributes:
         started: Milliseconds since 1970.
-        metrics: The last value of each plain metric, and its step.
+        metrics: The last value of each plain metric, with its step and its time.
         inputs: Its datasets, sorted.
         points: More values of its plain metrics: the last for each model and dataset that one is linked to.
         models: The models that it logged, and those that its points are linked to.
@@ -73,10 +75,14 @@ class StoredRun(msgspec.Struct, array_like=True, gc=False):
     artifact_uri: str
     tags: dict[str, str] = {}
     params: dict[str, str] = {}
-    metrics: dict[str, tuple[float, int]] = {}
+    metrics: dict[str, tuple[float, int, int]] = {}
     inputs: tuple[DatasetInput, ...] = ()
     points: tuple[Point, ...] = ()
     models: tuple[LoggedModel, ...] = ()
+
+    def dated(self, milliseconds: int) -> int:
+        """A time within this run, or else its start: clients have logged seconds, and microseconds."""
+        return milliseconds if self.started < milliseconds < _LAST_LIKELY_MILLISECOND else self.started
 
     @classmethod
     def of(cls, run: Any) -> StoredRun:

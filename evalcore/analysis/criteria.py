@@ -1,0 +1,164 @@
+"""What a candidate is judged on: what should improve, and guardrails with the loss that each may take."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from evalcore.analysis.table import column_filter, matches
+from evalcore.errors import EvalcoreError
+from evalcore.result import Direction, Result, ResultKey
+from evalcore.run import Run
+
+T = TypeVar("T")
+
+_AMOUNT = re.compile(r"(.*?)\s*(%|pp|)", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Amount:
+    """How much worse a result may get: in its own units, in points ("pp"), or in "%" of the baseline."""
+
+    number: float = 0.0
+    unit: str = ""
+
+    @classmethod
+    def parse(cls, text: str, *, noun: str = "margin") -> Amount:
+        """Read `0.05`, `2%` or `1.5pp`."""
+        parts = _AMOUNT.fullmatch(text.strip())
+        assert parts is not None
+        try:
+            number = float(parts[1])
+        except ValueError:
+            number = math.nan
+        if not 0 <= number < math.inf:
+            raise EvalcoreError(
+                f"A {noun} is zero or more, written like 0.05, 2% or 1.5pp, but got {text!r}."
+            )
+        return cls(number, parts[2])
+
+    def allowed(self, baseline: Result) -> float:
+        """The loss that is allowed, in the metric's own units."""
+        amount = self.number / 100 if self.unit else self.number
+        return amount * abs(baseline.value) if self.unit == "%" else amount
+
+    def __str__(self) -> str:
+        return f"{self.number:.12g}{self.unit}"
+
+
+def parse_amounts(texts: Sequence[str], *, noun: str) -> dict[str, Amount]:
+    """Read `METRIC=AMOUNT`, and a bare `AMOUNT` for every metric that is not named."""
+    named = sorted((text.rpartition("=") for text in texts), key=lambda parts: bool(parts[0]))
+    return {metric.strip() or "*": Amount.parse(amount, noun=noun) for metric, _, amount in named}
+
+
+def parse_guardrails(texts: Sequence[str]) -> dict[str, Amount | None]:
+    """Read what `parse_amounts` does, and a bare `METRIC`, which has no margin."""
+    bare = [text for text in texts if "=" not in text and not re.fullmatch(r"[-\d., ]*(%|pp)?", text)]
+    amounts = parse_amounts([text for text in texts if text not in bare], noun="margin")
+    return {**dict.fromkeys(text.strip() for text in bare), **amounts}
+
+
+def fits(key: ResultKey, name: str) -> bool:
+    """Whether a result is meant by `METRIC`, `DATASET/METRIC` or `DATASET/METRIC/VARIANT`, or a pattern."""
+    longer = (f"{key.dataset}/{key.metric}", full_name(key)) if "/" in name else ()
+    return any(matches(own, name) for own in (key.metric, *longer))
+
+
+def full_name(key: ResultKey) -> str:
+    return "/".join(filter(None, key))
+
+
+def strays(names: Iterable[str], keys: Iterable[ResultKey]) -> list[str]:
+    """The names that mean none of these results."""
+    known = set(keys)
+    return [name for name in dict.fromkeys(names) if not any(fits(key, name) for key in known)]
+
+
+def last_fitting(key: ResultKey, values: Mapping[str, T]) -> T | None:
+    """The value under the last name that means this result."""
+    return next((values[name] for name in reversed(list(values)) if fits(key, name)), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Requirement:
+    """One of the baseline's results that a candidate must have, and must not make worse.
+
+    Attributes:
+        is_goal: Whether a gain in it puts a candidate ahead.
+        margin: The loss that it may take, and must be shown not to exceed.
+    """
+
+    baseline: Result
+    is_goal: bool = True
+    margin: Amount | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Criteria:
+    """Names are as `fits` reads them.
+
+    Attributes:
+        improve: With none, every result of the baseline's that has a direction should improve.
+        guardrails: One with no margin must only not be found worse.
+        directions: Which way is better, for metrics that do not say.
+    """
+
+    improve: Sequence[str] = ()
+    guardrails: Mapping[str, Amount | None] = field(default_factory=dict)
+    directions: Mapping[str, Direction] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.improve or self.guardrails or self.directions)
+
+    @property
+    def names(self) -> list[str]:
+        """Those of the results that it asks for."""
+        return list(dict.fromkeys([*self.improve, *self.guardrails]))
+
+    def directed(self, run: Run) -> Run:
+        """The run, with its results in these directions."""
+
+        def one(result: Result) -> Result:
+            direction = last_fitting(result.key, self.directions)
+            return (
+                replace(result, definition=replace(result.definition, direction=direction))
+                if direction
+                else result
+            )
+
+        return replace(run, results=tuple(map(one, run.results))) if self.directions else run
+
+    def requirements(self, baseline: Run) -> dict[ResultKey, Requirement]:
+        """What is required of a candidate against this `directed` baseline, with the goals first."""
+        shown = baseline.shown()
+        keys = [key for key, result in shown.items() if result.definition.direction is not Direction.NONE]
+        usual = list(filter(column_filter([baseline]), keys))
+
+        def meant(name: str) -> list[ResultKey]:
+            # A subtask or a training log counts only if the name can mean nothing else.
+            return [key for key in usual if fits(key, name)] or [key for key in keys if fits(key, name)]
+
+        goals = [key for name in self.improve or ["*"] for key in meant(name)]
+        guarded = [key for name in self.guardrails for key in meant(name)]
+        margins = {name: amount for name, amount in self.guardrails.items() if amount}
+        return {
+            key: Requirement(shown[key], key in goals, last_fitting(key, margins))
+            for key in (*goals, *guarded)
+        }
+
+    def unmet(self, baseline: Run) -> list[str]:
+        """Sentences on what is asked for by name, and cannot be judged against this `directed` baseline."""
+        shown = baseline.shown()
+        absent = strays(self.names, shown)
+        directed = (key for key, result in shown.items() if result.definition.direction is not Direction.NONE)
+        return [
+            f"The baseline has no required result for {name}."
+            if name in absent
+            else f"{name} is required, but does not say which way is better."
+            for name in strays(self.names, directed)
+            if name != "*"
+        ]

@@ -1,0 +1,339 @@
+"""Where a candidate stands against the baseline, under criteria. The review and the gate both ask here.
+
+The rule follows Schultzberg, Ankargren and Frånberg, "Risk-aware product decisions in A/B tests with
+multiple metrics" (2024). One gain is enough, so gains are corrected for their number. Every margin must hold,
+so margins need no correction.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import NamedTuple
+
+from evalcore.analysis.criteria import Amount, Requirement
+from evalcore.analysis.table import Row
+from evalcore.comparison.compare import Comparison, adjust_family
+from evalcore.comparison.difference import CHECKPOINTS, measure_difference, spread
+from evalcore.comparison.verdicts import Outcome, Verdict
+from evalcore.result import Direction, Result, ResultKey, is_folded, replicate_values
+from evalcore.run import Run
+from evalcore.stats.corrections import holm
+from evalcore.stats.intervals import Z_95, t_95
+from evalcore.stats.significance import SIGNIFICANCE, Difference
+
+# Sums round, so a loss of exactly the amount allowed may come out a hair above it.
+_ROUNDING = 1e-9
+# A distance of this many half-widths of the interval is shown with 80% power.
+_POWER_FACTOR = (Z_95 + 0.8416) / Z_95
+MAX_SEEDS_ADVISED = 30
+
+
+class Standing(StrEnum):
+    """In the order in which a meeting wants to hear of them."""
+
+    AHEAD = "ahead"
+    TRADE_OFF = "trade_off"
+    INCOMPLETE = "incomplete"
+    INCONCLUSIVE = "inconclusive"
+    BEHIND = "behind"
+    NOT_COMPARABLE = "not_comparable"
+
+
+class MarginState(StrEnum):
+    """What the interval shows of the loss that is allowed."""
+
+    HOLDS = "holds"
+    FAILS = "fails"
+    OPEN = "open"
+
+
+class Need(NamedTuple):
+    """About how much data would settle a result. An amount of None is more than can be told."""
+
+    unit: str
+    amount: int | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Check:
+    """One required result of one candidate.
+
+    Attributes:
+        comparison: None if the candidate lacks the result.
+        loss_of_every_seed: Where each seed is worse than each of the baseline's, beyond the error of the
+            examples: the least loss that this shows.
+    """
+
+    key: ResultKey
+    baseline: Result
+    is_goal: bool
+    margin: Amount | None
+    comparison: Comparison | None
+    loss_of_every_seed: float | None = None
+
+    @property
+    def lost_evidence(self) -> str:
+        """Why its examples cannot be read, if so. The weaker test that is left may miss a regression."""
+        difference = self.comparison.difference if self.comparison else None
+        return difference.lost_evidence if difference else ""
+
+    @property
+    def is_tested(self) -> bool:
+        """Whether it could have been found better or worse."""
+        found = self.comparison
+        return bool(found and found.adjusted_p_value is not None and found.direction is not Direction.NONE)
+
+    @property
+    def is_lacking(self) -> bool:
+        """Whether it is missing, grey or untested."""
+        return not self.is_tested or bool(self.lost_evidence)
+
+    @property
+    def is_gain(self) -> bool:
+        return self.comparison is not None and self.comparison.outcome is Outcome.BETTER
+
+    @property
+    def is_loss(self) -> bool:
+        """Whether it is shown to be worse, by however little."""
+        is_worse = self.comparison is not None and self.comparison.outcome is Outcome.WORSE
+        return is_worse or self.loss_of_every_seed is not None
+
+    @property
+    def is_loss_of_checkpoints(self) -> bool:
+        """Whether every seed is worse, though they are too few for a claim about the recipe."""
+        return self.is_loss and self.comparison is not None and self.comparison.outcome is not Outcome.WORSE
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether it is a loss that is not shown to be within its margin."""
+        return self.is_loss and self.margin_state is not MarginState.HOLDS
+
+    @property
+    def losses(self) -> tuple[float, float, float]:
+        """The least loss in its interval, the estimate, and the largest. A gain is a negative loss."""
+        found = self.comparison
+        assert found is not None
+        return _as_losses(found.difference, found.direction)
+
+    def exceeds(self, loss: float, amount: Amount) -> bool:
+        return loss > amount.allowed(self.baseline) * (1 + _ROUNDING)
+
+    @property
+    def margin_state(self) -> MarginState | None:
+        """None if it has no margin."""
+        if self.margin is None:
+            return None
+        if self.comparison is None or not self.is_tested:
+            return MarginState.OPEN
+        least, _, largest = self.losses
+        if self.is_loss and self.exceeds(max(least, self.loss_of_every_seed or -math.inf), self.margin):
+            return MarginState.FAILS
+        # An exact test that finds no gain stretches its interval to zero, which then excludes no loss.
+        ends_at_zero = not largest and least < 0 and (self.comparison.p_value or 0) >= SIGNIFICANCE
+        if self.is_lacking or self.exceeds(largest, self.margin) or (ends_at_zero and not self.margin.number):
+            return MarginState.OPEN
+        return MarginState.HOLDS
+
+    def need(self, *, of_margin: bool) -> Need | None:
+        """What would show the change seen to be real, or on which side of the margin it lies."""
+        found = self.comparison
+        if found is None or self.is_lacking or found.low == found.high:
+            return None
+        least, loss, largest = self.losses
+        distance = loss - (self.margin.allowed(self.baseline) if of_margin and self.margin else 0)
+        reach = loss - least if distance > 0 else largest - loss
+        wanted = abs(distance) / _POWER_FACTOR
+        sides = self.baseline, found.candidate
+        if any(map(is_folded, sides)):
+            of_examples = _between_checkpoints(*sides).margin or 0.0
+            if of_examples < wanted:
+                return Need("seed", _seeds_needed(sides, math.sqrt(wanted**2 - of_examples**2)))
+            # Neither alone would settle it, so the larger part of the error is named, with no count.
+            if reach > 1.1 * of_examples:
+                return Need("seed" if reach > math.sqrt(2) * of_examples else "example", None)
+        return _examples_needed(found.n, reach, wanted)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assessment:
+    """One candidate under the criteria.
+
+    Attributes:
+        row: All of its cells, with their p-values adjusted.
+        family_size: How many of its required results were tested.
+        is_blocked: Whether the criteria ask for something that the baseline cannot give.
+        needs_confirmation: Whether its gains might be luck among all the candidates that it was tried with.
+    """
+
+    row: Row
+    checks: Sequence[Check]
+    family_size: int
+    is_blocked: bool = False
+    needs_confirmation: bool = False
+
+    @property
+    def run(self) -> Run:
+        return self.row.run
+
+    @property
+    def gains(self) -> list[Check]:
+        """In what should improve."""
+        return [check for check in self.checks if check.is_goal and check.is_gain]
+
+    @property
+    def losses(self) -> list[Check]:
+        """Those that no margin excuses."""
+        return [check for check in self.checks if check.is_worse]
+
+    @property
+    def lacking(self) -> list[Check]:
+        return [check for check in self.checks if check.is_lacking and _has_direction(check)]
+
+    @property
+    def open_margins(self) -> list[Check]:
+        return [each for each in self.checks if each.margin_state is MarginState.OPEN and not each.is_lacking]
+
+    @property
+    def other_losses(self) -> list[Comparison]:
+        """Where it is worse on what the criteria leave out."""
+        required = {check.key for check in self.checks}
+        others = (cell for key, cell in self.row.cells.items() if key not in required)
+        return [cell for cell in others if cell.outcome is Outcome.WORSE]
+
+    @property
+    def is_unsound(self) -> bool:
+        """Whether its results are of a job that broke, or not all of them can be read."""
+        return self.run.has_failed or self.run.has_diverged or bool(self.run.problems)
+
+    @property
+    def standing(self) -> Standing:
+        if all(cell.verdict is not Verdict.COMPARABLE for cell in self.row.cells.values()):
+            return Standing.NOT_COMPARABLE
+        if self.losses:
+            return Standing.TRADE_OFF if any(check.is_gain for check in self.checks) else Standing.BEHIND
+        if self.lacking or self.is_unsound or self.is_blocked or not self.family_size:
+            return Standing.INCOMPLETE
+        return Standing.AHEAD if self.gains and not self.open_margins else Standing.INCONCLUSIVE
+
+
+def assess(
+    rows: Sequence[Row], required: Mapping[ResultKey, Requirement], *, is_blocked: bool = False
+) -> list[Assessment]:
+    """Judge each candidate by its own tests, so that no other changes its standing."""
+    found = [_assessed(row, required, is_blocked) for row in rows]
+    p_values = {
+        (place, check.key): check.comparison.p_value or 0.0
+        for place, each in enumerate(found)
+        for check in each.checks
+        if check.comparison and check.is_tested
+    }
+    among_all = dict(zip(p_values, holm(list(p_values.values())), strict=True))
+    return [
+        replace(each, needs_confirmation=True)
+        if each.gains and all(among_all[place, check.key] >= SIGNIFICANCE for check in each.gains)
+        else each
+        for place, each in enumerate(found)
+    ]
+
+
+def best_first(found: Sequence[Assessment]) -> list[Assessment]:
+    """By standing; then sure leads first; then by the mean rank on what should improve."""
+    losses: dict[ResultKey, list[tuple[float, int]]] = {}
+    for place, each in enumerate(found):
+        for check in each.checks:
+            if check.is_goal and _has_direction(check):
+                loss = check.losses[1] if check.comparison and check.comparison.difference else math.nan
+                losses.setdefault(check.key, []).append((math.inf if math.isnan(loss) else loss, place))
+    ranks = [0] * len(found)
+    for column in losses.values():
+        first: dict[float, int] = {}
+        for rank, (loss, place) in enumerate(sorted(column)):
+            ranks[place] += first.setdefault(loss, rank)
+
+    def order(place: int) -> tuple[int, bool, bool, int]:
+        each = found[place]
+        return list(Standing).index(each.standing), not each.gains, each.needs_confirmation, ranks[place]
+
+    return [found[place] for place in sorted(range(len(found)), key=order)]
+
+
+def _has_direction(check: Check) -> bool:
+    """A gate also requires results that have none, though they can only be present or not."""
+    return check.baseline.definition.direction is not Direction.NONE
+
+
+def _assessed(row: Row, required: Mapping[ResultKey, Requirement], is_blocked: bool) -> Assessment:
+    # What cannot decide the standing takes no share of the level from what can.
+    deciding = [
+        key for key, cell in row.cells.items() if key in required and cell.direction is not Direction.NONE
+    ]
+    others = [key for key in row.cells if key not in deciding]
+    (family, size), (rest, _) = (
+        adjust_family([row.cells[key] for key in keys]) for keys in (deciding, others)
+    )
+    adjusted = dict(zip([*deciding, *others], [*family, *rest], strict=True))
+    checks = [
+        Check(
+            key=key,
+            baseline=each.baseline,
+            is_goal=each.is_goal,
+            margin=each.margin,
+            comparison=adjusted.get(key),
+            loss_of_every_seed=_loss_of_every_seed(adjusted[key], size) if key in deciding else None,
+        )
+        for key, each in required.items()
+    ]
+    row = Row(row.run, {key: adjusted[key] for key in row.cells})
+    return Assessment(row=row, checks=checks, family_size=size, is_blocked=is_blocked)
+
+
+def _loss_of_every_seed(found: Comparison, family_size: int) -> float | None:
+    """One bad seed alone would be called worse. A second that is as bad must not clear it."""
+    if found.baseline is None or found.outcome not in (Outcome.INCONCLUSIVE, Outcome.WORSE):
+        return None
+    sides = found.baseline, found.candidate
+    sign = 1 if found.direction is Direction.LOWER else -1
+    before, after = ([sign * value for value in replicate_values(side)] for side in sides)
+    if not any(map(is_folded, sides)) or (gap := min(after) - max(before)) <= 0:
+        return None
+    fixed = _between_checkpoints(*sides)
+    if fixed.p_value is None or fixed.p_value * family_size >= SIGNIFICANCE:
+        return None
+    least, loss, _ = _as_losses(fixed, found.direction)
+    return shown if (shown := gap - (loss - least)) > 0 else None
+
+
+def _between_checkpoints(baseline: Result, candidate: Result) -> Difference:
+    """The test over examples alone, which takes the seeds as they are."""
+
+    def unfolded(result: Result) -> Result:
+        if not is_folded(result):
+            return result
+        stderr, low, high = result.details.get(CHECKPOINTS) or (None, None, None)
+        details = {name: value for name, value in result.details.items() if name != "replicates"}
+        return replace(result, stderr=stderr, low=low, high=high, details=details)
+
+    return measure_difference(unfolded(baseline), unfolded(candidate))
+
+
+def _as_losses(found: Difference | None, direction: Direction) -> tuple[float, float, float]:
+    assert found is not None
+    low, high = -math.inf if found.low is None else found.low, math.inf if found.high is None else found.high
+    return (low, found.delta, high) if direction is Direction.LOWER else (-high, -found.delta, -low)
+
+
+def _examples_needed(n: int | None, reach: float, wanted: float) -> Need:
+    if not n or n == 1 or not 1 < reach / (wanted or math.inf) < 1000:
+        return Need("example", None)
+    needed = math.ceil(n * (reach / wanted) ** 2)
+    return Need("example", max(round(needed, 2 - len(str(needed))), n + 1))
+
+
+def _seeds_needed(sides: Sequence[Result], reach: float) -> int | None:
+    """How many on each side would bring their part of the interval down to `reach`."""
+    deviation = max(spread(side) or 0.0 for side in sides)
+    counts = range(min(len(replicate_values(side)) for side in sides) + 1, MAX_SEEDS_ADVISED + 1)
+    return next((k for k in counts if t_95(2 * k - 2) * deviation * math.sqrt(2 / k) <= reach), None)

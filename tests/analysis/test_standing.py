@@ -1,0 +1,156 @@
+"""Standings. Each result has an error of 0.01, so a change of 0.028 is just significant on its own."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.decisions import SCENARIOS
+from evalcore.analysis.criteria import Criteria, parse_guardrails
+from evalcore.analysis.review import review_runs
+from evalcore.reports.review.scorecard import ScorecardWriter
+from evalcore.result import Direction
+
+from support.review_runs import make_run, reported
+
+GREY, UNTESTED, MISSING = "grey", "untested", "missing"
+
+
+def run(name, quality, safety, **options):
+    def result(metric, change):
+        if change == GREY:
+            return replace(reported(0.5, metric=metric), protocol=reported(0.5).protocol | {"scorer": other})
+        return (
+            reported(0.5, None, metric=metric)
+            if change == UNTESTED
+            else reported(0.5 + change, metric=metric)
+        )
+
+    other = replace(reported(0).protocol["scorer"], label="another")
+    changes = {"quality": quality, "safety": safety}
+    return make_run(name, [result(*pair) for pair in changes.items() if pair[1] != MISSING], **options)
+
+
+def reviewed(*candidates, improve=(), guardrails=()):
+    criteria = Criteria(improve=improve, guardrails=parse_guardrails(guardrails))
+    return review_runs(run("base", 0, 0), candidates, [], criteria)
+
+
+def sentence(*candidates, **criteria):
+    return ScorecardWriter(reviewed(*candidates, **criteria)).sentence("week")
+
+
+@pytest.mark.parametrize(
+    ("quality", "safety", "by_default", "with_a_margin"),
+    [
+        (GREY, GREY, "not_comparable", "not_comparable"),
+        (GREY, MISSING, "not_comparable", "not_comparable"),
+        (0.1, -0.1, "trade_off", "trade_off"),
+        (-0.1, 0.1, "trade_off", "trade_off"),
+        (0, -0.1, "behind", "behind"),
+        (GREY, -0.1, "behind", "behind"),
+        (0.1, GREY, "incomplete", "incomplete"),
+        (0.1, MISSING, "incomplete", "incomplete"),
+        (0.1, UNTESTED, "incomplete", "incomplete"),
+        (0.1, 0, "ahead", "ahead"),
+        (0, 0.1, "ahead", "inconclusive"),  # A guardrail's gain is not what was asked for.
+        (0.1, -0.025, "ahead", "inconclusive"),  # Its interval reaches a loss of 0.053.
+        (0.1, -0.04, "trade_off", "trade_off"),  # Worse, and not shown to be within the margin.
+        (0.01, 0, "inconclusive", "inconclusive"),
+    ],
+)
+def test_the_first_standing_that_applies(quality, safety, by_default, with_a_margin):
+    candidate = run("new", quality, safety)
+    guarded = reviewed(candidate, improve=["quality"], guardrails=["safety=0.05"])
+    assert (reviewed(candidate).candidates[0].standing, guarded.candidates[0].standing) == (
+        by_default,
+        with_a_margin,
+    )
+
+
+def test_a_loss_within_its_margin_is_a_cost_and_no_trade_off():
+    told = sentence(run("new", 0.1, -0.04), improve=["quality"], guardrails=["safety=0.1"])
+    assert told == (
+        "“new” is ahead of the baseline “base” on Quality (+0.100), "
+        "at a cost in Safety (−0.040) that is within its margin."
+    )
+
+
+def test_a_lead_with_no_margin_says_what_loss_is_not_ruled_out():
+    assert "one of up to 0.048 in Safety is not ruled out" in sentence(run("new", 0.1, -0.02))
+
+
+def test_a_loss_that_the_criteria_leave_out_is_still_told():
+    assert "worse on Safety, which the criteria leave out" in sentence(
+        run("new", 0.1, -0.2), improve=["quality"]
+    )
+
+
+def test_a_crashed_run_is_never_ahead():
+    assert reviewed(run("new", 0.3, 0.3, status="FAILED")).candidates[0].standing == "incomplete"
+
+
+def test_criteria_that_the_baseline_cannot_meet_leave_nobody_ahead():
+    review = reviewed(run("new", 0.3, 0.3), guardrails=["latency=1"])
+    assert (review.candidates[0].standing, review.unmet) == (
+        "incomplete",
+        ["The baseline has no required result for latency."],
+    )
+
+
+def test_the_criteria_give_a_metric_its_direction():
+    base, new = (
+        make_run(name, [reported(value, direction="none")]) for name, value in (("a", 0.5), ("b", 0.3))
+    )
+    standings = [
+        review_runs(base, [new], [], Criteria(directions=dict.fromkeys(["score"][: way is not None], way)))
+        .candidates[0]
+        .standing
+        for way in (None, Direction.LOWER, Direction.HIGHER)
+    ]
+    assert standings == ["incomplete", "ahead", "behind"]
+
+
+def test_a_name_may_pick_one_dataset_and_the_last_margin_that_fits_holds():
+    baseline = make_run("base", [reported(0.5, dataset=name) for name in ("arc", "gsm")])
+    criteria = Criteria(improve=["arc/score"], guardrails=parse_guardrails(["gsm/*=2%", "0.1"]))
+    found = {
+        key.dataset: (each.is_goal, str(each.margin)) for key, each in criteria.requirements(baseline).items()
+    }
+    assert found == {"arc": (True, "0.1"), "gsm": (False, "2%")}
+
+
+def test_a_lead_that_could_be_luck_among_many_is_marked():
+    # z = 2.47 gives p = 0.014, which survives two tests and not ten.
+    lucky, others = run("lucky", 0.035, 0), [run(f"try {index}", 0, 0) for index in range(4)]
+    alone, among = reviewed(lucky).candidates[0], reviewed(*others, lucky).candidates[0]
+    assert [(each.standing, each.needs_confirmation) for each in (alone, among)] == [
+        ("ahead", False),
+        ("ahead", True),
+    ]
+    assert "among 5 candidates that may be luck" in sentence(*others, lucky)
+
+
+@pytest.mark.parametrize(
+    ("second", "words"), [(0.1, "also beats “second”"), (0.19, "not shown to beat “second”")]
+)
+def test_of_two_that_are_ahead_the_better_is_named_with_whether_it_beats_the_other(second, words):
+    told = sentence(run("second", second, 0), run("first", 0.2, 0))
+    assert (told.startswith("“first” is ahead"), words in told) == (True, True)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_another_candidate_never_changes_a_standing(seed):
+    random = np.random.default_rng(seed)
+    runs = [run(f"try {index}", *random.normal(0, 0.03, 2)) for index in range(8)]
+    criteria = {"guardrails": ["safety=0.04"]}
+    together = {each.run.name: each.standing for each in reviewed(*runs, **criteria).candidates}
+    assert together == {each.name: reviewed(each, **criteria).candidates[0].standing for each in runs}
+    assert len(set(together.values())) > 1
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
+def test_a_few_simulated_decisions_are_near_their_targets(scenario):
+    for event, share in scenario.rates(8).items():
+        least, most = scenario.targets[event]
+        assert least - 1 / 8 <= share <= most + 1 / 8, event
