@@ -41,7 +41,8 @@ def with_declaration(measurement: StoredMeasurement, declaration: DeclarationDoc
     if "dataset" in declared and named_by_field and is_open(series.protocol, "dataset"):
         key = key._replace(dataset=declared["dataset"].label)
     conditions = filled(measurement.conditions, declared, series.definition.condition_fields)
-    return StoredMeasurement(replace(series, key=key, protocol=protocol), conditions, measurement.entry)
+    series = replace(series, key=key, protocol=protocol)
+    return StoredMeasurement(series, conditions, measurement.entry, measurement.logged)
 
 
 def check_field(name: str, known: tuple[str, ...] = FIELDS, *, where: str = "") -> None:
