@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -26,7 +27,7 @@ _SHOWN_ELSEWHERE = {
     *IDENTITY_COLUMNS,
     *SUM_COLUMNS,
     *("tokens", "positions", "context_lengths"),
-    *("input", "expected", "slice", "outputs", "outcomes", "thumbnail", "neighbour_thumbnail"),
+    *("input", "expected", "slice", "outputs", "outcomes", "scores", "thumbnail", "neighbour_thumbnail"),
 }
 
 EXCERPT_TOKENS = 220
@@ -41,6 +42,14 @@ class Sample(NamedTuple):
     text: str | None
     outcome: bool | None
     with_outcome: int
+    repeats: int
+
+
+class ScoredSample(NamedTuple):
+    """One generated text with its score, and how many of the prompt's samples had both."""
+
+    text: str | None
+    score: float | None
     repeats: int
 
 
@@ -84,6 +93,19 @@ class Example:
         return [sample for turn in zip_longest(*kinds) for sample in turn if sample]
 
     @property
+    def scores(self) -> Sequence[float | None]:
+        """Each sample's number, which is None if it is missing."""
+        given = _listed(self.row.get("scores"))
+        return [each if isinstance(each, int | float) and not math.isnan(each) else None for each in given]
+
+    def scored_samples(self, direction: Direction) -> list[ScoredSample]:
+        """Distinct samples with their scores, worst first, and then those that have none."""
+        pairs = Counter(zip_longest(_listed(self.row.get("outputs")), self.scores))
+        sign = -1 if direction is Direction.LOWER else 1
+        samples = [ScoredSample(text, score, count) for (text, score), count in pairs.items()]
+        return sorted(samples, key=lambda each: math.inf if each.score is None else sign * each.score)
+
+    @property
     def facts(self) -> dict[str, str]:
         """The columns that have no fixed meaning."""
         return {
@@ -122,7 +144,20 @@ def example_value(metric: Metric, value: float) -> str:
     """One example's own value, which has no interval to set its digits by."""
     if np.isnan(value):
         return "–"
-    return f"{value:.0%}" if metric.share else number(value)
+    return f"{value:.0%}" if metric.share else _short(value)
+
+
+def example_change(metric: Metric, delta: float) -> str:
+    """How far one example's value moved, with its sign. Empty if it did not, or if that is not known."""
+    if np.isnan(delta) or not delta:
+        return ""
+    return f"{number(100 * delta, 0, signed=True)} pp" if metric.share else _short(delta, signed=True)
+
+
+def _short(value: float, *, signed: bool = False) -> str:
+    """A grade of 7 is not 7.000."""
+    text = number(value, signed=signed)
+    return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
 
 
 def _listed(value: Any) -> list[Any]:

@@ -66,6 +66,8 @@ def show(site: Site, view: View) -> None:
         "examples",
         examples=list(zip(listed.to_dict("records"), before, after, strict=True)),
         example_value=functools.partial(examples.example_value, definition),
+        example_change=functools.partial(examples.example_change, definition),
+        has_values=changes.frame[["baseline", "candidate"]].notna().any(axis=None),
         definition=definition,
         baseline=baseline,
         run=run,

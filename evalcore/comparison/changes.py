@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
@@ -27,8 +28,10 @@ class Change(StrEnum):
 
     WORSE = "worse"
     BETTER = "better"
-    HIGHER = "higher"
     LOWER = "lower"
+    HIGHER = "higher"
+    CHANGED = "changed"  # another output, where no example has a score of its own
+    UNSCORED = "unscored"  # both have the example, and one or both have no score for it
     UNMATCHED = "unmatched"
     SAME = "same"
 
@@ -60,19 +63,24 @@ class ExampleChanges:
 def example_changes(comparison: Comparison) -> ExampleChanges:
     """List the examples that got worse, got better or are unmatched, by how much each moved the result.
 
+    Those that have scores of their own go by how far the score moved.
+
     Raises:
         EvalcoreError: If the examples cannot be set side by side. The message says why.
     """
     import pandas as pd
 
     basis = _basis(comparison)
-    if basis.candidate.definition.estimator is Estimator.WHOLE_SET:
+    is_whole_set = basis.candidate.definition.estimator is Estimator.WHOLE_SET
+    if is_whole_set and not _shows_examples(basis.candidate):
         raise EvalcoreError("This metric describes a whole set, so no single example causes its difference.")
     pairing = Pairer(*_with_evidence(basis)).load(None)
     if pairing is None:
         raise EvalcoreError("These examples have neither ids nor content, so they cannot be matched.")
     tables = pairing.baseline, pairing.candidate
-    if not has_sums(*tables):
+    has_scores = all(map(_has_scores, tables))
+    has_values = has_scores or (has_sums(*tables) and not is_whole_set)
+    if not (has_values or (is_whole_set and all("outputs" in table.column_names for table in tables))):
         raise EvalcoreError("These examples were logged without a score for each.")
     alone = [
         np.setdiff1d(np.arange(len(table)), rows)
@@ -80,15 +88,17 @@ def example_changes(comparison: Comparison) -> ExampleChanges:
     ]
     first = np.concatenate([pairing.baseline_rows, alone[0], np.full(len(alone[1]), -1)])
     second = np.concatenate([pairing.candidate_rows, np.full(len(alone[0]), -1), alone[1]])
+    before = after = np.full(len(first), np.nan)
+    if has_values:
+        before, after = _values(tables[0], first), _values(tables[1], second)
     with np.errstate(all="ignore"):
-        weights = _numbers(tables[1], "weight", second)
-        before = _numbers(tables[0], "total", first) / _numbers(tables[0], "weight", first)
-        after = _numbers(tables[1], "total", second) / weights
+        weights = 1.0 if has_scores or not has_values else _numbers(tables[1], "weight", second)
         moved = np.where(np.isclose(after, before, rtol=1e-9, atol=0), 0, (after - before) * weights)
-        if basis.candidate.definition.estimator is Estimator.EXP_RATIO:
+        if basis.candidate.definition.estimator is Estimator.EXP_RATIO and not has_scores:
             before, after = np.exp(before), np.exp(after)
         values = {"baseline": before, "candidate": after, "delta": after - before}
-    kinds = _kinds(moved, basis.direction)
+    kinds = _kinds(moved, basis.direction) if has_values else _kinds_of_outputs(tables, first, second)
+    kinds[(first < 0) | (second < 0)] = list(Change).index(Change.UNMATCHED)
     named_by = next(
         name for name in IDENTITY_COLUMNS[::-1] if all(name in table.column_names for table in tables)
     )
@@ -113,10 +123,11 @@ def examples_alone(result: Result) -> ExampleChanges:
         raise EvalcoreError("This result was logged without examples.")
     rows, absent = np.arange(len(table)), np.full(len(table), -1)
     values = np.full(len(table), np.nan)
-    if has_sums(table):
-        with np.errstate(all="ignore"):
-            values = _numbers(table, "total", rows) / _numbers(table, "weight", rows)
-            values = np.exp(values) if result.definition.estimator is Estimator.EXP_RATIO else values
+    if _has_scores(table) or has_sums(table):
+        values = _values(table, rows)
+        if result.definition.estimator is Estimator.EXP_RATIO and not _has_scores(table):
+            with np.errstate(over="ignore"):
+                values = np.exp(values)
     texts = {name: _texts((table, table), name, absent, rows) for name in ("id", "input", "slice")}
     sides = {"baseline": np.nan, "candidate": values, "baseline_row": absent, "candidate_row": rows}
     frame = pd.DataFrame({"change": Change.UNMATCHED.value, "delta": np.nan, **sides, **texts})
@@ -166,8 +177,42 @@ def _kinds(moved: Floats, direction: Direction) -> Integers:
         Direction.LOWER: (Change.WORSE, Change.BETTER),
         Direction.NONE: (Change.HIGHER, Change.LOWER),
     }[direction]
-    places = [list(Change).index(change) for change in (up, down, Change.SAME, Change.UNMATCHED)]
+    places = [list(Change).index(change) for change in (up, down, Change.SAME, Change.UNSCORED)]
     return np.select([moved > 0, moved < 0, moved == 0], places[:3], places[3])
+
+
+def _kinds_of_outputs(tables: tuple[pa.Table, pa.Table], first: Integers, second: Integers) -> Integers:
+    before, after = (
+        table["outputs"].take(pa.array(rows, mask=rows < 0)).to_pylist()
+        for table, rows in zip(tables, (first, second), strict=True)
+    )
+    same, changed = map(list(Change).index, (Change.SAME, Change.CHANGED))
+    return np.where(list(map(operator.eq, before, after)), same, changed)
+
+
+def _shows_examples(result: Result) -> bool:
+    """Whether a metric of the whole set has scores or outputs, and not only each example's pull on it."""
+    table = result.evidence.table(["scores", "outputs", "total"]) if result.evidence else pa.table({})
+    return _has_scores(table) or table.column_names == ["outputs"]
+
+
+def _has_scores(table: pa.Table) -> bool:
+    kind = table.schema.field("scores").type if "scores" in table.column_names else pa.null()
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    return bool(is_list and (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type)))
+
+
+def _values(table: pa.Table, rows: Integers) -> Floats:
+    """Each example's mean score, or else its ratio of sums. NaN where it has none, and for the row -1."""
+    if _has_scores(table):
+        lists = table["scores"].combine_chunks()
+        scores = lists.flatten().cast(pa.float64()).to_numpy(zero_copy_only=False)
+        known = ~np.isnan(scores)
+        owners = lists.value_parent_indices().to_numpy()[known]
+        totals, weights = (np.bincount(owners, each, len(table)) for each in (scores[known], None))
+        table = pa.table({"total": totals, "weight": weights})
+    with np.errstate(all="ignore"):
+        return _numbers(table, "total", rows) / _numbers(table, "weight", rows)
 
 
 def _numbers(table: pa.Table, column: str, rows: Integers) -> Floats:
