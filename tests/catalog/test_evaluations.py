@@ -207,3 +207,21 @@ def test_given_predictions_are_no_part_of_an_example_and_a_recorded_judge_counts
         ec.Reason("scorer", "tone, by local:/a", "tone, by local:/b")
         in compared(sqlite, "first", "third", "tone/mean").reasons
     )
+
+
+def test_a_traces_arguments_count_only_as_far_as_they_are_the_datasets(sqlite):
+    data = [{"inputs": {"question": str(row)}, "expectations": {"answer": str(row)}} for row in range(3)]
+    with tracking(sqlite) as mlflow:
+        inner = mlflow.trace(lambda messages: messages[-1])
+        models = {
+            "named": lambda question: question,
+            "packed": lambda **inputs: inputs["question"],
+            "inner": lambda question: inner(["Be brief.", question]),
+        }
+        for name, model in models.items():
+            with mlflow.start_run(run_name=name, experiment_id="0"):
+                mlflow.genai.evaluate(data=data, predict_fn=model, scorers=scorers()[:1])
+    assert compared(sqlite, "named", "packed", "correct/mean").verdict == "comparable"
+    found = compared(sqlite, "named", "inner", "correct/mean")
+    assert found.verdict == "unverified"
+    assert "do not hold the dataset's own inputs" in str(found.reasons[0])

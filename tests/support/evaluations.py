@@ -9,6 +9,8 @@ from evalcore.tracking.backend.address import Address
 
 # Longer than what a trace's metadata and previews keep, with the difference at the end.
 PREAMBLE = "Answer with the number alone. " * 40
+# Threads only wait for each other at a SQLite store.
+_SETTINGS = {"MLFLOW_ALLOW_FILE_STORE": "true", "MLFLOW_GENAI_EVAL_MAX_WORKERS": "1"}
 
 
 @contextmanager
@@ -16,7 +18,7 @@ def tracking(uri):
     """MLflow's fluent API, pointed at one store for a while."""
     import mlflow
 
-    with mock.patch.dict(os.environ, MLFLOW_ALLOW_FILE_STORE="true"), warnings.catch_warnings():
+    with mock.patch.dict(os.environ, _SETTINGS), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         mlflow.set_tracking_uri(Address.of(uri).uri)
         mlflow.tracing.reset()
