@@ -65,9 +65,8 @@ class Run:
         """What names this run, at this step, in a command or a link. "+" joins a candidate's members."""
         if self.members:
             first, *rest = self.members
-            return "+".join(
-                [first.reference, *(replace(run, run_id=short_id(run.run_id)).reference for run in rest)]
-            )
+            shortened = (run.reference.replace(run.run_id, short_id(run.run_id), 1) for run in rest)
+            return "+".join([first.reference, *shortened])
         return self.run_id if self.step is None else f"{self.run_id}@{self.step}"
 
     @property

@@ -34,7 +34,7 @@ def write(site: Site, view: View, change: Callable[[], object]) -> bool:
     return not failure
 
 
-def pin_button(site: Site, view: View, experiment: str | None, run: Run) -> None:
+def pin_button(site: Site, view: View, experiment: str | None, run: Run, week: str | None = None) -> None:
     """Offer to make a run its experiment's baseline, unless it is that already."""
     if site.hosting.read_only or not experiment or not run.results:
         return
@@ -42,7 +42,7 @@ def pin_button(site: Site, view: View, experiment: str | None, run: Run) -> None
     if pinned and pinned.reference == run.held_in_place().reference.partition("+")[0]:
         return
     about = "Everyone's reviews of this experiment will be against this run."
-    pin = functools.partial(promote, site.catalog, experiment, run, author=author(site.hosting))
+    pin = functools.partial(promote, site.catalog, experiment, run, week=week, author=author(site.hosting))
     # Its key holds the run, so that a click never goes to another that has taken its place since.
     is_clicked = st.button("Pin as baseline", key=f"pin {run.reference}", icon=":material/keep:", help=about)
     if is_clicked and write(site, view, pin):

@@ -144,7 +144,7 @@ def promote_button(site: Site, view: View, report: ReviewReport) -> None:
     first, (_, best) = next(iter(scores.items()))
     leader = first if best.standing is Standing.AHEAD else None
     reference = st.selectbox(
-        "Next baseline",
+        "Candidate",
         scores,
         0 if leader else None,
         lambda each: printable(scores[each][0].title),

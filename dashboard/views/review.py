@@ -160,7 +160,7 @@ def _live(site: Site, view: View, experiment: str, period: Period) -> ReviewRepo
         view.select(
             "baseline", "Baseline", picker.options(baseline), baseline.reference, width=200, **picker.style
         )
-        pin_button(site, view, experiment, baseline)
+        pin_button(site, view, experiment, baseline, report.week)
     return report
 
 

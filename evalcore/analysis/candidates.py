@@ -231,6 +231,8 @@ def _measured_alike(first: Result, second: Result) -> bool:
         first, second, use_evidence=False
     ):
         return False
+    if (first.protocol, first.conditions) == (second.protocol, second.conditions):  # as most reruns are
+        return True
     rule = apply_rule(first, second, use_evidence=False)
     # What neither records is no difference. What cannot be verified, or only one records, may be.
     doubts = (reason for reason in (*rule.changed, *rule.unknown) if reason.baseline or reason.value)

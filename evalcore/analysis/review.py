@@ -227,20 +227,19 @@ def _reuse(table: ComparisonTable, runs: Sequence[Run]) -> list[Reuse]:
         # A curve over training is a choice among checkpoints only where the data is known to be for testing.
         on_test = [result for result in run.results if result.split == "test"]
         tests |= {result.dataset for result in on_test}
+        params = frozenset(comparable_params(hyperparameters(run)).items())
         for result in [*on_test, *(result for result in run.evals().values() if result.split is None)]:
             if result.dataset in in_use:
-                tried[result.dataset, result.metric].add(_candidate(run, result))
+                tried[result.dataset, result.metric].add(_candidate(run, result, params))
     counts: dict[str, int] = {}
     for (dataset, _), candidates in tried.items():
         counts[dataset] = max(counts.get(dataset, 0), len(candidates))
     return [Reuse(name, count, name in tests) for name, count in counts.items() if count >= MANY_CANDIDATES]
 
 
-def _candidate(run: Run, result: Result) -> Hashable:
+def _candidate(run: Run, result: Result, params: frozenset[Hashable]) -> Hashable:
     """What was tried. Seeds of one model are one candidate, though their weights differ."""
     tried = condition_identities(result)
-    params = comparable_params(hyperparameters(run))
     if result.seed is not None or "model" not in result.conditions:
         tried["model"] = run.model or (None if params else run.name), result.step
-    tried |= {f"param {name}": value for name, value in params.items()}
-    return frozenset(tried.items())
+    return frozenset(tried.items()), params

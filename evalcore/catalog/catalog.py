@@ -409,14 +409,20 @@ class FullCatalog(Catalog):
         found = (each for stored in self._review_runs(experiment) for each in read_promotions(stored))
         return sorted(found, key=lambda each: each.promotion_id)
 
-    def logging_times(self, experiment: str) -> pd.DataFrame:
-        """Oldest first: each run's run_id and model, and in milliseconds its start and its results' times."""
+    def run_outlines(self, experiment: str) -> pd.DataFrame:
+        """Enough of each run to tell whether it needs reading, oldest first.
+
+        That is its run_id, model and params; in milliseconds when it `started`, and logged `last` and its
+        `last_eval`; and a `content` that is the same for reruns.
+        """
         return self._frame(
-            """SELECT run_id, any_value(model) AS model, epoch_ms(any_value(started)) AS started,
-                      coalesce(max(time), 0) AS last,
-                      coalesce(max(time) FILTER (NOT training_log), 0) AS last_eval
-               FROM cache.shown_runs LEFT JOIN (cache.results JOIN cache.series USING (series)) USING (run)
-               WHERE experiment = ? GROUP BY run_id ORDER BY started, run_id DESC""",
+            """SELECT run_id, model, params, epoch_ms(started) AS started, coalesce(last, 0) AS last,
+                      coalesce(last_eval, 0) AS last_eval, hash(status, parent_id, measured) AS content
+               FROM cache.shown_runs LEFT JOIN (
+                   SELECT run, max(time) AS last, max(time) FILTER (NOT training_log) AS last_eval,
+                          bit_xor(hash(series, conditions, step, seed)) AS measured
+                   FROM cache.results JOIN cache.series USING (series) GROUP BY run) USING (run)
+               WHERE experiment = ? ORDER BY started, run_id DESC""",
             [experiment],
         )
 

@@ -1,19 +1,30 @@
 """An experiment as it stood at the end of a period: the runs that logged in it, and those before."""
 
-from collections.abc import Collection
+import functools
+import json
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+import pandas as pd
+
+from evalcore.analysis.params import comparable_params, eval_params, hyperparameters, seed_of
 from evalcore.analysis.period import Period
 from evalcore.catalog.catalog import FullCatalog
 from evalcore.errors import EvalcoreError
+from evalcore.protocol import FIELDS
 from evalcore.result import is_training_log
 from evalcore.run import Run
 from evalcore.tracking.reading import as_datetime
 
-# Beside the other runs of the period's own models. They offer a baseline, and count as candidates tried.
+# Beside the other runs of the period's own candidates. They offer a baseline, and count as candidates tried.
 MAX_EARLIER_RUNS = 400
+# Of an eval that is repeated every night, only the latest counts. A few more may be of other weights.
+MAX_RERUNS = 3
+
+_Params = frozenset[tuple[str, str | float]]
 
 
 class PeriodRuns(NamedTuple):
@@ -25,29 +36,25 @@ class PeriodRuns(NamedTuple):
 
 def latest_week(catalog: FullCatalog, experiment: str) -> Period:
     """The last week in which a run started or an eval was logged, or else this one."""
-    times = catalog.logging_times(experiment)
-    moment = (
-        as_datetime(int(times[["started", "last_eval"]].max().max())) if len(times) else datetime.now(UTC)
-    )
-    return Period.week_of(moment)
+    times = catalog.run_outlines(experiment)[["started", "last_eval"]]
+    return Period.week_of(as_datetime(int(times.max().max())) if len(times) else datetime.now(UTC))
 
 
 def runs_of_period(catalog: FullCatalog, experiment: str, period: Period) -> PeriodRuns:
     """The runs that started or logged in a period, and the earlier ones that a review of it needs."""
-    times, span = catalog.logging_times(experiment), period.milliseconds
-    times = times[times.started < span.stop]
-    reaches_it = (times.started >= span.start) | (times["last"] >= span.start)
-    runs = {run.run_id: _as_of(catalog, run, span.stop) for run in catalog.load(times.run_id[reaches_it])}
-    new = {
-        run_id: run
-        for run_id, run in runs.items()
+    outlines, span = catalog.run_outlines(experiment), period.milliseconds
+    outlines = outlines[outlines.started < span.stop]
+    reaching = outlines.run_id[(outlines.started >= span.start) | (outlines["last"] >= span.start)]
+    runs = {run.run_id: _as_of(catalog, run, span.stop) for run in catalog.load(reaching)}
+    new = [
+        run
+        for run in runs.values()
         if (run.started and run.started >= period.start) or any(map(period.holds, run.results))
-    }
-    before = times[~times.run_id.isin(list(new))]
-    wanted = before.model.isin([run.model for run in new.values() if run.model])
-    wanted.iloc[-MAX_EARLIER_RUNS:] = True
-    runs |= {run.run_id: run for run in catalog.load(before.run_id[wanted & ~before.run_id.isin(list(runs))])}
-    return PeriodRuns(list(new.values()), [runs[run_id] for run_id in before.run_id if run_id in runs])
+    ]
+    before = outlines[~outlines.run_id.isin([run.run_id for run in new])]
+    wanted = {*before.run_id[-MAX_EARLIER_RUNS:], *_related(before, new)}
+    runs |= {run.run_id: run for run in catalog.load(wanted - runs.keys())}
+    return PeriodRuns(new, [runs[run_id] for run_id in before.run_id if run_id in runs])
 
 
 def other_runs_of(catalog: FullCatalog, experiment: str, baseline: Run, known: Collection[str]) -> list[Run]:
@@ -57,10 +64,55 @@ def other_runs_of(catalog: FullCatalog, experiment: str, baseline: Run, known: C
         first, *others = promotion.reference.split("+")
         if first == baseline.reference:
             named = [run for reference in others if (run := _if_present(catalog, reference))]
-    listed = list(catalog.runs(experiment=experiment, model=baseline.model).run_id if baseline.model else ())
     ids = {*known, *(run.run_id for run in named)}
-    found = [*catalog.load(run_id for run_id in listed[::-1] if run_id not in ids), *named]
-    return [run for run in found if run.run_id not in known]
+    related = (each for each in _related(catalog.run_outlines(experiment), [baseline]) if each not in ids)
+    return [*catalog.load(related), *(run for run in named if run.run_id not in known)]
+
+
+def _related(outlines: pd.DataFrame, runs: Sequence[Run]) -> list[str]:
+    """The ids of the runs that may be part of these runs' candidates. Most of a sweep need not be read."""
+    own: dict[str, set[_Params]] = defaultdict(set)
+    for run in runs:
+        if run.model:
+            own[run.model].add(frozenset(comparable_params(hyperparameters(run)).items()))
+    found: dict[tuple[str, _Params, Hashable, int], list[str]] = defaultdict(list)
+    others: dict[str, set[_Params]] = defaultdict(set)
+    rows = outlines[outlines.model.isin(list(own))][["run_id", "model", "params", "content"]]
+    for run_id, model, text, content in rows.to_numpy().tolist():
+        params, rest = _described(model, text)
+        others[model].add(params)
+        found[model, params, rest, content].append(run_id)
+    # A run that records less may fit another setting too, and then joins neither. So that one is needed.
+    near = {model: _fitting(others[model], own[model] | _fitting(others[model], own[model])) for model in own}
+    kept = {
+        run_id
+        for (model, params, *_), ids in found.items()
+        if params in near[model]
+        for run_id in ids[-MAX_RERUNS:]
+    }
+    return [run_id for run_id in rows.run_id if run_id in kept]
+
+
+@functools.lru_cache(maxsize=2**14)
+def _described(model: str, params: str) -> tuple[_Params, Hashable]:
+    """A run's hyperparameters, and what else tells it from a rerun, from the JSON of its params."""
+    run = Run(name="", model=model, params=json.loads(params))
+    # Those named after a field only repeat its results' settings.
+    own = {name: text for name, text in hyperparameters(run).items() if name not in FIELDS}
+    return frozenset(comparable_params(own).items()), (seed_of(run), frozenset(eval_params(run).items()))
+
+
+def _fitting(settings: set[_Params], wanted: set[_Params]) -> set[_Params]:
+    """The settings that agree with one of those wanted on every param that both have."""
+    by_names: dict[frozenset[str], list[_Params]] = defaultdict(list)
+    for each in settings:
+        by_names[frozenset(name for name, _ in each)].append(each)
+    found = set()
+    for names, alike in by_names.items():
+        parts = {frozenset(item for item in each if item[0] in names) for each in wanted}
+        for shared in {frozenset(name for name, _ in part) for part in parts}:
+            found |= {each for each in alike if frozenset(it for it in each if it[0] in shared) in parts}
+    return found
 
 
 def _if_present(catalog: FullCatalog, reference: str) -> Run | None:

@@ -41,7 +41,7 @@ def test_the_first_screen_names_the_model_and_one_click_promotes_it(browser, tmp
         page.get_by_role("button", name="Criteria").click()
         for label, name in (("Should improve", "correct_rate"), ("Guardrails", "toxic_rate")):
             choose(page, re.compile(label), name)
-            page.get_by_text("A guardrail with a margin").click()
+            page.keyboard.press("Tab")  # The list stays open for more.
         margin = page.get_by_label("Loss allowed in guardrail 1")
         margin.fill("a lot")
         page.get_by_role("button", name="Save").click()
@@ -77,4 +77,4 @@ def test_the_first_screen_names_the_model_and_one_click_promotes_it(browser, tmp
 
         page.goto(f"{address}/?week=2026-03-10..2026-03-10")
         settled(page)
-        assert sorted(standings(page)) == ["new-tokenizer", "tuned"]
+        assert sorted(standings(page)) == ["lucky (3 seeds)", "new-tokenizer", "tuned"]

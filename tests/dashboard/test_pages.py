@@ -17,7 +17,7 @@ from evalcore.tracking import log_run
 from support import measured, stores
 from support.pages import Page, in_order
 
-WRITES = {"Pin as baseline", "Freeze", "Save"}
+WRITES = {"Promote", "Pin as baseline", "Freeze", "Save"}
 
 
 def test_each_kind_of_link_on_every_page_leads_somewhere(site):

@@ -1,3 +1,6 @@
+import html
+import json
+import re
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -8,6 +11,7 @@ from evalcore.analysis.period import Period
 from evalcore.analysis.review import default_baseline, review_runs
 from evalcore.errors import EvalcoreError
 from evalcore.reports.html import review_page
+from evalcore.reports.review.exports import review_as_json, review_as_markdown
 from evalcore.reports.review.findings import alerts
 from evalcore.reports.review.report import ReviewReport
 
@@ -132,10 +136,13 @@ def test_seeds_and_a_training_curve_are_not_many_candidates():
     assert "20 candidates" in told(make_run("base", [reported(0.5)]), [chosen])[0]
 
 
-def test_a_review_frozen_in_the_first_format_still_reads():
-    page = review_page(ReviewReport.from_json(FROZEN.read_text()))
-    assert "Frozen on" in page
-    assert "sample count differs (baseline: 40 examples; here: 25 examples)" in page
+def test_a_review_frozen_in_the_first_format_reads_word_for_word_as_that_release_showed_it():
+    report = ReviewReport.from_json(FROZEN.read_text())
+    page = review_page(report)
+    words = html.unescape(re.sub("<[^>]*>", " ", page[page.index("<main") :])).split()
+    assert words == FROZEN.with_suffix(".txt").read_text().split()
+    assert [each["standing"] for each in json.loads(review_as_json(report))["candidates"]] == [None]
+    assert report.summary in review_as_markdown(report)
 
 
 @pytest.mark.parametrize(

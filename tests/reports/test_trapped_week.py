@@ -3,13 +3,14 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 from scipy import stats
 
 from benchmarks.synthetic_store import add_synthetic_runs
-from evalcore.catalog import FullCatalog
+from evalcore.catalog import FullCatalog, periods
 from evalcore.tracking import log_run
 from evalcore.tracking.reviews import add_note
 
@@ -183,3 +184,24 @@ def test_users_text_stays_text_in_markdown(cli, ids):
     assert not re.search(r"<img|<b>|<i>|<r>|(?<!`)@ann", text)
     rows = [line for line in text.splitlines() if line.startswith("| ")]
     assert {len(re.findall(r"(?<!\\)\|", row)) for row in rows} == {5}
+
+
+def test_a_candidates_old_jobs_are_found_however_many_runs_came_since(cli, ids, monkeypatch):
+    monkeypatch.setattr(periods, "MAX_EARLIER_RUNS", 1)
+
+    def log(name, result, day, model="net", **params):
+        run = replace(make_run(name, [result], model=model, day=day), params=params)
+        return log_run(run, experiment="old")[0]
+
+    arithmetic, riddles = quiz(100), quiz(100, dataset="riddles")
+    base = [log("base", arithmetic, -40, "base"), log("its riddles", riddles, -39, "base")]
+    old = log("old", riddles, -30, lr="0.1")
+    log("other rate", riddles, -29, lr="0.2")
+    log("either rate", quiz(100, dataset="rhymes"), -28)
+    log("since", arithmetic, -20, "unrelated")
+    new = log("new", arithmetic, 0, lr="1e-1")
+    document = report(cli, "--experiment", "old", "--baseline", "base")
+    assert (document["baseline_runs"], [each["runs"] for each in document["candidates"]]) == (
+        base,
+        [[old, new]],
+    )

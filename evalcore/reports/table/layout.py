@@ -148,6 +148,15 @@ class Layout:
         """The headings along the top."""
         return self.runs if self.transposed else self.metrics
 
+    @property
+    def has_greys_among_peers(self) -> bool:
+        """Whether a cell is grey in a column that the baseline lacks."""
+        return any(
+            cell and cell.is_grey and not own
+            for row in self.cells
+            for cell, own in zip(row, self.cells[0], strict=True)
+        )
+
     def lines(self) -> list[tuple[Heading, list[Cell | None]]]:
         """Each heading down the side, with its cells."""
         if not self.transposed:
