@@ -84,7 +84,7 @@ def show(site: Site, view: View) -> None:
         rows = table.rows[start : start + RUNS_PER_PAGE]
     else:
         rows = read(RUNS_PER_PAGE, start).rows
-    runs = {run.run_id: run for run in site.catalog.load(row.run_id for row in rows)}
+    runs = {run.run_id: run for run in site.catalog.load_for_listing(row.run_id for row in rows)}
     panels.show(
         "runs",
         base=view.link(),
@@ -199,7 +199,7 @@ def _yardstick(site: Site, experiment: str | None, key: ResultKey) -> Result | N
         listed = site.catalog.runs(
             experiment=experiment, dataset=key.dataset, metric=key.metric, limit=MAX_RUNS
         )
-        runs = site.catalog.load(listed.run_id, series=[key])
+        runs = site.catalog.load_for_listing(listed.run_id, series=[key])
         return usual_result([result for run in runs for result in run.shown().values()])
 
     return site.cached(("yardstick", experiment, key), find)
@@ -207,7 +207,7 @@ def _yardstick(site: Site, experiment: str | None, key: ResultKey) -> Result | N
 
 def _greys_last(site: Site, table: RunTable, key: ResultKey, yardstick: Result | None) -> RunTable:
     """Within each group, so that a value which was measured otherwise never heads the list."""
-    runs = site.catalog.load((row.run_id for row in table.rows), series=[key])
+    runs = site.catalog.load_for_listing((row.run_id for row in table.rows), series=[key])
     results = {run.run_id: run.shown().get(key) for run in runs}
     groups = {group: place for place, group in enumerate(table.groups)}
 

@@ -25,6 +25,7 @@ from evalcore.result import ResultKey
 from evalcore.run import Run, short_id
 from evalcore.tracking.backend.address import Address, StoreLike
 from evalcore.tracking.config import read_config
+from evalcore.tracking.evaluations.lazy import as_logged
 from evalcore.tracking.format.documents import DECLARATION, DeclarationDocument, as_tags, encode, storable
 from evalcore.tracking.format.stored_run import PARENT_TAG, StoredRun
 from evalcore.tracking.reading import read_records, read_run
@@ -382,6 +383,12 @@ class FullCatalog(Catalog):
         With a step, each is as `RUN@STEP` gives it, though it may have no result there.
         """
         return self._load(run_ids, series, step)
+
+    def load_for_listing(
+        self, run_ids: Iterable[str], *, series: Collection[ResultKey] | None = None
+    ) -> list[Run]:
+        """As `load`, but the means of MLflow's own evaluations stay as logged, and never read their rows."""
+        return list(map(as_logged, self._load(run_ids, series)))
 
     def find_experiment(self, name: str | None) -> str:
         """The name, if the store has such an experiment. With none given, the one most recently used."""

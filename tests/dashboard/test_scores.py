@@ -11,6 +11,7 @@ from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.examples import Examples
 from evalcore.protocol import Setting, sample_count
 from evalcore.result import Direction, Estimator, Metric
+from evalcore.tracking.evaluations import lazy
 
 from support.browser import dashboard, settled, visitor
 from support.evaluations import traced
@@ -100,6 +101,9 @@ def test_the_first_example_follows_the_metric(site, query, first):
 
 
 def test_the_rows_of_mlflows_evaluations_are_on_the_pages(site):
+    lazy._read.cache.clear()
+    assert "worse" in Page(site, "runs").text
+    assert not lazy._read.cache
     assert in_order(Page(site, "compare?baseline=base&run=worse").text, "correct/mean", "worse")
     page = Page(site, "examples?baseline=base&run=worse&metric=grade/mean")
     # The grade is 10 less the output's length modulo 7, and "maybe 6??????" has 13 characters.

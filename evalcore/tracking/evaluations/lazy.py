@@ -7,8 +7,9 @@ from typing import Any
 
 from cachetools import TTLCache, cached
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, StoreUnavailableError
 from evalcore.result import Result
+from evalcore.run import Run
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.evaluations.results import with_rows
 from evalcore.tracking.evaluations.rows import Evaluation
@@ -35,6 +36,13 @@ def with_evaluations(
         return results
     return (
         _lazy(result, each.series, run, address) for result, each in zip(results, measurements, strict=True)
+    )
+
+
+def as_logged(run: Run) -> Run:
+    """The run with its means as MLflow logged them, for a list that must not wait for rows."""
+    return replace(
+        run, results=tuple(each._logged if isinstance(each, _LazyResult) else each for each in run.results)
     )
 
 
@@ -72,12 +80,16 @@ def _size(found: tuple[list[Evaluation], str]) -> int:
     lock=threading.Lock(),
 )
 def _read(address: Address, run: StoredRun) -> tuple[list[Evaluation], str]:
-    """A run's evaluations, and why one is malformed, if so. An outage is raised, and so is not kept."""
+    """A run's evaluations, and why one cannot be used, if so. An outage is raised, and so is not kept."""
     found: list[Evaluation] = []
     problem = ""
     try:
         found += read_tables(address, run) if has_tables(run) else []
         found += [read_traced(address, run)] if has_traces(run) else []
+    except StoreUnavailableError:
+        raise
+    except EvalcoreError as error:
+        problem = str(error)
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         problem = f"They are not as MLflow writes them ({type(error).__name__}: {error!s:.100})."
     return found, problem
