@@ -31,6 +31,11 @@ from .metrics.likelihood.perplexity import bits_per_byte as bits_per_byte
 from .metrics.likelihood.perplexity import perplexity as perplexity
 from .metrics.likelihood.perplexity import word_perplexity as word_perplexity
 from .metrics.likelihood.predictions import Predictions as Predictions
+from .metrics.scores.corpus import corpus_score as corpus_score
+from .metrics.scores.mean import mean_score as mean_score
+from .metrics.scores.mean import measure as measure
+from .metrics.scores.suite import suite_average as suite_average
+from .metrics.scores.wins import win_rate as win_rate
 from .metrics.text import checks as checks
 from .metrics.text.diversity import distinct_n as distinct_n
 from .metrics.text.diversity import duplicate_outputs as duplicate_outputs
@@ -48,6 +53,7 @@ from .models.images.features import extract_features as extract_features
 from .models.language.sampling import draw_samples as draw_samples
 from .models.language.scoring import score_texts as score_texts
 from .protocol import Setting as Setting
+from .result import Metric as Metric
 from .result import Result as Result
 from .run import Run as Run
 from .tracking import log as log

@@ -6,6 +6,7 @@ Evidence is a table with a row an example. These columns have a fixed meaning, a
     cluster                   examples that share one are not independent
     total, weight             the example's share of the sums that the metric's estimator divides
     samples                   for a rate, how many samples `total` is the mean of
+    missing                   for a score, the share of the example's samples that have none
     block_totals, block_weights
                               the same sums over contiguous blocks, when there is only one text
     tokens, positions, token_values, context_lengths
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 IDENTITY_COLUMNS = ("content", "token_hash", "id")
-SUM_COLUMNS = ("cluster", "total", "weight", "samples", "block_totals", "block_weights")
+SUM_COLUMNS = ("cluster", "total", "weight", "samples", "missing", "block_totals", "block_weights")
 
 _CHARTS_KEY = b"evalcore.charts"
 MAX_CONCURRENT_FETCHES = 8

@@ -66,6 +66,7 @@ class Scheme(StrEnum):
     FEATURES = "features/1"  # feature rows, where the images are not at hand
     MOMENTS = "moments/1"  # rounded sums of features, which a mean and covariance give too
     IDS = "ids/1"
+    SORTED_IDS = "ids/2"  # one hash of them all, where they are too many to hash each
     CLASS_COUNTS = "class-counts/1"  # can tell two datasets apart, but never proves them the same
     POSITIONS = "positions/1"  # which tokens of which examples were scored
     SCORED_BYTES = "byte-spans/2"  # which bytes of which texts were scored, and how many end tokens

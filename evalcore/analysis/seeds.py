@@ -15,19 +15,17 @@ from evalcore.comparison.families import FAMILIES
 from evalcore.comparison.pairing import Pairer
 from evalcore.errors import UnmatchedSeedsError
 from evalcore.evidence import SUM_COLUMNS, Evidence, has_sums, with_column
+from evalcore.metrics.scores.suite import is_suite
 from evalcore.protocol import Setting
 from evalcore.result import Estimator, Result
 from evalcore.stats.estimators import Clusters
 from evalcore.stats.intervals import Estimate, Reach, t_95
 from evalcore.stats.reference_noise import ReferenceNoise
+from evalcore.stats.scores import missing_shares
 
 _COLUMNS_OF_EVERY_SEED = ("input", "expected", "slice")
 # These describe how it was measured. Other details are one seed's own figures.
-_DETAILS_OF_EVERY_SEED = [
-    "group",
-    "subtasks",
-    *(name for family in FAMILIES for name in family.protocol_details),
-]
+_DETAILS_OF_EVERY_SEED = ("group", "subtasks")
 
 
 class _Interval(NamedTuple):
@@ -52,6 +50,8 @@ def fold_results(results: Sequence[Result], run_ids: Sequence[str]) -> Result:
         for run_id, result in zip(run_ids, results, strict=True)
     ]
     shared = {name: first.details[name] for name in _DETAILS_OF_EVERY_SEED if name in first.details}
+    for family in FAMILIES:
+        shared |= family.folded_details(results)
     value, fixed = sum(result.value for result in results) / count, _mean_interval(results)
     if fixed:
         shared[CHECKPOINTS] = list(fixed)
@@ -118,9 +118,9 @@ def _mean_evidence(results: Sequence[Result], columns: Sequence[str] | None) -> 
         pairing = Pairer(results[0], result).load([*_COLUMNS_OF_EVERY_SEED, *SUM_COLUMNS])
         if pairing is None or not pairing.is_complete or not has_sums(table := pairing.candidate):
             raise UnmatchedSeedsError("The examples of these seeds cannot be matched with each other.")
-        if result.definition.estimator is Estimator.WHOLE_SET and not is_linearised(
-            result, Clusters.of(table)
-        ):
+        # A suite's rows are its members' own, and are read member by member.
+        is_whole = result.definition.estimator is Estimator.WHOLE_SET and not is_suite(result)
+        if is_whole and not is_linearised(result, Clusters.of(table)):
             raise UnmatchedSeedsError(
                 "This metric is no sum over examples, so its seeds have no mean by example."
             )
@@ -129,7 +129,11 @@ def _mean_evidence(results: Sequence[Result], columns: Sequence[str] | None) -> 
     table = tables[0]
     for name, sums in zip(("total", "weight"), _mean_sums(results, tables, "total", "weight"), strict=True):
         table = with_column(table, name, pa.array(sums))
-    if results[0].definition.share:
+    if any("missing" in each.column_names for each in tables):
+        table = with_column(table, "missing", pa.array(np.mean([*map(missing_shares, tables)], axis=0)))
+    if is_suite(results[0]):
+        table = with_column(table, "samples", pa.array(np.sum([each["samples"] for each in tables], axis=0)))
+    elif results[0].definition.share:
         counts = [each["samples" if "samples" in each.column_names else "weight"] for each in tables]
         table = with_column(table, "samples", pa.array(np.ceil(counts).sum(axis=0).astype(np.int64)))
     blocks = ("block_totals", "block_weights")

@@ -17,6 +17,7 @@ from evalcore.result import Estimator, Result
 from evalcore.stats.estimators import Clusters, estimate
 from evalcore.stats.intervals import share_from_error
 from evalcore.stats.reference_noise import REFERENCE_NOISE
+from evalcore.stats.scores import Scale, missing_shares, score_estimate
 
 _OVERLAP_FIELDS = {"dataset", "sample_count"}.union(*(family.overlap_fields for family in FAMILIES))
 
@@ -78,5 +79,10 @@ def _overlap(pairer: Pairer, differing: set[str]) -> Overlap | None:
 
 def _rescored(result: Result, table: pa.Table) -> Result:
     """A result again, from a part of its evidence."""
-    found = estimate(Clusters.of(table), result.definition.estimator)._asdict()
-    return replace(result, n=len(table), caption="", details={}, evidence=Evidence.of(table), **found)
+    estimator, details = result.definition.estimator, {}
+    if scale := Scale.in_details(result.details):
+        details = scale._replace(missing=float(missing_shares(table).mean())).as_details()
+    found = score_estimate(table, estimator, scale) if scale else estimate(Clusters.of(table), estimator)
+    return replace(
+        result, n=len(table), caption="", details=details, evidence=Evidence.of(table), **found._asdict()
+    )

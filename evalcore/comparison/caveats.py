@@ -53,7 +53,7 @@ def _doubt_about_examples(baseline: Result, candidate: Result) -> str:
     if agreeing == {Scheme.CLASS_COUNTS}:
         return "Without example ids on both sides the test is not paired, and so misses small differences."
     unnamed = first.details.get("unnamed") or second.details.get("unnamed")
-    if agreeing == {Scheme.IDS} and first.details.get("numbered") and unnamed:
+    if agreeing in ({Scheme.IDS}, {Scheme.SORTED_IDS}) and first.details.get("numbered") and unnamed:
         return "Only their numbers say that these are the same examples, as a dataset has no name."
     return ""
 

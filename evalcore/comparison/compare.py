@@ -15,6 +15,7 @@ from evalcore.comparison.pairing import Pairer
 from evalcore.comparison.rule import RuleResult, apply_rule
 from evalcore.comparison.verdicts import BridgeKind, Outcome, Reason, Scope, Verdict, claim
 from evalcore.errors import EvalcoreError
+from evalcore.metrics.scores.suite import is_suite
 from evalcore.result import Direction, Estimator, Result, is_folded
 from evalcore.stats.corrections import holm
 from evalcore.stats.significance import Difference, Relative
@@ -191,7 +192,8 @@ def _findings(
 
 def _bridge(pairer: Pairer, rule_result: RuleResult, related: Related) -> Bridge | None:
     """No bridge gets round two changed conditions."""
-    if not rule_result.differing or len(rule_result.changed) > 1:
+    # A suite's conditions follow its members, so those of the shared members may yet agree.
+    if not rule_result.differing or (len(rule_result.changed) > 1 and not is_suite(pairer.candidate)):
         return None
     differing = {reason.field for reason in rule_result.differing}
     was_folded = is_folded(pairer.baseline) or is_folded(pairer.candidate)

@@ -5,19 +5,28 @@ Where either is a mean of several seeds, the test allows for their spread.
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from evalcore.comparison.families import FAMILIES
+from evalcore.comparison.families.scores import ruled_members
 from evalcore.comparison.pairing import Pairer
+from evalcore.comparison.scores import Room, allow_for_missing, room_of_missing, score_difference
 from evalcore.errors import EvidenceUnavailableError, UnmatchedSeedsError
 from evalcore.evidence import SUM_COLUMNS, has_sums
+from evalcore.metrics.scores.suite import is_suite, members_of, shares_of
 from evalcore.result import Estimator, Result, is_folded, replicate_values
+from evalcore.stats.averages import average_reach, correlations
 from evalcore.stats.estimators import Clusters, estimate, is_binomial, jackknife_error, standard_deviation
 from evalcore.stats.intervals import Z_95, Estimate, Reach
+from evalcore.stats.prediction_powered import CORRECTION
 from evalcore.stats.reference_noise import REFERENCE_NOISE, ReferenceNoise
 from evalcore.stats.significance import (
     SIGNIFICANCE,
     Difference,
     allow_for_bias,
+    average_difference,
     paired_difference,
     unpaired_difference,
     welch_difference,
@@ -43,23 +52,31 @@ _NOISY_REFERENCE = {
 _RAISED_BY_NOISE = {"calibration_error"}
 
 
+class _Test(NamedTuple):
+    """A test over examples, which takes the checkpoints and the scores that are known as they are.
+
+    Attributes:
+        tables, clusters: The evidence that it paired, row for row.
+        lost: Why stored evidence could not be read.
+    """
+
+    found: Difference | None
+    tables: tuple[pa.Table, pa.Table] | None = None
+    clusters: tuple[Clusters, Clusters] | None = None
+    room: Room = Room()
+    lost: str = ""
+
+
 def measure_difference(baseline: Result, candidate: Result) -> Difference:
     """Candidate minus baseline: paired, or unpaired, or bare, and allowing for seeds if there are any."""
     delta = candidate.value - baseline.value
     if not math.isfinite(delta):
         return Difference(delta, method="no test, as a value is not finite")
     sides = _of_checkpoints(baseline), _of_checkpoints(candidate)
-    clusters, lost = None, ""
-    try:
-        clusters = _paired_clusters(*sides)
-    except UnmatchedSeedsError:
-        pass
-    except EvidenceUnavailableError as error:
-        lost = str(error)
-    found = _over_examples(*sides, clusters)
+    found, _, clusters, room, lost = (_test_suites if all(map(is_suite, sides)) else _test)(*sides)
     if is_folded(baseline) or is_folded(candidate):
         found = _with_seeds(*sides, found, clusters)
-    found = found or Difference(delta, method="no test, as an error is not known")
+    found = allow_for_missing(found or Difference(delta, method="no test, as an error is not known"), room)
     if clusters and _is_significant(found) and not found.caveat:
         found = replace(found, caveat=_unseen_losses(candidate, clusters[1]))
     return replace(found, lost_evidence=lost) if lost else found
@@ -96,7 +113,58 @@ def _of_checkpoints(result: Result) -> Result:
     return replace(result, stderr=stderr, low=low, high=high)
 
 
-def _paired_clusters(baseline: Result, candidate: Result) -> tuple[Clusters, Clusters] | None:
+def _test(baseline: Result, candidate: Result) -> _Test:
+    tables, lost = None, ""
+    try:
+        tables = _paired_tables(baseline, candidate)
+    except UnmatchedSeedsError:
+        pass
+    except EvidenceUnavailableError as error:
+        lost = str(error)
+    clusters = (Clusters.of(tables[0]), Clusters.of(tables[1])) if tables else None
+    found = score_difference(baseline, candidate, clusters) or _over_examples(baseline, candidate, clusters)
+    return _Test(found, tables, clusters, room_of_missing(baseline, candidate, tables), lost)
+
+
+def _test_suites(baseline: Result, candidate: Result) -> _Test:
+    """Each member gets its own best test, and their intervals are combined side by side."""
+    first, second = members_of(baseline), members_of(candidate)
+    if (
+        not first
+        or first.keys() != second.keys()
+        or any(each.differing for _, each in ruled_members(first, second))
+    ):
+        return _Test(None)
+    members = list(first.values())
+    tests = [_test(member.result, second[member.name].result) for member in members]
+    shares, lost = shares_of(members), next((test.lost for test in tests if test.lost), "")
+    room = Room(*(shares @ [test.room for test in tests]).tolist())
+    found = [test.found for test in tests if test.found]
+    reaches = list(filter(None, (_reach_of(each) for each in found)))
+    if len(tests) == 1 or len(reaches) < len(tests):
+        return _Test(tests[0].found if len(tests) == 1 else None, room=room, lost=lost)
+    related = correlations([member.linked for member in members], [test.tables or (None,) for test in tests])
+    below, above = (average_reach(shares, side, related) for side in zip(*reaches, strict=True))
+    counts = (
+        len(test.clusters[0]) if test.clusters else member.result.n
+        for test, member in zip(tests, members, strict=True)
+    )
+    freedom = min((max(count - 1, 1) for count in counts if count), default=math.inf)
+    paired = sum(not each.method.startswith("unpaired") for each in found)
+    method = f"from the tests of {len(tests)} members, {paired} of them paired"
+    delta = candidate.value - baseline.value
+    return _Test(average_difference(delta, below, above, freedom, method), room=room, lost=lost)
+
+
+def _reach_of(found: Difference) -> tuple[float, float] | None:
+    return (
+        None
+        if found.low is None or found.high is None
+        else (found.delta - found.low, found.high - found.delta)
+    )
+
+
+def _paired_tables(baseline: Result, candidate: Result) -> tuple[pa.Table, pa.Table] | None:
     pairing = Pairer(baseline, candidate).load(SUM_COLUMNS) if may_pair(baseline, candidate) else None
     if pairing is None or not pairing.is_complete or not has_sums(*(tables := pairing.shared())):
         return None
@@ -106,9 +174,11 @@ def _paired_clusters(baseline: Result, candidate: Result) -> tuple[Clusters, Clu
             baseline, candidate = replace(baseline, stderr=None), replace(candidate, stderr=None)
         # Each is judged on its own groups, which gave its error, and not on those of both.
         own = (baseline, pairing.baseline), (candidate, pairing.candidate)
-        if not all(is_linearised(result, Clusters.of(table)) for result, table in own):
+        if not all(
+            CORRECTION in side.details or is_linearised(side, Clusters.of(table)) for side, table in own
+        ):
             return None
-    return Clusters.of(tables[0]), Clusters.of(tables[1])
+    return tables
 
 
 def _over_examples(

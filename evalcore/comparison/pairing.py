@@ -121,6 +121,11 @@ def _paired_on(first: pa.Table, second: pa.Table, columns: Sequence[str]) -> Pai
     if all(first[name].equals(second[name]) for name in columns):
         rows = np.arange(len(first))
         return Pairing(first, second, rows, rows, in_step=True)
+    if len(first) == len(second) and first[columns[0]].type == second[columns[0]].type:
+        # If every row finds another partner, no name is repeated, and one look-up has paired them all.
+        partners = pc.index_in(first[columns[0]], second[columns[0]].combine_chunks())
+        if not partners.null_count and np.bincount(places := partners.to_numpy()).max(initial=0) == 1:
+            return Pairing(first, second, np.arange(len(first)), places.astype(np.int64))
     keys, ties = _codes(first, second, columns[0]), _codes(first, second, columns[-1])
     matched: list[tuple[Integers, Integers]] = []
     left = [np.arange(len(first)), np.arange(len(first), len(keys))]

@@ -52,7 +52,7 @@ def same_content(first: Setting, second: Setting, *, excused: Collection[Scheme]
         agree = fingerprints_agree(first, second, scheme)
         if agree is False and scheme not in excused and scheme not in _ONLY_PROVE_SAME:
             return False
-        if agree and scheme is Scheme.IDS:
+        if agree and scheme in (Scheme.IDS, Scheme.SORTED_IDS):
             # The class counts, which come next, may still show that the same ids were given to other data.
             found = ids_identify(first, second) or None
         elif agree and scheme is not Scheme.CLASS_COUNTS:

@@ -53,6 +53,7 @@ class BridgeKind(StrEnum):
     BITS_PER_BYTE = "bits_per_byte"
     SHARED_POSITIONS = "shared_positions"
     SHARED_EXAMPLES = "shared_examples"
+    SHARED_MEMBERS = "shared_members"
     FULL_ESTIMATES = "full_estimates"
     SHARED_SIZE = "shared_size"
 

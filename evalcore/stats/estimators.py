@@ -61,8 +61,8 @@ class Clusters:
     @property
     def ratio(self) -> float:
         """Σtotal / Σweight. The sums are exact, so the order of examples cannot move the last digit."""
-        weight = math.fsum(self.weights.tolist())
-        return math.fsum(self.totals.tolist()) / weight if weight else math.nan
+        weight = _exact_sum(self.weights)
+        return _exact_sum(self.totals) / weight if weight else math.nan
 
     @property
     def is_bounded(self) -> bool:
@@ -114,10 +114,17 @@ def jackknife_skew(leave_one_out: Floats, weights: Floats | None = None) -> floa
     shares = np.ones(len(influences)) if weights is None else weights
     shares, influences = shares[shares > 0] / shares.sum(), influences[shares > 0] / largest
     deviations = influences / shares
-    of_units = float(shares @ deviations**3 / (shares @ deviations**2) ** 1.5)
-    skew = of_units * float((shares**3).sum() / (shares @ shares) ** 1.5)
+    of_units = float(shares @ (deviations**2 * deviations) / (shares @ deviations**2) ** 1.5)
+    skew = of_units * float((shares**2 * shares).sum() / (shares @ shares) ** 1.5)
     # An estimate that rests on one unit has a skewness of 1, and none has more.
     return min(max(skew, -1.0), 1.0) if abs(of_units) > MAX_PLAIN_SKEW else 0.0
+
+
+def _exact_sum(values: Floats) -> float:
+    """Small whole numbers, as most weights are, add up exactly in any order."""
+    if np.abs(values).max(initial=0) < 2**20 and (values == np.rint(values)).all():
+        return float(values.sum())
+    return math.fsum(values.data)
 
 
 def _floats(column: pa.ChunkedArray) -> Floats:

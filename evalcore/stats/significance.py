@@ -128,14 +128,16 @@ def _from_both_sides(
     return Difference(delta, delta - t_95(down[1]) * down[0], delta + t_95(up[1]) * up[0], p_value, method)
 
 
-def allow_for_bias(found: Difference, before: float, after: float) -> Difference:
-    """A difference between two values that noise may have raised by up to `before` and `after`."""
+def allow_for_bias(
+    found: Difference, before: float, after: float, *, cause: str = "what noise adds"
+) -> Difference:
+    """A difference between two values that a `cause` may have raised by up to `before` and `after`."""
     if found.low is None or found.high is None:
         return found
     reach, bias = (found.delta - found.low, after) if found.delta > 0 else (found.high - found.delta, before)
     beyond = max(abs(found.delta) - bias, 0)
     p_value = 2 * float(special.ndtr(-Z_95 * beyond / reach)) if reach else float(not beyond)
-    method = f"{found.method}, allowing for what noise adds"
+    method = f"{found.method}, allowing for {cause}"
     return replace(found, low=found.low - after, high=found.high + before, p_value=p_value, method=method)
 
 
@@ -191,6 +193,47 @@ def paired_difference(baseline: Clusters, candidate: Clusters, estimator: Estima
     return found
 
 
+def paired_scores(baseline: Clusters, candidate: Clusters, span: float) -> Difference | None:
+    """The paired t-test of scores that range over `span`, unless too few changed for their spread to tell."""
+    found, counted = (
+        paired_difference(baseline, candidate, Estimator.RATIO),
+        baseline.weights * candidate.weights > 0,
+    )
+    if found is None or np.count_nonzero(counted) < 2:
+        return None
+    weights = np.minimum(baseline.weights, candidate.weights)[counted]
+    before, after = (side.totals[counted] / side.weights[counted] for side in (baseline, candidate))
+    changes = (after - before) * weights
+    sizes = np.abs(changes[np.abs(after - before) > _ROUNDING * np.abs(before)])
+    if len(sizes) >= FEW_EVENTS or (2 * len(sizes) > len(changes) and np.ptp(sizes) > 1e-9 * sizes.max()):
+        return found
+    if not span:
+        caveat = "Every score is the same, so nothing shows how large a change could be. Give their bounds."
+        return Difference(0.0, -math.inf, math.inf, 1.0, found.method, caveat=caveat)
+    size = float(sizes.max()) if len(sizes) else span
+    padded = _padded(changes, weights, size, baseline.degrees_of_freedom(), skewed=True)
+    p_value = max(sign_flip_test(changes / size), found.p_value or 0.0)
+    low, high = min(padded.low or 0.0, found.low or 0.0), max(padded.high or 0.0, found.high or 0.0)
+    method = f"paired sign flips by {baseline.unit}"
+    return Difference(found.delta, *_agreeing(found.delta, low, high, p_value), p_value, method)
+
+
+def _agreeing(delta: float, low: float, high: float, p_value: float) -> tuple[float, float]:
+    """About zero, the test has the last word."""
+    if p_value >= SIGNIFICANCE:
+        return min(low, 0.0), max(high, 0.0)
+    return (max(low, 0.0), high) if delta > 0 else (low, min(high, 0.0))
+
+
+def average_difference(
+    delta: float, below: float, above: float, freedom: float, method: str
+) -> Difference | None:
+    """A difference whose 95% interval is known to reach so far. The side towards zero gives its p-value."""
+    # An interval that ends at zero, as a member's does when its test has the last word, must claim nothing.
+    down, up = ((reach * (1 + 1e-9) / t_95(freedom), freedom) for reach in (below, above))
+    return _from_both_sides(delta, down, up, method)
+
+
 def sign_flip_test(changes: Floats) -> float:
     """The chance of a sum this far from zero, if each unit's change were as likely to have the other sign.
 
@@ -241,11 +284,7 @@ def _rates(baseline: Clusters, candidate: Clusters) -> Difference | None:
     assert padded.low is not None
     assert padded.high is not None
     low, high = max(min(padded.low, delta), -1.0), min(max(padded.high, delta), 1.0)
-    # About zero, the test has the last word.
-    if p_value >= SIGNIFICANCE:
-        low, high = min(low, 0.0), max(high, 0.0)
-    else:
-        low, high = (max(low, 0.0), high) if delta > 0 else (low, min(high, 0.0))
+    low, high = _agreeing(delta, low, high, p_value)
     one_sample_each = binary and max(baseline.samples.max(), candidate.samples.max()) <= 1
     method = "exact McNemar test" if one_sample_each else f"paired sign flips by {baseline.unit}"
     return Difference(delta, low, high, p_value, method)

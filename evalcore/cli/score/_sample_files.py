@@ -1,7 +1,7 @@
 """A table of samples: which column plays which role, the Samples that it holds, and what --check means."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,18 +11,23 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from evalcore._util.arrays import Floats
 from evalcore._util.progress import Progress
+from evalcore._util.text import listed
 from evalcore.cli.score._options import Scoring
 from evalcore.errors import EvalcoreError
 from evalcore.inputs.files import plain_stem
 from evalcore.inputs.tables import cells
 from evalcore.inputs.tables.reading import read_table
 from evalcore.inputs.tables.table import Table
+from evalcore.metrics.scores.mean import mean_score
+from evalcore.metrics.scores.naming import metric_name
 from evalcore.metrics.text import checks
 from evalcore.metrics.text.rates import Outcomes
 from evalcore.metrics.text.samples import Samples
 from evalcore.models.callables import import_callable
 from evalcore.protocol import Setting
+from evalcore.result import Result
 
 _SPELLINGS = {
     "id": (
@@ -44,6 +49,7 @@ _SPELLINGS = {
 # These hold 0 and 1 in a small file, and are never a behaviour.
 _METADATA_COLUMNS = """id index idx row sample sample_id sample_idx sample_index sample_no sample_number
     completion_id n k attempt trial repeat epoch run seed step fold temperature top_p"""
+_SCORE_COLUMNS = ("score", "reward", "grade", "rating")
 _SAMPLE_ROWS = 1000
 
 
@@ -126,7 +132,8 @@ class SampleFile(ColumnRoles):
             outputs = [text or None for text in self.table.texts(self.columns["output"], missing="")]
         lists = self.prompt_lists()
         if lists["prompt_ids"] is None and lists["prompts"] is None:
-            if outputs is None or len(self.columns) < len(self.table.names):
+            roles = [role for role in self.columns if not role.startswith("score ")]
+            if outputs is None or len(roles) < len(self.table.names):
                 self.require("id")
             if len(np.unique(self.table.row_numbers)) < len(self.table):
                 lists["prompt_ids"] = self.table.row_numbers
@@ -144,19 +151,60 @@ class SampleFile(ColumnRoles):
 
     def behaviours(self) -> list[str]:
         """The spare columns that are mostly true or false, so that a stray cell is an error, not a loss."""
+        return [name for name in self._spare() if self.table.is_flags(name) or self._mostly_flags(name)]
+
+    def score_columns(self, given: Sequence[str], *, trusted: str | None, by_default: bool) -> dict[str, str]:
+        """The columns of scores, by the name of each one's metric. They then play no other role.
+
+        By default they are those with a usual name or, where nothing else can be measured, all with numbers.
+        """
+        if trusted:
+            self.columns["trusted"] = self.table.require(trusted)
+        found: dict[str, str] = {}
+        for text in given:
+            name, _, column = ("", "", text) if self.table.find(text) else text.rpartition("=")
+            column = self.table.require(column)
+            if metric_name(name or column) in map(metric_name, found):
+                raise EvalcoreError(
+                    f"Two scores would both be called {name or column}. Name them apart with NAME=."
+                )
+            found[name or column] = column
+        if by_default and not given:
+            flags = self.behaviours()
+            numeric = [name for name in self._spare() if name not in flags and self._mostly_numbers(name)]
+            usual = [name for name in numeric if cells.header_key(name) in _SCORE_COLUMNS]
+            found = {name: name for name in usual or ([] if flags or "output" in self.columns else numeric)}
+        if trusted and len(found) > 1:
+            raise EvalcoreError(
+                f"--trusted corrects one score, but there are {listed(found)}. Name it with --score."
+            )
+        self.columns |= {f"score {name}": column for name, column in found.items()}
+        return found
+
+    def _spare(self) -> list[str]:
         bookkeeping = set(map(cells.header_key, _METADATA_COLUMNS.split()))
         return [
             name
             for name in self.table.names
-            if name not in self.columns.values()
-            and cells.header_key(name) not in bookkeeping
-            and (self.table.is_flags(name) or self._mostly_flags(name))
+            if name not in self.columns.values() and cells.header_key(name) not in bookkeeping
         ]
 
+    def _first_filled(self, name: str) -> list[str]:
+        return [
+            text for text in self.table.ids(name, missing="")[:_SAMPLE_ROWS] if not cells.is_missing(text)
+        ]
+
+    def _mostly_numbers(self, name: str) -> bool:
+        """A column with no name is the row number that pandas writes."""
+        filled = self._first_filled(name)
+        is_named = not re.fullmatch(r"(unnamed|column)?\d*", cells.header_key(name))
+        return is_named and 2 * sum(bool(cells.readings(text)) for text in filled) > len(filled)
+
     def _mostly_flags(self, name: str) -> bool:
-        texts = self.table.ids(name, missing="")[:_SAMPLE_ROWS]
-        filled = [text for text in texts if not cells.is_missing(text)]
-        flags = 0
+        """Scores from 0 to 1, such as wins with ties, are often mostly 0 and 1."""
+        filled, flags = self._first_filled(name), 0
+        if cells.header_key(name) in _SCORE_COLUMNS and self.table.is_numbers(name):
+            return False
         for text in filled:
             with suppress(cells.CellError):
                 flags += not np.isnan(cells.flag(text))
@@ -180,6 +228,35 @@ def _explode(table: Table, column: str) -> Table:
     columns = {name: data.take(rows) for name, data in table.columns.items() if name != column}
     columns[column] = pa.chunked_array([[text for outputs in lists for text in outputs]], pa.large_string())
     return replace(table, columns=columns, row_numbers=table.row_numbers[rows])
+
+
+def score_results(
+    file: SampleFile,
+    columns: Mapping[str, str],
+    samples: Samples,
+    *,
+    directions: Mapping[str, str],
+    **options: Any,
+) -> list[Result]:
+    """The mean of each of these columns, by its name. `options` are those of `mean_score`."""
+
+    def read(column: str) -> Floats:
+        scores, (lowest, highest) = (
+            file.table.numbers(column, allow_missing=True),
+            options["bounds"] or (0, 0),
+        )
+        outside = ((scores < lowest) | (scores > highest)) & (lowest < highest)
+        if len(rows := np.flatnonzero(outside | np.isinf(scores))):
+            wanted = f"from {lowest:g} to {highest:g}" if lowest < highest else "finite"
+            raise file.table.error(f"{scores[rows[0]]:g} is not {wanted}", row=int(rows[0]), column=column)
+        return scores
+
+    if "trusted" in file.columns:
+        options["trusted"] = read(file.columns["trusted"])
+    return [
+        mean_score(read(column), name=name, direction=directions.get(name), samples=samples, **options)
+        for name, column in columns.items()
+    ]
 
 
 Check = Callable[[Samples], Outcomes]

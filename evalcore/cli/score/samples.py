@@ -1,5 +1,6 @@
 """`evalcore score samples`"""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,9 +32,19 @@ from evalcore.errors import EvalcoreError
     help="exact, normalised, contains, contains:PHRASE|PHRASE, regex:PATTERN, json, column:NAME or "
     "python:FILE.py:FUNCTION.  [default: every true/false column]",
 )
+@click.option(
+    "--score",
+    "scores",
+    metavar="[NAME=]COLUMN",
+    multiple=True,
+    help="A numeric column to average.  [default: score, reward, grade and rating]",
+)
+@click.option("--bounds", type=(float, float), metavar="LOW HIGH", help="The scores' lowest and highest.")
+@click.option("--trusted", metavar="COLUMN", help="Trusted labels for a few rows, which correct the score.")
+@click.option("--count-missing-as", type=float, metavar="SCORE", help="The score of an empty cell.")
 @click.option("-k", "--k", "ks", type=COUNT, multiple=True, help="Add pass@k and all-k.")
 @click.option("--diversity", is_flag=True, help="Add distinct-n, self-BLEU, duplicates and repetition.")
-@direction_options("behaviour")
+@direction_options("behaviour or score")
 @click.option(
     "--count-failed-as",
     type=bool,
@@ -52,6 +63,10 @@ def command(
     scoring: Scoring,
     file: Path,
     checks: tuple[str, ...],
+    scores: tuple[str, ...],
+    bounds: tuple[float, float] | None,
+    trusted: str | None,
+    count_missing_as: float | None,
     diversity: bool,
     per_prompt: Path | None,
     judge: str | None,
@@ -61,18 +76,19 @@ def command(
     columns: dict[str, str | None],
     **rating: Any,
 ) -> None:
-    """Measure behaviour rates, pass@k and diversity.
+    """Measure behaviour rates, mean scores, pass@k and diversity.
 
-    FILE is a table with a row a sample: `prompt_id`, and true/false columns or an `output` to check.
-    With --draw it has a row a prompt, and the samples come from a Hugging Face model.
+    FILE is a table with a row a sample: `prompt_id`, and true/false columns, numeric scores or an
+    `output` to check. With --draw it has a row a prompt, and the samples come from a Hugging Face model.
 
     \b
     evalcore score samples results.csv -k 5
+    evalcore score samples graded.csv --score grade --bounds 1 10 --judge j3
     evalcore score samples outputs.jsonl --check correct=normalised --check 'refusal=regex:(?i)sorry'
     evalcore score samples prompts.csv --draw 8 --model HuggingFaceTB/SmolLM2-135M-Instruct
     """
     from evalcore.cli.score._listing import check_destination, write_rows
-    from evalcore.cli.score._sample_files import SampleFile, column_check, parse_check
+    from evalcore.cli.score._sample_files import SampleFile, column_check, parse_check, score_results
     from evalcore.metrics.text.judges import judge_setting
     from evalcore.metrics.text.suite import PromptTally, diversity_results, prompt_tallies, rate_results
     from evalcore.protocol import condition_settings
@@ -82,8 +98,13 @@ def command(
         raise EvalcoreError(
             "--draw records its own settings. Give --temperature and the like, not --sampling."
         )
+    if drawing and scores:
+        raise EvalcoreError("--score reads scores from the file, and samples from --draw have none yet.")
     check_destination(per_prompt, file)
     table, scorer = SampleFile(file, columns), judge_setting(judge, rubric)
+    scored = {} if drawing else table.score_columns(scores, trusted=trusted, by_default=not checks)
+    if not scored and (bounds or trusted or count_missing_as is not None):
+        raise EvalcoreError("--bounds, --trusted and --count-missing-as need a score. Name one with --score.")
     with progress_bars() as progress:
         chosen = [parse_check(text, table, scorer=scorer, progress=progress) for text in checks]
         if drawing:
@@ -96,14 +117,31 @@ def command(
             scoring = table.named(scoring)
             samples = table.samples(dataset=scoring.dataset, **conditions)
             chosen = chosen or [column_check(table, name, scorer=scorer) for name in table.behaviours()]
-        if not chosen and samples.outputs is None:
+        if not chosen and not scored and samples.outputs is None:
             raise table.table.error(
-                f"has no true/false column and no output. Its columns are {table.table.listed_names}"
+                "has no true/false column and no output, and no score. "
+                f"Its columns are {table.table.listed_names}"
             )
         checked = [check(samples) for check in chosen]
+        directions = _take_directions(rating, scored)
         results = rate_results(checked, **rating)
-        if diversity or not chosen:
+        options = {"scorer": scorer, "bounds": bounds, "count_missing_as": count_missing_as}
+        results += score_results(table, scored, samples, directions=directions, **options)
+        if diversity or not (chosen or scores or samples.outputs is None):
             results += diversity_results(samples, progress=progress)
     if per_prompt:
         write_rows(per_prompt, PromptTally._fields, prompt_tallies(checked))
     scoring.finish(results)
+
+
+def _take_directions(rating: dict[str, Any], scores: Iterable[str]) -> dict[str, str]:
+    """The direction that was given for each score. Those that are left in `rating` are the behaviours'."""
+    from evalcore.metrics.scores.naming import metric_name
+
+    directions = {}
+    for score in scores:
+        for way in ("higher", "lower"):
+            others = [name for name in rating[way] if metric_name(name) != metric_name(score)]
+            if len(others) < len(rating[way]):
+                directions[score], rating[way] = way, others
+    return directions

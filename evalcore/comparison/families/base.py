@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
@@ -53,6 +53,12 @@ class Family:
     overlap_fields: ClassVar[set[str]] = set()
     #: Details that say how a result was measured, and so hold for the mean of its seeds too.
     protocol_details: ClassVar[Sequence[str]] = ()
+
+    def folded_details(self, results: Sequence[Result]) -> dict[str, Any]:
+        """The details of the mean of these seeds."""
+        return {
+            name: results[0].details[name] for name in self.protocol_details if name in results[0].details
+        }
 
     def proven_equal(self, baseline: Result, candidate: Result, fields: set[str]) -> set[str]:
         """Which of the fields need no check, as other content proves them equal."""

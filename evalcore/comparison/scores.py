@@ -1,0 +1,131 @@
+"""The tests that users' own scores need beyond a ratio of sums: missing scores, corrections and resamples."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from evalcore.comparison.pairing import Pairer
+from evalcore.result import Estimator, Result
+from evalcore.stats.estimators import Clusters, jackknife_error, jackknife_skew
+from evalcore.stats.prediction_powered import Correction
+from evalcore.stats.resampling import Resamples
+from evalcore.stats.scores import Scale, missing_shares
+from evalcore.stats.significance import (
+    SIGNIFICANCE,
+    Difference,
+    allow_for_bias,
+    paired_scores,
+    t_difference,
+)
+
+# With more changed outputs than this, their number alone rules out no p-value that a correction could need.
+MAX_FEW_OUTPUTS = 30
+
+
+class Room(NamedTuple):
+    """How much lower and how much higher a difference could be, were the missing scores known."""
+
+    below: float = 0.0
+    above: float = 0.0
+
+
+def shared_scale(baseline: Result, candidate: Result) -> Scale | None:
+    """The scale of both sides' scores, if both are scores of a user's."""
+    first, second = Scale.in_details(baseline.details), Scale.in_details(candidate.details)
+    return first.including(second[:2]) if first and second else None
+
+
+def score_difference(
+    baseline: Result, candidate: Result, clusters: tuple[Clusters, Clusters] | None
+) -> Difference | None:
+    """The paired test of two corpus scores, corrected means or mean scores. None for any other results."""
+    delta, details = candidate.value - baseline.value, (baseline.details, candidate.details)
+    before, after = map(Resamples.in_details, details)
+    if before and after and before.aligns_with(after):
+        return _paired_blocks(
+            delta, after._replace(moves=after.moves - before.moves), Pairer(baseline, candidate)
+        )
+    if clusters is None:
+        return None
+    first, second = map(Correction.in_details, details)
+    if first and second:
+        left_out = clusters[1].leave_one_out() - clusters[0].leave_one_out()
+        error = math.hypot(jackknife_error(left_out) or 0.0, first.unseen, second.unseen)
+        method = f"paired prediction-powered inference by {clusters[0].unit}"
+        freedom = min(first.freedom, second.freedom)
+        return t_difference(delta, error, freedom, method, skew=jackknife_skew(left_out)) if error else None
+    scale = shared_scale(baseline, candidate)
+    if scale and candidate.definition.estimator is Estimator.RATIO:
+        return paired_scores(*clusters, scale.span)
+    return None
+
+
+def _paired_blocks(delta: float, moves: Resamples, pairer: Pairer) -> Difference:
+    method = f"paired by {moves.moves.shape[1]} blocks of examples"
+    found = t_difference(delta, moves.error, moves.freedom, method, skew=moves.skew)
+    if found.p_value is None or found.p_value >= SIGNIFICANCE:
+        return found
+    changed = moves.units
+    if pairing := pairer.pair(["outputs"]):
+        first, second = pairing.shared()
+        if "outputs" in first.column_names and "outputs" in second.column_names:
+            pairs = zip(first["outputs"].to_pylist(), second["outputs"].to_pylist(), strict=True)
+            changed = min(changed, sum(one != other for one, other in pairs))
+    # Swapping k changed outputs at random leaves them all on one side in 2 of 2^k cases.
+    least = min(2.0 ** (1 - changed), 1.0) if changed <= MAX_FEW_OUTPUTS else 0.0
+    found = replace(found, p_value=max(found.p_value, least))
+    if least >= SIGNIFICANCE:
+        return replace(found, low=min(found.low or 0.0, -abs(delta)), high=max(found.high or 0.0, abs(delta)))
+    return found
+
+
+def room_of_missing(baseline: Result, candidate: Result, tables: tuple[pa.Table, pa.Table] | None) -> Room:
+    """With every missing score at the lowest on one side, and at the highest on the other (Manski's bounds).
+
+    A prompt that has no score on either side is no part of the comparison.
+    """
+    scale = shared_scale(baseline, candidate)
+    if scale is None:
+        return Room()
+    falls, rises = [], []
+    shares = [missing_shares(table) for table in tables or ()]
+    for index, side in enumerate((baseline, candidate)):
+        own = Scale.in_details(side.details) or scale
+        is_plain = side.definition.estimator in (Estimator.RATIO, Estimator.RATE)
+        value = math.log(side.value) if side.definition.estimator is Estimator.EXP_RATIO else side.value
+        share, known = own.missing, own.missing * value
+        if tables and own.missing:
+            counted = np.minimum(*shares) < 1
+            totals, weights = (tables[index][name].to_numpy() for name in ("total", "weight"))
+            means = np.divide(
+                totals, weights, out=np.full(len(totals), value), where=(weights > 0) & is_plain
+            )
+            share, known = (
+                float(shares[index][counted].mean()),
+                float((shares[index] * means)[counted].mean()),
+            )
+        fall, rise = max(known - share * scale.lowest, 0.0), max(share * scale.highest - known, 0.0)
+        if side.definition.estimator is Estimator.EXP_RATIO:
+            fall, rise = -side.value * math.expm1(-fall), side.value * math.expm1(min(rise, 700))
+        falls.append(fall)
+        rises.append(rise)
+    return Room(falls[1] + rises[0], rises[1] + falls[0])
+
+
+def allow_for_missing(found: Difference, room: Room) -> Difference:
+    """A claim must hold whatever the missing scores were. Where they could undo it, there is no test."""
+    if not any(room) or found.p_value is None:
+        return found
+    widened = allow_for_bias(found, room.above, room.below, cause="the missing scores")
+    p_value = max(widened.p_value or 0.0, found.p_value)
+    if found.p_value < SIGNIFICANCE <= p_value:
+        caveat = (
+            "The scores that are known differ, but those that are missing could reverse that. "
+            "Score them, or say what they count as."
+        )
+        return Difference(found.delta, method="no test, as scores are missing", caveat=caveat)
+    caveat = found.caveat or "Scores are missing. The interval allows each to be the lowest or the highest."
+    return replace(widened, p_value=p_value, relative=None, caveat=caveat)

@@ -1,0 +1,1 @@
+"""Scores that users compute themselves: means, win rates, corpus scores and averages of suites."""

@@ -1,0 +1,193 @@
+"""Any function of all the outputs and their references, such as BLEU or chrF."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evalcore._util.arrays import Integers
+from evalcore._util.code_fingerprints import callable_setting
+from evalcore._util.text import counted
+from evalcore.errors import EvalcoreError
+from evalcore.evidence import Evidence
+from evalcore.metrics.estimates import with_protocol
+from evalcore.metrics.examples import Examples
+from evalcore.metrics.scores.naming import named_metric
+from evalcore.metrics.scores.prompts import BareSamples
+from evalcore.metrics.scores.values import as_number
+from evalcore.metrics.text.samples import as_list, first_seen_codes, is_absent, text_array
+from evalcore.protocol import Setting, SettingLike, digest, sample_count
+from evalcore.result import UNNAMED_DATASET, Direction, Estimator, Result
+from evalcore.stats.resampling import resample
+
+_ABOUT = "One score for all the outputs together. It does not tell which of them are good."
+
+#: The score of the samples at these indices.
+Scorer = Callable[[Integers], float]
+
+
+def corpus_score(
+    function: Callable[[Any, Any], Any] | Any,
+    outputs: Iterable[object],
+    references: Iterable[object],
+    *,
+    name: str,
+    scorer: SettingLike | None = None,
+    direction: Direction | str | None = None,
+    prompt_ids: Iterable[object] | None = None,
+    groups: Iterable[object] | None = None,
+    dataset: str | None = None,
+    protocol: Mapping[str, SettingLike] | None = None,
+) -> Result:
+    """`function(outputs, references)`, with an interval, and with all that a paired test will need.
+
+    The function is also called on parts of the examples. Their values stay with the result, so that a
+    comparison needs no function.
+
+    Args:
+        function: Takes two lists, or arrays if it was given arrays, and returns a number. It must not
+            depend on the examples' order. A sacreBLEU metric, such as `sacrebleu.CHRF()`, is faster.
+        outputs, references: One entry a sample, of any type. An entry of `references` may be a list.
+        scorer: The function's name and settings. Left out, its code, or sacreBLEU's signature.
+        prompt_ids: The prompt of each entry. Left out, the references identify the examples.
+        name: As for `mean_score`, like `direction`, `groups`, `dataset` and `protocol`.
+
+    >>> def length_ratio(outputs, references):
+    ...     return len("".join(outputs)) / len("".join(references))
+    >>> corpus_score(length_ratio, ["ab", "c"], ["ab", "cdef"], name="length_ratio").value
+    0.5
+    """
+    metric = named_metric(name, direction, Estimator.WHOLE_SET, _ABOUT)
+    written, wanted = _entries(outputs, "outputs"), _entries(references, "references")
+    if len(written) != len(wanted):
+        raise EvalcoreError(
+            f"references has {len(wanted):,} entries, but there are {len(written):,} outputs. "
+            "Give one entry an output, which is a list if it has several references."
+        )
+    samples = BareSamples(len(written), prompt_ids, groups)
+    is_sacrebleu = hasattr(function, "_extract_corpus_statistics")
+    if not (is_sacrebleu or callable(function)):
+        raise EvalcoreError(f"corpus_score takes a function first, but got {type(function).__name__}.")
+    # The code is read before it runs, as running may fill what it uses.
+    setting = (
+        Setting.of(scorer) if scorer is not None else None if is_sacrebleu else callable_setting(function)
+    )
+    try:
+        score = (_from_statistics if is_sacrebleu else _from_function)(function, written, wanted)
+        value = score(np.arange(len(written)))
+    except Exception as error:  # a user's code may raise anything
+        called = getattr(function, "__name__", type(function).__name__)
+        raise EvalcoreError(
+            f"{called} failed on the {counted(len(written), 'output')} of {metric.name}: "
+            f"{type(error).__name__}: {error!s:.200}"
+        ) from error
+
+    answers = [" | ".join(dict.fromkeys(texts)) for texts in samples.lists(_as_texts(wanted)).to_pylist()]
+    examples = _identified(samples.examples, answers)
+    names = examples.ids or examples.contents
+    units = examples.groups if len(set(examples.groups or ())) > 1 else None
+    # Without names, the positions are sorted as they are, and nothing is paired.
+    keys = units or _numbered(names or [""] * len(answers))
+    codes = first_seen_codes(keys)
+    found, resamples, failure = resample(score, value, codes[samples.codes], list(dict.fromkeys(keys)))
+    if resamples and not names:
+        resamples = resamples._replace(key="")
+    known = {
+        "dataset": examples.dataset(dataset),
+        "sample_count": sample_count(examples=len(answers), samples=samples.depth.samples),
+        "scorer": setting or _signature(function),
+    }
+    shown = {"expected": text_array(answers), "outputs": samples.lists(_as_texts(written))}
+    result = Result(
+        definition=metric,
+        dataset=dataset or UNNAMED_DATASET,
+        n=len(answers),
+        protocol={field: each for field, each in known.items() if each},
+        notes=(*filter(None, [failure]), *samples.all_notes()),
+        details=resamples.as_details() if resamples else {},
+        evidence=Evidence.of(pa.table({**examples.columns(), **shown})),
+        **found._asdict(),
+    )
+    return with_protocol(result, protocol)
+
+
+def _entries(values: Any, name: str) -> Any:
+    entries = values if isinstance(values, np.ndarray) and values.ndim else as_list(values, name=name)
+    if not len(entries):
+        raise EvalcoreError(f"{name} is empty, so there is nothing to measure.")
+    if (index := next((index for index, entry in enumerate(entries) if is_absent(entry)), None)) is not None:
+        raise EvalcoreError(
+            f"{name} is missing at index {index}. A corpus score needs every entry: "
+            'give a failed output as "", so that it counts against the score.'
+        )
+    return entries
+
+
+def _from_function(function: Callable[[Any, Any], Any], outputs: Any, references: Any) -> Scorer:
+    def part(entries: Any, rows: Integers) -> Any:
+        return entries[rows] if isinstance(entries, np.ndarray) else [entries[row] for row in rows.tolist()]
+
+    def score(rows: Integers) -> float:
+        returned = function(part(outputs, rows), part(references, rows))
+        # sacreBLEU's functions return their number in a record.
+        number = as_number(getattr(returned, "score", returned))
+        if number is None or not math.isfinite(number):
+            raise ValueError(f"it must return a finite number, but returned {returned!r:.60}")
+        return number
+
+    return score
+
+
+def _from_statistics(metric: Any, outputs: Any, references: Any) -> Scorer:
+    """sacreBLEU's scores are functions of sums, so each sentence is read once, as in its own paired test."""
+    lists = [[entry] if isinstance(entry, str) else list(entry) for entry in references]
+    depth = max(map(len, lists))
+    streams = list(zip(*([*entry, *[None] * (depth - len(entry))] for entry in lists), strict=True))
+    statistics = np.array(metric._extract_corpus_statistics(list(outputs), streams))
+    return lambda rows: float(metric._compute_score_from_stats(statistics[rows].sum(axis=0).tolist()).score)
+
+
+def _signature(metric: Any) -> Setting:
+    """sacreBLEU's own, which leaves out the beta of chrF."""
+    return Setting(f"{type(metric).__name__}{getattr(metric, 'beta', '')} {metric.get_signature()}")
+
+
+def _as_texts(entries: Any) -> pa.Array:
+    def plain(value: Any) -> object:
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+    encode = partial(json.dumps, ensure_ascii=False, default=plain, skipkeys=True)
+    return text_array([entry if isinstance(entry, str) else encode(entry) for entry in entries])
+
+
+def _identified(examples: Examples, answers: Sequence[str]) -> Examples:
+    """To change the references is to change the dataset. Class labels alone, though, identify nothing."""
+    if examples.ids:
+        return replace(
+            examples,
+            contents=[digest(f"{name}\0{text}") for name, text in zip(examples.ids, answers, strict=True)],
+        )
+    return (
+        replace(examples, contents=list(map(digest, answers)))
+        if 2 * len(set(answers)) > len(answers)
+        else examples
+    )
+
+
+def _numbered(names: Sequence[str]) -> list[str]:
+    """Examples with one name are told apart by their order."""
+    seen: dict[str, int] = {}
+    keys = []
+    for name in names:
+        seen[name] = seen.get(name, 0) + 1
+        keys.append(f"{name}\0{seen[name]}")
+    return keys
