@@ -138,7 +138,9 @@ def _test_suites(baseline: Result, candidate: Result) -> _Test:
     members = list(first.values())
     tests = [_test(member.result, second[member.name].result) for member in members]
     shares, lost = shares_of(members), next((test.lost for test in tests if test.lost), "")
-    room = Room(*(shares @ [test.room for test in tests]).tolist())
+    # What missing scores could do is no chance error, so it adds up in full.
+    below, above = (shares @ [test.room[:2] for test in tests]).tolist()
+    room = Room(below, above, any(test.room.is_uneven for test in tests))
     found = [test.found for test in tests if test.found]
     reaches = list(filter(None, (_reach_of(each) for each in found)))
     if len(tests) == 1 or len(reaches) < len(tests):

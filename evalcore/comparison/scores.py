@@ -1,12 +1,14 @@
 """The tests that users' own scores need beyond a ratio of sums: missing scores, corrections and resamples."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from evalcore._util.arrays import Floats
 from evalcore.comparison.pairing import Pairer
 from evalcore.result import Estimator, Result
 from evalcore.stats.estimators import Clusters, jackknife_error, jackknife_skew
@@ -17,19 +19,28 @@ from evalcore.stats.significance import (
     SIGNIFICANCE,
     Difference,
     allow_for_bias,
+    paired_difference,
     paired_scores,
+    sign_flip_test,
     t_difference,
 )
 
 # With more changed outputs than this, their number alone rules out no p-value that a correction could need.
 MAX_FEW_OUTPUTS = 30
+# The level at which one side is held to lack more scores than the other.
+UNEVEN_LOSSES = 0.01
 
 
 class Room(NamedTuple):
-    """How much lower and how much higher a difference could be, were the missing scores known."""
+    """How much lower and how much higher a difference could be, were the missing scores known.
+
+    Attributes:
+        is_uneven: Whether one side lacks more scores than chance explains.
+    """
 
     below: float = 0.0
     above: float = 0.0
+    is_uneven: bool = False
 
 
 def shared_scale(baseline: Result, candidate: Result) -> Scale | None:
@@ -44,10 +55,13 @@ def score_difference(
     """The paired test of two corpus scores, corrected means or mean scores. None for any other results."""
     delta, details = candidate.value - baseline.value, (baseline.details, candidate.details)
     before, after = map(Resamples.in_details, details)
-    if before and after and before.aligns_with(after):
-        return _paired_blocks(
-            delta, after._replace(moves=after.moves - before.moves), Pairer(baseline, candidate)
-        )
+    if before and after:
+        found = paired_difference(*clusters, Estimator.RATIO) if clusters else None
+        if found is None and before.aligns_with(after):
+            moves = after._replace(moves=after.moves - before.moves)
+            method = f"paired by {moves.moves.shape[1]} blocks of examples"
+            found = t_difference(delta, moves.error, moves.freedom, method, skew=moves.skew)
+        return found and _allow_for_few_changes(found, after.units, Pairer(baseline, candidate))
     if clusters is None:
         return None
     first, second = map(Correction.in_details, details)
@@ -63,12 +77,10 @@ def score_difference(
     return None
 
 
-def _paired_blocks(delta: float, moves: Resamples, pairer: Pairer) -> Difference:
-    method = f"paired by {moves.moves.shape[1]} blocks of examples"
-    found = t_difference(delta, moves.error, moves.freedom, method, skew=moves.skew)
+def _allow_for_few_changes(found: Difference, units: int, pairer: Pairer) -> Difference:
     if found.p_value is None or found.p_value >= SIGNIFICANCE:
         return found
-    changed = moves.units
+    changed, delta = units, found.delta
     if pairing := pairer.pair(["outputs"]):
         first, second = pairing.shared()
         if "outputs" in first.column_names and "outputs" in second.column_names:
@@ -88,7 +100,9 @@ def room_of_missing(baseline: Result, candidate: Result, tables: tuple[pa.Table,
     A prompt that has no score on either side is no part of the comparison.
     """
     scale = shared_scale(baseline, candidate)
-    if scale is None:
+    if scale is None or not any(
+        own and own.missing for own in map(Scale.in_details, (baseline.details, candidate.details))
+    ):
         return Room()
     falls, rises = [], []
     shares = [missing_shares(table) for table in tables or ()]
@@ -112,7 +126,15 @@ def room_of_missing(baseline: Result, candidate: Result, tables: tuple[pa.Table,
             fall, rise = -side.value * math.expm1(-fall), side.value * math.expm1(min(rise, 700))
         falls.append(fall)
         rises.append(rise)
-    return Room(falls[1] + rises[0], rises[1] + falls[0])
+    return Room(falls[1] + rises[0], rises[1] + falls[0], _is_uneven(baseline, candidate, shares))
+
+
+def _is_uneven(baseline: Result, candidate: Result, shares: Sequence[Floats]) -> bool:
+    if shares:
+        return sign_flip_test(shares[1] - shares[0]) < UNEVEN_LOSSES
+    scales = [(Scale.in_details(side.details), side.n or 0) for side in (baseline, candidate)]
+    lost = [round(scale.missing * count) if scale else 0 for scale, count in scales]
+    return sign_flip_test(np.repeat([1.0, -1.0], lost)) < UNEVEN_LOSSES
 
 
 def allow_for_missing(found: Difference, room: Room) -> Difference:
@@ -121,11 +143,9 @@ def allow_for_missing(found: Difference, room: Room) -> Difference:
         return found
     widened = allow_for_bias(found, room.above, room.below, cause="the missing scores")
     p_value = max(widened.p_value or 0.0, found.p_value)
-    if found.p_value < SIGNIFICANCE <= p_value:
-        caveat = (
-            "The scores that are known differ, but those that are missing could reverse that. "
-            "Score them, or say what they count as."
-        )
+    # A model that loses its worst scores must not pass for one with no regression.
+    if p_value >= SIGNIFICANCE and (found.p_value < SIGNIFICANCE or room.is_uneven):
+        caveat = "The scores that are missing could decide this. Score them, or say what they count as."
         return Difference(found.delta, method="no test, as scores are missing", caveat=caveat)
     caveat = found.caveat or "Scores are missing. The interval allows each to be the lowest or the highest."
     return replace(widened, p_value=p_value, relative=None, caveat=caveat)

@@ -5,14 +5,21 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from evalcore._util.arrays import Floats
+
+# Fewer units than this say too little of a correlation.
+MIN_UNITS = 10
 
 
 def average_reach(shares: Floats, reaches: Sequence[float], related: Floats) -> float:
     """How far the average's interval reaches to one side, from how far its members' do (Zou and Donner)."""
     parts = shares * np.asarray(reaches)
-    return math.sqrt(float(parts @ related @ parts)) if np.isfinite(parts).all() else math.inf
+    if not np.isfinite(parts).all():
+        return math.inf
+    # Errors that seem to cancel are not trusted to, as an interval may be wider than its evidence shows.
+    return math.sqrt(max(parts @ related @ parts, parts @ parts))
 
 
 def correlations(linked: Sequence[int], evidence: Sequence[Sequence[pa.Table | None]]) -> Floats:
@@ -20,23 +27,24 @@ def correlations(linked: Sequence[int], evidence: Sequence[Sequence[pa.Table | N
 
     Args:
         evidence: For each member, one table for its value, or two that are in step for their difference.
+            Each `cluster` starts with the number of its unit across the members, and a slash.
     """
     from scipy.sparse import csr_array
 
     related: Floats = np.equal.outer(linked, linked).astype(np.float64)
-    influences = {
-        index: (tables[0]["cluster"].cast(pa.int64()).to_numpy(), moves)
-        for index, tables in enumerate(evidence)
-        if related[index].sum() > 1 and tables[0] is not None and (moves := _influences(tables)).any()
-    }
+    influences = {}
+    for index, tables in enumerate(evidence):
+        if related[index].sum() > 1 and tables[0] is not None and (moves := _influences(tables)).any():
+            units = pc.list_element(pc.split_pattern(tables[0]["cluster"], "/"), 0).cast(pa.int64())
+            if len(units.unique()) >= MIN_UNITS:
+                influences[index] = units.to_numpy(), moves
     if len(influences) > 1:
         units, moves = map(np.concatenate, zip(*influences.values(), strict=True))
         rows = np.repeat(np.arange(len(influences)), [len(own) for own, _ in influences.values()])
         matrix = csr_array((moves, (rows, units)))
         products = (matrix @ matrix.T).toarray()
         sizes = np.sqrt(np.outer(products.diagonal(), products.diagonal()))
-        # Errors that seem to cancel are not trusted to, as an interval may be wider than its evidence shows.
-        seen = np.divide(products, sizes, out=np.ones_like(sizes), where=sizes > 0).clip(0, 1)
+        seen = np.divide(products, sizes, out=np.ones_like(sizes), where=sizes > 0)
         related[np.ix_(list(influences), list(influences))] *= seen
     return related
 

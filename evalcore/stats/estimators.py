@@ -6,6 +6,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,7 @@ FEW_EVENTS = 10
 MAX_PLAIN_SKEW = 1.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Clusters:
     """The sums of each independent unit: a group, an example, or a block of the only text.
 
@@ -58,7 +59,7 @@ class Clusters:
     def __len__(self) -> int:
         return len(self.totals)
 
-    @property
+    @cached_property
     def ratio(self) -> float:
         """Σtotal / Σweight. The sums are exact, so the order of examples cannot move the last digit."""
         weight = _exact_sum(self.weights)

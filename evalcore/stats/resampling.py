@@ -22,12 +22,14 @@ from evalcore.stats.intervals import Estimate, skewed_quantiles
 RESAMPLES = "resamples"
 
 # Below this many units, each is left out in turn.
-MIN_UNITS_FOR_BLOCKS = 40
-UNITS_PER_BLOCK, MIN_BLOCKS, MAX_BLOCKS = 25, 4, 100
+MIN_UNITS_FOR_BLOCKS = 100
+UNITS_PER_BLOCK, MAX_BLOCKS = 25, 100
 # With few blocks the examples are dealt again, until the error has about this many degrees of freedom.
 WANTED_FREEDOM = 48
 # Blocks whose mean is further from the whole's value, in their standard deviations, are unlike the whole.
 MAX_BLOCK_BIAS = 0.5
+# Blocks that vary by more than this share of the value come near 0, where smoothing hides their spread.
+MAX_BLOCK_SPREAD = 0.3
 
 
 class Resamples(NamedTuple):
@@ -78,7 +80,7 @@ class Resamples(NamedTuple):
 
 
 def resample(
-    score: Callable[[Integers], float], value: float, codes: Integers, names: Sequence[str]
+    score: Callable[[Integers], float], value: float, codes: Integers, names: Sequence[str], *, is_cheap: bool
 ) -> tuple[Estimate, Resamples | None, str]:
     """The interval of `value`, the blocks behind it, and a sentence if there is no interval.
 
@@ -88,13 +90,14 @@ def resample(
     Args:
         score: The function, on the samples at these indices. It may raise.
         codes: For each sample, which of `names` its unit has.
+        is_cheap: Whether a call costs so little that blocks may as well be left out.
     """
     if len(names) < 2:
         return Estimate(value), None, ""
     dealings, count = _deal(names)
     blocks = [[dealing[codes] == block for block in range(count)] for dealing in dealings]
     moves, method = None, "random groups"
-    if len(names) >= MIN_UNITS_FOR_BLOCKS:
+    if len(names) >= MIN_UNITS_FOR_BLOCKS and not is_cheap:
         with suppress(Exception):  # a user's code may raise anything
             moves = _scored_alone(score, value, blocks)
     if moves is None:
@@ -116,7 +119,7 @@ def _deal(names: Sequence[str]) -> tuple[list[Integers], int]:
     """Each unit's block in each dealing, and the number of blocks. Stored results rely on this as it is."""
     count, dealings = len(names), 1
     if count >= MIN_UNITS_FOR_BLOCKS:
-        count = min(max(count // UNITS_PER_BLOCK, MIN_BLOCKS), MAX_BLOCKS)
+        count = min(count // UNITS_PER_BLOCK, MAX_BLOCKS)
         dealings = max(round(WANTED_FREEDOM / (count - 1)), 1)
     orders = (np.argsort([digest(f"{dealing} {name}") for name in names]) for dealing in range(dealings))
     return [np.argsort(order) % count for order in orders], count
@@ -128,7 +131,9 @@ def _scored_alone(
     alone = np.array([[score(np.flatnonzero(block)) for block in dealing] for dealing in blocks])
     shares = np.array([[block.mean() for block in dealing] for dealing in blocks])
     means = (shares * alone).sum(axis=1, keepdims=True)
-    if not abs(means.mean() - value) < MAX_BLOCK_BIAS * alone.std():
+    if not abs(means.mean() - value) < MAX_BLOCK_BIAS * alone.std() or alone.std() > MAX_BLOCK_SPREAD * abs(
+        value
+    ):
         return None
     moves: Floats = shares * (alone - means) / np.sqrt(1 - shares)
     return moves

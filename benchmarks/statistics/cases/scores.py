@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import sacrebleu
 from scipy import special
 
 import evalcore as ec
@@ -146,6 +147,20 @@ def translated_by_seeds(random: Random) -> Iterator[Measured]:
     return (folded(seeds[start : start + 3]) for start in (0, 3, 6))
 
 
+def sacrebleu_scores(random: Random) -> Iterator[Measured]:
+    """sacreBLEU's own metric, on sentences in which each word is right by chance."""
+    lengths, shared = 4 + random.geometric(0.2, 100), random.normal(0.8, 0.6, 100)
+    references = [np.arange(length).astype(str) for length in lengths]
+    for gain in (0, 0, 0.55):
+        chances = zip(references, special.expit(shared + gain), strict=True)
+        outputs = [
+            " ".join(np.where(random.random(len(text)) < chance, text, "x")) for text, chance in chances
+        ]
+        yield ec.corpus_score(
+            sacrebleu.BLEU(tokenize="none"), outputs, map(" ".join, references), name="bleu", **named(100)
+        )
+
+
 def macro_f1(predicted: Any, truth: Any) -> float:
     right, said, present = (
         np.bincount(each, minlength=30) for each in (truth[predicted == truth], predicted, truth)
@@ -219,7 +234,10 @@ CASES = [
     Case("A user's metric, 2% word errors in 25 sentences", word_errors(25, 0.02, 0.1), hard=True),
     Case("Corpus BLEU, 1,000 sentences", translated(1000, 0.15)),
     Case("Corpus BLEU, 100 sentences", translated(100, 0.4)),
-    Case("Corpus BLEU of about 4, 50 sentences", translated(50, 0.6, -0.8), hard=True),
+    Case("Corpus BLEU of about 7, 50 sentences", translated(50, 0.6, -0.8), hard=True),
+    Case("Corpus BLEU of about 7, 150 sentences", translated(150, 0.4, -0.8), hard=True),
+    Case("Corpus BLEU of about 2, 1,000 sentences", translated(1000, 0.2, -1.5), hard=True),
+    Case("Corpus BLEU from sacreBLEU's metric, 100 sentences", sacrebleu_scores),
     Case("Corpus BLEU, 20 sentences", translated(20, 0.7), hard=True),
     Case("Corpus BLEU, 30 sentences, 3 seeds a side", translated_by_seeds, hard=True),
     Case("Corpus macro F1, 30 uneven classes, 400 examples", classified, hard=True),

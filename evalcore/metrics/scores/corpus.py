@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evalcore._util.arrays import Integers
+from evalcore._util.arrays import Floats, Integers
 from evalcore._util.code_fingerprints import callable_setting
 from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError
@@ -25,6 +25,7 @@ from evalcore.metrics.scores.values import as_number
 from evalcore.metrics.text.samples import as_list, first_seen_codes, is_absent, text_array
 from evalcore.protocol import Setting, SettingLike, digest, sample_count
 from evalcore.result import UNNAMED_DATASET, Direction, Estimator, Result
+from evalcore.stats.estimators import Clusters, estimate
 from evalcore.stats.resampling import resample
 
 _ABOUT = "One score for all the outputs together. It does not tell which of them are good."
@@ -80,7 +81,7 @@ def corpus_score(
         Setting.of(scorer) if scorer is not None else None if is_sacrebleu else callable_setting(function)
     )
     try:
-        score = (_from_statistics if is_sacrebleu else _from_function)(function, written, wanted)
+        score: Scorer = (_SacreBleu if is_sacrebleu else _from_function)(function, written, wanted)
         value = score(np.arange(len(written)))
     except Exception as error:  # a user's code may raise anything
         called = getattr(function, "__name__", type(function).__name__)
@@ -96,7 +97,9 @@ def corpus_score(
     # Without names, the positions are sorted as they are, and nothing is paired.
     keys = units or _numbered(names or [""] * len(answers))
     codes = first_seen_codes(keys)
-    found, resamples, failure = resample(score, value, codes[samples.codes], list(dict.fromkeys(keys)))
+    found, resamples, failure = resample(
+        score, value, codes[samples.codes], list(dict.fromkeys(keys)), is_cheap=is_sacrebleu
+    )
     if resamples and not names:
         resamples = resamples._replace(key="")
     known = {
@@ -105,6 +108,12 @@ def corpus_score(
         "scorer": setting or _signature(function),
     }
     shown = {"expected": text_array(answers), "outputs": samples.lists(_as_texts(written))}
+    table = pa.table({**examples.columns(), **shown})
+    if isinstance(score, _SacreBleu) and found.stderr:
+        # Every example can then be left out, which gives a steadier error than a few dozen blocks do.
+        sums = {"total": score.pseudo_values(samples, value), "weight": np.ones(len(table))}
+        table = pa.table({**examples.columns(), **shown, **sums})
+        found = estimate(Clusters.of(table), Estimator.RATIO)._replace(value=value)
     result = Result(
         definition=metric,
         dataset=dataset or UNNAMED_DATASET,
@@ -112,7 +121,7 @@ def corpus_score(
         protocol={field: each for field, each in known.items() if each},
         notes=(*filter(None, [failure]), *samples.all_notes()),
         details=resamples.as_details() if resamples else {},
-        evidence=Evidence.of(pa.table({**examples.columns(), **shown})),
+        evidence=Evidence.of(table),
         **found._asdict(),
     )
     return with_protocol(result, protocol)
@@ -145,18 +154,30 @@ def _from_function(function: Callable[[Any, Any], Any], outputs: Any, references
     return score
 
 
-def _from_statistics(metric: Any, outputs: Any, references: Any) -> Scorer:
+class _SacreBleu:
     """sacreBLEU's scores are functions of sums, so each sentence is read once, as in its own paired test."""
-    lists = [[entry] if isinstance(entry, str) else list(entry) for entry in references]
-    depth = max(map(len, lists))
-    streams = list(zip(*([*entry, *[None] * (depth - len(entry))] for entry in lists), strict=True))
-    statistics = np.array(metric._extract_corpus_statistics(list(outputs), streams))
-    return lambda rows: float(metric._compute_score_from_stats(statistics[rows].sum(axis=0).tolist()).score)
+
+    def __init__(self, metric: Any, outputs: Any, references: Any) -> None:
+        lists = [[entry] if isinstance(entry, str) else list(entry) for entry in references]
+        depth = max(map(len, lists))
+        streams = list(zip(*([*entry, *[None] * (depth - len(entry))] for entry in lists), strict=True))
+        self._statistics = np.array(metric._extract_corpus_statistics(list(outputs), streams))
+        self._from_sums = metric._compute_score_from_stats
+
+    def __call__(self, rows: Integers) -> float:
+        return float(self._from_sums(self._statistics[rows].sum(axis=0).tolist()).score)
+
+    def pseudo_values(self, samples: BareSamples, value: float) -> Floats:
+        """Tukey's, one a prompt, about the whole's value. They pair as plain scores do."""
+        own = np.column_stack([samples.sums(column) for column in self._statistics.T])
+        rest = np.array([self._from_sums(sums).score for sums in (own.sum(axis=0) - own).tolist()])
+        return np.asarray(value + (len(rest) - 1) * (rest.mean() - rest))
 
 
 def _signature(metric: Any) -> Setting:
-    """sacreBLEU's own, which leaves out the beta of chrF."""
-    return Setting(f"{type(metric).__name__}{getattr(metric, 'beta', '')} {metric.get_signature()}")
+    """sacreBLEU's own, which leaves out the order of BLEU and the beta of chrF."""
+    number = getattr(metric, "max_ngram_order", getattr(metric, "beta", ""))
+    return Setting(f"{type(metric).__name__}{number} {metric.get_signature()}")
 
 
 def _as_texts(entries: Any) -> pa.Array:

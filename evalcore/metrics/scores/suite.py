@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,7 +21,7 @@ from evalcore.evidence import IDENTITY_COLUMNS, Evidence, has_sums
 from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.scores.values import as_number
 from evalcore.metrics.text.samples import SAMPLED_CONDITIONS
-from evalcore.protocol import Scheme, Setting, SettingLike, fingerprint
+from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint
 from evalcore.result import Metric, Result, is_folded, protocol_fields
 from evalcore.stats.averages import average_reach, correlations
 from evalcore.stats.intervals import Estimate, Reach
@@ -105,13 +106,14 @@ def is_suite(result: Result) -> bool:
 
 
 def members_of(suite: Result) -> dict[str, Member]:
-    """By name, each with its own rows of the suite's evidence. None if their record is damaged."""
+    """By name, each with its own rows of the suite's evidence. Empty if their record is damaged."""
     try:
         members = msgspec.convert(suite.details[MEMBERS], list[Member])
     except msgspec.ValidationError:
         return {}
+    whole = suite.evidence and cache(suite.evidence.table)  # A mean of seeds is worked out on every call.
     return {
-        each.name: each._replace(result=replace(each.result, evidence=_rows_of(suite.evidence, each.name)))
+        each.name: each._replace(result=replace(each.result, evidence=_rows_of(whole, each.name)))
         for each in members
     }
 
@@ -266,21 +268,20 @@ def _stand_in(part: Result, table: pa.Table | None) -> Result:
         method="",
         caption="",
         notes=(),
-        evidence=_rows_of(None if table is None else Evidence.of(table), str(part.key)),
+        evidence=_rows_of(None if table is None else Evidence.of(table).table, str(part.key)),
     )
 
 
-def _rows_of(evidence: Evidence | None, name: str) -> Evidence | None:
+def _rows_of(whole: Callable[[], pa.Table] | None, name: str) -> Evidence | None:
     def load(columns: Sequence[str] | None) -> pa.Table:
-        assert evidence is not None
-        table = evidence.table()
-        table = table.filter(pc.equal(table["slice"], name))
+        assert whole is not None
+        table = whole().filter(pc.equal(whole()["slice"], name))
         held = [column for column in table.column_names if table[column].null_count < len(table)]
         # Seeds are averaged column by column, which turns a member's empty ones into NaN.
         held = [each for each in held if each not in _SUMS or not pc.all(pc.is_nan(table[each])).as_py()]
         return Evidence.of(table.select(held)).table(columns)
 
-    return evidence and Evidence(load)
+    return None if whole is None else Evidence(load)
 
 
 def _sums(part: Result) -> pa.Table | None:
@@ -292,60 +293,76 @@ def _sums(part: Result) -> pa.Table | None:
 
 
 def _joined_evidence(parts: Sequence[Result]) -> tuple[pa.Table | None, Integers]:
-    """The members' examples, each with its member as its slice, and which members are linked.
-
-    Rows that are one example, or in one group, get one cluster across the members.
-    """
-    tables, links = {}, []
-    for index, part in enumerate(parts):
-        table = part.evidence.table([*IDENTITY_COLUMNS, "cluster", *_SUMS]) if part.evidence else pa.table({})
-        names = [
-            name for name in IDENTITY_COLUMNS if name in table.column_names and not table[name].null_count
+    """The members' examples, each with its member as its slice, and which members are linked."""
+    tables = {index: table for index, part in enumerate(parts) if (table := _named_rows(part)) is not None}
+    sizes = [len(table) for table in tables.values()]
+    owners, units = np.repeat(list(tables), sizes).astype(int), np.empty(0, int)
+    if tables:
+        keyed = [
+            (np.flatnonzero(owners == index), keys)
+            for index, table in tables.items()
+            for keys in _keys(parts[index], table)
         ]
-        # Against a reference set, each model has images of its own.
-        if names and "reference" not in part.definition.protocol:
-            tables[index] = table.select(
-                [name for name in table.column_names if name in (*names, "cluster", *_SUMS)]
-            )
-        dataset = part.protocol.get("dataset")
-        marks = [
-            part.dataset,
-            *(dataset.fingerprints if dataset and not dataset.details.get("numbered") else ()),
-        ]
-        marks += [*part.details.get("subtasks", ()), *(str(part.protocol.get("reference") or ""),)]
-        links += [(index, f"dataset {mark}") for mark in marks if mark]
-    rows, keys, start = [], [], 0
-    for index, table in tables.items():
-        for name in set(table.column_names).difference(_SUMS):
-            column = table[name].cast(pa.string()).fill_null("")
-            # Every dataset has a row 7, and one group is no group.
-            is_local = pc.all(pc.utf8_is_decimal(column)).as_py()
-            if name != "cluster" or len(column.unique()) > 1:
-                keys += pc.binary_join_element_wise(
-                    name, parts[index].dataset * is_local, column, "\0"
-                ).chunks
-                rows.append(start + np.arange(len(table)))
-        start += len(table)
-    units = _components(np.concatenate(rows), pa.concat_arrays(keys), start) if tables else np.empty(0, int)
-    owners = np.repeat(list(tables), [len(table) for table in tables.values()]).astype(int)
-    linked = _components(
-        np.concatenate([[index for index, _ in links], owners]).astype(int),
-        pa.concat_arrays([pa.array([mark for _, mark in links]), pa.array(units).cast(pa.string())]),
-        len(parts),
+        rows, keys = zip(*keyed, strict=True)
+        units = _components(np.concatenate(rows), pa.concat_arrays(keys), len(owners))
+    members, marks = zip(
+        *((index, mark) for index, part in enumerate(parts) for mark in _marks(part)), strict=True
     )
+    shared = pa.concat_arrays([pa.array(marks), pa.array(units).cast(pa.string())])
     joined = [
         _prefixed(table, str(parts[index].key), units[owners == index]) for index, table in tables.items()
     ]
-    return pa.concat_tables(joined, promote_options="default") if joined else None, linked
+    return (
+        pa.concat_tables(joined, promote_options="default") if joined else None,
+        _components(np.concatenate([members, owners]), shared, len(parts)),
+    )
+
+
+def _named_rows(part: Result) -> pa.Table | None:
+    """Its examples, if they have names. Against a reference set, each model has images of its own."""
+    if part.evidence is None or "reference" in part.definition.protocol:
+        return None
+    table = part.evidence.table([*IDENTITY_COLUMNS, "cluster", *_SUMS])
+    table = table.drop_columns(
+        [name for name in IDENTITY_COLUMNS if name in table.column_names and table[name].null_count]
+    )
+    return table if len(table) and set(IDENTITY_COLUMNS) & set(table.column_names) else None
+
+
+def _keys(part: Result, table: pa.Table) -> Iterator[pa.Array]:
+    """Texts that are equal, in any member, for rows that are one example or in one group."""
+    for name in (name for name in table.column_names if name not in _SUMS):
+        column, scopes = table[name].cast(pa.string()).fill_null("").combine_chunks(), [""]
+        if name == "cluster" and len(column.unique()) == 1:
+            continue
+        if pc.all(pc.utf8_is_decimal(column)).as_py():
+            # Every dataset has a row 7. Two with just the same numbers, though, may be translations.
+            scopes = [part.dataset, digest(",".join(column.unique().sort().to_pylist()))]
+        yield from (pc.binary_join_element_wise(name, scope, column, "\0") for scope in scopes)
+
+
+def _marks(part: Result) -> list[str]:
+    """What two members that share examples have in common, even without evidence."""
+    marks = [part.dataset, *part.details.get("subtasks", ())]
+    for field in ("dataset", "reference"):
+        marks += part.protocol[field].fingerprints if field in part.protocol else ()
+    return [f"dataset {mark}" for mark in marks]
 
 
 def _prefixed(table: pa.Table, member: str, units: Integers) -> pa.Table:
+    """A cluster is written `UNIT/OWN`: the unit that it is part of across the members, and its own name."""
     held = [name for name in IDENTITY_COLUMNS if name in table.column_names]
     columns = {
         name: pc.binary_join_element_wise(member, table[source].cast(pa.string()), "/")
         for name, source in (("id", held[-1]), ("content", held[0]))
     }
-    columns |= {"cluster": pa.array(units).cast(pa.string()), "slice": pa.repeat(member, len(table))}
+    own = (
+        table["cluster"].fill_null("") if "cluster" in table.column_names else pa.array(np.arange(len(table)))
+    )
+    columns["cluster"] = pc.binary_join_element_wise(
+        pa.array(units).cast(pa.string()), own.cast(pa.string()), "/"
+    )
+    columns["slice"] = pa.repeat(member, len(table))
     if has_sums(table):
         absent = {"samples": table["weight"], "missing": pa.repeat(0.0, len(table))}
         sums = {name: table[name] if name in table.column_names else absent[name] for name in _SUMS}
