@@ -79,7 +79,7 @@ def corpus(kind: Any) -> None:
     references, *systems = texts(0)
 
     def peer(test: str) -> float:
-        named = list(zip("ab", systems, strict=True))
+        named: Any = list(zip("ab", systems, strict=True))
         _, found = PairedTest(named, {"score": kind(references=[references])}, None, test_type=test)()
         results: Any = list(found.values())[-1]
         return float(results[1].p_value)

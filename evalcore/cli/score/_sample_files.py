@@ -16,7 +16,7 @@ from evalcore._util.progress import Progress
 from evalcore._util.text import listed
 from evalcore.cli.score._options import Scoring
 from evalcore.errors import EvalcoreError
-from evalcore.inputs.files import plain_stem
+from evalcore.inputs.files import logger, plain_stem
 from evalcore.inputs.tables import cells
 from evalcore.inputs.tables.reading import read_table
 from evalcore.inputs.tables.table import Table
@@ -154,10 +154,7 @@ class SampleFile(ColumnRoles):
         return [name for name in self._spare() if self.table.is_flags(name) or self._mostly_flags(name)]
 
     def score_columns(self, given: Sequence[str], *, trusted: str | None, by_default: bool) -> dict[str, str]:
-        """The columns of scores, by the name of each one's metric. They then play no other role.
-
-        By default they are those with a usual name or, where nothing else can be measured, all with numbers.
-        """
+        """The columns of scores, by the name of each one's metric. They then play no other role."""
         if trusted:
             self.columns["trusted"] = self.table.require(trusted)
         found: dict[str, str] = {}
@@ -171,15 +168,32 @@ class SampleFile(ColumnRoles):
             found[name or column] = column
         if by_default and not given:
             flags = self.behaviours()
-            numeric = [name for name in self._spare() if name not in flags and self._mostly_numbers(name)]
-            usual = [name for name in numeric if cells.header_key(name) in _SCORE_COLUMNS]
-            found = {name: name for name in usual or ([] if flags or "output" in self.columns else numeric)}
+            usual = [name for name in self._spare() if name not in flags and self._looks_like_scores(name)]
+            # Beside behaviours, a score that nobody asked for must not stop their rates.
+            found = {name: name for name in usual if not flags or self._is_sound(name)}
         if trusted and len(found) > 1:
             raise EvalcoreError(
                 f"--trusted corrects one score, but there are {listed(found)}. Name it with --score."
             )
         self.columns |= {f"score {name}": column for name, column in found.items()}
         return found
+
+    def _is_sound(self, name: str) -> bool:
+        try:
+            self.scores(name, None)
+        except EvalcoreError as error:
+            logger.warning(f"{error} The column is left out.")
+            return False
+        return True
+
+    def scores(self, column: str, bounds: tuple[float, float] | None) -> Floats:
+        """With NaN for the empty cells."""
+        scores, (lowest, highest) = self.table.numbers(column, allow_missing=True), bounds or (0, 0)
+        outside = ((scores < lowest) | (scores > highest)) & (lowest < highest)
+        if len(rows := np.flatnonzero(outside | np.isinf(scores))):
+            wanted = f"from {lowest:g} to {highest:g}" if lowest < highest else "finite"
+            raise self.table.error(f"{scores[rows[0]]:g} is not {wanted}", row=int(rows[0]), column=column)
+        return scores
 
     def _spare(self) -> list[str]:
         bookkeeping = set(map(cells.header_key, _METADATA_COLUMNS.split()))
@@ -194,16 +208,14 @@ class SampleFile(ColumnRoles):
             text for text in self.table.ids(name, missing="")[:_SAMPLE_ROWS] if not cells.is_missing(text)
         ]
 
-    def _mostly_numbers(self, name: str) -> bool:
-        """A column with no name is the row number that pandas writes."""
-        filled = self._first_filled(name)
-        is_named = not re.fullmatch(r"(unnamed|column)?\d*", cells.header_key(name))
-        return is_named and 2 * sum(bool(cells.readings(text)) for text in filled) > len(filled)
+    def _looks_like_scores(self, name: str) -> bool:
+        filled = self._first_filled(name) if cells.header_key(name).endswith(_SCORE_COLUMNS) else []
+        return 2 * sum(bool(cells.readings(text)) for text in filled) > len(filled)
 
     def _mostly_flags(self, name: str) -> bool:
         """Scores from 0 to 1, such as wins with ties, are often mostly 0 and 1."""
         filled, flags = self._first_filled(name), 0
-        if cells.header_key(name) in _SCORE_COLUMNS and self.table.is_numbers(name):
+        if cells.header_key(name).endswith(_SCORE_COLUMNS) and self.table.is_numbers(name):
             return False
         for text in filled:
             with suppress(cells.CellError):
@@ -239,18 +251,7 @@ def score_results(
     **options: Any,
 ) -> list[Result]:
     """The mean of each of these columns, by its name. `options` are those of `mean_score`."""
-
-    def read(column: str) -> Floats:
-        scores, (lowest, highest) = (
-            file.table.numbers(column, allow_missing=True),
-            options["bounds"] or (0, 0),
-        )
-        outside = ((scores < lowest) | (scores > highest)) & (lowest < highest)
-        if len(rows := np.flatnonzero(outside | np.isinf(scores))):
-            wanted = f"from {lowest:g} to {highest:g}" if lowest < highest else "finite"
-            raise file.table.error(f"{scores[rows[0]]:g} is not {wanted}", row=int(rows[0]), column=column)
-        return scores
-
+    read = partial(file.scores, bounds=options["bounds"])
     if "trusted" in file.columns:
         options["trusted"] = read(file.columns["trusted"])
     return [

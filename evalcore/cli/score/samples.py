@@ -37,7 +37,7 @@ from evalcore.errors import EvalcoreError
     "scores",
     metavar="[NAME=]COLUMN",
     multiple=True,
-    help="A numeric column to average.  [default: score, reward, grade and rating]",
+    help="A numeric column to average.  [default: those ending in score, reward, grade or rating]",
 )
 @click.option("--bounds", type=(float, float), metavar="LOW HIGH", help="The scores' lowest and highest.")
 @click.option("--trusted", metavar="COLUMN", help="Trusted labels for a few rows, which correct the score.")
@@ -119,8 +119,8 @@ def command(
             chosen = chosen or [column_check(table, name, scorer=scorer) for name in table.behaviours()]
         if not chosen and not scored and samples.outputs is None:
             raise table.table.error(
-                "has no true/false column and no output, and no score. "
-                f"Its columns are {table.table.listed_names}"
+                f"has no true/false column and no output. Its columns are {table.table.listed_names}. "
+                "Name a column of numbers with --score"
             )
         checked = [check(samples) for check in chosen]
         directions = _take_directions(rating, scored)

@@ -111,7 +111,8 @@ def members_of(suite: Result) -> dict[str, Member]:
         members = msgspec.convert(suite.details[MEMBERS], list[Member])
     except msgspec.ValidationError:
         return {}
-    whole = suite.evidence and cache(suite.evidence.table)  # A mean of seeds is worked out on every call.
+    # The evidence of a mean of seeds is worked out anew on every call.
+    whole = cache(suite.evidence.table) if suite.evidence else None
     return {
         each.name: each._replace(result=replace(each.result, evidence=_rows_of(whole, each.name)))
         for each in members

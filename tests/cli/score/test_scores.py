@@ -28,7 +28,13 @@ def test_a_column_with_a_usual_name_is_averaged_by_prompt(score):
     assert {name: each["value"] for name, each in found.items()} == {"grade": (8 + 2 + 5 + 9) / 4}
     assert "1 of 6 scores is missing" in found["grade"]["notes"][0]
     assert results(score("prompt_id,score\na,1\nb,0\nc,0.5\n"))["score"]["value"] == 0.5
-    assert list(results(score(",prompt_id,bleurt\n0,a,0.2\n1,b,0.3\n2,c,0.1\n"))) == ["bleurt"]
+    assert list(results(score(",prompt_id,Judge Score\n0,a,0.2\n1,b,0.3\n2,c,0.1\n"))) == ["judge_score"]
+
+
+def test_a_score_that_was_not_asked_for_does_not_stop_a_rate(score):
+    run = score("prompt_id,correct,grade\na,1,7\nb,0,good\nc,1,4\n")
+    assert list(results(run)) == ["correct_rate"]
+    assert "'good' is not a number. The column is left out." in run.stderr
 
 
 def test_options_name_direct_and_correct_it(score):

@@ -72,7 +72,7 @@ def test_prompts_and_groups_are_the_units():
     ],
 )
 def test_missing_scores_are_counted_in_any_container(values):
-    found = reward(values, "a b c".split())
+    found = reward(values, list("abc"))
     assert (found.value, found.details["missing"], found.caption) == (2, 1, "2 scores, 1 missing")
 
 

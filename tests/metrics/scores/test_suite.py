@@ -10,7 +10,7 @@ from scipy import stats
 import evalcore as ec
 from evalcore.analysis.seeds import fold_results
 
-BEFORE = np.random.default_rng(0).uniform(size=(3, 200)) + [[0], [3], [9]]
+BEFORE = np.random.default_rng(0).uniform(size=(3, 200)) + np.c_[[0, 3, 9]]
 AFTER = BEFORE + np.random.default_rng(1).uniform(-0.3, 0.33, (3, 200))
 
 
