@@ -65,9 +65,8 @@ class Run:
         """What names this run, at this step, in a command or a link. "+" joins a candidate's members."""
         if self.members:
             first, *rest = self.members
-            return "+".join(
-                [first.reference, *(replace(run, run_id=short_id(run.run_id)).reference for run in rest)]
-            )
+            shortened = (run.reference.replace(run.run_id, short_id(run.run_id), 1) for run in rest)
+            return "+".join([first.reference, *shortened])
         return self.run_id if self.step is None else f"{self.run_id}@{self.step}"
 
     @property
@@ -98,6 +97,12 @@ class Run:
         if self.diverged_by is not None and (self.step is None or self.step >= self.diverged_by):
             return True
         return divergence((key, each.step, each.value) for key, each in self.shown().items()) is not None
+
+    def held_in_place(self) -> Run:
+        """The same results, under a reference that a run still in training will not move on from."""
+        if self.members:
+            return replace(self, members=tuple(member.held_in_place() for member in self.members))
+        return self if self.status == "FINISHED" else replace(self, step=self.last_step)
 
     def shown(self) -> dict[ResultKey, Result]:
         """The results that a table shows: those at the named step, or else each series' last."""

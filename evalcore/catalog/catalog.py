@@ -28,7 +28,16 @@ from evalcore.tracking.config import read_config
 from evalcore.tracking.format.documents import DECLARATION, DeclarationDocument, as_tags, encode, storable
 from evalcore.tracking.format.stored_run import PARENT_TAG, StoredRun
 from evalcore.tracking.reading import read_records, read_run
-from evalcore.tracking.reviews import FrozenReview, Note, read_frozen, read_notes
+from evalcore.tracking.reviews import (
+    FrozenReview,
+    Note,
+    Promotion,
+    SavedCriteria,
+    read_criteria,
+    read_frozen,
+    read_notes,
+    read_promotions,
+)
 
 if TYPE_CHECKING:
     import duckdb
@@ -389,6 +398,33 @@ class FullCatalog(Catalog):
         """An experiment's notes and decisions, oldest first."""
         notes = (note for stored in self._review_runs(experiment) for note in read_notes(stored))
         return sorted((note for note in notes if week in (None, note.week)), key=lambda note: note.note_id)
+
+    def criteria(self, experiment: str) -> SavedCriteria | None:
+        """The criteria that were set last, if any ever were."""
+        found = (each for stored in self._review_runs(experiment) for each in read_criteria(stored))
+        return max(found, key=lambda each: each.criteria_id, default=None)
+
+    def promotions(self, experiment: str) -> list[Promotion]:
+        """The history of an experiment's baseline, oldest first."""
+        found = (each for stored in self._review_runs(experiment) for each in read_promotions(stored))
+        return sorted(found, key=lambda each: each.promotion_id)
+
+    def run_outlines(self, experiment: str) -> pd.DataFrame:
+        """Enough of each run to tell whether it needs reading, oldest first.
+
+        That is its run_id, model and params; in milliseconds when it `started`, and logged `last` and its
+        `last_eval`; and a `content` that is the same for reruns.
+        """
+        return self._frame(
+            """SELECT run_id, model, params, epoch_ms(started) AS started, coalesce(last, 0) AS last,
+                      coalesce(last_eval, 0) AS last_eval, hash(status, parent_id, measured) AS content
+               FROM cache.shown_runs LEFT JOIN (
+                   SELECT run, max(time) AS last, max(time) FILTER (NOT training_log) AS last_eval,
+                          bit_xor(hash(series, conditions, step, seed)) AS measured
+                   FROM cache.results JOIN cache.series USING (series) GROUP BY run) USING (run)
+               WHERE experiment = ? ORDER BY started, run_id DESC""",
+            [experiment],
+        )
 
     def frozen_reviews(self, experiment: str, *, week: str | None = None) -> list[FrozenReview]:
         """An experiment's frozen reviews, oldest first."""
