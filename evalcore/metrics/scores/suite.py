@@ -212,12 +212,11 @@ def _combined(settings: Mapping[str, Setting | None], label: str = "") -> Settin
 
 
 def _identity(setting: Setting) -> object:
-    """The strongest fingerprint decides, as in the rule. Class counts can only tell datasets apart."""
-    counts = setting.fingerprint(Scheme.CLASS_COUNTS)
+    """The strongest fingerprint decides, as in the rule. After ids or class counts, the rest still count."""
     strongest = next(filter(None, map(setting.fingerprint, Scheme)), None)
-    if strongest is None or strongest == counts:
+    if strongest is None or strongest.startswith((Scheme.IDS, Scheme.CLASS_COUNTS)):
         return [setting.label, *setting.fingerprints]
-    return [strongest, counts] if strongest.startswith("ids/") else strongest
+    return strongest
 
 
 def _checked_members(results: Iterable[Result]) -> list[Result]:
@@ -346,7 +345,9 @@ def _marks(part: Result) -> list[str]:
     """What two members that share examples have in common, even without evidence."""
     marks = [part.dataset, *part.details.get("subtasks", ())]
     for field in ("dataset", "reference"):
-        marks += part.protocol[field].fingerprints if field in part.protocol else ()
+        if (setting := part.protocol.get(field)) and setting.fingerprints:
+            # One fingerprint alone may be only that of a repository, which all of MMLU's tasks share.
+            marks.append(setting.fingerprint(Scheme.CONTENT) or " ".join(setting.fingerprints))
     return [f"dataset {mark}" for mark in marks]
 
 

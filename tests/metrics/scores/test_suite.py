@@ -9,6 +9,7 @@ from scipy import stats
 
 import evalcore as ec
 from evalcore.analysis.seeds import fold_results
+from evalcore.importers.reported import dataset_setting
 
 BEFORE = np.random.default_rng(0).uniform(size=(3, 200)) + np.c_[[0, 3, 9]]
 AFTER = BEFORE + np.random.default_rng(1).uniform(-0.3, 0.33, (3, 200))
@@ -66,6 +67,26 @@ def test_without_evidence_one_datasets_errors_add_up_as_do_a_groups_and_its_task
     assert suite([first, replace(second, dataset="a", variant="strict")]).stderr == pytest.approx(added)
     assert suite([first, replace(second, details={"subtasks": ["a"]})]).stderr == pytest.approx(added)
     assert suite([first, replace(second, stderr=None, low=None, high=None)]).low is None
+
+
+def test_imported_tasks_of_one_repository_are_independent_and_keep_their_protocol():
+    def imported(split):
+        return [
+            replace(
+                each,
+                evidence=None,
+                protocol={
+                    **each.protocol,
+                    "dataset": dataset_setting(
+                        each.dataset, {"subset": each.dataset, "split": split}, repository="lab/exam"
+                    ),
+                },
+            )
+            for each in tasks(BEFORE)
+        ]
+
+    assert suite(imported("test")).stderr == pytest.approx(math.hypot(*stats.sem(BEFORE, axis=1)) / 3)
+    assert ec.compare(suite(imported("test")), suite(imported("dev"))).reasons[0].field == "dataset"
 
 
 def test_other_members_are_grey_and_bridged_on_those_measured_alike():
