@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from evalcore._util.files import data_folder
 from evalcore._util.progress import Progress, silent
+from evalcore.analysis.criteria import Amount, Criteria
 from evalcore.analysis.period import Period
 from evalcore.catalog.catalog import FullCatalog
 from evalcore.errors import EvalcoreError, StoreNotFoundError
@@ -20,13 +21,18 @@ from evalcore.tracking.backend.address import Address, StoreLike
 from evalcore.tracking.format.bundles import load_bundle
 from evalcore.tracking.format.stored_run import Point
 from evalcore.tracking.logging import log_points
-from evalcore.tracking.reviews import pin_baseline
+from evalcore.tracking.reviews import pin_baseline, set_criteria
 
 from .. import ROOT
 
 SAMPLE_RUNS = ROOT / "sample_runs" / "runs"
 
 _OPENS_ON = "language-models"
+_CRITERIA = {
+    "assistant": Criteria(
+        improve=["quiz/correct_rate"], guardrails={"unanswerable/refusal_rate": Amount(10, "pp")}
+    ),
+}
 _LOGS = "logs.parquet"
 _RUNS_IN_LAST_WEEK = 7
 _EARLIER_WEEKS = 3
@@ -92,6 +98,8 @@ def _fill(address: Address, bundles: list[Path], progress: Progress) -> None:
                 log_points(run_id, _training_logs(bundle / _LOGS, date + delay), tracking_uri=address)
             if is_new and bundle == members[0]:
                 pin_baseline(experiment, run_id, tracking_uri=address)
+                if experiment in _CRITERIA:
+                    set_criteria(experiment, _CRITERIA[experiment], author="demo", tracking_uri=address)
             done += 1
 
 

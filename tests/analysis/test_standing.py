@@ -86,6 +86,11 @@ def test_a_loss_that_the_criteria_leave_out_is_still_told():
     )
 
 
+def test_a_candidate_that_cannot_be_compared_is_told_to_mend_that_before_adding_evals():
+    (score,) = ScorecardWriter(reviewed(run("new", GREY, MISSING))).scorecard().scores
+    assert score.next_step.startswith("Measure this again with the baseline's scorer")
+
+
 def test_a_crashed_run_is_never_ahead():
     assert reviewed(run("new", 0.3, 0.3, status="FAILED")).candidates[0].standing == "incomplete"
 
@@ -128,7 +133,7 @@ def test_a_lead_that_could_be_luck_among_many_is_marked():
         ("ahead", False),
         ("ahead", True),
     ]
-    assert "among 5 candidates that may be luck" in sentence(*others, lucky)
+    assert "with 5 candidates tried that could be luck" in sentence(*others, lucky)
 
 
 @pytest.mark.parametrize(

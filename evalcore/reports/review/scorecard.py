@@ -21,7 +21,7 @@ from evalcore.reports.standings import (
     relative_loss,
 )
 from evalcore.reports.wording import cause, explain, subject
-from evalcore.result import Result, ResultKey
+from evalcore.result import Result, ResultKey, is_folded
 
 MAX_COLUMNS = 5
 MAX_NAME_LENGTH = 60
@@ -54,7 +54,7 @@ class ScorecardWriter:
         if first.standing is Standing.AHEAD:
             told = [f"{name} is ahead of the baseline {baseline} on {self._gains(first)}{self._cost(first)}"]
             if first.needs_confirmation:
-                told.append(f"among {len(found):,} candidates that may be luck, so confirm it first")
+                told.append(f"with {len(found):,} candidates tried that could be luck, so confirm it first")
             told += self._other_leaders()
             rest = [each for each in found if each.standing is not Standing.AHEAD]
         else:
@@ -192,7 +192,10 @@ class ScorecardWriter:
         """What would settle it. Empty if it is settled."""
         standing = found.standing
         if standing is Standing.AHEAD:
-            return "Confirm it on fresh examples." * found.needs_confirmation
+            seeds = " and seeds" * any(
+                is_folded(check.comparison.candidate) for check in found.gains if check.comparison
+            )
+            return f"Confirm it on fresh examples{seeds}." * found.needs_confirmation
         if standing is Standing.BEHIND or any(
             each.margin_state is MarginState.FAILS for each in found.losses
         ):
@@ -203,9 +206,12 @@ class ScorecardWriter:
             return self._more_data(found)
         if found.is_unsound:
             return "Run it again."
-        if missing := [check for check in found.lacking if check.comparison is None]:
+        missing = [check for check in found.lacking if check.comparison is None]
+        present = [check for check in found.lacking if check.comparison]
+        # More evals of a setup that cannot be compared would only add to the greys.
+        if missing and not (present and standing is Standing.NOT_COMPARABLE):
             return f"{'Wait for' if found.run.status == 'RUNNING' else 'Measure'} {self._names(missing)}."
-        remedies = (_remedy(check) for check in found.lacking)
+        remedies = map(_remedy, present)
         return next(filter(None, remedies), "Name what should improve in the criteria.")
 
     def _more_data(self, found: Assessment) -> str:
