@@ -147,6 +147,11 @@ def divergence(values: Iterable[tuple[ResultKey, int | None, float]]) -> int | N
     return min((step for key, step in broken if step >= last_finite.get(key, step)), default=None)
 
 
+def first_run(reference: str) -> str:
+    """The reference of a candidate's first member, or a run's own."""
+    return reference.partition("+")[0]
+
+
 def short_id(run_id: str) -> str:
     """The start of a run's id, which is enough to name it by."""
     return run_id[:8]

@@ -7,7 +7,7 @@ import streamlit as st
 
 from evalcore.catalog.deciding import promote
 from evalcore.errors import EvalcoreError
-from evalcore.run import Run
+from evalcore.run import Run, first_run
 
 from ..server.site import Site
 from .links import View
@@ -39,7 +39,7 @@ def pin_button(site: Site, view: View, experiment: str | None, run: Run, week: s
     if site.hosting.read_only or not experiment or not run.results:
         return
     pinned = site.catalog.baseline(experiment)
-    if pinned and pinned.reference == run.held_in_place().reference.partition("+")[0]:
+    if pinned and pinned.reference == first_run(run.held_in_place().reference):
         return
     about = "Everyone's reviews of this experiment will be against this run."
     pin = functools.partial(promote, site.catalog, experiment, run, week=week, author=author(site.hosting))

@@ -5,17 +5,16 @@ Each form is a fragment, so that typing does not draw the page again, and its te
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import streamlit as st
 
 from evalcore.analysis.criteria import Amount, Criteria, full_name
 from evalcore.analysis.standing import Standing
-from evalcore.catalog.deciding import promote, result_directions, set_criteria
+from evalcore.catalog.deciding import result_directions, set_criteria
 from evalcore.errors import EvalcoreError
 from evalcore.reports.review.report import ReviewReport
-from evalcore.reports.standings import standing_name
+from evalcore.reports.review.weekly import promote_from
 from evalcore.reports.terminal import printable
 from evalcore.result import Direction
 from evalcore.tracking.reviews import NOTE_LIMIT, add_note
@@ -155,22 +154,14 @@ def promote_button(site: Site, view: View, report: ReviewReport) -> None:
 
     def make_baseline() -> None:
         assert reference is not None
-        score = scores[reference][1]
-        promote(
-            site.catalog,
-            report.experiment,
-            replace(site.catalog.run(reference), name=score.name.removesuffix(f"@{score.step}")),
-            week=report.week,
-            standing=standing_name(score.standing) + ", but to be confirmed" * score.needs_confirmation,
-            author=author(site.hosting),
-        )
+        promote_from(site.catalog, report, site.catalog.run(reference), author=author(site.hosting))
         view.go(baseline=None)
 
     # Its key holds the candidate, so that a click never goes to another that has taken its place since.
     is_clicked = st.button(
         "Promote",
         key=f"promote {reference}",
-        type="primary" if reference == leader else "secondary",
+        type="primary" if reference == leader and not best.needs_confirmation else "secondary",
         icon=":material/keep:",
         help="Make it the baseline of everyone's reviews, and record that.",
         disabled=reference is None,

@@ -17,7 +17,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.reports.review.movements import slices_sentence
 from evalcore.reports.table.layout import Cell, Layout
 from evalcore.result import Result, ResultKey, replicate_values
-from evalcore.run import Run
+from evalcore.run import Run, first_run
 
 from ..server.site import Site
 from . import examples, panels
@@ -43,7 +43,7 @@ def open_cell(site: Site, view: View, layout: Layout | None) -> None:
         return
     cells = layout.every_cell() if layout else ()
     # A link may name a candidate by its first run alone.
-    fitting = (cell for cell in cells if asked[0] in (cell.reference, cell.reference.partition("+")[0]))
+    fitting = (cell for cell in cells if asked[0] in (cell.reference, first_run(cell.reference)))
     cell = next((cell for cell in fitting if cell.verdict and list(cell.key) == asked[1:]), None)
     if layout is None or cell is None:
         view.problems.append("The link's cell is not in this table.")

@@ -15,7 +15,7 @@ from evalcore.analysis.review import default_baseline, evaluated
 from evalcore.errors import EvalcoreError
 from evalcore.reports.terminal import printable
 from evalcore.result import ResultKey
-from evalcore.run import Run, short_id
+from evalcore.run import Run, first_run, short_id
 
 from ..server.site import Site
 from .links import View
@@ -109,7 +109,7 @@ class RunPicker:
 
     def led_by(self, reference: str) -> Run | None:
         """The candidate whose first run this is."""
-        return next((run for run in self._candidates if run.reference.partition("+")[0] == reference), None)
+        return next((run for run in self._candidates if first_run(run.reference) == reference), None)
 
     def baseline_for(self, runs: Sequence[Run]) -> Run:
         """The pinned candidate, or else the first of these. It takes in no run that is named apart."""

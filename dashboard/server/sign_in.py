@@ -15,7 +15,8 @@ from evalcore.protocol import digest
 _IDENTITY_COOKIE = "_streamlit_user"
 _LINK_COOKIE = "evalcore_link"
 _LINK_SECONDS = 900
-_DOWNLOAD = re.compile(r"(^|/)media/")
+# The app's own fonts are under /static/media/.
+_DOWNLOAD = re.compile(r"(?<!/static)/media/")
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
@@ -48,7 +49,7 @@ class SignInGuard:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         request, path = Request(scope), scope["path"].rstrip("/")
-        if _DOWNLOAD.search(path) and "/static/" not in path and not self.admitted.has(request.cookies):
+        if _DOWNLOAD.search(path) and not self.admitted.has(request.cookies):
             return await PlainTextResponse("Sign in to the dashboard first.", 403)(scope, receive, send)
 
         async def send_with_link(message: Message) -> None:

@@ -16,6 +16,7 @@ from evalcore.reports.html import review_html, review_page
 from evalcore.reports.review.report import ReviewReport
 from evalcore.reports.review.weekly import current_review, freeze, frozen_review
 from evalcore.reports.terminal import printable
+from evalcore.run import first_run
 
 from ..components import panels
 from ..components.actions import pin_button, write
@@ -148,7 +149,7 @@ def _choose_version(site: Site, view: View, experiment: str, period: Period) -> 
 def _live(site: Site, view: View, experiment: str, period: Period) -> ReviewReport:
     picker = RunPicker(site, experiment)
     asked = next(iter(asked_runs(site, view, "baseline") or ()), None)
-    if asked and picker.pinned and _first_run(asked.reference) == _first_run(picker.pinned.reference):
+    if asked and picker.pinned and first_run(asked.reference) == first_run(picker.pinned.reference):
         asked = None
     work = functools.partial(
         current_review, site.catalog, experiment=experiment, period=period, baseline=asked
@@ -156,16 +157,12 @@ def _live(site: Site, view: View, experiment: str, period: Period) -> ReviewRepo
     with st.spinner("Testing the results"):
         report = site.cached(("review", experiment, period, asked and asked.reference), work)
     if report.baseline:
-        baseline = picker.led_by(_first_run(report.baseline)) or site.catalog.run(report.baseline)
+        baseline = picker.led_by(first_run(report.baseline)) or site.catalog.run(report.baseline)
         view.select(
             "baseline", "Baseline", picker.options(baseline), baseline.reference, width=200, **picker.style
         )
         pin_button(site, view, experiment, baseline, report.week)
     return report
-
-
-def _first_run(reference: str) -> str:
-    return reference.partition("+")[0]
 
 
 def _freeze_button(site: Site, view: View, report: ReviewReport) -> None:

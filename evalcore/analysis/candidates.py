@@ -125,6 +125,27 @@ def each_seed(candidate: Run) -> list[Run]:
     return [run for members in by_seed.values() for run in build_candidates(members) if run.results]
 
 
+def led_by_a_sound_run(candidate: Run) -> Run:
+    """A pin holds one run, which must not be one that failed, diverged or was run again."""
+    results = candidate.evals().values()
+    counted = {result.details.get("run_id") for result in results}
+    counted |= {each["run_id"] for result in results for each in result.details.get("replicates", ())}
+
+    def flaws(run: Run) -> tuple[bool, bool, bool]:
+        later = (each for each in candidate.members if _is_later(each, run) and seed_of(each) == seed_of(run))
+        is_rerun = any(each.evals().keys() & run.evals().keys() for each in later if not each.has_failed)
+        return run.run_id not in counted, run.has_failed, is_rerun
+
+    if not candidate.members:
+        return candidate
+    lead = min(candidate.members, key=flaws)
+    return replace(candidate, members=(lead, *(run for run in candidate.members if run is not lead)))
+
+
+def _is_later(run: Run, other: Run) -> bool:
+    return bool(run.started and other.started and run.started > other.started)
+
+
 def told_apart(runs: Sequence[Run]) -> list[Run]:
     """The rows of one table: named apart, and marked so that the rule takes other hyperparameters
     for another model."""

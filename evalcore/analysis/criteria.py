@@ -45,6 +45,14 @@ class Amount:
         amount = self.number / 100 if self.unit else self.number
         return amount * abs(baseline.value) if self.unit == "%" else amount
 
+    def readings(self, baseline: Result) -> tuple[Amount, Amount]:
+        """The least and the most that may be meant: 2pp of a BLEU of 30, or 2 of a rate, has two readings."""
+        is_share = baseline.definition.share
+        mixed_up = (
+            not self.unit and self.number >= 1 if is_share else self.unit == "pp" and abs(baseline.value) > 1
+        )
+        return (Amount(self.number, "pp"), Amount(self.number)) if mixed_up and self.number else (self, self)
+
     def __str__(self) -> str:
         return f"{self.number:.12g}{self.unit}"
 
@@ -57,7 +65,9 @@ def parse_amounts(texts: Sequence[str], *, noun: str) -> dict[str, Amount]:
 
 def parse_guardrails(texts: Sequence[str]) -> dict[str, Amount | None]:
     """Read what `parse_amounts` does, and a bare `METRIC`, which has no margin."""
-    bare = [text for text in texts if "=" not in text and not re.fullmatch(r"[-\d., ]*(%|pp)?", text)]
+    bare = [
+        text for text in texts if "=" not in text and not re.fullmatch(r"[-\d., ]*(e[-+]?\d+)?(%|pp)?", text)
+    ]
     amounts = parse_amounts([text for text in texts if text not in bare], noun="margin")
     return {**dict.fromkeys(text.strip() for text in bare), **amounts}
 
@@ -81,6 +91,15 @@ def strays(names: Iterable[str], keys: Iterable[ResultKey]) -> list[str]:
 def last_fitting(key: ResultKey, values: Mapping[str, T]) -> T | None:
     """The value under the last name that means this result."""
     return next((values[name] for name in reversed(list(values)) if fits(key, name)), None)
+
+
+def margin_of(key: ResultKey, margins: Mapping[str, Amount]) -> Amount | None:
+    """The margin under the narrowest name that means this result, or the last of those."""
+
+    def narrowness(name: str) -> tuple[int, bool]:
+        return sum(part != "*" for part in name.split("/")), "*" not in name
+
+    return last_fitting(key, {name: margins[name] for name in sorted(margins, key=narrowness)})
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,8 +165,7 @@ class Criteria:
         guarded = [key for name in self.guardrails for key in meant(name)]
         margins = {name: amount for name, amount in self.guardrails.items() if amount}
         return {
-            key: Requirement(shown[key], key in goals, last_fitting(key, margins))
-            for key in (*goals, *guarded)
+            key: Requirement(shown[key], key in goals, margin_of(key, margins)) for key in (*goals, *guarded)
         }
 
     def unmet(self, baseline: Run) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from evalcore.analysis.candidates import build_candidates
-from evalcore.analysis.criteria import Amount, Criteria, Requirement, last_fitting, strays
+from evalcore.analysis.criteria import Amount, Criteria, Requirement, last_fitting, margin_of, strays
 from evalcore.analysis.merging import non_finite_seeds
 from evalcore.analysis.params import seed_of
 from evalcore.analysis.standing import Assessment, Check, MarginState, assess
@@ -65,14 +65,14 @@ class GateCheck:
         if state := check.margin_state:
             shown = {MarginState.HOLDS: Decision.PASSED, MarginState.FAILS: Decision.REGRESSED}
             return shown.get(state, Decision.UNDECIDED)
-        if check.is_loss and check.exceeds(check.losses[1], self.tolerance):
+        if check.is_loss and check.exceeds(check.loss.estimate, self.tolerance):
             return Decision.REGRESSED
         return Decision.UNDECIDED if check.is_lacking else Decision.PASSED
 
     @property
     def largest_loss(self) -> float | None:
         """The largest that its interval leaves possible. None unless it was tested and has a direction."""
-        return max(self.check.losses[2], 0.0) if self.check.is_tested else None
+        return max(self.check.loss.largest, 0.0) if self.check.is_tested else None
 
     @property
     def may_hide_a_loss(self) -> bool:
@@ -123,8 +123,10 @@ def run_gate(baseline: Run, candidates: Sequence[Run], policy: Policy) -> Gate:
     folded = list(map(criteria.directed, build_candidates(candidates)))
     wanted = set(required) if policy.criteria is None else {*required, *filter(usual, baseline.shown())}
     table = compare_runs(baseline, folded, keep=wanted.__contains__, fold=False)
-    unmet = criteria.unmet(baseline) + _unmet(policy, [each.baseline for each in required.values()])
-    assessed = assess(table.rows, required, is_blocked=bool(unmet))
+    # The options name what they want, and so answer for what is absent.
+    unmet = [] if policy.metrics or policy.datasets else criteria.unmet(baseline)
+    unmet += _unmet(policy, [each.baseline for each in required.values()])
+    assessed = assess(table, required, is_blocked=bool(unmet))
     checks = [
         GateCheck(each.run, check, last_fitting(check.key, policy.tolerances) or Amount())
         for each in assessed
@@ -157,10 +159,11 @@ def _requirements(baseline: Run, policy: Policy, criteria: Criteria) -> dict[Res
         is_narrowed = policy.metrics or policy.datasets
         by_criteria = criteria.requirements(baseline).items()
         required = {key: each for key, each in by_criteria if not is_narrowed or chosen(key)}
-    return {
-        key: replace(each, margin=last_fitting(key, policy.margins) or each.margin)
-        for key, each in required.items()
-    }
+
+    def margin(key: ResultKey, own: Amount | None) -> Amount | None:
+        return margin_of(key, policy.margins) or (None if last_fitting(key, policy.tolerances) else own)
+
+    return {key: replace(each, margin=margin(key, each.margin)) for key, each in required.items()}
 
 
 def _lost_seeds(candidate: Run) -> list[int]:

@@ -12,6 +12,8 @@ from evalcore.analysis.seeds import fold_results
 from evalcore.result import Result, ResultKey, is_training_log
 from evalcore.run import Run, short_id
 
+LEFT_OUT = "left out"
+
 
 class _Measurement(NamedTuple):
     job: Job
@@ -39,7 +41,7 @@ def merge(jobs: Sequence[Job]) -> Run:
     ]
     failed = [job for job in jobs if job not in sound]
     names = {job: _which(job, is_alone=job.seed not in seeds) for job in failed}
-    notes = [f"{names[job]} {_fate(job)}, and is left out" for job in failed if job not in trusted]
+    notes = [f"{names[job]} {_fate(job)}, and is {LEFT_OUT}" for job in failed if job not in trusted]
     notes += [f"{names[job]} {_fate(job)}" for job in failed if job in trusted]
     evals = [result for result in results if not is_training_log(result)]
     notes += ["the latest rerun counts"] * any(result.details.get("rerun") for result in evals)
@@ -47,7 +49,7 @@ def merge(jobs: Sequence[Job]) -> Run:
         lacking = [result.definition.label for result in evals if seed in non_finite_seeds(result)]
         where = f" of {listed(dict.fromkeys(lacking))}" if len(lacking) < len(evals) else ""
         notes.append(
-            f"seed {seed} {'diverged' if seed in diverged else 'is not finite'}, and is left out{where}"
+            f"seed {seed} {'diverged' if seed in diverged else 'is not finite'}, and is {LEFT_OUT}{where}"
         )
     return replace(
         lead,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import NamedTuple
 
 from evalcore.analysis.candidates import build_candidates
@@ -19,6 +20,7 @@ from evalcore.run import Run
 
 # The best of ten equal candidates lies about one and a half standard errors above the truth.
 MANY_CANDIDATES = 10
+MAX_LEADERS_COMPARED = 4
 
 
 class ProtocolChange(NamedTuple):
@@ -56,7 +58,7 @@ class Review:
         table: Its rows are the `candidates`. None when no run has a result to be the baseline.
         candidates: Best first.
         unmet: Sentences on what the criteria ask for and the baseline cannot give.
-        leads_runner_up: Where two are ahead, whether the first is shown to be better than the second.
+        against_runner_up: Where two are ahead, the first's standing with the second as its baseline.
         new_seeds: The week's runs that are further seeds of an older baseline, and so are in its mean.
     """
 
@@ -66,7 +68,7 @@ class Review:
     candidates: list[Assessment] = field(default_factory=list)
     required: Mapping[ResultKey, Requirement] = field(default_factory=dict)
     unmet: list[str] = field(default_factory=list)
-    leads_runner_up: bool = False
+    against_runner_up: Standing | None = None
     new_seeds: list[Run] = field(default_factory=list)
     protocol_changes: list[ProtocolChange] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
@@ -120,7 +122,7 @@ def review_runs(
     if baseline is None:
         return Review(table=None, failed=failed, unfinished=unfinished)
     criteria, measured = criteria or Criteria(), evaluated(new)
-    whole = _whole_baseline(baseline, new, earlier)
+    whole = whole_baseline(baseline, new, earlier)
     taken = {(run.run_id, run.last_step) for run in whole.members or (whole,)}
     fresh = {run.run_id for run in measured}
     models = {run.model for run in measured}
@@ -141,14 +143,15 @@ def review_runs(
 
     candidates = [run for run in candidates if any(map(keep, run.shown()))]
     table, unmet = compare_runs(whole, candidates, keep=keep, fold=False), criteria.unmet(whole)
-    found = best_first(assess(table.rows, required, is_blocked=bool(unmet)))
+    ranked = best_first(assess(table, required, is_blocked=bool(unmet)))
+    found, against_runner_up = _head_to_head(ranked, criteria)
     table = replace(table, rows=[each.row for each in found])
     return Review(
         table=table,
         candidates=found,
         required=required,
         unmet=unmet,
-        leads_runner_up=_leads_runner_up(found, criteria),
+        against_runner_up=against_runner_up,
         new_seeds=_new_seeds(whole, fresh),
         failed=failed,
         unfinished=unfinished,
@@ -158,14 +161,25 @@ def review_runs(
     )
 
 
-def _whole_baseline(baseline: Run, new: Sequence[Run], earlier: Sequence[Run]) -> Run:
+def whole_baseline(baseline: Run, new: Sequence[Run], earlier: Sequence[Run]) -> Run:
     """Its other evals and seeds complete it. A rerun of an older baseline is news, and gets a row."""
-    siblings = [run for run in earlier if run.model == baseline.model and run.status == "FINISHED"]
+    siblings = [run for run in earlier if run.model == baseline.model]
+    if baseline.members:  # as it was promoted or named, which no rerun may change
+        members = [*baseline.members, *_not_held(baseline, [*siblings, *new])]
+        whole = build_candidates(members)[0]
+        return whole if set(baseline.run_ids) < set(whole.run_ids) else baseline
     whole = build_candidates(siblings, baseline=baseline)[0]
-    held = {(seed_of(run), key) for run in whole.members or (whole,) for key in run.evals()}
     is_new = any(run.run_id == baseline.run_id for run in new)
-    joining = [run for run in new if is_new or held.isdisjoint((seed_of(run), key) for key in run.evals())]
+    joining = new if is_new else _not_held(whole, new)
     return build_candidates([*(whole.members or [whole]), *joining], baseline=baseline)[0]
+
+
+def _not_held(candidate: Run, runs: Sequence[Run]) -> list[Run]:
+    """The runs that repeat none of a candidate's evals for the same seed."""
+    members = candidate.members or (candidate,)
+    sound = [run for run in members if not run.has_failed] or members
+    held = {(seed_of(run), key) for run in sound for key in run.evals()}
+    return [run for run in runs if held.isdisjoint((seed_of(run), key) for key in run.evals())]
 
 
 def _new_seeds(baseline: Run, fresh: Collection[str]) -> list[Run]:
@@ -173,13 +187,27 @@ def _new_seeds(baseline: Run, fresh: Collection[str]) -> list[Run]:
     return [run for run in baseline.members if older and seed_of(run) not in {None, *older}]
 
 
-def _leads_runner_up(found: Sequence[Assessment], criteria: Criteria) -> bool:
-    if len(found) < 2 or found[1].standing is not Standing.AHEAD:
-        return False
-    goals = {key: each for key, each in criteria.requirements(found[1].run).items() if each.is_goal}
-    goals = {key: replace(each, margin=None) for key, each in goals.items()}
-    table = compare_runs(found[1].run, [found[0].run], keep=goals.__contains__, fold=False)
-    return any(each.gains and not each.losses for each in assess(table.rows, goals))
+def _head_to_head(found: list[Assessment], criteria: Criteria) -> tuple[list[Assessment], Standing | None]:
+    """Put first the leader that no other beats, and say how it stands against the second."""
+
+    @cache
+    def standing(place: int, against: int) -> Standing:
+        rival = found[against].run
+        required = {key: replace(each, margin=None) for key, each in criteria.requirements(rival).items()}
+        table = compare_runs(rival, [found[place].run], keep=required.__contains__, fold=False)
+        return next((each.standing for each in assess(table, required)), Standing.NOT_COMPARABLE)
+
+    leaders = [
+        place for place, each in enumerate(found[:MAX_LEADERS_COMPARED]) if each.standing is Standing.AHEAD
+    ]
+    if len(leaders) < 2:
+        return found, None
+    first = 0
+    for place in leaders[1:]:
+        if standing(place, first) is Standing.AHEAD:
+            first = place
+    order = [first, *(place for place in range(len(found)) if place != first)]
+    return [found[place] for place in order], standing(*order[:2])
 
 
 def _measurement(result: Result) -> Hashable:

@@ -11,12 +11,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import groupby
 from typing import NamedTuple
 
+from evalcore.analysis.attribution import Doubt, baseline_doubt, candidate_doubt
 from evalcore.analysis.criteria import Amount, Requirement
-from evalcore.analysis.table import Row
+from evalcore.analysis.table import ComparisonTable, Row
 from evalcore.comparison.compare import Comparison, adjust_family
-from evalcore.comparison.difference import CHECKPOINTS, measure_difference, spread
+from evalcore.comparison.difference import checkpoints_difference, spread
 from evalcore.comparison.verdicts import Outcome, Verdict
 from evalcore.result import Direction, Result, ResultKey, is_folded, replicate_values
 from evalcore.run import Run
@@ -50,6 +52,14 @@ class MarginState(StrEnum):
     OPEN = "open"
 
 
+class Loss(NamedTuple):
+    """A change and the ends of its interval. A gain is a negative loss."""
+
+    least: float
+    estimate: float
+    largest: float
+
+
 class Need(NamedTuple):
     """About how much data would settle a result. An amount of None is more than can be told."""
 
@@ -65,6 +75,7 @@ class Check:
         comparison: None if the candidate lacks the result.
         loss_of_every_seed: Where each seed is worse than each of the baseline's, beyond the error of the
             examples: the least loss that this shows.
+        doubt: Why it may not be of the checkpoint that is judged. It then shows neither a gain nor a loss.
     """
 
     key: ResultKey
@@ -73,6 +84,7 @@ class Check:
     margin: Amount | None
     comparison: Comparison | None
     loss_of_every_seed: float | None = None
+    doubt: Doubt | None = None
 
     @property
     def lost_evidence(self) -> str:
@@ -83,7 +95,7 @@ class Check:
     @property
     def is_tested(self) -> bool:
         """Whether it could have been found better or worse."""
-        found = self.comparison
+        found = None if self.doubt else self.comparison
         return bool(found and found.adjusted_p_value is not None and found.direction is not Direction.NONE)
 
     @property
@@ -92,19 +104,34 @@ class Check:
         return not self.is_tested or bool(self.lost_evidence)
 
     @property
+    def outcome(self) -> Outcome | None:
+        return None if self.doubt or self.comparison is None else self.comparison.outcome
+
+    @property
     def is_gain(self) -> bool:
-        return self.comparison is not None and self.comparison.outcome is Outcome.BETTER
+        return self.outcome is Outcome.BETTER
 
     @property
     def is_loss(self) -> bool:
         """Whether it is shown to be worse, by however little."""
-        is_worse = self.comparison is not None and self.comparison.outcome is Outcome.WORSE
-        return is_worse or self.loss_of_every_seed is not None
+        return self.outcome is Outcome.WORSE or self.loss_of_every_seed is not None
 
     @property
     def is_loss_of_checkpoints(self) -> bool:
         """Whether every seed is worse, though they are too few for a claim about the recipe."""
-        return self.is_loss and self.comparison is not None and self.comparison.outcome is not Outcome.WORSE
+        return self.is_loss and self.outcome is not Outcome.WORSE
+
+    @property
+    def leaning(self) -> Outcome | None:
+        """What an inconclusive result would be as the only test, and with its seeds taken as they are."""
+        found = self.comparison
+        if found is None or self.outcome is not Outcome.INCONCLUSIVE or self.is_loss or self.is_lacking:
+            return None
+        sides = self.baseline, found.candidate
+        p_value = checkpoints_difference(*sides).p_value if any(map(is_folded, sides)) else found.p_value
+        if p_value is None or p_value >= SIGNIFICANCE:
+            return None
+        return Outcome.WORSE if self.loss.estimate > 0 else Outcome.BETTER
 
     @property
     def is_worse(self) -> bool:
@@ -112,11 +139,10 @@ class Check:
         return self.is_loss and self.margin_state is not MarginState.HOLDS
 
     @property
-    def losses(self) -> tuple[float, float, float]:
-        """The least loss in its interval, the estimate, and the largest. A gain is a negative loss."""
+    def loss(self) -> Loss:
         found = self.comparison
         assert found is not None
-        return _as_losses(found.difference, found.direction)
+        return _as_loss(found.difference, found.direction)
 
     def exceeds(self, loss: float, amount: Amount) -> bool:
         return loss > amount.allowed(self.baseline) * (1 + _ROUNDING)
@@ -128,12 +154,13 @@ class Check:
             return None
         if self.comparison is None or not self.is_tested:
             return MarginState.OPEN
-        least, _, largest = self.losses
-        if self.is_loss and self.exceeds(max(least, self.loss_of_every_seed or -math.inf), self.margin):
+        least, _, largest = self.loss
+        narrowest, widest = self.margin.readings(self.baseline)
+        if self.is_loss and self.exceeds(max(least, self.loss_of_every_seed or -math.inf), widest):
             return MarginState.FAILS
         # An exact test that finds no gain stretches its interval to zero, which then excludes no loss.
         ends_at_zero = not largest and least < 0 and (self.comparison.p_value or 0) >= SIGNIFICANCE
-        if self.is_lacking or self.exceeds(largest, self.margin) or (ends_at_zero and not self.margin.number):
+        if self.is_lacking or self.exceeds(largest, narrowest) or (ends_at_zero and not self.margin.number):
             return MarginState.OPEN
         return MarginState.HOLDS
 
@@ -142,13 +169,13 @@ class Check:
         found = self.comparison
         if found is None or self.is_lacking or found.low == found.high:
             return None
-        least, loss, largest = self.losses
+        least, loss, largest = self.loss
         distance = loss - (self.margin.allowed(self.baseline) if of_margin and self.margin else 0)
         reach = loss - least if distance > 0 else largest - loss
         wanted = abs(distance) / _POWER_FACTOR
         sides = self.baseline, found.candidate
         if any(map(is_folded, sides)):
-            of_examples = _between_checkpoints(*sides).margin or 0.0
+            of_examples = checkpoints_difference(*sides).margin or 0.0
             if of_examples < wanted:
                 return Need("seed", _seeds_needed(sides, math.sqrt(wanted**2 - of_examples**2)))
             # Neither alone would settle it, so the larger part of the error is named, with no count.
@@ -204,6 +231,19 @@ class Assessment:
         return [cell for cell in others if cell.outcome is Outcome.WORSE]
 
     @property
+    def undirected_moves(self) -> list[Comparison]:
+        """Changes that are shown, in results that do not say which way is better."""
+        return [cell for cell in self.row.cells.values() if cell.outcome in (Outcome.HIGHER, Outcome.LOWER)]
+
+    @property
+    def uncompared(self) -> list[Comparison]:
+        """What the criteria leave out, and could be worse unseen, as it is grey or the baseline lacks it."""
+        required = {check.key for check in self.checks}
+        others = (cell for key, cell in self.row.cells.items() if key not in required)
+        directed = (cell for cell in others if cell.candidate.definition.direction is not Direction.NONE)
+        return [cell for cell in directed if cell.verdict is not Verdict.COMPARABLE]
+
+    @property
     def is_unsound(self) -> bool:
         """Whether its results are of a job that broke, or not all of them can be read."""
         return self.run.has_failed or self.run.has_diverged or bool(self.run.problems)
@@ -220,10 +260,10 @@ class Assessment:
 
 
 def assess(
-    rows: Sequence[Row], required: Mapping[ResultKey, Requirement], *, is_blocked: bool = False
+    table: ComparisonTable, required: Mapping[ResultKey, Requirement], *, is_blocked: bool = False
 ) -> list[Assessment]:
     """Judge each candidate by its own tests, so that no other changes its standing."""
-    found = [_assessed(row, required, is_blocked) for row in rows]
+    found = [_assessed(row, table.baseline, required, is_blocked) for row in table.rows]
     p_values = {
         (place, check.key): check.comparison.p_value or 0.0
         for place, each in enumerate(found)
@@ -241,23 +281,28 @@ def assess(
 
 def best_first(found: Sequence[Assessment]) -> list[Assessment]:
     """By standing; then sure leads first; then by the mean rank on what should improve."""
+
+    def kind(each: Assessment) -> tuple[int, bool, bool]:
+        return list(Standing).index(each.standing), not each.gains, each.needs_confirmation
+
+    return [each for _, alike in groupby(sorted(found, key=kind), kind) for each in _by_rank(list(alike))]
+
+
+def _by_rank(alike: Sequence[Assessment]) -> list[Assessment]:
+    # Where some have gains, the results that nobody improved would only add noise to the order.
+    improved = {check.key for each in alike for check in each.gains}
     losses: dict[ResultKey, list[tuple[float, int]]] = {}
-    for place, each in enumerate(found):
+    for place, each in enumerate(alike):
         for check in each.checks:
-            if check.is_goal and _has_direction(check):
-                loss = check.losses[1] if check.comparison and check.comparison.difference else math.nan
+            if check.key in improved if improved else check.is_goal and _has_direction(check):
+                loss = check.loss.estimate if check.comparison and check.comparison.difference else math.nan
                 losses.setdefault(check.key, []).append((math.inf if math.isnan(loss) else loss, place))
-    ranks = [0] * len(found)
+    ranks = [0] * len(alike)
     for column in losses.values():
         first: dict[float, int] = {}
         for rank, (loss, place) in enumerate(sorted(column)):
             ranks[place] += first.setdefault(loss, rank)
-
-    def order(place: int) -> tuple[int, bool, bool, int]:
-        each = found[place]
-        return list(Standing).index(each.standing), not each.gains, each.needs_confirmation, ranks[place]
-
-    return [found[place] for place in sorted(range(len(found)), key=order)]
+    return [alike[place] for place in sorted(range(len(alike)), key=ranks.__getitem__)]
 
 
 def _has_direction(check: Check) -> bool:
@@ -265,11 +310,16 @@ def _has_direction(check: Check) -> bool:
     return check.baseline.definition.direction is not Direction.NONE
 
 
-def _assessed(row: Row, required: Mapping[ResultKey, Requirement], is_blocked: bool) -> Assessment:
+def _assessed(
+    row: Row, baseline: Run, required: Mapping[ResultKey, Requirement], is_blocked: bool
+) -> Assessment:
     # What cannot decide the standing takes no share of the level from what can.
-    deciding = [
-        key for key, cell in row.cells.items() if key in required and cell.direction is not Direction.NONE
-    ]
+    doubts = {
+        key: candidate_doubt(cell.candidate, row.run) or baseline_doubt(required[key].baseline, baseline)
+        for key, cell in row.cells.items()
+        if key in required and cell.direction is not Direction.NONE and cell.verdict is Verdict.COMPARABLE
+    }
+    deciding = [key for key, doubt in doubts.items() if doubt is None]
     others = [key for key in row.cells if key not in deciding]
     (family, size), (rest, _) = (
         adjust_family([row.cells[key] for key in keys]) for keys in (deciding, others)
@@ -280,9 +330,10 @@ def _assessed(row: Row, required: Mapping[ResultKey, Requirement], is_blocked: b
             key=key,
             baseline=each.baseline,
             is_goal=each.is_goal,
-            margin=each.margin,
+            margin=None if each.baseline.definition.direction is Direction.NONE else each.margin,
             comparison=adjusted.get(key),
             loss_of_every_seed=_loss_of_every_seed(adjusted[key], size) if key in deciding else None,
+            doubt=doubts.get(key),
         )
         for key, each in required.items()
     ]
@@ -299,30 +350,17 @@ def _loss_of_every_seed(found: Comparison, family_size: int) -> float | None:
     before, after = ([sign * value for value in replicate_values(side)] for side in sides)
     if not any(map(is_folded, sides)) or (gap := min(after) - max(before)) <= 0:
         return None
-    fixed = _between_checkpoints(*sides)
+    fixed = checkpoints_difference(*sides)
     if fixed.p_value is None or fixed.p_value * family_size >= SIGNIFICANCE:
         return None
-    least, loss, _ = _as_losses(fixed, found.direction)
+    least, loss, _ = _as_loss(fixed, found.direction)
     return shown if (shown := gap - (loss - least)) > 0 else None
 
 
-def _between_checkpoints(baseline: Result, candidate: Result) -> Difference:
-    """The test over examples alone, which takes the seeds as they are."""
-
-    def unfolded(result: Result) -> Result:
-        if not is_folded(result):
-            return result
-        stderr, low, high = result.details.get(CHECKPOINTS) or (None, None, None)
-        details = {name: value for name, value in result.details.items() if name != "replicates"}
-        return replace(result, stderr=stderr, low=low, high=high, details=details)
-
-    return measure_difference(unfolded(baseline), unfolded(candidate))
-
-
-def _as_losses(found: Difference | None, direction: Direction) -> tuple[float, float, float]:
+def _as_loss(found: Difference | None, direction: Direction) -> Loss:
     assert found is not None
     low, high = -math.inf if found.low is None else found.low, math.inf if found.high is None else found.high
-    return (low, found.delta, high) if direction is Direction.LOWER else (-high, -found.delta, -low)
+    return Loss(low, found.delta, high) if direction is Direction.LOWER else Loss(-high, -found.delta, -low)
 
 
 def _examples_needed(n: int | None, reach: float, wanted: float) -> Need:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from evalcore._util.text import listed
 from evalcore.analysis.candidates import at_their_ends, candidates_of_model
+from evalcore.analysis.merging import LEFT_OUT
 from evalcore.analysis.params import param_value, seed_of
 from evalcore.catalog.filters import split_step
 from evalcore.errors import EvalcoreError
@@ -73,7 +74,7 @@ def _of_model(catalog: Catalog, reference: str) -> Run:
         (run,) = fitting
         failed = (each for each in found if each.has_failed and _has(each, wanted) and each is not run)
         if (last := max((each.last_step or 0 for each in failed), default=0)) > (run.last_step or 0):
-            run = replace(run, notes=(*run.notes, f"a run at step {last:,} failed, and is left out"))
+            run = replace(run, notes=(*run.notes, f"a run at step {last:,} failed, and is {LEFT_OUT}"))
         if run.members and step is not None and f"@{step}" not in run.name:
             stem = name if run.name.startswith(name) else run.name
             return replace(run, name=f"{stem}@{step}{run.name.removeprefix(stem)}")

@@ -13,7 +13,6 @@ import pandas as pd
 from evalcore.analysis.params import comparable_params, eval_params, hyperparameters, seed_of
 from evalcore.analysis.period import Period
 from evalcore.catalog.catalog import FullCatalog
-from evalcore.errors import EvalcoreError
 from evalcore.protocol import FIELDS
 from evalcore.result import is_training_log
 from evalcore.run import Run
@@ -58,15 +57,9 @@ def runs_of_period(catalog: FullCatalog, experiment: str, period: Period) -> Per
 
 
 def other_runs_of(catalog: FullCatalog, experiment: str, baseline: Run, known: Collection[str]) -> list[Run]:
-    """The baseline's further runs, whenever they were logged, and those that it was promoted with."""
-    named: list[Run] = []
-    for promotion in catalog.promotions(experiment)[-1:]:
-        first, *others = promotion.reference.split("+")
-        if first == baseline.reference:
-            named = [run for reference in others if (run := _if_present(catalog, reference))]
-    ids = {*known, *(run.run_id for run in named)}
-    related = (each for each in _related(catalog.run_outlines(experiment), [baseline]) if each not in ids)
-    return [*catalog.load(related), *(run for run in named if run.run_id not in known)]
+    """The baseline's further runs, whenever they were logged."""
+    related = _related(catalog.run_outlines(experiment), [baseline])
+    return catalog.load(run_id for run_id in related if run_id not in known)
 
 
 def _related(outlines: pd.DataFrame, runs: Sequence[Run]) -> list[str]:
@@ -113,13 +106,6 @@ def _fitting(settings: set[_Params], wanted: set[_Params]) -> set[_Params]:
         for shared in {frozenset(name for name, _ in part) for part in parts}:
             found |= {each for each in alike if frozenset(it for it in each if it[0] in shared) in parts}
     return found
-
-
-def _if_present(catalog: FullCatalog, reference: str) -> Run | None:
-    try:
-        return catalog.run(reference)
-    except EvalcoreError:
-        return None
 
 
 def _as_of(catalog: FullCatalog, run: Run, end: int) -> Run:

@@ -44,6 +44,8 @@ def command(
         guardrails=parse_guardrails(guardrails),
         directions=dict.fromkeys(lower, Direction.LOWER) | dict.fromkeys(higher, Direction.HIGHER),
     )
+    if both := set(lower) & set(higher):
+        raise click.UsageError(f"{min(both)} is given both directions.")
     if clear and criteria:
         raise click.UsageError("--clear takes no criteria.")
     with FullCatalog(tracking_uri) as catalog:

@@ -38,7 +38,8 @@ from evalcore.result import Direction
     "--criteria",
     "use_criteria",
     is_flag=True,
-    help="Require what the criteria of the baseline's experiment do, with their margins.",
+    help="Require what the criteria of the baseline's experiment do, with their margins, "
+    "against the baseline's whole candidate.",
 )
 @direction_options("metric")
 @format_option("md", "json")
@@ -72,6 +73,7 @@ def command(
     from evalcore.analysis.criteria import parse_amounts
     from evalcore.analysis.gate import Policy, run_gate
     from evalcore.catalog import FullCatalog
+    from evalcore.catalog.deciding import completed_baseline
     from evalcore.reports.gate import EXIT_CODES, gate_as_json, gate_as_markdown
 
     policy = Policy(
@@ -85,6 +87,7 @@ def command(
     if use_criteria:
         with FullCatalog(tracking_uri) as catalog:
             saved = catalog.criteria(first.experiment or "")
+            first = completed_baseline(catalog, first, others)
         if not (saved and saved.criteria):
             raise EvalcoreError(
                 f"The experiment {first.experiment!r} has no criteria. Set them with `evalcore criteria`."

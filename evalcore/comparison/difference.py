@@ -82,6 +82,16 @@ def measure_difference(baseline: Result, candidate: Result) -> Difference:
     return replace(found, lost_evidence=lost) if lost else found
 
 
+def checkpoints_difference(baseline: Result, candidate: Result) -> Difference:
+    """The test over examples alone, which takes the seeds as they are."""
+
+    def unfolded(result: Result) -> Result:
+        details = {name: value for name, value in result.details.items() if name != "replicates"}
+        return replace(_of_checkpoints(result), details=details)
+
+    return measure_difference(unfolded(baseline), unfolded(candidate))
+
+
 def may_pair(baseline: Result | None, candidate: Result) -> bool:
     """Whether a test would read their evidence."""
     alike = baseline is not None and baseline.definition.estimator is candidate.definition.estimator

@@ -7,14 +7,18 @@ from evalcore.analysis.gate import Decision, Gate, GateCheck
 from evalcore.analysis.standing import MarginState
 from evalcore.comparison.verdicts import Outcome
 from evalcore.reports.formats.md import escape, pipe_table
-from evalcore.reports.numbers import format_n, format_p_value, format_value
+from evalcore.reports.numbers import format_delta, format_n, format_p_value, format_value
 from evalcore.reports.records import comparison_record, dump_document
 from evalcore.reports.standings import (
     EVERY_SEED_IS_WORSE,
     candidate_record,
+    doubt_remedy,
     format_amount,
+    format_doubt,
+    format_margin,
     format_need,
     largest_loss,
+    margin_fault,
     margin_record,
     relative_loss,
     standing_name,
@@ -43,7 +47,10 @@ def gate_as_markdown(gate: Gate) -> str:
     """The decision, then each required result with those that stop the gate first, then the reasons."""
     checks = sorted(gate.checks, key=lambda check: list(_MARKS).index(check.decision))
     shown, several = checks[:MAX_ROWS], len(gate.candidates) > 1
-    kinds = {"Tolerance" if each.check.margin is None else "Margin" for each in checks}
+    directed = (
+        each.check for each in checks if each.check.baseline.definition.direction is not Direction.NONE
+    )
+    kinds = {"Tolerance" if check.margin is None else "Margin" for check in directed}
     allowed = kinds.copy().pop() if len(kinds) == 1 else "Loss allowed"
     header = [
         "",
@@ -63,12 +70,12 @@ def gate_as_markdown(gate: Gate) -> str:
     made_of = [
         f"{run.label}: {'; '.join(facts)}."
         for run in (gate.baseline, *(each.run for each in gate.candidates))
-        if (facts := candidate_facts(run)) and (run.members or run.differs or run.notes)
+        if (facts := candidate_facts(run)) and (run.members or run.differs or run.notes or run.has_failed)
     ]
     rules = [
         "A result regresses when it is worse, and by more than its tolerance." * ("Tolerance" in kinds),
-        "A margin holds when the interval excludes a greater loss, and fails when it holds no smaller one."
-        * ("Margin" in kinds),
+        "A margin holds when the interval excludes a greater loss, and fails when the result is worse "
+        "and its whole interval lies beyond the margin." * ("Margin" in kinds),
         f"“Worse” is at the 5% level, after Holm's correction over {counted(gate.family_size, 'test')}"
         f"{' at most, as each candidate has its own' * several}.",
         "The p-values are adjusted, and the intervals are not.",
@@ -78,6 +85,7 @@ def gate_as_markdown(gate: Gate) -> str:
         f"### {_MARKS[gate.decision]} {_HEADLINES[gate.decision]}",
         f"{names} against the baseline **{escape(gate.baseline.label)}**. {_tally(gate)}",
         escape(_blind_spot(gate)),
+        escape(_unjudged(gate)),
         "\n".join(f"- {escape(obstacle)}" for obstacle in (*gate.obstacles, *made_of)),
         pipe_table(header, rows) if rows else "",
         f"The last {len(checks) - len(shown):,} are not shown; `--format json` has all." * (checks != shown),
@@ -138,10 +146,22 @@ def _blind_spot(gate: Gate) -> str:
     )
 
 
+def _unjudged(gate: Gate) -> str:
+    moves = (cell for each in gate.candidates for cell in each.undirected_moves)
+    told = listed(f"{subject(cell.candidate)} ({format_delta(cell)})" for cell in moves)
+    advice = "Give one with --lower-is-better or --higher-is-better."
+    return told and f"Changed, but not judged for want of a direction: {told}. {advice}"
+
+
 def _cells(gated: GateCheck) -> list[str]:
     check, found = gated.check, gated.check.comparison
     named = [escape(subject(check.baseline)), f"{format_value(check.baseline)} ({format_n(check.baseline)})"]
-    allowed = format_amount(check.margin or gated.tolerance, check.baseline)
+    allowed = (
+        format_margin(check.margin, check.baseline)
+        if check.margin
+        else format_amount(gated.tolerance, check.baseline)
+    )
+    allowed *= check.baseline.definition.direction is not Direction.NONE
     if found is None:
         return [*named, "", "", allowed, "missing"]
     after = f"{format_value(found.candidate)} ({format_n(found.candidate)})"
@@ -151,6 +171,8 @@ def _cells(gated: GateCheck) -> list[str]:
 def _finding(gated: GateCheck) -> str:
     check, found = gated.check, gated.check.comparison
     assert found is not None
+    if check.doubt:
+        return f"not judged, as it {format_doubt(check.doubt)}"
     if gated.decision is Decision.UNDECIDED and check.lost_evidence:
         return "examples cannot be read"
     words = ": ".join(filter(None, [status(found), cause(found)]))
@@ -185,6 +207,8 @@ def _remark(gated: GateCheck) -> str:
     check = gated.check
     if (found := check.comparison) is None:
         return "The baseline has this result, and the candidate does not."
+    if check.doubt:
+        return doubt_remedy(check.doubt, "it")
     said = explain(found)
     if gated.decision is Decision.UNDECIDED and check.is_lacking:
         return check.lost_evidence or " ".join(
@@ -192,19 +216,14 @@ def _remark(gated: GateCheck) -> str:
         )
     if gated.decision is Decision.UNDECIDED:
         need = check.need(of_margin=True)
-        advice = [f"{format_need(need).capitalize()} would settle it."] if need else []
-        return " ".join([f"A loss of up to {largest_loss(check)} is not ruled out.", *advice, *found.notes])
+        advice = margin_fault(check) or (need and f"{format_need(need).capitalize()} would settle it.")
+        doubt = f"A loss of up to {largest_loss(check)} is not ruled out."
+        return " ".join(filter(None, [doubt, advice, *found.notes]))
     if check.is_loss_of_checkpoints:
         return EVERY_SEED_IS_WORSE
     is_doubtful = gated.may_hide_a_loss and found.outcome is Outcome.INCONCLUSIVE
-    if is_doubtful and check.exceeds(check.losses[1], gated.tolerance):
+    if is_doubtful and check.exceeds(check.loss.estimate, gated.tolerance):
         return " ".join(
             ["It looks worse by more than the tolerance, but that may be chance.", said.power, *found.notes]
         )
-    step = found.candidate.step
-    stale = (
-        [f"It was measured at step {step:,}, and not at the last."]
-        if step not in (None, gated.run.last_step)
-        else []
-    )
-    return " ".join([*stale, *found.notes, *found.candidate.details.get("merged", ())])
+    return " ".join([*found.notes, *found.candidate.details.get("merged", ())])

@@ -3,8 +3,9 @@
 import math
 
 from evalcore._util.text import counted
+from evalcore.analysis.attribution import Doubt
 from evalcore.analysis.criteria import Amount
-from evalcore.analysis.standing import Assessment, Check, Need, Standing
+from evalcore.analysis.standing import Assessment, Check, MarginState, Need, Standing
 from evalcore.reports.numbers import format_size
 from evalcore.reports.records import Record
 from evalcore.result import Result
@@ -27,14 +28,19 @@ def format_amount(amount: Amount, baseline: Result) -> str:
     return f"{100 * allowed:g} pp" if allowed and baseline.definition.share else f"{allowed:g}"
 
 
+def format_margin(margin: Amount, baseline: Result) -> str:
+    """One that has two readings is left as it was written."""
+    return str(margin) if len(set(margin.readings(baseline))) > 1 else format_amount(margin, baseline)
+
+
 def largest_loss(check: Check) -> str:
     """The largest that its interval leaves possible."""
-    return format_size(max(check.losses[2], 0.0), check.baseline)
+    return format_size(max(check.loss.largest, 0.0), check.baseline)
 
 
 def relative_loss(check: Check) -> float:
     """The same as a share of the baseline, by which the losses of different metrics are put in order."""
-    return check.losses[2] / abs(check.baseline.value) if check.baseline.value else math.inf
+    return check.loss.largest / abs(check.baseline.value) if check.baseline.value else math.inf
 
 
 def format_need(need: Need) -> str:
@@ -43,13 +49,42 @@ def format_need(need: Need) -> str:
     return f"{amount} a side" if need.unit == "seed" and need.amount else amount
 
 
+def format_doubt(doubt: Doubt) -> str:
+    """What follows a result's name, such as "is from step 100"."""
+    if doubt.kind == "step":
+        return f"is from step {doubt.result.step:,}{' for the baseline' * doubt.of_baseline}"
+    return f"is from the run “{doubt.run.label}”, which " + (
+        "did not finish" if doubt.kind == "failed" else "a later run of this model contradicts"
+    )
+
+
+def doubt_remedy(doubt: Doubt, name: str) -> str:
+    """What to do about the result that has this name."""
+    when = f"at step {doubt.run.last_step:,}" if doubt.kind == "step" else "again"
+    return f"Measure {name}{' for the baseline' * doubt.of_baseline} {when}."
+
+
+def margin_fault(check: Check) -> str:
+    """How to mend a margin that more data would not settle as it is written."""
+    margin, baseline, name = check.margin, check.baseline, check.baseline.definition.label
+    if margin is None or not margin.number:
+        return ""
+    if len(set(margin.readings(baseline))) > 1:
+        meant = f"{margin.number:g}{'pp' * baseline.definition.share}"
+        return f"A margin of {margin} in {name} is ambiguous, so write {meant} or {margin.number:g}%."
+    if not margin.allowed(baseline):
+        return f"{margin} of a baseline of 0 allows nothing, so give {name} an absolute margin."
+    return ""
+
+
 def margin_record(check: Check) -> Record | None:
     """A margin in the metric's own units, whether it holds, and what would settle it if that is open."""
     if check.margin is None:
         return None
-    need = check.need(of_margin=True) if check.margin_state == "open" else None
+    is_open = check.margin_state is MarginState.OPEN and not margin_fault(check)
+    need = check.need(of_margin=True) if is_open else None
     return {
-        "allowed": check.margin.allowed(check.baseline),
+        "allowed": check.margin.readings(check.baseline)[0].allowed(check.baseline),
         "state": check.margin_state,
         "needs": need._asdict() if need else None,
     }

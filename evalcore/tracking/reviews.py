@@ -14,7 +14,7 @@ import msgspec
 from evalcore.analysis.criteria import Amount, Criteria
 from evalcore.errors import EvalcoreError
 from evalcore.protocol import digest, is_digest
-from evalcore.run import Run
+from evalcore.run import Run, first_run
 from evalcore.tracking.backend.address import Address, StoreLike
 from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.backend.client import connected
@@ -138,7 +138,7 @@ def _pin(writer: Writer, experiment_id: str, run: str | None) -> None:
     value = ""
     if run:
         # A candidate is pinned by its first run, from which the rest are found again.
-        run_id, _, step = run.partition("+")[0].partition("@")
+        run_id, _, step = first_run(run).partition("@")
         writer.existing(run_id)
         value = msgspec.json.encode(_Pin(run_id, int(step))).decode() if step else run_id
     writer.client.set_experiment_tag(experiment_id, BASELINE_TAG, value)
@@ -223,7 +223,7 @@ def add_note(
         author=author,
         written=now_in_milliseconds(),
         week=week,
-        run=reference and reference.partition("+")[0].partition("@")[0],
+        run=reference and first_run(reference).partition("@")[0],
         decision=decision,
         reference=reference,
         subject=subject,

@@ -362,7 +362,7 @@ class TestInAStore:
 
         ec.log(replace(score(160), step=900), replace(score(160, "b"), step=100), model="stale")
         assert cli("gate", base, "model:stale@900").exit_code == 3
-        assert "measured at step 100" in cli("gate", base, "model:stale").stdout
+        assert "not judged, as it is from step 100" in cli("gate", base, "model:stale").stdout
 
     def test_a_nested_run_has_its_parents_hyperparameters(self, cli):
         client, children = client_of("mlflow.db"), []

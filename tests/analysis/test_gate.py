@@ -206,3 +206,25 @@ def test_a_margin_on_a_metric_with_no_direction_does_not_pass():
         Decision.UNDECIDED,
         ["refusals is required, but does not say which way is better."],
     )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "margin", "decision", "words"),
+    [
+        (quiz(120), quiz(60), "2", Decision.UNDECIDED, "write 2pp or 2%"),
+        (quiz(120), quiz(120), "2", Decision.PASSED, "within the margin"),
+        (reported(30), reported(29), "2pp", Decision.UNDECIDED, "write 2 or 2%"),
+        (reported(30), reported(25), "2pp", Decision.REGRESSED, "beyond the margin"),
+        (reported(0), reported(0), "10%", Decision.UNDECIDED, "10% of a baseline of 0 allows nothing"),
+    ],
+)
+def test_a_margin_with_two_readings_decides_only_where_both_agree(before, after, margin, decision, words):
+    found = no_worse_than(margin, make_run("base", [before]), make_run("new", [after]))
+    assert (found.decision, words in gate_as_markdown(found)) == (decision, True)
+
+
+def test_a_change_with_no_direction_is_told_above_the_table():
+    before, after = ([quiz(120), reported(value, direction="none")] for value in (0.1, 0.6))
+    found = no_worse_than("5pp", make_run("base", before), make_run("new", after))
+    assert "for want of a direction: Score on bench (+0.500)" in gate_as_markdown(found).partition("|")[0]
+    assert [each.check.margin is None for each in found.checks] == [False, True]

@@ -116,7 +116,7 @@ def test_the_criteria_give_a_metric_its_direction():
     assert standings == ["incomplete", "ahead", "behind"]
 
 
-def test_a_name_may_pick_one_dataset_and_the_last_margin_that_fits_holds():
+def test_a_name_may_pick_one_dataset():
     baseline = make_run("base", [reported(0.5, dataset=name) for name in ("arc", "gsm")])
     criteria = Criteria(improve=["arc/score"], guardrails=parse_guardrails(["gsm/*=2%", "0.1"]))
     found = {
@@ -142,6 +142,52 @@ def test_a_lead_that_could_be_luck_among_many_is_marked():
 def test_of_two_that_are_ahead_the_better_is_named_with_whether_it_beats_the_other(second, words):
     told = sentence(run("second", second, 0), run("first", 0.2, 0))
     assert (told.startswith("“first” is ahead"), words in told) == (True, True)
+
+
+def test_noise_in_what_nobody_improved_does_not_choose_the_leader():
+    told = sentence(run("second", 0.1, 0.01), run("first", 0.2, -0.01), run("third", 0.09, 0.005))
+    assert told.startswith("“first” is ahead")
+
+
+def test_a_leader_that_another_is_shown_to_beat_is_not_named_first():
+    # Each wins one result, so their mean ranks tie. Only one of the two wins is real.
+    told = sentence(run("second", 0.1, 0.101), run("first", 0.2, 0.1))
+    assert (told.startswith("“first” is ahead"), "also beats “second”" in told) == (True, True)
+
+
+@pytest.mark.parametrize("names", [["bench/safety=0.01", "safety=1"], ["safety=0.01", "s*=1", "*=1"]])
+def test_the_narrowest_name_gives_the_margin_in_any_order(names):
+    for ordered in (names, names[::-1]):
+        required = Criteria(guardrails=parse_guardrails(ordered)).requirements(run("base", 0, 0))
+        assert [str(each.margin) for key, each in required.items() if key.metric == "safety"] == ["0.01"]
+
+
+def test_a_lead_says_what_was_not_judged():
+    assert "while Safety could not be compared" in sentence(run("new", 0.1, GREY), improve=["quality"])
+    base, new = (
+        make_run(name, [reported(value), reported(value, metric="refusals", direction="none")])
+        for name, value in (("base", 0.1), ("new", 0.6))
+    )
+    told = ScorecardWriter(review_runs(base, [new], [])).sentence("week")
+    assert "a change in Refusals (+0.500) that has no direction" in told
+
+
+def seeds(name, *changes):
+    return [run(f"{name} {seed}", *each, seed=seed, model=name) for seed, each in enumerate(changes)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ([(0.15, 0), (0.08, 0)], "looks better on Quality (+0.1"),
+        ([(0.1, 0), (0.1, 0), (0.1, -0.4)], "but it looks worse on Safety (−0.1"),
+        ([(0.1, 0), (0.1, MISSING), (0.1, MISSING)], "not all its 3 seeds were measured on Safety"),
+    ],
+)
+def test_what_seeds_leave_unsettled_is_told(changes, words):
+    base = seeds("base", (0, 0), (0.001, 0.001))
+    review = review_runs(base[0], seeds("new", *changes), base[1:])
+    assert words in ScorecardWriter(review).sentence("week")
 
 
 @pytest.mark.parametrize("seed", range(5))

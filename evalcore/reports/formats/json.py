@@ -3,6 +3,7 @@
 from evalcore.reports.formats import Format
 from evalcore.reports.records import dump_document
 from evalcore.reports.table.layout import Layout
+from evalcore.run import first_run
 
 
 def render_json(layout: Layout) -> str:
@@ -13,7 +14,7 @@ def _table_record(layout: Layout) -> dict[str, object]:
     """`cells` holds the candidates' results, and `baseline_results` what they were compared with."""
     cells = list(layout.every_cell())
     return {
-        "baseline": str(layout.runs[0].reference).partition("+")[0],
+        "baseline": first_run(str(layout.runs[0].reference)),
         "baseline_name": layout.runs[0].title,
         "family_size": layout.family_size,
         "candidates": [

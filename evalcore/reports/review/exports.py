@@ -2,11 +2,13 @@
 
 import msgspec
 
+from evalcore.analysis.standing import Standing
 from evalcore.reports.formats.md import escape, pipe_table
 from evalcore.reports.records import Record, dump_document
 from evalcore.reports.review.report import Remark, ReviewReport, Score
 from evalcore.reports.standings import standing_name
 from evalcore.reports.table.layout import Cell
+from evalcore.run import first_run
 
 # GitHub refuses a comment of more than 65,536 characters.
 MAX_MARKDOWN_LENGTH = 60_000
@@ -24,7 +26,8 @@ def review_as_json(report: ReviewReport) -> str:
         "period": report.week,
         "frozen": report.frozen or None,
         "summary": report.summary,
-        "baseline": report.baseline and report.baseline.partition("+")[0],
+        "baseline": report.baseline and first_run(report.baseline),
+        "baseline_reference": report.baseline,
         "baseline_name": layout.runs[0].title if layout else None,
         "baseline_runs": card.baseline_runs if card else _run_ids(own),
         "baseline_results": [cell.record for cell in own if cell],
@@ -120,7 +123,11 @@ def _scorecard(report: ReviewReport) -> list[str]:
 
 def _standing(score: Score) -> str:
     name = standing_name(score.standing)
-    return f"**{name}**" + ", to be confirmed" * score.needs_confirmation if name == "ahead" else name
+    return (
+        f"**{name}**" + ", to be confirmed" * score.needs_confirmation
+        if score.standing is Standing.AHEAD
+        else name
+    )
 
 
 def _cell(cell: Cell | None, score: Score | None) -> str:
@@ -132,9 +139,8 @@ def _cell(cell: Cell | None, score: Score | None) -> str:
         return f"*{cell.value}*<br>*{escape(cell.cause)}*"
     scored = score.result(cell.key)
     change = f"Δ {cell.change}" if cell.delta else ""
-    return "<br>".join(
-        filter(None, [cell.value, change, cell.status, escape(scored.remark) if scored else ""])
-    )
+    status = "" if scored and not scored.is_judged else cell.status
+    return "<br>".join(filter(None, [cell.value, change, status, escape(scored.remark) if scored else ""]))
 
 
 def _findings(report: ReviewReport) -> list[str]:
@@ -155,6 +161,7 @@ def _findings(report: ReviewReport) -> list[str]:
 
 def _remark(remark: Remark) -> str:
     decision = f"**{escape(remark.decision)}**" if remark.decision else ""
-    head = " ".join(filter(None, [decision, f"on “{escape(remark.about)}”" * bool(remark.about)]))
+    about = f"{'' if remark.is_promotion else 'on '}“{escape(remark.about)}”"
+    head = " ".join(filter(None, [decision, about * bool(remark.about)]))
     text = escape(" ".join(remark.text.split()))
     return f"{': '.join(filter(None, [head, text]))} ({escape(remark.byline)})"

@@ -65,9 +65,14 @@ def _groups(cells: Iterable[Cell]) -> list[FindingGroup]:
     return list(groups.values())
 
 
-def alerts(review: Review, runs: Sequence[Run]) -> list[Alert]:
+def alerts(review: Review, runs: Sequence[Run], *, lost_baseline: str | None = None) -> list[Alert]:
     """Protocol changes, missing evals, runs that failed or cannot be read, and overused test splits."""
     found = [Alert(AlertKind.CRITERIA, text) for text in review.unmet]
+    if lost_baseline:
+        text = (
+            f"A run of the promoted baseline “{lost_baseline}” was deleted. Restore it, or promote another."
+        )
+        found.append(Alert(AlertKind.BASELINE, text))
     if seeds := review.new_seeds:
         text = f"The baseline has new seeds, which are in its mean and are no candidates: {_names(seeds)}."
         found.append(Alert(AlertKind.BASELINE, text))

@@ -11,14 +11,14 @@ from evalcore.reports.review.report import Moved, MovedSlice
 from evalcore.reports.wording import subject
 from evalcore.result import ResultKey, is_folded
 
-MAX_EXAMPLES, MAX_SLICES, MAX_TEXT_LENGTH = 3, 8, 120
+MAX_EXAMPLES, MAX_SLICES_SHOWN, MAX_TEXT_LENGTH = 3, 8, 120
 
 
 def moved(key: ResultKey, found: Movement) -> Moved:
     frame, basis = found.examples.frame, found.examples.basis
     names = frame["input"].where(frame["input"].notna(), frame["id"])
     worse, better = (names[frame.change == change] for change in (Change.WORSE, Change.BETTER))
-    slices = [_slice(each, basis) for each in found.moved[:MAX_SLICES]]
+    slices = [_slice(each, basis) for each in found.moved[:MAX_SLICES_SHOWN]]
     summary = f"Of {counted(len(frame), 'example')}, {len(better):,} got better and {len(worse):,} worse."
     return Moved(
         key=key,

@@ -82,6 +82,7 @@ class Remark:
     byline: str
     decision: str = ""
     about: str = ""
+    is_promotion: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +100,7 @@ class ScoredResult:
 
     key: ResultKey
     is_worse: bool
+    is_judged: bool
     remark: str
     explanation: str
     margin: Record | None

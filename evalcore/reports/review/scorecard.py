@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from evalcore._util.text import counted, listed, truncate
 from evalcore.analysis.criteria import Requirement
+from evalcore.analysis.merging import LEFT_OUT
 from evalcore.analysis.review import Review
 from evalcore.analysis.standing import Assessment, Check, MarginState, Need, Standing
 from evalcore.comparison.compare import Comparison
@@ -14,14 +15,17 @@ from evalcore.reports.review.report import SHOULD_IMPROVE, Criterion, Score, Sco
 from evalcore.reports.standings import (
     EVERY_SEED_IS_WORSE,
     candidate_record,
-    format_amount,
+    doubt_remedy,
+    format_doubt,
+    format_margin,
     format_need,
     largest_loss,
+    margin_fault,
     margin_record,
     relative_loss,
 )
 from evalcore.reports.wording import cause, explain, subject
-from evalcore.result import Result, ResultKey, is_folded
+from evalcore.result import Result, ResultKey, is_folded, replicate_values
 
 MAX_COLUMNS = 5
 MAX_NAME_LENGTH = 60
@@ -91,8 +95,13 @@ class ScorecardWriter:
     def _names(self, checks: Iterable[Check]) -> str:
         return listed((self._name(check.baseline) for check in checks), most=2)
 
+    def _cell_names(self, cells: Iterable[Comparison]) -> str:
+        return listed((self._name(cell.candidate) for cell in cells), most=2)
+
     def _changes(self, checks: Iterable[Check]) -> str:
-        found = (check.comparison for check in checks if check.comparison)
+        return self._moves(check.comparison for check in checks if check.comparison)
+
+    def _moves(self, found: Iterable[Comparison]) -> str:
         return listed((f"{self._name(each.candidate)} ({format_delta(each)})" for each in found), most=2)
 
     def _gains(self, found: Assessment) -> str:
@@ -101,32 +110,53 @@ class ScorecardWriter:
     def _cost(self, found: Assessment) -> str:
         """What a lead costs, or may cost, as the end of a sentence."""
         accepted = [check for check in found.checks if check.is_loss]
-        unguarded = [check for check in found.checks if check.margin is None and check.losses[2] > 0]
+        unguarded = [check for check in found.checks if check.margin is None and check.loss.largest > 0]
         parts = []
         if accepted:
             parts.append(f"at a cost in {self._changes(accepted)} that is within its margin")
         if others := found.other_losses:
-            names = listed((self._name(cell.candidate) for cell in others), most=2)
-            parts.append(f"though it is worse on {names}, which the criteria leave out")
-        if unguarded:
+            parts.append(f"though it is worse on {self._cell_names(others)}, which the criteria leave out")
+        if moves := found.undirected_moves:
+            parts.append(f"with a change in {self._moves(moves)} that has no direction")
+        if leaning := [check for check in unguarded if check.leaning is Outcome.WORSE]:
+            parts.append(f"but it looks worse on {self._changes(leaning)}, which is not settled")
+        elif unguarded:
             worst = max(unguarded, key=relative_loss)
             doubt = f"up to {largest_loss(worst)} in {self._name(worst.baseline)} is not ruled out"
             parts.append(f"and a loss of {doubt}" if parts else f"with no loss found, though one of {doubt}")
         elif not parts:
             has_margins = any(check.margin for check in found.checks)
-            parts.append("and every margin is shown to hold" if has_margins else "and is worse on nothing")
-        parts += [f"but {note}" for note in found.run.notes if "left out" in note][:1]
+            sound = "and is worse on nothing" + " that is required" * bool(found.uncompared)
+            parts.append("and every margin is shown to hold" if has_margins else sound)
+        if apart := found.uncompared:
+            parts.append(f"while {self._cell_names(apart)} could not be compared")
+        left_out = [f"but {note}" for note in found.run.notes if LEFT_OUT in note]
+        parts += left_out[:1] or self._fewer_seeds(found)
         return "".join(f", {part}" for part in parts)
+
+    def _fewer_seeds(self, found: Assessment) -> list[str]:
+        counts = {
+            check.key: len(replicate_values(cell.candidate))
+            for check in found.checks
+            if (cell := check.comparison)
+        }
+        most = max(counts.values())
+        fewer = [check for check in found.checks if counts.get(check.key, most) < most]
+        return [f"but not all its {most} seeds were measured on {self._names(fewer)}"] * bool(fewer)
 
     def _other_leaders(self) -> list[str]:
         others = [each for each in self._review.candidates[1:] if each.standing is Standing.AHEAD]
         if not others:
             return []
         name, more = _quoted(others[0].run.label), len(others) - 1
-        also = f"is ahead too{f' (as are {more:,} more)' if more > 1 else ' (as is 1 more)' * more}"
-        if self._review.leads_runner_up:
-            return [f"it also beats {name}, which {also}"]
-        return [f"it is not shown to beat {name}, which {also}"]
+        also = f"is ahead too (with {more:,} more)" if more else "is ahead too"
+        verbs = {
+            Standing.AHEAD: "also beats",
+            Standing.TRADE_OFF: "is a trade-off against",
+            Standing.BEHIND: "is behind",
+        }
+        verb = verbs.get(self._review.against_runner_up or Standing.INCONCLUSIVE, "is not shown to beat")
+        return [f"it {verb} {name}, which {also}"]
 
     def _reason(self, found: Assessment) -> str:
         """Why it stands where it does, as what follows its name."""
@@ -148,11 +178,20 @@ class ScorecardWriter:
             assert worst.margin is not None
             flaw = (
                 f"may lose up to {largest_loss(worst)} in {self._name(worst.baseline)}, where "
-                f"{format_amount(worst.margin, worst.baseline)} is allowed"
+                f"{format_margin(worst.margin, worst.baseline)} is allowed"
             )
         else:
-            flaw = "shows no gain" + " in what should improve" * bool(gain)
+            flaw = self._leanings(found) or "shows no gain" + " in what should improve" * bool(gain)
         return f"{gain}, but {flaw}" if gain else flaw
+
+    def _leanings(self, found: Assessment) -> str:
+        ways = [(check.leaning, check) for check in found.checks]
+        parts = [
+            f"{outcome} on {self._changes(checks)}"
+            for outcome in (Outcome.BETTER, Outcome.WORSE)
+            if (checks := [check for way, check in ways if way is outcome])
+        ]
+        return f"looks {', and '.join(parts)}, which may be chance" * bool(parts)
 
     def _bridged(self, cells: Sequence[Comparison]) -> str:
         bridges = [cell.bridge for cell in cells if cell.bridge and cell.bridge.outcome]
@@ -178,12 +217,17 @@ class ScorecardWriter:
             for check in lacking
             if (cell := check.comparison) and cell.verdict is not Verdict.COMPARABLE
         }
-        untested = [check for check in lacking if check.comparison and check.key not in apart]
+        untested = [each for each in lacking if each.comparison and each.key not in apart and not each.doubt]
+        doubted = [(check, check.doubt) for check in lacking if check.doubt]
         grey = [check for check in lacking if check.key in apart]
         parts = [
             f"lacks {self._names(missing)}" * bool(missing),
             f"cannot be compared on {self._names(grey)} ({_causes(apart.values())})" * bool(grey),
             f"cannot be tested on {self._names(untested)}" * bool(untested),
+            *(
+                f"cannot be judged on {self._name(check.baseline)}, as that {format_doubt(doubt)}"
+                for check, doubt in doubted[:1]
+            ),
         ]
         told = listed(filter(None, parts)) or "cannot be judged under these criteria"
         return told + self._bridged(list(apart.values()))
@@ -211,35 +255,37 @@ class ScorecardWriter:
         # More evals of a setup that cannot be compared would only add to the greys.
         if missing and not (present and standing is Standing.NOT_COMPARABLE):
             return f"{'Wait for' if found.run.status == 'RUNNING' else 'Measure'} {self._names(missing)}."
-        remedies = map(_remedy, present)
+        remedies = [*map(self._remedy, present), *self._review.unmet]
         return next(filter(None, remedies), "Name what should improve in the criteria.")
 
+    def _remedy(self, check: Check) -> str:
+        found = check.comparison
+        assert found is not None
+        if check.doubt:
+            return doubt_remedy(check.doubt, self._name(check.baseline))
+        if found.verdict is Verdict.INCOMPARABLE and any(each.field == "tokenizer" for each in found.reasons):
+            return "To judge across tokenizers, log bits per byte for both, and put it in the criteria."
+        if found.verdict is not Verdict.COMPARABLE:
+            return explain(found).remedy
+        if check.lost_evidence:
+            return "Restore its stored examples."
+        return (found.difference and found.difference.caveat) or "Log it with its examples, or its error."
+
     def _more_data(self, found: Assessment) -> str:
+        if fault := next(filter(None, map(margin_fault, found.open_margins)), ""):
+            return fault
         if found.gains or found.losses:  # Every margin has to be settled, where one gain would do.
             needs, choose = [(each.need(of_margin=True), each) for each in found.open_margins], max
         else:
-            hopeful = [each for each in found.checks if each.is_goal and each.losses[1] < 0]
-            needs, choose = [(each.need(of_margin=False), each) for each in hopeful], min
+            needs, choose = [(each.need(of_margin=False), each) for each in found.checks if each.is_goal], min
         if not (known := [(need, check) for need, check in needs if need]):
-            return ""
+            return "Only other examples could tell it from the baseline." * (not found.gains + found.losses)
         need, check = choose(known, key=lambda pair: _effort(*pair))
         return f"{format_need(need).capitalize()} would settle {self._name(check.baseline)}."
 
 
 def _effort(need: Need, check: Check) -> tuple[bool, float]:
     return need.amount is None, (need.amount or 0) / (check.baseline.n or 1 if need.unit == "example" else 1)
-
-
-def _remedy(check: Check) -> str:
-    assert check.comparison is not None
-    fields = {reason.field for reason in check.comparison.reasons}
-    if check.comparison.verdict is Verdict.INCOMPARABLE and "tokenizer" in fields:
-        return "To judge across tokenizers, put bits per byte in the criteria."
-    if check.comparison.verdict is not Verdict.COMPARABLE:
-        return explain(check.comparison).remedy
-    return (
-        "Restore its stored examples." if check.lost_evidence else "Log it with its examples, or its error."
-    )
 
 
 def _causes(cells: Iterable[Comparison]) -> str:
@@ -254,48 +300,55 @@ def _quoted(name: str) -> str:
     return f"“{truncate(name, MAX_NAME_LENGTH)}”"
 
 
-def _the_rest(rest: Sequence[Assessment], *, are_all: bool) -> str:
-    def kind(found: Assessment) -> tuple[str, str]:
-        if found.standing is Standing.INCONCLUSIVE:
-            return "needs more data to settle", "need more data to settle"
-        if found.standing is Standing.INCOMPLETE:
-            cells = [check.comparison for check in found.lacking]
-            if cells and all(cell and cell.verdict is Verdict.COMPARABLE for cell in cells):
-                return "needs examples or errors to be tested", "need examples or errors to be tested"
-            return "needs an eval added or repeated", "need an eval added or repeated"
-        if found.standing is Standing.NOT_COMPARABLE:
-            if any(cell.verdict is Verdict.UNVERIFIED for cell in found.row.cells.values()):
-                return "needs its protocol declared", "need their protocol declared"
-            return "needs measuring as the baseline was", "need measuring as the baseline was"
-        return (
-            ("is behind", "are behind")
-            if found.standing is Standing.BEHIND
-            else ("is a trade-off", "are trade-offs")
-        )
+def _kind(found: Assessment) -> tuple[str, str]:
+    """What is said of one such candidate, and of several."""
+    if found.standing is Standing.INCONCLUSIVE:
+        return "needs more data to settle", "need more data to settle"
+    if found.standing is Standing.INCOMPLETE:
+        cells = [None if check.doubt else check.comparison for check in found.lacking]
+        if cells and all(cell and cell.verdict is Verdict.COMPARABLE for cell in cells):
+            return "cannot be tested as logged", "cannot be tested as logged"
+        if found.is_blocked and not cells:
+            return "waits on the baseline's results", "wait on the baseline's results"
+        return "needs an eval added or repeated", "need an eval added or repeated"
+    if found.standing is Standing.NOT_COMPARABLE:
+        if any(cell.verdict is Verdict.UNVERIFIED for cell in found.row.cells.values()):
+            return "needs its protocol declared", "need their protocol declared"
+        return "needs measuring as the baseline was", "need measuring as the baseline was"
+    if found.standing is Standing.BEHIND:
+        return "is behind", "are behind"
+    return "is a trade-off", "are trade-offs"
 
-    counts = Counter(map(kind, rest))
+
+def _the_rest(rest: Sequence[Assessment], *, are_all: bool) -> str:
+    counts = Counter(map(_kind, rest))
     told = listed(f"{count:,} {words[count > 1]}" for words, count in counts.items())
     if len(rest) == 1:
         return f"{_quoted(rest[0].run.label)} {next(iter(counts))[0]}"
+    if len(counts) == 1 and len(rest) == 2 and are_all:
+        return f"both {next(iter(counts))[1]}"
     if len(counts) == 1:
         return f"{'all' if are_all else 'the other'} {told}"
     return told and f"of the {counted(len(rest), 'candidate') if are_all else f'other {len(rest):,}'}, {told}"
 
 
 def _role(required: Requirement) -> str:
-    loss = f"may lose {format_amount(required.margin, required.baseline)}" if required.margin else ""
+    loss = f"may lose {format_margin(required.margin, required.baseline)}" if required.margin else ""
     return ", ".join(filter(None, [SHOULD_IMPROVE if required.is_goal else "guardrail", loss]))
 
 
 def _scored(check: Check) -> ScoredResult:
     remark = ""
     if check.margin and check.margin_state and check.is_tested and not check.is_gain:
-        remark = _MARGINS[check.margin_state].format(format_amount(check.margin, check.baseline))
+        remark = _MARGINS[check.margin_state].format(format_margin(check.margin, check.baseline))
     if check.loss_of_every_seed and check.is_loss_of_checkpoints:
         remark = f"every seed is worse by {format_size(check.loss_of_every_seed, check.baseline)} or more"
+    if check.doubt:
+        remark = f"not judged: it {format_doubt(check.doubt)}"
     return ScoredResult(
         key=check.key,
         is_worse=check.is_worse,
+        is_judged=check.doubt is None,
         remark=remark,
         explanation=EVERY_SEED_IS_WORSE * check.is_loss_of_checkpoints,
         margin=margin_record(check),

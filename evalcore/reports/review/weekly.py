@@ -11,6 +11,7 @@ from evalcore.analysis.period import Period
 from evalcore.analysis.review import Review, default_baseline, review_runs
 from evalcore.analysis.standing import Assessment
 from evalcore.catalog import FullCatalog
+from evalcore.catalog.deciding import lost_baseline, promote, promoted_baseline
 from evalcore.catalog.periods import latest_week, other_runs_of, runs_of_period
 from evalcore.comparison.slices import movement
 from evalcore.errors import EvalcoreError
@@ -18,6 +19,7 @@ from evalcore.reports.review import findings
 from evalcore.reports.review.movements import moved
 from evalcore.reports.review.report import Moved, Remark, ReviewReport, Scorecard
 from evalcore.reports.review.scorecard import ScorecardWriter
+from evalcore.reports.standings import standing_name
 from evalcore.reports.table.building import lay_out
 from evalcore.reports.wording import scope_legend
 from evalcore.run import Run, short_id
@@ -44,6 +46,7 @@ def current_review(
     experiment = catalog.find_experiment(experiment)
     period = period or latest_week(catalog, experiment)
     new, earlier = runs_of_period(catalog, experiment, period)
+    lost = None if baseline else lost_baseline(catalog, experiment)
     baseline, why = (
         (baseline, "chosen for this review")
         if baseline
@@ -59,6 +62,8 @@ def current_review(
         writer = ScorecardWriter(review)
         layout, summary = lay_out(review.table), writer.sentence(period.noun)
         scorecard = _with_changes(writer.scorecard(), review.candidates)
+        if lost:
+            summary = f"A run of the promoted baseline “{lost}” was deleted. {summary}"
     tally = findings.tally(layout.every_cell() if layout else ())
     promotions = catalog.promotions(experiment)
     decided = [(each.promotion_id, _promoted(each)) for each in promotions if period.overlaps(each.week)]
@@ -75,12 +80,27 @@ def current_review(
         summary=summary,
         basis=_basis(review, why, saved, tally),
         tally=tally,
-        alerts=findings.alerts(review, new),
+        alerts=findings.alerts(review, new, lost_baseline=lost),
         runs=findings.run_findings(layout) if layout else [],
         layout=layout,
         scorecard=scorecard,
         remarks=[remark for _, remark in sorted(decided, key=lambda pair: pair[0])],
         promotions=list(map(_promoted, reversed(promotions))),
+    )
+
+
+def promote_from(
+    catalog: FullCatalog, report: ReviewReport, candidate: Run, *, text: str = "", author: str | None = None
+) -> None:
+    """Promote a candidate, under the name and with the standing that this review gives it, if it does."""
+    standing = None
+    for score in report.scorecard.scores if report.scorecard else ():
+        if set(score.runs) == set(candidate.run_ids) and score.step == candidate.last_step:
+            step = candidate.held_in_place().step
+            candidate = replace(candidate, name=score.name.replace(f"@{step}", "", 1))
+            standing = standing_name(score.standing) + ", but to be confirmed" * score.needs_confirmation
+    promote(
+        catalog, report.experiment, candidate, week=report.week, standing=standing, text=text, author=author
     )
 
 
@@ -123,7 +143,7 @@ def frozen_review(
 def _baseline(
     catalog: FullCatalog, experiment: str, new: Sequence[Run], earlier: Sequence[Run], noun: str
 ) -> tuple[Run | None, str]:
-    if pinned := catalog.baseline(experiment):
+    if pinned := promoted_baseline(catalog, experiment):
         return pinned, "which is pinned"
     run = default_baseline(new, earlier)
     if any(run is each for each in new):
@@ -161,7 +181,7 @@ def _basis(review: Review, why: str, saved: SavedCriteria | None, tally: dict[st
     if sizes := {each.family_size for each in review.candidates} - {0}:
         basis.append(
             f"Claims are made at the 5% level after Holm's correction over each candidate's own tests, "
-            f"{'at most ' * (len(sizes) > 1)}{max(sizes):,}. "
+            f"of which it has {'at most ' * (len(sizes) > 1)}{max(sizes):,}. "
             + scope_legend({cell.about for row in review.table.rows for cell in row.cells.values()})
         )
     if any(cell.bridge for row in review.table.rows for cell in row.cells.values()):
@@ -185,4 +205,6 @@ def _promoted(promotion: Promotion) -> Remark:
         promotion.text,
     ]
     byline = f"{promotion.author}, {format_time(promotion.written)}"
-    return Remark(" ".join(filter(None, facts)), byline, decision="Promoted", about=promotion.name)
+    return Remark(
+        " ".join(filter(None, facts)), byline, decision="Promoted", about=promotion.name, is_promotion=True
+    )
