@@ -7,7 +7,6 @@ translations in data/translation/ were written for this project by a model.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import sacrebleu
@@ -54,7 +53,7 @@ def measured(model: str, beams: int) -> tuple[ec.Result, ...]:
         sampling=sampling,
     )
     whole = [
-        ec.corpus_score(metric, outputs, references, name=name, prompt_ids=ids, dataset=DATA.stem)
+        ec.corpus_score(metric, name=name, samples=samples)
         for name, metric in {"chrf": sacrebleu.CHRF(), "bleu": sacrebleu.BLEU()}.items()
     ]
     each = [
@@ -69,7 +68,7 @@ def measured(model: str, beams: int) -> tuple[ec.Result, ...]:
         bounds=(0, 100),
         samples=samples,
     )
-    return (*(replace(result, conditions=samples.conditions) for result in whole), by_sentence)
+    return (*whole, by_sentence)
 
 
 def main() -> None:

@@ -76,7 +76,8 @@ def as_ids(values: Iterable[object], *, name: str, count: int | None = None) -> 
 
 
 def _as_id(value: object, name: str, index: int) -> str:
-    if value is None or (isinstance(value, numbers.Real) and math.isnan(value)):
+    is_na = type(value).__name__ == "NAType"
+    if value is None or is_na or (isinstance(value, numbers.Real) and math.isnan(value)):
         raise EvalcoreError(f"{name} is missing at index {index}.")
     if isinstance(value, float) and value.is_integer():
         return str(int(value))

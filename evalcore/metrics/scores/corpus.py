@@ -20,9 +20,8 @@ from evalcore.evidence import Evidence
 from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.examples import Examples
 from evalcore.metrics.scores.naming import named_metric
-from evalcore.metrics.scores.prompts import BareSamples
-from evalcore.metrics.scores.values import as_number
-from evalcore.metrics.text.samples import as_list, first_seen_codes, is_absent, text_array
+from evalcore.metrics.scores.values import as_number, samples_of
+from evalcore.metrics.text.samples import Samples, as_list, first_seen_codes, is_absent, text_array
 from evalcore.protocol import Setting, SettingLike, digest, sample_count
 from evalcore.result import UNNAMED_DATASET, Direction, Estimator, Result
 from evalcore.stats.estimators import Clusters, estimate
@@ -36,14 +35,15 @@ Scorer = Callable[[Integers], float]
 
 def corpus_score(
     function: Callable[[Any, Any], Any] | Any,
-    outputs: Iterable[object],
-    references: Iterable[object],
+    outputs: Iterable[object] | None = None,
+    references: Iterable[object] | None = None,
     *,
     name: str,
     scorer: SettingLike | None = None,
     direction: Direction | str | None = None,
     prompt_ids: Iterable[object] | None = None,
     groups: Iterable[object] | None = None,
+    samples: Samples | None = None,
     dataset: str | None = None,
     protocol: Mapping[str, SettingLike] | None = None,
 ) -> Result:
@@ -58,6 +58,8 @@ def corpus_score(
         outputs, references: One entry a sample, of any type. An entry of `references` may be a list.
         scorer: The function's name and settings. Left out, its code, or sacreBLEU's signature.
         prompt_ids: The prompt of each entry. Left out, the references identify the examples.
+        samples: In place of `prompt_ids` and `groups`, and of `outputs` and `references` if it has outputs
+            and expected answers. Its prompts and conditions travel with the result.
         name: As for `mean_score`, like `direction`, `groups`, `dataset` and `protocol`.
 
     >>> def length_ratio(outputs, references):
@@ -66,16 +68,17 @@ def corpus_score(
     0.5
     """
     metric = named_metric(name, direction, Estimator.WHOLE_SET, _ABOUT)
+    if isinstance(samples, Samples):
+        outputs = samples.outputs if outputs is None else outputs
+        references = _expected(samples) if references is None else references
     written, wanted = _entries(outputs, "outputs"), _entries(references, "references")
     if len(written) != len(wanted):
         raise EvalcoreError(
             f"references has {len(wanted):,} entries, but there are {len(written):,} outputs. "
             "Give one entry an output, which is a list if it has several references."
         )
-    samples = BareSamples(len(written), prompt_ids, groups)
-    is_sacrebleu = hasattr(function, "_extract_corpus_statistics")
-    if not (is_sacrebleu or callable(function)):
-        raise EvalcoreError(f"corpus_score takes a function first, but got {type(function).__name__}.")
+    samples = samples_of(len(written), None, "outputs", prompt_ids=prompt_ids, groups=groups, samples=samples)
+    dataset, is_sacrebleu = dataset or samples.dataset, _is_sacrebleu_metric(function)
     # The code is read before it runs, as running may fill what it uses.
     setting = (
         Setting.of(scorer) if scorer is not None else None if is_sacrebleu else callable_setting(function)
@@ -90,7 +93,8 @@ def corpus_score(
             f"{type(error).__name__}: {error!s:.200}"
         ) from error
 
-    answers = [" | ".join(dict.fromkeys(texts)) for texts in samples.lists(_as_texts(wanted)).to_pylist()]
+    each_sample = _as_texts([_joined(entry) for entry in wanted])
+    answers = [" | ".join(dict.fromkeys(texts)) for texts in samples.lists(each_sample).to_pylist()]
     examples = _identified(samples.examples, answers)
     names = examples.ids or examples.contents
     units = examples.groups if len(set(examples.groups or ())) > 1 else None
@@ -107,7 +111,7 @@ def corpus_score(
         "sample_count": sample_count(examples=len(answers), samples=samples.depth.samples),
         "scorer": setting or _signature(function),
     }
-    shown = {"expected": text_array(answers), "outputs": samples.lists(_as_texts(written))}
+    shown = {**samples.shown, "expected": text_array(answers), "outputs": samples.lists(_as_texts(written))}
     table = pa.table({**examples.columns(), **shown})
     if isinstance(score, _SacreBleu) and found.stderr:
         # Every example can then be left out, which gives a steadier error than a few dozen blocks do.
@@ -119,6 +123,8 @@ def corpus_score(
         dataset=dataset or UNNAMED_DATASET,
         n=len(answers),
         protocol={field: each for field, each in known.items() if each},
+        conditions=samples.conditions,
+        seed=samples.seed,
         notes=(*filter(None, [failure]), *samples.all_notes()),
         details=resamples.as_details() if resamples else {},
         evidence=Evidence.of(table),
@@ -127,7 +133,33 @@ def corpus_score(
     return with_protocol(result, protocol)
 
 
+def _is_sacrebleu_metric(function: Any) -> bool:
+    """sacreBLEU's functions take a list for each set of references, and score any other shape wrongly."""
+    if hasattr(function, "_extract_corpus_statistics") and not isinstance(function, type):
+        return True
+    if not callable(function):
+        raise EvalcoreError(f"corpus_score takes a function first, but got {type(function).__name__}.")
+    inner = function.func if isinstance(function, partial) else function
+    if str(getattr(inner, "__module__", "")).partition(".")[0] == "sacrebleu":
+        raise EvalcoreError(
+            f"In place of sacreBLEU's {inner.__name__}, give a metric with its settings, "
+            "such as sacrebleu.BLEU() or sacrebleu.CHRF(word_order=2)."
+        )
+    return False
+
+
+def _expected(samples: Samples) -> list[object] | None:
+    """A text a sample, or a list for each if any prompt has several answers."""
+    if samples.expected is None:
+        return None
+    is_single = max(map(len, samples.expected)) == 1
+    answers = [(each[0] if is_single else list(each)) if each else None for each in samples.expected]
+    return [answers[code] for code in samples.codes]
+
+
 def _entries(values: Any, name: str) -> Any:
+    if values is None:
+        raise EvalcoreError(f"corpus_score needs {name}. Give them, or samples= that hold them.")
     entries = values if isinstance(values, np.ndarray) and values.ndim else as_list(values, name=name)
     if not len(entries):
         raise EvalcoreError(f"{name} is empty, so there is nothing to measure.")
@@ -167,7 +199,7 @@ class _SacreBleu:
     def __call__(self, rows: Integers) -> float:
         return float(self._from_sums(self._statistics[rows].sum(axis=0).tolist()).score)
 
-    def pseudo_values(self, samples: BareSamples, value: float) -> Floats:
+    def pseudo_values(self, samples: Samples, value: float) -> Floats:
         """Tukey's, one a prompt, about the whole's value. They pair as plain scores do."""
         own = np.column_stack([samples.sums(column) for column in self._statistics.T])
         rest = np.array([self._from_sums(sums).score for sums in (own.sum(axis=0) - own).tolist()])
@@ -178,6 +210,13 @@ def _signature(metric: Any) -> Setting:
     """sacreBLEU's own, which leaves out the order of BLEU and the beta of chrF."""
     number = getattr(metric, "max_ngram_order", getattr(metric, "beta", ""))
     return Setting(f"{type(metric).__name__}{number} {metric.get_signature()}")
+
+
+def _joined(reference: Any) -> Any:
+    """A list of one text is that text, so that either way of giving it is the same dataset."""
+    texts = reference.tolist() if isinstance(reference, np.ndarray) else reference
+    is_texts = isinstance(texts, list | tuple) and all(isinstance(each, str) for each in texts)
+    return " | ".join(texts) if is_texts else reference
 
 
 def _as_texts(entries: Any) -> pa.Array:
@@ -192,10 +231,9 @@ def _as_texts(entries: Any) -> pa.Array:
 
 def _identified(examples: Examples, answers: Sequence[str]) -> Examples:
     """To change the references is to change the dataset. Class labels alone, though, identify nothing."""
-    if examples.ids:
+    if names := examples.ids or examples.contents:
         return replace(
-            examples,
-            contents=[digest(f"{name}\0{text}") for name, text in zip(examples.ids, answers, strict=True)],
+            examples, contents=[digest(f"{name}\0{text}") for name, text in zip(names, answers, strict=True)]
         )
     return (
         replace(examples, contents=list(map(digest, answers)))

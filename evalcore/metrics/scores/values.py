@@ -29,23 +29,45 @@ def read_scores(
     scores, rows = _flattened(values, name)
     if not len(scores):
         raise EvalcoreError(f"{name} is empty, so there is nothing to measure.")
+    return scores, samples_of(len(scores), rows, name, prompt_ids=prompt_ids, groups=groups, samples=samples)
+
+
+def samples_of(
+    count: int,
+    rows: Integers | None,
+    name: str,
+    *,
+    prompt_ids: Iterable[object] | None,
+    groups: Iterable[object] | None,
+    samples: Samples | None,
+) -> Samples:
+    """Those that were given, or else bare ones. `rows` has the row of each of the `count` in `name`."""
     if samples is None:
-        return scores, BareSamples(
-            len(scores) if rows is None else int(rows[-1]) + 1, prompt_ids, groups, rows
-        )
+        return BareSamples(count if rows is None else int(rows[-1]) + 1, prompt_ids, groups, rows)
     if not isinstance(samples, Samples):
         raise EvalcoreError(f"samples takes an ec.Samples, but got {type(samples).__name__}.")
     if prompt_ids is not None or groups is not None:
         raise EvalcoreError("Samples know their prompts: give prompt_ids and groups to Samples.")
-    samples.require_length(len(scores), name=name)
-    return scores, samples
+    _require_shape(count, rows, samples, name)
+    return samples
 
 
 def per_sample(values: Iterable[object], samples: Samples, *, name: str) -> Floats:
     """Further numbers, in the shape that the scores had."""
-    found, _ = _flattened(values, name)
-    samples.require_length(len(found), name=name)
+    found, rows = _flattened(values, name)
+    _require_shape(len(found), rows, samples, name)
     return found
+
+
+def _require_shape(count: int, rows: Integers | None, samples: Samples, name: str) -> None:
+    samples.require_length(count, name=name)
+    if rows is not None and len(
+        split := np.flatnonzero((np.diff(rows) == 0) & (np.diff(samples.codes) != 0))
+    ):
+        raise EvalcoreError(
+            f"Row {rows[split[0]]} of {name} spans the samples of several prompts. "
+            "Give a row a prompt, or one entry a sample, in the samples' order."
+        )
 
 
 def require_within(scores: Floats, lowest: float, highest: float, *, name: str, meaning: str = "") -> None:
@@ -83,7 +105,10 @@ def _flattened(values: Any, name: str) -> tuple[Floats, Integers | None]:
             entries = [score for entry in nested for score in entry]
         if not set(map(type, entries)) <= {float, int, bool, type(None)}:
             entries = [_checked(entry, name, index) for index, entry in enumerate(entries)]
-        scores = np.array(entries, dtype=np.float64)
+        try:
+            scores = np.array(entries, dtype=np.float64)
+        except OverflowError:
+            raise EvalcoreError(f"{name} must be below {MAX_SCORE:g}, but one is far above.") from None
     if len(huge := np.flatnonzero(np.abs(scores) > MAX_SCORE)):
         raise EvalcoreError(
             f"{name} must be finite, and below {MAX_SCORE:g}, but index {huge[0]} holds {scores[huge[0]]:g}. "

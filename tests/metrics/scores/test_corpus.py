@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import sacrebleu
@@ -56,6 +58,28 @@ def test_a_sacrebleu_metric_gives_its_own_score_with_uneven_references(metric):
     found = score(metric, outputs, lists, scorer=None)
     assert found.value == pytest.approx(metric.corpus_score(outputs, [references, others]).score)
     assert str(metric.get_signature()) in found.protocol["scorer"].label
+
+
+def test_samples_give_their_texts_and_conditions():
+    references, *systems = texts(0.3, 0.1, count=40)
+    named = {"prompt_ids": range(40), "dataset": "wmt"}
+
+    def sampled(outputs, **conditions):
+        samples = ec.Samples(outputs, prompts=map(str, range(40)), expected=references, **named, **conditions)
+        return ec.corpus_score(bleu, name="bleu", scorer="s", samples=samples)
+
+    old = sampled(systems[0], model="a", sampling={"num_beams": 1}, seed=3)
+    assert (old.value, old.seed, old.dataset) == (bleu(systems[0], references), 3, "wmt")
+    assert old.evidence.to_pandas().input[7] == "7"
+    assert old.protocol == score(bleu, systems[0], references, **named).protocol
+    assert ec.compare(old, sampled(systems[1], model="a", sampling={"num_beams": 4})).outcome == "better"
+    assert ec.compare(old, sampled(systems[1], model="b", sampling={"num_beams": 4})).verdict == "confounded"
+
+
+def test_a_reference_alone_or_in_a_list_is_one_dataset():
+    references, *systems = texts(0.3, 0.1, count=40)
+    shapes = references, [[text] for text in references]
+    assert ec.compare(*map(partial(score, sacrebleu.BLEU()), systems, shapes)).outcome == "better"
 
 
 @given(st.integers(0, 10**6), st.integers(8, 39))
@@ -139,6 +163,11 @@ def test_a_function_that_needs_every_example_gets_no_test():
         (lambda outputs, references: 1 / 0, [1, 2], "failed on the 2 outputs of bleu: ZeroDivisionError"),
         (lambda outputs, references: {"bleu": 1}, [1, 2], "must return a finite number"),
         ("bleu", [1, 2], "takes a function first"),
+        (mean, None, "needs outputs"),
+        (sacrebleu.corpus_bleu, ["a", "b"], r"corpus_bleu, give a metric.*sacrebleu.BLEU\(\)"),
+        (partial(sacrebleu.corpus_chrf, beta=1), ["a", "b"], "corpus_chrf, give a metric"),
+        (sacrebleu.BLEU().corpus_score, ["a", "b"], "corpus_score, give a metric"),
+        (sacrebleu.BLEU, ["a", "b"], "BLEU, give a metric"),
     ],
 )
 def test_bad_input_is_named(function, outputs, message):
