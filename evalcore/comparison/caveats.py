@@ -5,7 +5,7 @@ from evalcore.comparison.rule import RuleResult, open_fields_of
 from evalcore.comparison.settings import fingerprints_agree
 from evalcore.comparison.verdicts import Reason, field_names
 from evalcore.protocol import FIELDS, GIVEN_LABELS, Scheme
-from evalcore.result import Result
+from evalcore.result import Direction, Result
 from evalcore.stats.significance import Difference
 
 
@@ -25,6 +25,9 @@ def caveats(
         found.append(
             f"Neither names its model, so more than the {field_names(rule_result.changed)} may differ."
         )
+    ways = baseline.definition.direction, candidate.definition.direction
+    if set(ways) == {Direction.HIGHER, Direction.LOWER}:
+        found.append(f"The baseline takes {ways[0]} to be better. This follows the candidate: {ways[1]}.")
     declared = [
         Reason(name, None, None)
         for name in open_fields

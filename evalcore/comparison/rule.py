@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from evalcore.comparison.families import FAMILIES
+from evalcore.comparison.families.scores import score_kind
 from evalcore.comparison.pairing import Pairer
 from evalcore.comparison.settings import (
     differing_counts,
@@ -97,6 +98,8 @@ def protocol_differences(
     if baseline.definition.share != candidate.definition.share and max(baseline.value, candidate.value) > 1:
         scales = ["out of 1" if side.definition.share else "out of 100" for side in (baseline, candidate)]
         return [Reason("scorer", scales[0], scales[1])]
+    if None not in (kinds := (score_kind(baseline), score_kind(candidate))) and kinds[0] != kinds[1]:
+        return [Reason("scorer", *kinds)]
     if baseline.protocol == candidate.protocol or not (differing := _differing(baseline, candidate)):
         return []
     pairer = (pairer or Pairer(baseline, candidate)) if use_evidence else None

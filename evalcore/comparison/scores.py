@@ -29,13 +29,15 @@ from evalcore.stats.significance import (
 MAX_FEW_OUTPUTS = 30
 # The level at which one side is held to lack more scores than the other.
 UNEVEN_LOSSES = 0.01
+# That test needs eight losses, which may be most of a small set. So a gap above this share counts too.
+MAX_GAP_IN_LOSSES = 0.1
 
 
 class Room(NamedTuple):
     """How much lower and how much higher a difference could be, were the missing scores known.
 
     Attributes:
-        is_uneven: Whether one side lacks more scores than chance explains.
+        is_uneven: Whether one side lacks far more scores than the other.
     """
 
     below: float = 0.0
@@ -43,7 +45,7 @@ class Room(NamedTuple):
     is_uneven: bool = False
 
 
-def shared_scale(baseline: Result, candidate: Result) -> Scale | None:
+def _shared_scale(baseline: Result, candidate: Result) -> Scale | None:
     """The scale of both sides' scores, if both are scores of a user's."""
     first, second = Scale.in_details(baseline.details), Scale.in_details(candidate.details)
     return first.including(second[:2]) if first and second else None
@@ -71,7 +73,7 @@ def score_difference(
         method = f"paired prediction-powered inference by {clusters[0].unit}"
         freedom = min(first.freedom, second.freedom)
         return t_difference(delta, error, freedom, method, skew=jackknife_skew(left_out)) if error else None
-    scale = shared_scale(baseline, candidate)
+    scale = _shared_scale(baseline, candidate)
     if scale and candidate.definition.estimator is Estimator.RATIO:
         return paired_scores(*clusters, scale.span)
     return None
@@ -99,19 +101,19 @@ def room_of_missing(baseline: Result, candidate: Result, tables: tuple[pa.Table,
 
     A prompt that has no score on either side is no part of the comparison.
     """
-    scale = shared_scale(baseline, candidate)
-    if scale is None or not any(
-        own and own.missing for own in map(Scale.in_details, (baseline.details, candidate.details))
-    ):
+    scale = _shared_scale(baseline, candidate)
+    if scale is None:
+        return Room()
+    shares = _lacking(baseline, candidate, tables) if tables else []
+    scales = [Scale.in_details(side.details) or scale for side in (baseline, candidate)]
+    if not any(own.missing for own in scales) and not any(each.any() for each in shares):
         return Room()
     falls, rises = [], []
-    shares = [missing_shares(table) for table in tables or ()]
-    for index, side in enumerate((baseline, candidate)):
-        own = Scale.in_details(side.details) or scale
+    for index, (side, own) in enumerate(zip((baseline, candidate), scales, strict=True)):
         is_plain = side.definition.estimator in (Estimator.RATIO, Estimator.RATE)
         value = math.log(side.value) if side.definition.estimator is Estimator.EXP_RATIO else side.value
         share, known = own.missing, own.missing * value
-        if tables and own.missing:
+        if tables:
             counted = np.minimum(*shares) < 1
             totals, weights = (tables[index][name].to_numpy() for name in ("total", "weight"))
             means = np.divide(
@@ -129,12 +131,37 @@ def room_of_missing(baseline: Result, candidate: Result, tables: tuple[pa.Table,
     return Room(falls[1] + rises[0], rises[1] + falls[0], _is_uneven(baseline, candidate, shares))
 
 
+def _lacking(baseline: Result, candidate: Result, tables: tuple[pa.Table, pa.Table]) -> list[Floats]:
+    """The share of each prompt's scores that each side lacks.
+
+    Rows that are simply absent count only where one side lacks far more of them, as
+    prompts often have unequal numbers of ratings by design.
+    """
+    shares = [missing_shares(table) for table in tables]
+    counts = filter(None, (side.protocol.get("sample_count") for side in (baseline, candidate)))
+    is_ragged = any(isinstance(count.details.get("samples"), str) for count in counts)
+    if is_ragged or any("samples" not in t.column_names for t in tables):
+        return shares
+    lacking = []
+    for table, missing in zip(tables, shares, strict=True):
+        scored = table["samples"].to_numpy()
+        # Seeds add up their counts, so the usual one is read from the rows.
+        usual = np.quantile(scored, 0.8, method="higher") if np.ptp(scored) else scored[0]
+        lacking.append(np.maximum(missing, 1 - scored / max(usual, 1)))
+    has_absent = not all(map(np.allclose, shares, lacking))
+    return lacking if has_absent and _is_uneven(baseline, candidate, lacking) else shares
+
+
 def _is_uneven(baseline: Result, candidate: Result, shares: Sequence[Floats]) -> bool:
     if shares:
-        return sign_flip_test(shares[1] - shares[0]) < UNEVEN_LOSSES
-    scales = [(Scale.in_details(side.details), side.n or 0) for side in (baseline, candidate)]
-    lost = [round(scale.missing * count) if scale else 0 for scale, count in scales]
-    return sign_flip_test(np.repeat([1.0, -1.0], lost)) < UNEVEN_LOSSES
+        changes = shares[1] - shares[0]
+        gap = float(changes.mean())
+    else:
+        scales = (Scale.in_details(side.details) for side in (baseline, candidate))
+        before, after = (scale.missing if scale else 0.0 for scale in scales)
+        lost = [round(before * (baseline.n or 0)), round(after * (candidate.n or 0))]
+        changes, gap = np.repeat([-1.0, 1.0], lost), after - before
+    return abs(gap) > MAX_GAP_IN_LOSSES or sign_flip_test(changes) < UNEVEN_LOSSES
 
 
 def allow_for_missing(found: Difference, room: Room) -> Difference:

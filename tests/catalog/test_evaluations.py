@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -89,7 +90,7 @@ def test_fewer_rows_are_grey_with_a_bridge_and_a_failed_score_is_counted(evaluat
         ["sample_count"],
         "shared_examples",
     )
-    assert (found.candidate.value, found.candidate.n, found.candidate.caption) == (9, 5, "1 of 6 failed")
+    assert (found.candidate.value, found.candidate.n, found.candidate.caption) == (9, 6, "1 of 6 failed")
     assert found.candidate.evidence.to_pandas().error.dropna().tolist() == ["the judge is busy"]
 
 
@@ -97,10 +98,40 @@ def test_fewer_rows_are_grey_with_a_bridge_and_a_failed_score_is_counted(evaluat
 def test_a_model_is_neither_wrong_nor_better_for_raising(evaluated, order):
     found = compared(evaluated, *("worse", "crashing")[::order], "correct/mean")
     crashing = (found.baseline, found.candidate)[::order][1]
-    assert (crashing.value, crashing.n) == (pytest.approx(4 / 6), 6)
+    assert (crashing.value, crashing.n) == (pytest.approx(4 / 6), 12)
     assert "MLflow logged 0.3333" in crashing.notes[1]
-    assert (found.verdict, [reason.field for reason in found.reasons]) == ("incomparable", ["masking"])
-    assert (found.bridge.n, found.bridge.delta) == (6, 0)
+    assert (found.verdict, found.outcome) == ("comparable", None)
+    assert "missing" in found.notes[0]
+
+
+def test_rows_are_tested_as_the_same_numbers_are_in_mean_score(sqlite):
+    import pandas as pd
+    from mlflow.metrics import MetricValue, make_metric
+
+    def grade(predictions):
+        return MetricValue(scores=list(predictions), aggregate_results={"mean": predictions.mean()})
+
+    rows = np.arange(100)
+    base, spread = rows % 7.0, np.cos(rows) / 10
+    runs = {
+        "base": base,
+        "five": base + (rows < 5),
+        "lossy": np.where(rows < 4, np.nan, base + 1 + spread),
+        "flattered": np.where((rows == 0) | (rows == 7), np.nan, base + spread / 100),
+        "tens": np.full(100, 10.0),
+    }
+    for name, grades in runs.items():
+        with tracking(sqlite) as mlflow, mlflow.start_run(run_name=name, experiment_id="0"):
+            metrics = [make_metric(eval_fn=grade, greater_is_better=True, name="grade")]
+            data = pd.DataFrame({"row": rows, "guess": grades})
+            mlflow.models.evaluate(data=data, predictions="guess", extra_metrics=metrics)
+    five, lossy, flattered, tens = (compared(sqlite, "base", name, "grade/mean") for name in [*runs][1:])
+    assert five.p_value == pytest.approx(stats.binomtest(5, 5).pvalue)
+    assert (lossy.outcome, flattered.outcome, tens.candidate.low) == ("higher", "inconclusive", None)
+    own = ec.compare(*(ec.mean_score(runs[name], prompt_ids=rows) for name in ("base", "lossy")))
+    assert (lossy.low, lossy.high) == pytest.approx((own.low, own.high))
+    with ec.Catalog(sqlite) as catalog:
+        assert catalog.run("lossy").result("grade/mean").details["missing"] == 4
 
 
 def test_the_commands_use_the_rows(evaluated, cli):

@@ -22,11 +22,11 @@ from evalcore.metrics.scores.suite import (
     members_of,
 )
 from evalcore.protocol import Setting
-from evalcore.result import Result
+from evalcore.result import Estimator, Result
 from evalcore.stats.prediction_powered import Correction
 from evalcore.stats.reference_noise import ReferenceNoise
-from evalcore.stats.resampling import Resamples
-from evalcore.stats.scores import Scale
+from evalcore.stats.resampling import RESAMPLES, Resamples
+from evalcore.stats.scores import SCALE, Scale
 
 if TYPE_CHECKING:
     from evalcore.comparison.pairing import Pairer
@@ -117,6 +117,17 @@ class Scores(Family):
         label = f"both on the {counted(len(alike), 'member')} that they share"
         before, after = (with_settings(side, shared) for side in sides)
         yield BridgeCandidate(BridgeKind.SHARED_MEMBERS, label, before, after)
+
+
+def score_kind(result: Result) -> str | None:
+    """How a user's score is pooled. BLEU of a corpus is not the mean of its sentences', whatever its name."""
+    if RESAMPLES in result.details:
+        return "a corpus score"
+    if SCALE not in result.details:
+        return None
+    return (
+        "the exponential of a mean" if result.definition.estimator is Estimator.EXP_RATIO else "a mean score"
+    )
 
 
 def ruled_members(first: dict[str, Member], second: dict[str, Member]) -> Iterator[tuple[str, RuleResult]]:

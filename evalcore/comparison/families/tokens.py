@@ -128,7 +128,7 @@ class Tokens(Family):
     def narrow(self, candidate: Result, fields: set[str], overlap: Overlap) -> Overlap | None:
         first, second, settings, kind, label = overlap
         in_both = set(first.column_names) & set(second.column_names)
-        is_masked = "masking" in (*candidate.definition.protocol, *fields)
+        is_masked = "masking" in candidate.definition.protocol
         if not _is_by_token(candidate) and not (alike := rows_kept_alike(first, second)).all():
             first, second = first.filter(alike), second.filter(alike)
             if not (len(first) and _scored_alike(first, second, in_both, candidate)):

@@ -112,10 +112,10 @@ def measure(
             f'The estimator of {metric.name} must be "ratio", "rate" or "exp_ratio", but is '
             f'"{metric.estimator}". For a function of all the outputs, use corpus_score.'
         )
-    metric = replace(metric, direction=as_direction(metric.direction), estimator=Estimator(metric.estimator))
     scores, samples = read_scores(
         values, name="values", prompt_ids=prompt_ids, groups=groups, samples=samples
     )
+    metric = _checked_metric(metric, samples)
     scorer = metric.name if scorer is None else scorer
     if weights is None:
         return with_protocol(score_result(metric, scores, samples, scorer=scorer, dataset=dataset), protocol)
@@ -129,8 +129,36 @@ def measure(
         raise EvalcoreError(
             f"A rate's values are from 0 to their weights, but that at index {outside[0]} is not."
         )
-    sums = {"total": samples.sums(scores), "weight": samples.sums(sizes)}
-    return with_protocol(samples.result(metric, sums, scorer=Setting.of(scorer), dataset=dataset), protocol)
+    totals, sizes = samples.sums(scores), samples.sums(sizes)
+    is_rate = metric.estimator is Estimator.RATE
+    seen = np.array([0, 1]) if is_rate else totals[sizes > 0] / sizes[sizes > 0]
+    scale = Scale(float(seen.min()), float(seen.max()), is_rate, 0.0)
+    result = samples.result(
+        metric,
+        {"total": totals, "weight": sizes},
+        scorer=refined(Setting.of(scorer), pooled="by weight"),
+        examples=samples.graded_against(samples.expected),
+        dataset=dataset,
+        details=scale.as_details(),
+    )
+    assert result.evidence is not None
+    found = score_estimate(result.evidence.table(), metric.estimator, scale)
+    return with_protocol(replace(result, **found._asdict()), protocol)
+
+
+def _checked_metric(metric: Metric, samples: Samples) -> Metric:
+    """Samples depend on how they were drawn, whether or not the metric says so."""
+    for name in ("protocol", "conditions"):
+        if isinstance(given := getattr(metric, name), str):
+            raise EvalcoreError(f"The {name} of {metric.name} is a tuple of names, such as ({given!r},).")
+    drawn = (field for field in samples.conditions if field != "model")
+    return replace(
+        metric,
+        direction=as_direction(metric.direction),
+        estimator=Estimator(metric.estimator),
+        protocol=tuple(metric.protocol),
+        conditions=tuple(dict.fromkeys([*metric.conditions, *drawn])),
+    )
 
 
 def score_result(

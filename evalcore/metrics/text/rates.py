@@ -17,6 +17,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.examples import Examples, as_ids
+from evalcore.metrics.scores.naming import as_direction
 from evalcore.metrics.text.samples import Samples, as_flags, as_list, sampled_rate
 from evalcore.protocol import GIVEN_LABELS, Setting, SettingLike
 from evalcore.result import Direction, Metric, Result
@@ -165,12 +166,11 @@ def rate_metric(behaviour: str | None, direction: Direction | str | None = None)
     name = "_".join(re.findall(r"[^\W_]+", str(behaviour or "").lower())).removesuffix("_rate")
     if not name:
         raise EvalcoreError('A rate is named after its behaviour: give one, such as behaviour="refusal".')
-    if direction is not None and direction not in tuple(Direction):
-        raise EvalcoreError(f'direction is "higher", "lower" or "none", but got {direction!r}.')
+    implied = _IMPLIED.get(name.removeprefix("is_"), Direction.NONE)
     return sampled_rate(
         name=f"{name}_rate",
         label=f"{name.replace('_', ' ').capitalize().replace('json', 'JSON')} rate",
-        direction=Direction(direction or _IMPLIED.get(name.removeprefix("is_"), Direction.NONE)),
+        direction=implied if direction is None else as_direction(direction),
         about="How often a sample shows the behaviour, with every prompt counting equally. "
         "It speaks only for prompts like these, and is only as good as its check.",
     )

@@ -1,8 +1,9 @@
 """Results that read their rows only when something is asked of them that the rows decide."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
+from functools import cache
 from typing import Any
 
 from cachetools import TTLCache, cached
@@ -10,6 +11,7 @@ from cachetools import TTLCache, cached
 from evalcore.errors import EvalcoreError, StoreUnavailableError
 from evalcore.result import Result
 from evalcore.run import Run
+from evalcore.stats.scores import SCALE
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.evaluations.results import with_rows
 from evalcore.tracking.evaluations.rows import Evaluation
@@ -24,7 +26,7 @@ MAX_CACHED_ROWS = 200_000
 CACHE_SECONDS = 600
 
 # Lists of runs ask for little else than these, which rows never change.
-_KNOWN_WITHOUT_ROWS = ("dataset", "variant", "step", "seed", "split", "conditions", "details")
+_KNOWN_WITHOUT_ROWS = ("dataset", "variant", "step", "seed", "split", "conditions")
 _SPREADS = ("/min", "/max", "/median", "/variance", "/p90")
 
 
@@ -67,7 +69,7 @@ def _lazy(result: Result, series: Series, run: StoredRun, address: Address) -> R
             )
         return result
 
-    return _LazyResult(result, complete)
+    return _LazyResult(result, cache(complete))
 
 
 def _size(found: tuple[list[Evaluation], str]) -> int:
@@ -95,6 +97,22 @@ def _read(address: Address, run: StoredRun) -> tuple[list[Evaluation], str]:
     return found, problem
 
 
+class _LazyDetails(Mapping[str, Any]):
+    """Lists of runs look up details that rows never add, and must not wait for those that they do."""
+
+    def __init__(self, logged: Result, complete: Callable[[], Result]) -> None:
+        self._logged, self._complete = logged, complete
+
+    def __getitem__(self, name: str) -> Any:
+        return (self._complete() if name in (SCALE, "missing") else self._logged).details[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._complete().details)
+
+    def __len__(self) -> int:
+        return len(self._complete().details)
+
+
 class _LazyResult(Result):
     """A Result whose other slots are empty until one is read.
 
@@ -108,6 +126,7 @@ class _LazyResult(Result):
 
     def __init__(self, logged: Result, complete: Callable[[], Result]) -> None:
         known = {name: getattr(logged, name) for name in _KNOWN_WITHOUT_ROWS}
+        known["details"] = _LazyDetails(logged, complete)
         for name, value in {**known, "_logged": logged, "_complete": complete}.items():
             object.__setattr__(self, name, value)
 

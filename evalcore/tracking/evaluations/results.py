@@ -12,12 +12,9 @@ from evalcore.evidence import Evidence
 from evalcore.inputs.settings import filled
 from evalcore.metrics.examples import Examples
 from evalcore.protocol import Scheme, Setting, fingerprint, fingerprint_set, sample_count
-from evalcore.result import Estimator, Metric, Result
-from evalcore.stats.estimators import Clusters, estimate
+from evalcore.result import Estimator, Result
+from evalcore.stats.scores import Scale, missing_shares, score_estimate
 from evalcore.tracking.evaluations.rows import Evaluation, Row, Scorer, as_text
-
-# Leaving out the k hardest rows of one side moves a paired test by about √k standard errors.
-MAX_IGNORED_FAILURES = 2
 
 
 def with_rows(result: Result, evaluation: Evaluation, key: str) -> Result:
@@ -36,16 +33,17 @@ def with_rows(result: Result, evaluation: Evaluation, key: str) -> Result:
         raise EvalcoreError(f"They give {mean:.6g}, and not the logged value.")
     are_verdicts = all(score.is_verdict for score in logged)
     table = _table(rows, contents, key, are_verdicts=are_verdicts)
-    failed = [
-        content for content, weight in zip(contents, table["weight"].to_pylist(), strict=True) if not weight
-    ]
-    if len(failed) == len(rows):
+    failed = table["weight"].to_pylist().count(0)
+    if failed == len(rows):
         raise EvalcoreError("The model raised on every row that was scored.")
     is_share = are_verdicts or (result.definition.share and all(0 <= (s.value or 0) <= 1 for s in logged))
-    definition = _definition(result.definition, is_share=is_share, failures=len(failed))
-    found = estimate(Clusters.of(table), definition.estimator)
+    estimator = Estimator.RATE if is_share else Estimator.RATIO
+    # With a scale, the rows are tested as the same numbers would be in `mean_score`.
+    seen = [0.0, 1.0] if is_share else [score.value or 0.0 for score in logged]
+    scale = Scale(min(seen), max(seen), is_share, float(missing_shares(table).mean()))
+    found = score_estimate(table, estimator, scale)
     crashed = sum(row.crashed and any(s.value is not None for s in row.scores.get(key, ())) for row in rows)
-    left_out = f"{len(failed):,} of {counted(len(rows), 'row')} failed or got no score"
+    left_out = f"{failed:,} of {counted(len(rows), 'row')} failed or got no score"
     notes = [f"{left_out}, and the mean is over the rest."] * bool(failed)
     if crashed:
         notes.append(
@@ -57,15 +55,14 @@ def with_rows(result: Result, evaluation: Evaluation, key: str) -> Result:
         "sample_count": sample_count(examples=len(rows)),
         "scorer": _scorer(evaluation.scorers[key], result.protocol.get("scorer")),
     }
-    if "masking" not in result.definition.protocol:
-        protocol["masking"] = _masking(failed, left_out)
     return replace(
         result,
-        definition=definition,
+        definition=replace(result.definition, estimator=estimator, share=is_share),
         protocol={**result.protocol, **protocol},
-        n=len(rows) - len(failed),
-        caption=f"{len(failed):,} of {len(rows):,} failed" if failed else "",
+        n=len(rows),
+        caption=f"{failed:,} of {len(rows):,} failed" if failed else "",
         notes=(*result.notes, *notes),
+        details={**result.details, "missing": failed, **scale.as_details()},
         evidence=Evidence.of(table),
         **found._replace(value=found.value if crashed else result.value)._asdict(),
     )
@@ -101,6 +98,7 @@ def _table(rows: Sequence[Row], contents: Sequence[str], key: str, *, are_verdic
             **examples.columns(),
             "total": pa.array([sum(filter(None, own)) for own in values], pa.float64()),
             "weight": pa.array(counts, pa.float64()),
+            "missing": pa.array([own.count(None) / len(own) for own in values], pa.float64()),
             **({"outcomes": each.cast(pa.list_(pa.bool_()))} if are_verdicts else {"scores": each}),
             "outputs": pa.array([[as_text(row.output)] for row in rows], pa.list_(pa.large_string())),
             **{name: pa.array(column, pa.large_string()) for name, column in texts.items() if any(column)},
@@ -110,17 +108,6 @@ def _table(rows: Sequence[Row], contents: Sequence[str], key: str, *, are_verdic
 
 def _joined(texts: Sequence[object]) -> str | None:
     return encodable("\n".join(str(text) for text in texts if text)) or None
-
-
-def _definition(named: Metric, *, is_share: bool, failures: int) -> Metric:
-    masking = ("masking",) if failures > MAX_IGNORED_FAILURES else ()
-    estimator = Estimator.RATE if is_share else Estimator.RATIO
-    return replace(named, estimator=estimator, share=is_share, protocol=(*named.protocol, *masking))
-
-
-def _masking(failed: Sequence[str], left_out: str) -> Setting:
-    """Which rows count. A model that fails on the hard ones would otherwise seem the better for it."""
-    return Setting(left_out if failed else "all rows", (fingerprint_set(Scheme.POSITIONS, failed),))
 
 
 def _dataset(result: Result, contents: Sequence[str], doubt: str) -> Setting:

@@ -142,6 +142,62 @@ def test_missing_scores_make_no_claim_through_seeds_bridges_or_suites():
     assert ec.compare(wins(won), wins(np.where(scores < 3, np.nan, won))).outcome is None
 
 
+@pytest.mark.parametrize("measured", [reward, wins])
+def test_dropping_the_rows_of_the_worst_samples_is_never_a_gain(measured):
+    scores = np.sort(np.random.default_rng(0).uniform(size=(200, 4)))
+    dropped = [row[index % 2 :] for index, row in enumerate(scores)]
+    assert ec.compare(measured(scores), measured(dropped)).outcome is None
+    seeds = (fold_results([measured(side), measured(side)], "ab") for side in (scores, dropped))
+    assert ec.compare(*seeds).outcome is None
+
+
+@pytest.mark.parametrize("ids", [{"prompt_ids": range(12)}, {}])
+def test_losing_half_of_a_small_set_is_no_pass(ids):
+    scores = pair(count=12)[0]
+    sides = scores, np.where(np.arange(12) % 2, np.nan, scores)
+    found = ec.compare(*(ec.mean_score(side, name="reward", dataset="chat", **ids) for side in sides))
+    assert (found.verdict, found.outcome) == ("comparable", None)
+
+
+def test_unequal_numbers_of_ratings_on_both_sides_are_no_loss():
+    random = np.random.default_rng(0)
+    sides = [[random.uniform(size=random.choice([2, 3])) + gain for _ in range(200)] for gain in (0, 0.06)]
+    means = ([row.mean() for row in side] for side in sides)
+    assert ec.compare(*map(reward, sides)).p_value == pytest.approx(stats.ttest_rel(*means).pvalue)
+
+
+def test_one_name_pooled_in_another_way_is_grey():
+    scores, named = pair()[0], {"scorer": "rm", "prompt_ids": range(200), "dataset": "chat"}
+    mean, exponential = (ec.Metric("reward", "Reward", "higher", each) for each in ("ratio", "exp_ratio"))
+    assert ec.compare(reward(scores), ec.measure(mean, scores, **named)).verdict == "comparable"
+    for other in (
+        ec.measure(exponential, scores, **named),
+        ec.measure(mean, scores, weights=np.arange(200), **named),
+        ec.corpus_score(lambda outputs, _: np.median(outputs), scores, range(200), name="reward", **named),
+    ):
+        found = ec.compare(reward(scores), other)
+        assert (found.verdict, found.reasons[0].field, found.bridge) == ("incomparable", "scorer", None)
+
+
+def test_a_metric_of_ones_own_depends_on_how_its_samples_were_drawn():
+    metric = ec.Metric("wer", "Word error rate", "lower", "ratio")
+    drawn = (ec.Samples(prompt_ids=[*"abc"], model=model, prompt=model) for model in "xy")
+    assert (
+        ec.compare(*(ec.measure(metric, [1, 2, 3], samples=each) for each in drawn)).verdict == "confounded"
+    )
+
+
+def test_no_errors_in_a_few_words_claim_no_certainty():
+    metric = ec.Metric("wer", "Word error rate", "lower", "ratio")
+    perfect = ec.measure(metric, [0] * 8, weights=[5] * 8, prompt_ids=range(8))
+    assert (perfect.low, ec.compare(perfect, perfect).high) == (None, math.inf)
+
+
+def test_opposite_directions_are_noted():
+    before, after = pair()
+    assert "baseline takes lower" in ec.compare(reward(before, direction="lower"), reward(after)).notes[0]
+
+
 def test_a_gain_survives_a_few_missing_scores_and_those_that_both_lack():
     before, after = pair(gain=0.5)
     after[:3] = np.nan
@@ -243,6 +299,7 @@ def test_a_judges_flattery_is_a_gain_only_until_it_is_corrected():
         (lambda: wins([1, 0], judge=None), "without its judge"),
         (lambda: wins([1, 0], lengths=[3, 4]), "both lengths and opponent_lengths"),
         (lambda: wins([1, 0], shown_first=[1, 2]), "shown_first must be true or false"),
+        (lambda: ec.measure(ec.Metric("m", "M", "lower", "ratio", "horizon"), [1]), "tuple of names"),
         (lambda: ec.measure(ec.Metric("m", "M", "lower"), [1]), "use corpus_score"),
         (lambda: ec.measure(ec.Metric("m", "M", "lower", "ratio"), [1], weights=[-1]), "at least 0"),
     ],
