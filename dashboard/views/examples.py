@@ -16,6 +16,7 @@ from evalcore.comparison.verdicts import Outcome
 from evalcore.errors import EvalcoreError
 from evalcore.result import Estimator, Result, ResultKey
 from evalcore.run import Run
+from evalcore.stats.prediction_powered import CORRECTION
 
 from ..components import examples, panels
 from ..components.drawer import comparison_of
@@ -68,6 +69,7 @@ def show(site: Site, view: View) -> None:
         example_value=functools.partial(examples.example_value, definition),
         example_change=functools.partial(examples.example_change, definition),
         has_values=changes.frame[["baseline", "candidate"]].notna().any(axis=None),
+        is_corrected=CORRECTION in result.details,
         definition=definition,
         baseline=baseline,
         run=run,

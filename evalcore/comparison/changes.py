@@ -17,7 +17,10 @@ from evalcore.comparison.pairing import Pairer
 from evalcore.comparison.verdicts import BridgeKind
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import IDENTITY_COLUMNS, has_sums
+from evalcore.metrics.scores.suite import is_suite
 from evalcore.result import Direction, Estimator, Result
+from evalcore.stats.prediction_powered import CORRECTION
+from evalcore.stats.resampling import RESAMPLES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,6 +75,8 @@ def example_changes(comparison: Comparison) -> ExampleChanges:
 
     basis = _basis(comparison)
     is_whole_set = basis.candidate.definition.estimator is Estimator.WHOLE_SET
+    if is_suite(basis.candidate):
+        raise EvalcoreError("This is the average of a suite. Its members have the examples.")
     if is_whole_set and not _shows_examples(basis.candidate):
         raise EvalcoreError("This metric describes a whole set, so no single example causes its difference.")
     pairing = Pairer(*_with_evidence(basis)).load(None)
@@ -123,7 +128,9 @@ def examples_alone(result: Result) -> ExampleChanges:
         raise EvalcoreError("This result was logged without examples.")
     rows, absent = np.arange(len(table)), np.full(len(table), -1)
     values = np.full(len(table), np.nan)
-    if _has_scores(table) or has_sums(table):
+    # The sums of a corpus score or a corrected mean give its error, and are no example's own value.
+    is_own = RESAMPLES not in result.details and CORRECTION not in result.details
+    if _has_scores(table) or (has_sums(table) and is_own):
         values = _values(table, rows)
         if result.definition.estimator is Estimator.EXP_RATIO and not _has_scores(table):
             with np.errstate(over="ignore"):
@@ -193,7 +200,8 @@ def _kinds_of_outputs(tables: tuple[pa.Table, pa.Table], first: Integers, second
 def _shows_examples(result: Result) -> bool:
     """Whether a metric of the whole set has scores or outputs, and not only each example's pull on it."""
     table = result.evidence.table(["scores", "outputs", "total"]) if result.evidence else pa.table({})
-    return _has_scores(table) or table.column_names == ["outputs"]
+    has_outputs = "outputs" in table.column_names
+    return _has_scores(table) or (has_outputs and (table.num_columns == 1 or RESAMPLES in result.details))
 
 
 def _has_scores(table: pa.Table) -> bool:

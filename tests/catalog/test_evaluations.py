@@ -140,6 +140,9 @@ def test_the_commands_use_the_rows(evaluated, cli):
     assert [cell["verdict"] for cell in json.loads(table)["cells"]][-2:] == ["comparable", "incomparable"]
     pairs = [("base", "worse"), ("worse", "base"), ("base", "regraded"), ("worse", "crashing")]
     assert [cli("gate", *pair, *options).exit_code for pair in pairs] == [1, 0, 3, 3]
+    review = cli("report", "--baseline", "base", "--format", "json", "--tracking-uri", evaluated).stdout
+    standings = {each["name"]: each["standing"] for each in json.loads(review)["candidates"]}
+    assert (standings["worse"], standings["regraded"]) == ("behind", "not_comparable")
 
 
 def test_lists_of_runs_read_no_rows(evaluated, cli):

@@ -1,16 +1,9 @@
-import dataclasses
 import re
 
-import numpy as np
-import pyarrow as pa
 import pytest
+import sacrebleu
 
 import evalcore as ec
-from evalcore.evidence import Evidence
-from evalcore.metrics.estimates import result_from_evidence
-from evalcore.metrics.examples import Examples
-from evalcore.protocol import Setting, sample_count
-from evalcore.result import Direction, Estimator, Metric
 from evalcore.tracking.evaluations import lazy
 
 from support.browser import dashboard, settled, visitor
@@ -28,40 +21,29 @@ AFTER = {
 }
 
 
-def graded(scores, name="grade", direction=Direction.HIGHER, estimator=Estimator.RATIO):
-    examples = Examples(ids=list(scores))
-    known = [[score for score in own if score is not None] for own in scores.values()]
-    table = pa.table(
-        {
-            **examples.columns(),
-            "total": [float(np.mean(own or 0)) for own in known],
-            "weight": [float(bool(own)) for own in known],
-            "input": [f"Explain <b>{key}</b> to a child." for key in scores],
-            "outputs": [[f"An answer worth {score}" for score in own] for own in scores.values()],
-            "scores": pa.array(scores.values(), pa.list_(pa.float64())),
-        }
+def graded(scores, name="grade", **options):
+    keys, values = zip(*((key, score) for key, own in scores.items() for score in own), strict=True)
+    samples = ec.Samples(
+        [f"An answer worth {score}" for score in values],
+        prompt_ids=keys,
+        prompts=[f"Explain <b>{key}</b> to a child." for key in keys],
+        dataset="essays",
     )
-    protocol = {
-        "dataset": examples.dataset("essays"),
-        "sample_count": sample_count(examples=len(scores)),
-        "scorer": Setting("rubric"),
-    }
-    metric = Metric(name, name.capitalize(), direction, estimator)
-    return result_from_evidence(metric, table, dataset="essays", protocol=protocol)
+    return ec.mean_score(values, name=name, scorer="rubric", samples=samples, **options)
 
 
 def of_the_corpus(scores):
-    result = graded(scores, "chrf", estimator=Estimator.WHOLE_SET)
-    table = result.evidence.table(["id", "input"])
-    outputs = [["rewritten" if key == "fall" and scores is AFTER else "as it was"] for key in scores]
-    return dataclasses.replace(result, evidence=Evidence.of(table.append_column("outputs", [outputs])))
+    outputs = ["rewritten" if key == "fall" and scores is AFTER else f"{key} as it was" for key in scores]
+    references = [f"{key} as it is" for key in scores]
+    samples = ec.Samples(outputs, prompt_ids=scores, expected=references, dataset="essays")
+    return ec.corpus_score(sacrebleu.CHRF(), name="chrf", samples=samples)
 
 
 @pytest.fixture(scope="module")
 def database(tmp_path_factory):
     path = tmp_path_factory.mktemp("scores") / "mlflow.db"
     for model, scores in (("before", BEFORE), ("after", AFTER)):
-        others = graded(scores, "cost", Direction.LOWER), graded(scores, "length", Direction.NONE)
+        others = graded(scores, "cost"), graded(scores, "length"), graded(scores, "fair", trusted=range(12))
         ec.log(graded(scores), *others, of_the_corpus(scores), model=model, tracking_uri=path)
     traced(path, "base")
     traced(path, "worse", wrong=range(2, 10), fails_on=[0])
@@ -98,6 +80,13 @@ def test_scores_are_sorted_by_how_far_each_fell(site):
 )
 def test_the_first_example_follows_the_metric(site, query, first):
     assert cards(Page(site, f"examples?run=after&{query}"))[0] == first
+
+
+def test_no_example_gets_a_value_that_is_not_its_own(site):
+    alone = Page(site, "examples?baseline=&run=after&metric=chrf")
+    assert "rewritten" in alone.text
+    assert 'class="end whole"' not in alone.html
+    assert in_order(Page(site, "examples?baseline=before&run=after&metric=fair").text, "raw score", "9 → 2.5")
 
 
 def test_the_rows_of_mlflows_evaluations_are_on_the_pages(site):

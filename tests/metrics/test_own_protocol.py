@@ -45,6 +45,11 @@ CALLS = {
         {"prompts": OUTPUTS, "answers": OUTPUTS},
     ),
     "overlap": lambda: ([], {"test": OUTPUTS, "train": OUTPUTS[:1]}),
+    "mean_score": lambda: ([[1, 5, 2]], {"trusted": [1, 4, 2]}),
+    "win_rate": lambda: ([[1, 0.5, 0]], {"opponent": "v1", "judge": "j3"}),
+    "corpus_score": lambda: ([lambda outputs, _: sum(outputs), [1, 5, 2], [*"abc"]], {"name": "sum"}),
+    "measure": lambda: ([ec.Metric("wer", "WER", "lower", "ratio"), [1, 2]], {"weights": [4, 8]}),
+    "suite_average": lambda: ([[ec.mean_score([1, 3], dataset=name) for name in "ab"]], {"name": "core"}),
     "rag": lambda: ([[1, 0, 1]], {"retrieved": [1, 1, 0]}),
 }
 
@@ -161,12 +166,13 @@ def test_a_built_in_name_means_what_it_does_in_a_declaration(tracking_uri):
 
 
 def test_the_score_commands_take_fields(tmp_path, tracking_uri, cli):
-    (tmp_path / "rows.csv").write_text("prompt_id,correct\na,true\nb,false\n")
+    (tmp_path / "rows.csv").write_text("prompt_id,correct,grade\na,true,7\nb,false,2\n")
     command = "score", "samples", tmp_path / "rows.csv", "--tracking-uri", tracking_uri, "--json"
     run_id = json.loads(cli(*command, "--protocol", "rubric = 2", "--protocol", "note=a=b").stdout)["run_id"]
     with ec.Catalog(tracking_uri) as catalog:
-        protocol = catalog.run(run_id).result("correct_rate").protocol
-    assert (protocol["rubric"].label, protocol["note"].label) == ("2", "a=b")
+        for metric in ("correct_rate", "grade"):
+            protocol = catalog.run(run_id).result(metric).protocol
+            assert (protocol["rubric"].label, protocol["note"].label) == ("2", "a=b")
     for text, cause in (("rubric", "with its value"), ("scorer=mine", "built-in field")):
         refused = cli(*command, "--protocol", text)
         assert refused.exit_code == 2

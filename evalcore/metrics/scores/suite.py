@@ -246,6 +246,10 @@ def _checked_members(results: Iterable[Result]) -> list[Result]:
 
 
 def _checked_weights(weights: Iterable[float] | None, count: int) -> list[float]:
+    if isinstance(weights, Mapping):
+        raise EvalcoreError(
+            "weights is a list with a number for each result, in their order, and not a dict."
+        )
     given = (
         [1.0] * count if weights is None else list(weights) if isinstance(weights, Iterable) else [weights]
     )

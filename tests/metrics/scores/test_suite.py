@@ -152,6 +152,7 @@ def test_seeds_of_a_mixed_suite_are_paired_member_by_member():
         (tasks(BEFORE[:1]) + tasks(BEFORE[:1], name="loss"), None, "one direction"),
         ([0.5, 0.7], None, "are Results, but got float"),
         (tasks(BEFORE), [1, 2], "weights has 2 entries"),
+        (tasks(BEFORE), {1: 5, 2: 5, 3: 5}, "not a dict"),
         (tasks(BEFORE), [1, 2, "3"], "numbers above 0"),
         (
             [replace(each, step=step) for step, each in enumerate(tasks(BEFORE))],

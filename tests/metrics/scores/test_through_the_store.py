@@ -6,6 +6,7 @@ import io
 
 import numpy as np
 import pytest
+import sacrebleu
 
 import evalcore as ec
 from evalcore.reports.numbers import format_value
@@ -13,13 +14,22 @@ from evalcore.reports.numbers import format_value
 QUALITY = np.random.default_rng(0).normal(size=(3, 120))
 LABELLED = np.arange(120) % 2 == 0
 GAP = ec.Metric("margin", "Margin of safety", "higher", "ratio")
-KINDS = ["reward", "bleu", "win_rate", "grade", "margin", "average"]
+KINDS = ["reward", "bleu", "win_rate", "grade", "margin", "chrf", "perplexity", "average"]
 
 
 def measured(gain, rows=slice(None), scorer="s1", members=2):
     quality, ids = (QUALITY[0] + gain + QUALITY[1 + (gain > 0)] / 3)[rows], np.arange(120)[rows]
     named = {"prompt_ids": ids, "dataset": "chat"}
     trusted = np.where(LABELLED[rows], quality, np.nan)
+    sentences = [f"sentence number {number} of the set" for number in ids]
+    outputs = [text[: int(15 + 3 * each)] for text, each in zip(sentences, quality, strict=True)]
+    served = ec.Predictions.from_token_logprobs(
+        [[None, each - 6, -1.0] for each in quality],
+        tokens=[[0, 1 + number, 500] for number in ids],
+        tokenizer="t",
+        context="full",
+        dataset="chat",
+    )
     results = [
         ec.mean_score(quality, name="reward", scorer=scorer, **named),
         ec.corpus_score(
@@ -28,6 +38,8 @@ def measured(gain, rows=slice(None), scorer="s1", members=2):
         ec.win_rate(np.digitize(quality, [-0.3, 0.3]) / 2, opponent="v1", judge=scorer, **named),
         ec.mean_score(quality + 1 + np.cos(ids) / 2, name="grade", scorer=scorer, trusted=trusted, **named),
         ec.measure(GAP, quality, scorer=scorer, **named),
+        ec.corpus_score(sacrebleu.CHRF(beta=int(scorer[1])), outputs, sentences, name="chrf", **named),
+        ec.perplexity(served, protocol={"server": scorer}),
     ]
     return [*results, ec.suite_average(results[:members], name="core")]
 
@@ -56,7 +68,8 @@ def test_the_store_keeps_all_that_the_rule_and_the_test_need(store, metric):
         found, grey = ec.compare(old, new), ec.compare(old, rescored)
     assert (found.outcome, found.difference) == ("better", fresh.difference)
     assert "unpaired" not in found.method
-    assert (grey.verdict, [reason.field for reason in grey.reasons]) == ("incomparable", ["scorer"])
+    field = "server" if metric == "perplexity" else "scorer"
+    assert (grey.verdict, [reason.field for reason in grey.reasons]) == ("incomparable", [field])
 
 
 def test_stored_suites_are_bridged(store):
