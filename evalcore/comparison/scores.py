@@ -142,12 +142,14 @@ def _lacking(baseline: Result, candidate: Result, tables: tuple[pa.Table, pa.Tab
     is_ragged = any(isinstance(count.details.get("samples"), str) for count in counts)
     if is_ragged or any("samples" not in t.column_names for t in tables):
         return shares
-    lacking = []
-    for table, missing in zip(tables, shares, strict=True):
-        scored = table["samples"].to_numpy()
-        # Seeds add up their counts, so the usual one is read from the rows.
-        usual = np.quantile(scored, 0.8, method="higher") if np.ptp(scored) else scored[0]
-        lacking.append(np.maximum(missing, 1 - scored / max(usual, 1)))
+    scored = [table["samples"].to_numpy() for table in tables]
+    if not any(map(np.ptp, scored)):
+        return shares
+    # Seeds add up their counts, so the usual one, which a fifth of the prompts reach, is read from the rows.
+    lacking = [
+        np.maximum(missing, 1 - own / max(np.quantile(own, 0.8, method="higher"), 1))
+        for own, missing in zip(scored, shares, strict=True)
+    ]
     has_absent = not all(map(np.allclose, shares, lacking))
     return lacking if has_absent and _is_uneven(baseline, candidate, lacking) else shares
 

@@ -112,6 +112,9 @@ class _LazyDetails(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._complete().details)
 
+    def __repr__(self) -> str:
+        return repr(self._complete().details)
+
 
 class _LazyResult(Result):
     """A Result whose other slots are empty until one is read.
