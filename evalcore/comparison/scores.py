@@ -102,6 +102,8 @@ def room_of_missing(baseline: Result, candidate: Result, tables: tuple[pa.Table,
     A prompt that has no score on either side is no part of the comparison.
     """
     scale = _shared_scale(baseline, candidate)
+    if scale is None and tables and candidate.definition.estimator is Estimator.RATE:
+        scale = Scale(0.0, 1.0, True, 0.0)  # Its failed samples show as rows that are absent.
     if scale is None:
         return Room()
     shares = _lacking(baseline, candidate, tables) if tables else []

@@ -11,6 +11,7 @@ from evalcore.metrics.images.kid import KID
 from evalcore.metrics.images.prdc import COVERAGE, DENSITY, PRECISION, RECALL
 from evalcore.metrics.images.vendi import VENDI
 from evalcore.metrics.likelihood.perplexity import BITS_PER_BYTE, PERPLEXITY, WORD_PERPLEXITY
+from evalcore.metrics.scores.naming import implied_direction
 from evalcore.metrics.text.rates import rate_metric
 from evalcore.metrics.text.samples import SAMPLED_CONDITIONS
 from evalcore.result import Direction, Estimator, Metric
@@ -84,15 +85,17 @@ def metric_named(name: str, direction: Direction | None = None) -> Metric:
 def evaluated_direction(name: str) -> Direction | None:
     """Which way is better for a metric as MLflow's evaluations name it, if its name says.
 
-    >>> [str(evaluated_direction(name)) for name in ("safety/mean", "is_toxic/mean", "length/mean")]
+    >>> [str(evaluated_direction(name)) for name in ("reward/mean", "is_toxic/mean", "length/mean")]
     ['higher', 'lower', 'None']
     """
     if name in ("mean_absolute_error", "mean_squared_error"):
         return Direction.LOWER
     if not (scorer := re.fullmatch(r"([A-Za-z]\w*)(?:/v[0-9]+)?/mean", name)):
         return None
-    direction = Direction.HIGHER if scorer[1] in _MLFLOW_JUDGES else rate_metric(scorer[1]).direction
-    return None if direction is Direction.NONE else direction
+    if scorer[1] in _MLFLOW_JUDGES:
+        return Direction.HIGHER
+    implied = rate_metric(scorer[1]).direction, implied_direction(scorer[1])
+    return next((direction for direction in implied if direction is not Direction.NONE), None)
 
 
 def metric_as_spelled(name: str, direction: Direction | None = None) -> Metric:

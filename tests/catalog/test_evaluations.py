@@ -127,7 +127,7 @@ def test_rows_are_tested_as_the_same_numbers_are_in_mean_score(sqlite):
             mlflow.models.evaluate(data=data, predictions="guess", extra_metrics=metrics)
     five, lossy, flattered, tens = (compared(sqlite, "base", name, "grade/mean") for name in [*runs][1:])
     assert five.p_value == pytest.approx(stats.binomtest(5, 5).pvalue)
-    assert (lossy.outcome, flattered.outcome, tens.candidate.low) == ("higher", "inconclusive", None)
+    assert (lossy.outcome, flattered.outcome, tens.candidate.low) == ("better", "inconclusive", None)
     own = ec.compare(*(ec.mean_score(runs[name], prompt_ids=rows) for name in ("base", "lossy")))
     assert (lossy.low, lossy.high) == pytest.approx((own.low, own.high))
     with ec.Catalog(sqlite) as catalog:

@@ -34,13 +34,17 @@ def as_direction(direction: object) -> Direction:
     return Direction(str(direction))
 
 
+def implied_direction(name: str) -> Direction:
+    return _IMPLIED.get(metric_name(name), Direction.NONE)
+
+
 def named_metric(name: str, direction: Direction | str | None, estimator: Estimator, about: str) -> Metric:
     key = metric_name(name)
     label = " ".join(_SPELLINGS.get(word, word) for word in name.replace("_", " ").split())
     return Metric(
         key,
         label[0].upper() + label[1:] if label.split()[0].islower() else label,
-        _IMPLIED.get(key, Direction.NONE) if direction is None else as_direction(direction),
+        implied_direction(name) if direction is None else as_direction(direction),
         estimator,
         conditions=SAMPLED_CONDITIONS,
         share=estimator is Estimator.RATE,

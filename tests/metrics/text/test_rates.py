@@ -182,3 +182,32 @@ def test_a_seed_among_the_sampling_settings_is_the_samples_seed():
     samples = ec.Samples(["ok"], sampling={"temperature": 1, "seed": 3})
     rate = ec.behaviour_rate(ec.checks.regex(samples, "ok"))
     assert (rate.seed, rate.conditions["sampling"].label) == (3, "temperature=1")
+
+
+@pytest.mark.parametrize("lost", ["failed", "absent"])
+def test_losing_the_wrong_answers_is_no_gain(lost):
+    random = np.random.default_rng(0)
+    before, after = (random.random((200, 4)) < 0.7 for _ in range(2))
+    dropped = ~after & (random.random(after.shape) < 0.5)
+    rows = [
+        [None if gone else bool(each) for each, gone in zip(*row, strict=True)]
+        for row in zip(after, dropped, strict=True)
+    ]
+    rows = rows if lost == "failed" else [[each for each in row if each is not None] for row in rows]
+
+    def rate(outcomes):
+        return ec.behaviour_rate(outcomes, prompt_ids=range(200), behaviour="correct", dataset="quiz")
+
+    found = ec.compare(rate(before.tolist()), rate(rows))
+    assert (found.delta > 0.08, found.outcome, found.method) == (True, None, "no test, as scores are missing")
+    # Even were every lost answer wrong, it would be far above a model that gets a fifth right.
+    assert ec.compare(rate((random.random((200, 4)) < 0.2).tolist()), rate(rows)).outcome == "better"
+
+
+def test_failures_that_fall_alike_on_both_sides_cost_no_power():
+    random = np.random.default_rng(0)
+    sides = (
+        np.where(random.random(2000) < 0.1, np.nan, random.random(2000) < chance) for chance in (0.6, 0.67)
+    )
+    before, after = (ec.behaviour_rate(each, prompt_ids=range(2000), behaviour="correct") for each in sides)
+    assert ec.compare(before, after).outcome == "better"
