@@ -5,12 +5,14 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from evalcore.catalog.deciding import promote
+from evalcore.analysis.baseline import is_member
+from evalcore.catalog.baselines import promote
 from evalcore.errors import EvalcoreError
-from evalcore.run import Run, first_run
+from evalcore.run import Run
 
 from ..server.site import Site
 from .links import View
+from .pickers import baseline_of
 from .sign_in import author
 
 
@@ -38,8 +40,8 @@ def pin_button(site: Site, view: View, experiment: str | None, run: Run, week: s
     """Offer to make a run its experiment's baseline, unless it is that already."""
     if site.hosting.read_only or not experiment or not run.results:
         return
-    pinned = site.catalog.baseline(experiment)
-    if pinned and pinned.reference == first_run(run.held_in_place().reference):
+    pinned = baseline_of(site, experiment)
+    if pinned and all(is_member(each, pinned) for each in run.members or (run,)):
         return
     about = "Everyone's reviews of this experiment will be against this run."
     pin = functools.partial(promote, site.catalog, experiment, run, week=week, author=author(site.hosting))

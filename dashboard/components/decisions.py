@@ -11,7 +11,7 @@ import streamlit as st
 
 from evalcore.analysis.criteria import Amount, Criteria, full_name
 from evalcore.analysis.standing import Standing
-from evalcore.catalog.deciding import result_directions, set_criteria
+from evalcore.catalog.criteria import result_directions, set_criteria
 from evalcore.errors import EvalcoreError
 from evalcore.reports.review.report import ReviewReport
 from evalcore.reports.review.weekly import promote_from

@@ -8,10 +8,12 @@ from typing import Any
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from evalcore.analysis.baseline import with_baseline
 from evalcore.analysis.candidates import build_candidates
 from evalcore.analysis.curves.groups import replicates
 from evalcore.analysis.naming import named_together
 from evalcore.analysis.review import default_baseline, evaluated
+from evalcore.catalog.baselines import pinned_baseline
 from evalcore.errors import EvalcoreError
 from evalcore.reports.terminal import printable
 from evalcore.result import ResultKey
@@ -83,6 +85,11 @@ def other_checkpoints(site: Site, candidates: Sequence[Run]) -> list[Run]:
     return [run for group in fitting for run in group.runs if run.run_id not in ids]
 
 
+def baseline_of(site: Site, experiment: str) -> Run | None:
+    """The pinned baseline, as a whole candidate."""
+    return site.cached(("baseline", experiment), lambda: pinned_baseline(site.catalog, experiment))
+
+
 class RunPicker:
     """An experiment's candidates, and any others that a link names.
 
@@ -94,7 +101,7 @@ class RunPicker:
     def __init__(self, site: Site, experiment: str) -> None:
         self._pinned_run = site.catalog.baseline(experiment)
         self._candidates, self._older, left_out = site.cached(
-            ("candidates", experiment), lambda: _listed(site, experiment, self._pinned_run)
+            ("candidates", experiment), lambda: _listed(site, experiment, baseline_of(site, experiment))
         )
         self.pinned = self._candidates[0] if self._pinned_run else None
         told = f"The {left_out:,} oldest runs are not listed. " if left_out else ""
@@ -150,7 +157,8 @@ def _listed(site: Site, experiment: str, pinned: Run | None) -> tuple[list[Run],
     latest = listed.index < MAX_RUNS
     models = {*listed.model[latest].dropna(), *([pinned.model] if pinned and pinned.model else [])}
     loaded = listed[latest | listed.model.isin(models)].head(MAX_CANDIDATE_RUNS)
-    candidates = build_candidates(site.catalog.load(loaded.run_id[::-1]), baseline=pinned)
+    runs = site.catalog.load(loaded.run_id[::-1])
+    candidates = with_baseline(pinned, runs) if pinned else build_candidates(runs)
     older = listed.drop(loaded.index).query("results > 0")
     shown = [run for index, run in enumerate(candidates) if run.results or (pinned and not index)]
     return shown, dict(zip(older.run_id, older.name, strict=True)), left_out

@@ -9,7 +9,14 @@ from evalcore.result import replicate_values
 from ..components import panels
 from ..components.charts import DIVERGED_FACTOR, AxisScale
 from ..components.links import View, link
-from ..components.pickers import choose_experiment, choose_tracked_series, most_runs, runs_with, toolbar
+from ..components.pickers import (
+    baseline_of,
+    choose_experiment,
+    choose_tracked_series,
+    most_runs,
+    runs_with,
+    toolbar,
+)
 from ..server.site import Site
 
 MAX_RUNS = 2000
@@ -23,15 +30,13 @@ def show(site: Site, view: View) -> None:
         experiment = choose_experiment(site, view)
         series = choose_tracked_series(site, view, experiment)
     dataset, metric, _ = series[0]
-    pinned = site.catalog.baseline(experiment)
+    pinned = baseline_of(site, experiment)
     most, top = most_runs(view, MAX_RUNS), None if view.asked("rows") == "all" else ROWS_PER_GROUP
     view.show(rows=None if top else "all")
 
     def rank() -> tuple[list[Group], int]:
         runs, count = runs_with(site, experiment, series, most=most)
-        return leaderboard(
-            runs, dataset, metric, baseline=pinned.reference if pinned else None, top=top
-        ), count
+        return leaderboard(runs, dataset, metric, baseline=pinned, top=top), count
 
     with st.spinner("Testing for ties"):
         groups, count = site.cached(("leaderboard", experiment, dataset, metric, most, top), rank)

@@ -1,11 +1,17 @@
 """Whether a result can be put down to the checkpoint that its row stands for."""
 
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from evalcore.analysis.params import seed_of
 from evalcore.comparison.compare import compare
-from evalcore.result import Result, is_folded
+from evalcore.protocol import Scheme
+from evalcore.result import Result, ResultKey
 from evalcore.run import Run
 
+# Training seldom ends on a step at which every eval is due. One within this share of the steps counts.
+MAX_LAG = 0.2
 # Sampling alone makes a rerun differ at the usual level one time in twenty.
 _OTHER_WEIGHTS_P_VALUE = 0.001
 
@@ -14,49 +20,84 @@ class Doubt(NamedTuple):
     """Why a result cannot speak for a candidate, or for the baseline.
 
     Attributes:
-        kind: It is of an earlier checkpoint; of a job that failed; or of a job that a rerun contradicts.
-        run: The candidate for the first kind, and otherwise that job.
+        kind: It is of an earlier checkpoint; of other weights than a later result; measured again with no
+            step; of a job that failed; or of the time of a job that a rerun contradicts.
+        run: The candidate for the first three kinds, and otherwise that job.
     """
 
-    kind: Literal["step", "failed", "contradicted"]
+    kind: Literal["step", "weights", "superseded", "failed", "contradicted"]
     result: Result
     run: Run
     of_baseline: bool = False
 
 
+class Contradiction(NamedTuple):
+    """A run whose rerun scores otherwise, as when a name such as "nightly" is used for new weights."""
+
+    first: Run
+    rerun: Run
+
+    def is_nearer_rerun(self, run: Run) -> bool:
+        """Whether a job more likely goes with the rerun's weights than with the first's."""
+        return abs(_time(run) - _time(self.rerun)) < abs(_time(run) - _time(self.first))
+
+
+def contradictions(runs: Sequence[Run]) -> list[Contradiction]:
+    """Between each eval's first run and its last, where no fingerprint shows the weights."""
+    tries: dict[Hashable, list[tuple[Run, Result]]] = defaultdict(list)
+    for run in sorted(runs, key=_time):
+        for key, result in run.evals().items() if not run.has_failed else ():
+            if not _weights(result):
+                tries[key, result.step, seed_of(run)].append((run, result))
+    found = []
+    for (first, before), (rerun, after) in ((each[0], each[-1]) for each in tries.values() if len(each) > 1):
+        p_value = compare(before, after).p_value
+        if p_value is not None and p_value < _OTHER_WEIGHTS_P_VALUE:
+            found.append(Contradiction(first, rerun))
+    return found
+
+
+def is_earlier(result: Result, run: Run) -> bool:
+    """Whether it is of a checkpoint well before the one that the run stands for."""
+    return result.step is not None and result.step < (1 - MAX_LAG) * (run.last_step or 0)
+
+
 def baseline_doubt(result: Result, baseline: Run) -> Doubt | None:
     """A baseline is chosen, whatever became of its jobs. An earlier checkpoint is still another model."""
-    return Doubt("step", result, baseline, of_baseline=True) if _is_earlier(result, baseline) else None
+    return Doubt("step", result, baseline, of_baseline=True) if is_earlier(result, baseline) else None
 
 
-def candidate_doubt(result: Result, candidate: Run) -> Doubt | None:
-    if _is_earlier(result, candidate):
+def candidate_doubts(results: Mapping[ResultKey, Result], candidate: Run) -> dict[ResultKey, Doubt | None]:
+    disputes = contradictions(candidate.members)
+    return {key: _doubt(result, candidate, disputes) for key, result in results.items()}
+
+
+def _doubt(result: Result, candidate: Run, disputes: Iterable[Contradiction]) -> Doubt | None:
+    if is_earlier(result, candidate):
         return Doubt("step", result, candidate)
-    job = _job_of(result, candidate)
-    if job is None:
-        return None
-    if job.has_failed:
-        return Doubt("failed", result, job)
-    return Doubt("contradicted", result, job) if _is_contradicted(job, candidate) else None
+    ids = {result.details.get("run_id"), *(each["run_id"] for each in result.details.get("replicates", ()))}
+    for job in [member for member in candidate.members if member.run_id in ids] or [candidate]:
+        own = job.shown().get(result.key, result)
+        later = [each for each in job.results if each.logged > own.logged and job.step is None]
+        if own.step is not None and any(each.step is None and each.key == own.key for each in later):
+            return Doubt("superseded", result, candidate)
+        if _weights(own) and any(
+            _weights(each) not in (None, _weights(own)) for each in later if each.step == own.step
+        ):
+            return Doubt("weights", result, candidate)
+        if job.has_failed and job is not candidate:
+            return Doubt("failed", result, job)
+        mine = (each for each in disputes if seed_of(each.first) == seed_of(job))
+        if job is not candidate and not all(each.is_nearer_rerun(job) for each in mine):
+            return Doubt("contradicted", result, job)
+    return None
 
 
-def _is_earlier(result: Result, run: Run) -> bool:
-    return result.step is not None and result.step < (run.last_step or 0)
+def _weights(result: Result) -> str | None:
+    model = result.conditions.get("model")
+    prints = (model.fingerprint(scheme) for scheme in Scheme if model and scheme is not Scheme.SETTINGS)
+    return next(filter(None, prints), None)
 
 
-def _job_of(result: Result, candidate: Run) -> Run | None:
-    run_id = None if is_folded(result) else result.details.get("run_id")
-    return next((member for member in candidate.members if member.run_id == run_id), None)
-
-
-def _is_contradicted(job: Run, candidate: Run) -> bool:
-    """A name such as "nightly" may be used again for new weights, which then score otherwise."""
-    shown = candidate.shown()
-    for key, own in job.evals().items():
-        later, model = shown.get(key, own), own.conditions.get("model")
-        rerun = _job_of(later, candidate)
-        if rerun and rerun is not job and own.step == later.step and not (model and model.fingerprints):
-            p_value = compare(own, later).p_value
-            if p_value is not None and p_value < _OTHER_WEIGHTS_P_VALUE:
-                return True
-    return False
+def _time(run: Run) -> float:
+    return run.started.timestamp() if run.started else 0.0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -135,7 +135,7 @@ def run_gate(baseline: Run, candidates: Sequence[Run], policy: Policy) -> Gate:
     obstacles = unmet + [f"The run {run.label} did not finish." for run in candidates if run.has_failed]
     # Left out of the mean, a seed that crashed or diverged would make its recipe look safe.
     obstacles += [
-        f"{run.label}: seed {seed} did not finish." for run in candidates for seed in _lost_seeds(run)
+        f"{run.label}: seed {seed} did not finish." for run in folded for seed in _lost_seeds(run, required)
     ]
     obstacles += [
         f"{each.run.label}: {each.check.baseline.key}, or a loss, is not finite for seed {seed}."
@@ -166,11 +166,18 @@ def _requirements(baseline: Run, policy: Policy, criteria: Criteria) -> dict[Res
     return {key: replace(each, margin=margin(key, each.margin)) for key, each in required.items()}
 
 
-def _lost_seeds(candidate: Run) -> list[int]:
+def _lost_seeds(candidate: Run, required: Collection[ResultKey]) -> list[int]:
+    """Those with no run that finished, or with a required result from no run that did."""
     failed, sound = (
-        {seed_of(run) for run in candidate.members if run.has_failed is state} for state in (True, False)
+        {
+            (seed_of(run), key)
+            for run in candidate.members
+            if run.has_failed is state
+            for key in (None, *filter(required.__contains__, run.evals()))
+        }
+        for state in (True, False)
     )
-    return sorted(seed for seed in failed - sound if seed is not None)
+    return sorted({seed for seed, _ in failed - sound if seed is not None})
 
 
 def _unmet(policy: Policy, required: Sequence[Result]) -> list[str]:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from evalcore.analysis.baseline import with_baseline
 from evalcore.analysis.candidates import build_candidates, told_apart
 from evalcore.analysis.ranks import shared_ranks
 from evalcore.analysis.series import RunResult, condition_identities, entries
@@ -51,26 +52,19 @@ def leaderboard(
     dataset: str,
     metric: str,
     *,
-    baseline: str | None = None,
+    baseline: Run | None = None,
     top: int | None = 50,
     largest_first: bool = False,
 ) -> list[Group]:
     """Rank candidates on one metric. The baseline's group comes first, or else the largest that is verified.
 
     Args:
-        baseline: One run's id, with `@STEP` if it is pinned at a step. Its last step then has a row too.
+        baseline: The whole candidate. A later step of one of its runs has a row too.
         top: How many of each group to place, or None for all. Telling ties reads each one's evidence.
         largest_first: Whether the largest group comes first even if it is unverified.
     """
-    runs = list(runs)
-    run_id, _, step = (baseline or "").partition("@")
-    pinned = next((run for run in runs if run.run_id == run_id and baseline), None)
-    if pinned and step:
-        if pinned.last_step == int(step):
-            runs.remove(pinned)
-        pinned = replace(pinned, step=int(step))
-    candidates = told_apart(build_candidates(runs, baseline=pinned))
-    base = candidates[0] if pinned else None
+    candidates = told_apart(with_baseline(baseline, list(runs)) if baseline else build_candidates(runs))
+    base = candidates[0] if baseline else None
     groups = [
         line
         for alike in _by_protocol(entries(candidates, dataset, metric))

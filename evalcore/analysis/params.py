@@ -71,6 +71,13 @@ def hyperparameters(run: Run) -> dict[str, str]:
     return _params(run, _Kind.MODEL) | inputs
 
 
+def is_other_seed(run: Run, other: Run) -> bool:
+    """Whether two runs are one recipe under two seeds, at whichever steps."""
+    seeds = {seed_of(run), seed_of(other)}
+    settings = [(each.model, comparable_params(hyperparameters(each))) for each in (run, other)]
+    return len(seeds - {None}) == 2 and settings[0] == settings[1] and any(settings[0])
+
+
 def _without_place(path: str) -> str:
     """A path from its last part that names something, as in `big/checkpoint-500`. A hub's id stays whole."""
     if not _PATH_VALUE.fullmatch(path):

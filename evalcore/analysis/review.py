@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
+from evalcore.analysis.baseline import is_member, whole_baseline
 from evalcore.analysis.candidates import build_candidates
 from evalcore.analysis.criteria import Criteria, Requirement
 from evalcore.analysis.params import comparable_params, hyperparameters, seed_of
@@ -112,24 +113,25 @@ def review_runs(
     criteria: Criteria | None = None,
     *,
     is_recent: Callable[[Result], bool] = lambda _: True,
+    is_whole: bool = False,
 ) -> Review:
     """Review the candidates that have a recent result in one of the new runs.
 
-    Earlier runs complete them and the baseline, and count as candidates tried. Both lists are oldest first.
+    Earlier runs complete them, and the baseline unless it `is_whole`, and count as candidates tried. Both
+    lists are oldest first.
     """
     failed = [run for run in new if run.has_failed]
     unfinished = [run for run in new if run.status != "FINISHED" and not run.has_failed]
     if baseline is None:
         return Review(table=None, failed=failed, unfinished=unfinished)
     criteria, measured = criteria or Criteria(), evaluated(new)
-    whole = whole_baseline(baseline, new, earlier)
-    taken = {(run.run_id, run.last_step) for run in whole.members or (whole,)}
+    whole = baseline if is_whole else whole_baseline(baseline, new, earlier)
     fresh = {run.run_id for run in measured}
-    models = {run.model for run in measured}
+    models, parents = {run.model for run in measured}, {run.parent_id for run in new}
     rest = [*(run for run in earlier if run.model in models), *new]
     candidates = [
         criteria.directed(run)
-        for run in build_candidates(run for run in rest if (run.run_id, run.last_step) not in taken)
+        for run in build_candidates(run for run in rest if not is_member(run, whole))
         if any(
             member.run_id in fresh and any(map(is_recent, (member.evals() or member.shown()).values()))
             for member in run.members or (run,)
@@ -156,30 +158,9 @@ def review_runs(
         failed=failed,
         unfinished=unfinished,
         protocol_changes=_protocol_changes(table),
-        gaps=_gaps(table, [run for run in new if run.run_id not in fresh], required),
+        gaps=_gaps(table, [run for run in new if run.run_id not in fresh | parents], required),
         reuse=_reuse(table, [*earlier, *new]),
     )
-
-
-def whole_baseline(baseline: Run, new: Sequence[Run], earlier: Sequence[Run]) -> Run:
-    """Its other evals and seeds complete it. A rerun of an older baseline is news, and gets a row."""
-    siblings = [run for run in earlier if run.model == baseline.model]
-    if baseline.members:  # as it was promoted or named, which no rerun may change
-        members = [*baseline.members, *_not_held(baseline, [*siblings, *new])]
-        whole = build_candidates(members)[0]
-        return whole if set(baseline.run_ids) < set(whole.run_ids) else baseline
-    whole = build_candidates(siblings, baseline=baseline)[0]
-    is_new = any(run.run_id == baseline.run_id for run in new)
-    joining = new if is_new else _not_held(whole, new)
-    return build_candidates([*(whole.members or [whole]), *joining], baseline=baseline)[0]
-
-
-def _not_held(candidate: Run, runs: Sequence[Run]) -> list[Run]:
-    """The runs that repeat none of a candidate's evals for the same seed."""
-    members = candidate.members or (candidate,)
-    sound = [run for run in members if not run.has_failed] or members
-    held = {(seed_of(run), key) for run in sound for key in run.evals()}
-    return [run for run in runs if held.isdisjoint((seed_of(run), key) for key in run.evals())]
 
 
 def _new_seeds(baseline: Run, fresh: Collection[str]) -> list[Run]:

@@ -14,7 +14,7 @@ from enum import StrEnum
 from itertools import groupby
 from typing import NamedTuple
 
-from evalcore.analysis.attribution import Doubt, baseline_doubt, candidate_doubt
+from evalcore.analysis.attribution import Doubt, baseline_doubt, candidate_doubts
 from evalcore.analysis.criteria import Amount, Requirement
 from evalcore.analysis.table import ComparisonTable, Row
 from evalcore.comparison.compare import Comparison, adjust_family
@@ -280,29 +280,30 @@ def assess(
 
 
 def best_first(found: Sequence[Assessment]) -> list[Assessment]:
-    """By standing; then sure leads first; then by the mean rank on what should improve."""
+    """By standing; then sure leads first; then by their gains in what should improve."""
 
     def kind(each: Assessment) -> tuple[int, bool, bool]:
         return list(Standing).index(each.standing), not each.gains, each.needs_confirmation
 
-    return [each for _, alike in groupby(sorted(found, key=kind), kind) for each in _by_rank(list(alike))]
+    return [each for _, alike in groupby(sorted(found, key=kind), kind) for each in _by_gain(list(alike))]
 
 
-def _by_rank(alike: Sequence[Assessment]) -> list[Assessment]:
+def _by_gain(alike: Sequence[Assessment]) -> list[Assessment]:
+    """By the sum of their changes, each as a share of the largest in that result."""
     # Where some have gains, the results that nobody improved would only add noise to the order.
     improved = {check.key for each in alike for check in each.gains}
-    losses: dict[ResultKey, list[tuple[float, int]]] = {}
+    losses: dict[ResultKey, dict[int, float]] = {}
     for place, each in enumerate(alike):
         for check in each.checks:
-            if check.key in improved if improved else check.is_goal and _has_direction(check):
-                loss = check.loss.estimate if check.comparison and check.comparison.difference else math.nan
-                losses.setdefault(check.key, []).append((math.inf if math.isnan(loss) else loss, place))
-    ranks = [0] * len(alike)
+            is_counted = check.key in improved if improved else check.is_goal
+            if is_counted and check.is_tested and math.isfinite(check.loss.estimate):
+                losses.setdefault(check.key, {})[place] = check.loss.estimate
+    totals = [0.0] * len(alike)
     for column in losses.values():
-        first: dict[float, int] = {}
-        for rank, (loss, place) in enumerate(sorted(column)):
-            ranks[place] += first.setdefault(loss, rank)
-    return [alike[place] for place in sorted(range(len(alike)), key=ranks.__getitem__)]
+        largest = max(map(abs, column.values())) or 1.0
+        for place in range(len(alike)):
+            totals[place] += column.get(place, largest) / largest
+    return [alike[place] for place in sorted(range(len(alike)), key=totals.__getitem__)]
 
 
 def _has_direction(check: Check) -> bool:
@@ -314,10 +315,14 @@ def _assessed(
     row: Row, baseline: Run, required: Mapping[ResultKey, Requirement], is_blocked: bool
 ) -> Assessment:
     # What cannot decide the standing takes no share of the level from what can.
-    doubts = {
-        key: candidate_doubt(cell.candidate, row.run) or baseline_doubt(required[key].baseline, baseline)
+    judged = {
+        key: cell.candidate
         for key, cell in row.cells.items()
         if key in required and cell.direction is not Direction.NONE and cell.verdict is Verdict.COMPARABLE
+    }
+    doubts = {
+        key: doubt or baseline_doubt(required[key].baseline, baseline)
+        for key, doubt in candidate_doubts(judged, row.run).items()
     }
     deciding = [key for key, doubt in doubts.items() if doubt is None]
     others = [key for key in row.cells if key not in deciding]

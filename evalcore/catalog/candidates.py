@@ -36,7 +36,11 @@ def named_candidate(catalog: Catalog, reference: str) -> Run | None:
         return _of_model(catalog, reference)
     if not all(parts := reference.split("+")):
         return None
-    runs = list(map(catalog.run, dict.fromkeys(parts)))
+    return one_candidate(list(map(catalog.run, dict.fromkeys(parts))))
+
+
+def one_candidate(runs: Sequence[Run]) -> Run:
+    """These runs as one. Seeds that ended at different steps are taken where they ended."""
     found = candidates_of_model(runs)
     if (
         len(found) > 1
@@ -44,7 +48,7 @@ def named_candidate(catalog: Catalog, reference: str) -> Run | None:
         and len(ends := at_their_ends(runs)) == len(runs)
     ):
         found = candidates_of_model(ends)
-    if len(found) > 1:
+    if len(found) != 1:
         raise EvalcoreError(f"These runs are not one candidate, but {listed(run.label for run in found)}.")
     return found[0]
 

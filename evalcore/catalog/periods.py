@@ -20,7 +20,8 @@ from evalcore.tracking.reading import as_datetime
 
 # Beside the other runs of the period's own candidates. They offer a baseline, and count as candidates tried.
 MAX_EARLIER_RUNS = 400
-# Of an eval that is repeated every night, only the latest counts. A few more may be of other weights.
+# Of an eval that is repeated every night, the latest counts, or the first for a baseline.
+# A few more may be of other weights.
 MAX_RERUNS = 3
 
 _Params = frozenset[tuple[str, str | float]]
@@ -58,7 +59,10 @@ def runs_of_period(catalog: FullCatalog, experiment: str, period: Period) -> Per
 
 def other_runs_of(catalog: FullCatalog, experiment: str, baseline: Run, known: Collection[str]) -> list[Run]:
     """The baseline's further runs, whenever they were logged."""
-    related = _related(catalog.run_outlines(experiment), [baseline])
+    outlines = catalog.run_outlines(experiment)
+    related = _related(outlines, [baseline])
+    if baseline.model is None and any(seed_of(run) is not None for run in baseline.members or (baseline,)):
+        related = list(outlines.run_id[outlines.model.isna()][-MAX_EARLIER_RUNS:])
     return catalog.load(run_id for run_id in related if run_id not in known)
 
 
@@ -81,7 +85,7 @@ def _related(outlines: pd.DataFrame, runs: Sequence[Run]) -> list[str]:
         run_id
         for (model, params, *_), ids in found.items()
         if params in near[model]
-        for run_id in ids[-MAX_RERUNS:]
+        for run_id in (ids[0], *ids[-MAX_RERUNS:])
     }
     return [run_id for run_id in rows.run_id if run_id in kept]
 

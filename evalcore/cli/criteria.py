@@ -36,7 +36,7 @@ def command(
     """
     from evalcore.analysis.criteria import Criteria, parse_guardrails
     from evalcore.catalog import FullCatalog
-    from evalcore.catalog.deciding import set_criteria
+    from evalcore.catalog.criteria import set_criteria
     from evalcore.reports.terminal import printable
 
     criteria = Criteria(

@@ -73,7 +73,7 @@ def command(
     from evalcore.analysis.criteria import parse_amounts
     from evalcore.analysis.gate import Policy, run_gate
     from evalcore.catalog import FullCatalog
-    from evalcore.catalog.deciding import completed_baseline
+    from evalcore.catalog.baselines import baseline_for_gate
     from evalcore.reports.gate import EXIT_CODES, gate_as_json, gate_as_markdown
 
     policy = Policy(
@@ -87,7 +87,7 @@ def command(
     if use_criteria:
         with FullCatalog(tracking_uri) as catalog:
             saved = catalog.criteria(first.experiment or "")
-            first = completed_baseline(catalog, first, others)
+            first = baseline_for_gate(catalog, first, others)
         if not (saved and saved.criteria):
             raise EvalcoreError(
                 f"The experiment {first.experiment!r} has no criteria. Set them with `evalcore criteria`."

@@ -26,7 +26,7 @@ def command(candidate: str | None, experiment: str | None, note: str, tracking_u
     """
     from evalcore._util.text import format_time
     from evalcore.catalog import FullCatalog
-    from evalcore.catalog.deciding import baseline_name
+    from evalcore.catalog.baselines import baseline_name
     from evalcore.reports.review.weekly import current_review, promote_from
     from evalcore.reports.terminal import aligned, printable
 

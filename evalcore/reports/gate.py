@@ -13,6 +13,7 @@ from evalcore.reports.standings import (
     EVERY_SEED_IS_WORSE,
     candidate_record,
     doubt_remedy,
+    earlier_step,
     format_amount,
     format_doubt,
     format_margin,
@@ -226,4 +227,5 @@ def _remark(gated: GateCheck) -> str:
         return " ".join(
             ["It looks worse by more than the tolerance, but that may be chance.", said.power, *found.notes]
         )
-    return " ".join([*found.notes, *found.candidate.details.get("merged", ())])
+    stale = [f"It is {step}, and not the last."] if (step := earlier_step(check, gated.run)) else []
+    return " ".join([*stale, *found.notes, *found.candidate.details.get("merged", ())])

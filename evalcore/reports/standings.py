@@ -9,6 +9,7 @@ from evalcore.analysis.standing import Assessment, Check, MarginState, Need, Sta
 from evalcore.reports.numbers import format_size
 from evalcore.reports.records import Record
 from evalcore.result import Result
+from evalcore.run import Run
 
 EVERY_SEED_IS_WORSE = (
     "Each of its seeds is worse than each of the baseline's, by more than the examples' error. "
@@ -53,15 +54,28 @@ def format_doubt(doubt: Doubt) -> str:
     """What follows a result's name, such as "is from step 100"."""
     if doubt.kind == "step":
         return f"is from step {doubt.result.step:,}{' for the baseline' * doubt.of_baseline}"
-    return f"is from the run “{doubt.run.label}”, which " + (
-        "did not finish" if doubt.kind == "failed" else "a later run of this model contradicts"
-    )
+    return {
+        "weights": "is of other weights than a later result of its run",
+        "superseded": "was measured again later, with no step",
+        "failed": f"is from the run “{doubt.run.label}”, which did not finish",
+        "contradicted": f"is from the run “{doubt.run.label}”, and a later run of this name scores otherwise",
+    }[doubt.kind]
 
 
 def doubt_remedy(doubt: Doubt, name: str) -> str:
     """What to do about the result that has this name."""
-    when = f"at step {doubt.run.last_step:,}" if doubt.kind == "step" else "again"
-    return f"Measure {name}{' for the baseline' * doubt.of_baseline} {when}."
+    if doubt.kind != "step":
+        return f"Measure {name} again{', and log it with its step' * (doubt.kind == 'superseded')}."
+    whose = " for the baseline" * doubt.of_baseline
+    return (
+        f"Measure {name}{whose} at step {doubt.run.last_step:,}, or name its checkpoint @{doubt.result.step}."
+    )
+
+
+def earlier_step(check: Check, candidate: Run) -> str:
+    """Such as "from step 900", for a result that counts although it is not of the last."""
+    step = check.comparison.candidate.step if check.comparison else None
+    return f"from step {step:,}" if step is not None and step < (candidate.last_step or 0) else ""
 
 
 def margin_fault(check: Check) -> str:

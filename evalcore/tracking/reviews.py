@@ -4,7 +4,7 @@ They are documents in a run of their own in each experiment. Each has its own ta
 two people who write at once both keep theirs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -76,12 +76,14 @@ class Promotion:
 
     Attributes:
         reference, name: Its runs and step, and what it was called.
+        steps: The last step that each of those runs had then evaluated.
         replaces: The name of the baseline before it, if one was pinned.
         week, standing: The review that it was promoted from, if any, and how it stood there.
     """
 
     promotion_id: str
     reference: str
+    steps: Sequence[int | None]
     name: str
     replaces: str | None
     week: str | None
@@ -162,6 +164,7 @@ def promote(
     record = PromotionDocument(
         format=FORMAT,
         reference=candidate.held_in_place().reference,
+        steps=[run.last_step for run in candidate.members or (candidate,)],
         name=candidate.held_in_place().label,
         replaces=replaces,
         week=week,
@@ -291,6 +294,7 @@ def read_promotions(stored: StoredRun) -> list[Promotion]:
         Promotion(
             promotion_id,
             it.reference,
+            it.steps,
             it.name,
             it.replaces,
             it.week,

@@ -255,7 +255,7 @@ def test_a_claim_says_whether_it_is_about_the_checkpoints_or_the_recipe():
 def test_the_leaderboard_shows_the_baseline_at_its_pinned_step():
     curve = tuple(job("train", score(right), step=step).results[0] for step, right in ((1, 180), (2, 60)))
     runs = [replace(job("train"), results=curve), job("other", score(120), model="other")]
-    (group,) = leaderboard(runs, "quiz", "correct_rate", baseline="train@1")
+    (group,) = leaderboard(runs, "quiz", "correct_rate", baseline=replace(runs[0], step=1))
     assert [(place.run.label, place.result.value, place.is_baseline) for place in group.placements] == [
         ("train@1", 0.9, True),
         ("other", 0.6, False),
@@ -362,7 +362,7 @@ class TestInAStore:
 
         ec.log(replace(score(160), step=900), replace(score(160, "b"), step=100), model="stale")
         assert cli("gate", base, "model:stale@900").exit_code == 3
-        assert "not judged, as it is from step 100" in cli("gate", base, "model:stale").stdout
+        assert "as it is from step 100" in cli("gate", base, "model:stale").stdout
 
     def test_a_nested_run_has_its_parents_hyperparameters(self, cli):
         client, children = client_of("mlflow.db"), []

@@ -155,6 +155,26 @@ def test_a_leader_that_another_is_shown_to_beat_is_not_named_first():
     assert (told.startswith("“first” is ahead"), "also beats “second”" in told) == (True, True)
 
 
+def test_a_large_gain_outweighs_many_slight_edges():
+    def three(name, *gains):
+        return make_run(name, [reported(0.5 + gain, dataset=f"set {at}") for at, gain in enumerate(gains)])
+
+    crowd = [three(f"try {index}", 0.09, 0.09, 0) for index in range(6)]
+    review = review_runs(three("base", 0, 0, 0), [*crowd, three("big", 0.08, 0.08, 0.39)], [])
+    assert "“big” is ahead of the baseline “base” on Score on set 2 (+0.390)" in ScorecardWriter(
+        review
+    ).sentence("week")
+
+
+def test_a_lucky_seed_that_stopped_early_is_not_shown_without_the_others():
+    ended = [
+        make_run(f"s{seed}", [reported(value, step=1000 * (seed + 1))], model="new", seed=seed)
+        for seed, value in enumerate((0.6, 0.45))
+    ]
+    review = review_runs(make_run("base", [reported(0.5)]), ended, [])
+    assert "it is one seed, and “s1”, another, is not ahead" in ScorecardWriter(review).sentence("week")
+
+
 @pytest.mark.parametrize("names", [["bench/safety=0.01", "safety=1"], ["safety=0.01", "s*=1", "*=1"]])
 def test_the_narrowest_name_gives_the_margin_in_any_order(names):
     for ordered in (names, names[::-1]):

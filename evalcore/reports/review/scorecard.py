@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from evalcore._util.text import counted, listed, truncate
 from evalcore.analysis.criteria import Requirement
 from evalcore.analysis.merging import LEFT_OUT
+from evalcore.analysis.params import is_other_seed, seed_of
 from evalcore.analysis.review import Review
 from evalcore.analysis.standing import Assessment, Check, MarginState, Need, Standing
 from evalcore.comparison.compare import Comparison
@@ -16,6 +17,7 @@ from evalcore.reports.standings import (
     EVERY_SEED_IS_WORSE,
     candidate_record,
     doubt_remedy,
+    earlier_step,
     format_doubt,
     format_margin,
     format_need,
@@ -26,6 +28,7 @@ from evalcore.reports.standings import (
 )
 from evalcore.reports.wording import cause, explain, subject
 from evalcore.result import Result, ResultKey, is_folded, replicate_values
+from evalcore.run import Run
 
 MAX_COLUMNS = 5
 MAX_NAME_LENGTH = 60
@@ -86,7 +89,7 @@ class ScorecardWriter:
             **candidate_record(found),
             reason=f"It {reason}.",
             next_step=self._next(found),
-            results=list(map(_scored, found.checks)),
+            results=[_scored(check, found.run) for check in found.checks],
         )
 
     def _name(self, result: Result) -> str:
@@ -105,7 +108,12 @@ class ScorecardWriter:
         return listed((f"{self._name(each.candidate)} ({format_delta(each)})" for each in found), most=2)
 
     def _gains(self, found: Assessment) -> str:
-        return self._changes(found.gains or (check for check in found.checks if check.is_gain))
+        gains = found.gains or [check for check in found.checks if check.is_gain]
+        # Only the first of many is named, so it must not be one that another dwarfs.
+        sizes = [abs(check.loss.estimate / (check.baseline.value or 1)) for check in gains]
+        if len(gains) > 2 and max(sizes) > 2 * sizes[0]:
+            gains.insert(0, gains.pop(sizes.index(max(sizes))))
+        return self._changes(gains)
 
     def _cost(self, found: Assessment) -> str:
         """What a lead costs, or may cost, as the end of a sentence."""
@@ -131,7 +139,7 @@ class ScorecardWriter:
         if apart := found.uncompared:
             parts.append(f"while {self._cell_names(apart)} could not be compared")
         left_out = [f"but {note}" for note in found.run.notes if LEFT_OUT in note]
-        parts += left_out[:1] or self._fewer_seeds(found)
+        parts += left_out[:1] or self._fewer_seeds(found) or self._other_seeds(found)
         return "".join(f", {part}" for part in parts)
 
     def _fewer_seeds(self, found: Assessment) -> list[str]:
@@ -143,6 +151,17 @@ class ScorecardWriter:
         most = max(counts.values())
         fewer = [check for check in found.checks if counts.get(check.key, most) < most]
         return [f"but not all its {most} seeds were measured on {self._names(fewer)}"] * bool(fewer)
+
+    def _other_seeds(self, found: Assessment) -> list[str]:
+        """Early stopping ends each seed at a step of its own, which makes it a candidate of its own."""
+        others = [
+            each.run
+            for each in self._review.candidates
+            if each.standing is not Standing.AHEAD and is_other_seed(each.run, found.run)
+        ]
+        return (
+            [f"but it is one seed, and {_quoted(others[0].label)}, another, is not ahead"] if others else []
+        )
 
     def _other_leaders(self) -> list[str]:
         others = [each for each in self._review.candidates[1:] if each.standing is Standing.AHEAD]
@@ -170,7 +189,8 @@ class ScorecardWriter:
             return why + self._bridged(cells)
         if found.losses:
             in_every_seed = all(check.is_loss_of_checkpoints for check in found.losses)
-            flaw = f"is worse on {self._changes(found.losses)}{' in every seed' * in_every_seed}"
+            scope = " in every seed" if seed_of(found.run) is None else " than each of the baseline's seeds"
+            flaw = f"is worse on {self._changes(found.losses)}{scope * in_every_seed}"
         elif standing is Standing.INCOMPLETE:
             flaw = self._lack(found)
         elif gain and found.gains:
@@ -337,12 +357,13 @@ def _role(required: Requirement) -> str:
     return ", ".join(filter(None, [SHOULD_IMPROVE if required.is_goal else "guardrail", loss]))
 
 
-def _scored(check: Check) -> ScoredResult:
+def _scored(check: Check, candidate: Run) -> ScoredResult:
     remark = ""
     if check.margin and check.margin_state and check.is_tested and not check.is_gain:
         remark = _MARGINS[check.margin_state].format(format_margin(check.margin, check.baseline))
     if check.loss_of_every_seed and check.is_loss_of_checkpoints:
         remark = f"every seed is worse by {format_size(check.loss_of_every_seed, check.baseline)} or more"
+    remark = ", ".join(filter(None, [remark, earlier_step(check, candidate)]))
     if check.doubt:
         remark = f"not judged: it {format_doubt(check.doubt)}"
     return ScoredResult(

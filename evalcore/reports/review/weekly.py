@@ -11,7 +11,7 @@ from evalcore.analysis.period import Period
 from evalcore.analysis.review import Review, default_baseline, review_runs
 from evalcore.analysis.standing import Assessment
 from evalcore.catalog import FullCatalog
-from evalcore.catalog.deciding import lost_baseline, promote, promoted_baseline
+from evalcore.catalog.baselines import lost_baseline, pinned_baseline, promote
 from evalcore.catalog.periods import latest_week, other_runs_of, runs_of_period
 from evalcore.comparison.slices import movement
 from evalcore.errors import EvalcoreError
@@ -47,16 +47,16 @@ def current_review(
     period = period or latest_week(catalog, experiment)
     new, earlier = runs_of_period(catalog, experiment, period)
     lost = None if baseline else lost_baseline(catalog, experiment)
-    baseline, why = (
-        (baseline, "chosen for this review")
-        if baseline
-        else _baseline(catalog, experiment, new, earlier, period.noun)
-    )
-    if baseline:
+    pinned = None if baseline else pinned_baseline(catalog, experiment)
+    if baseline or pinned:
+        baseline, why = baseline or pinned, "which is pinned" if pinned else "chosen for this review"
+    else:
+        baseline, why = _default_baseline(new, earlier, period.noun)
+    if baseline and not pinned:
         earlier += other_runs_of(catalog, experiment, baseline, {run.run_id for run in (*new, *earlier)})
     saved = catalog.criteria(experiment)
     criteria = saved.criteria if saved else Criteria()
-    review = review_runs(baseline, new, earlier, criteria, is_recent=period.holds)
+    review = review_runs(baseline, new, earlier, criteria, is_recent=period.holds, is_whole=bool(pinned))
     layout, scorecard, summary = None, None, f"No result was logged in this {period.noun}."
     if review.table and review.table.columns and any(run.results for run in new):
         writer = ScorecardWriter(review)
@@ -140,11 +140,7 @@ def frozen_review(
     return ReviewReport.from_json(fitting[-1].read())
 
 
-def _baseline(
-    catalog: FullCatalog, experiment: str, new: Sequence[Run], earlier: Sequence[Run], noun: str
-) -> tuple[Run | None, str]:
-    if pinned := promoted_baseline(catalog, experiment):
-        return pinned, "which is pinned"
+def _default_baseline(new: Sequence[Run], earlier: Sequence[Run], noun: str) -> tuple[Run | None, str]:
     run = default_baseline(new, earlier)
     if any(run is each for each in new):
         return run, f"the earliest suitable run of this {noun}, as none is pinned"

@@ -243,6 +243,7 @@ class CriteriaDocument(Document, kw_only=True):
 
 class PromotionDocument(Document, kw_only=True):
     reference: str
+    steps: list[int | None]
     name: str
     replaces: str | None = None
     week: str | None = None
