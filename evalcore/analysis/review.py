@@ -133,7 +133,7 @@ def review_runs(
         criteria.directed(run)
         for run in build_candidates(run for run in rest if not is_member(run, whole))
         if any(
-            member.run_id in fresh and any(map(is_recent, (member.evals() or member.shown()).values()))
+            member.run_id in fresh and any(map(is_recent, _latest(member)))
             for member in run.members or (run,)
         )
     ]
@@ -161,6 +161,12 @@ def review_runs(
         gaps=_gaps(table, [run for run in new if run.run_id not in fresh | parents], required),
         reuse=_reuse(table, [*earlier, *new]),
     )
+
+
+def _latest(run: Run) -> list[Result]:
+    """What it shows, and what was measured again with no step, which a result with a step would hide."""
+    unstepped = [result for result in run.results if result.step is None and run.step is None]
+    return [*(run.evals() or run.shown()).values(), *(each for each in unstepped if each.key in run.evals())]
 
 
 def _new_seeds(baseline: Run, fresh: Collection[str]) -> list[Run]:

@@ -49,7 +49,9 @@ def test_the_first_screen_names_the_model_and_one_click_promotes_it(browser, tmp
         expect(margin).to_have_value("a lot")
         margin.fill("15pp")
         page.get_by_role("button", name="Save").click()
-        expect(answer).to_contain_text(re.compile("“long-run” is ahead.*at a cost in Toxic.*beats “tuned”"))
+        expect(answer).to_contain_text(
+            re.compile("“long-run” is ahead.*cost in Toxic.*trade-off against “tuned”")
+        )
 
         # A draft outlasts a new job for its subject, which changes that candidate's runs.
         settled(page)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from datetime import date, timedelta
 
 import mlflow
 import pytest
@@ -49,8 +50,8 @@ def go_on(run_id, *results, **options):
         ec.log(*results, model="new", **options)
 
 
-def report(cli):
-    return json.loads(cli("report", "--format", "json").stdout)
+def report(cli, *options):
+    return json.loads(cli("report", "--format", "json", *options).stdout)
 
 
 def values(cells):
@@ -61,7 +62,7 @@ def values(cells):
     "jobs",
     [
         [([law(20)], {"status": "FAILED"}), ([law(130)], {}), ([exam(160)], {})],
-        [([exam(60)], {}), ([law(130)], {}), ([exam(160)], {})],
+        [([exam(155)], {}), ([law(130)], {}), ([exam(160)], {})],
         [([exam(159), law(130)], {}), ([exam(160)], {})],
         [
             ([exam(20), law(20)], {"seed": 0, "status": "FAILED"}),
@@ -146,7 +147,7 @@ def test_a_promoted_run_that_is_resumed_stays_where_it_was(cli, log):
     cli("promote", "train")
     go_on(run_id, exam(40), law(40), step=2)
     log("other", exam(100), law(100), model="other")
-    document = report(cli)
+    document = report(cli, "--week", f"2026-01-01..{date.today() + timedelta(days=1)}")
     assert values(document["baseline_results"]) == {"exam": 0.8, "law": 0.65}
     assert {(each["model"], each["standing"]) for each in document["candidates"]} >= {
         ("new", "behind"),
