@@ -80,3 +80,28 @@ def test_the_first_screen_names_the_model_and_one_click_promotes_it(browser, tmp
         page.goto(f"{address}/?week=2026-03-10..2026-03-10")
         settled(page)
         assert sorted(standings(page)) == ["lucky (3 seeds)", "new-tokenizer", "tuned"]
+
+
+def test_every_page_keeps_the_promoted_baseline_after_a_rerun(browser, tmp_path, cli):
+    database = tmp_path / "mlflow.db"
+
+    def log(name, model, day, **correct):
+        results = [quiz(count, dataset=dataset) for dataset, count in correct.items()]
+        run = make_run(name, results, model=model, day=day)
+        return log_run(run, experiment=EXPERIMENT, tracking_uri=database)[0]
+
+    log("prod-exam", "prod", 0, exam=120)
+    member = log("prod-law", "prod", 0.1, law=130)
+    cli("promote", "prod-exam", "--tracking-uri", str(database))
+    rerun = log("prod-again", "prod", 1, exam=40)
+    other = log("other", "other", 2, exam=100, law=100)
+    with dashboard("ui", "--tracking-uri", database) as address, visitor(browser) as page:
+        page.goto(f"{address}/compare?run={other}")
+        for dataset, delta in (("exam", "−10.0"), ("law", "−15.0")):
+            expect(page.locator(f"td[data-dataset={dataset}] .ec-delta").first).to_contain_text(delta)
+        page.goto(f"{address}/leaderboard")
+        expect(page.get_by_role("row").filter(has_text="baseline").last).to_contain_text("60.0")
+        for run, offered in ((member, 0), (rerun, 1)):
+            page.goto(f"{address}/run?run={run}")
+            settled(page)
+            expect(page.get_by_role("button", name="Pin as baseline")).to_have_count(offered)

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import UTC, datetime
 
 import mlflow
 import pytest
@@ -147,7 +147,7 @@ def test_a_promoted_run_that_is_resumed_stays_where_it_was(cli, log):
     cli("promote", "train")
     go_on(run_id, exam(40), law(40), step=2)
     log("other", exam(100), law(100), model="other")
-    document = report(cli, "--week", f"2026-01-01..{date.today() + timedelta(days=1)}")
+    document = report(cli, "--week", f"2026-01-01..{datetime.now(UTC).date()}")
     assert values(document["baseline_results"]) == {"exam": 0.8, "law": 0.65}
     assert {(each["model"], each["standing"]) for each in document["candidates"]} >= {
         ("new", "behind"),
