@@ -14,7 +14,7 @@ from benchmarks.statistics.simulation import MAX_FALSE_CLAIMS, MIN_COVERAGE, sim
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=400, help="up to three times as many near a target")
-    parser.add_argument("--only", default="", help="run the cases whose name matches this pattern")
+    parser.add_argument("--only", default="", help="run the cases whose name matches this regex")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     cases = [case for name, case in all_cases().items() if re.search(options.only, name)]
