@@ -1,7 +1,7 @@
 """How long the dashboard's pages take in Chromium, on a large store. `--full` repeats it at 100,000 runs.
 
 A time runs from following a link until the new page is painted. Each page is timed on a view that the server
-has not worked out before, once the browser has the app's scripts. The review is of 100 runs of 20 results.
+has not worked out before, once the browser has the app's scripts. The review is of the latest week.
 """
 
 from __future__ import annotations
