@@ -42,8 +42,11 @@ class Contradiction(NamedTuple):
         return abs(_time(run) - _time(self.rerun)) < abs(_time(run) - _time(self.first))
 
 
-def contradictions(runs: Sequence[Run]) -> list[Contradiction]:
-    """Between each eval's first run and its last, where no fingerprint shows the weights."""
+def contradictions(runs: Sequence[Run], *, doubting: Sequence[Run] | None = None) -> list[Contradiction]:
+    """Between each eval's first run and its last, where no fingerprint shows the weights.
+
+    Each costs a test. With `doubting`, only those that would put one of these jobs in doubt are made.
+    """
     tries: dict[Hashable, list[tuple[Run, Result]]] = defaultdict(list)
     for run in sorted(runs, key=_time):
         for key, result in run.evals().items() if not run.has_failed else ():
@@ -51,9 +54,11 @@ def contradictions(runs: Sequence[Run]) -> list[Contradiction]:
                 tries[key, result.step, seed_of(run)].append((run, result))
     found = []
     for (first, before), (rerun, after) in ((each[0], each[-1]) for each in tries.values() if len(each) > 1):
-        p_value = compare(before, after).p_value
-        if p_value is not None and p_value < _OTHER_WEIGHTS_P_VALUE:
-            found.append(Contradiction(first, rerun))
+        dispute = Contradiction(first, rerun)
+        if doubting is None or not all(map(dispute.is_nearer_rerun, doubting)):
+            p_value = compare(before, after).p_value
+            if p_value is not None and p_value < _OTHER_WEIGHTS_P_VALUE:
+                found.append(dispute)
     return found
 
 
@@ -68,15 +73,15 @@ def baseline_doubt(result: Result, baseline: Run) -> Doubt | None:
 
 
 def candidate_doubts(results: Mapping[ResultKey, Result], candidate: Run) -> dict[ResultKey, Doubt | None]:
-    disputes = contradictions(candidate.members)
+    jobs = {job.run_id: job for result in results.values() for job in _jobs(result, candidate)}
+    disputes = contradictions(candidate.members, doubting=list(jobs.values()))
     return {key: _doubt(result, candidate, disputes) for key, result in results.items()}
 
 
 def _doubt(result: Result, candidate: Run, disputes: Iterable[Contradiction]) -> Doubt | None:
     if is_earlier(result, candidate):
         return Doubt("step", result, candidate)
-    ids = {result.details.get("run_id"), *(each["run_id"] for each in result.details.get("replicates", ()))}
-    for job in [member for member in candidate.members if member.run_id in ids] or [candidate]:
+    for job in _jobs(result, candidate):
         own = job.shown().get(result.key, result)
         later = [each for each in job.results if each.logged > own.logged and job.step is None]
         if own.step is not None and any(each.step is None and each.key == own.key for each in later):
@@ -91,6 +96,11 @@ def _doubt(result: Result, candidate: Run, disputes: Iterable[Contradiction]) ->
         if job is not candidate and not all(each.is_nearer_rerun(job) for each in mine):
             return Doubt("contradicted", result, job)
     return None
+
+
+def _jobs(result: Result, candidate: Run) -> list[Run]:
+    ids = {result.details.get("run_id"), *(each["run_id"] for each in result.details.get("replicates", ()))}
+    return [member for member in candidate.members if member.run_id in ids] or [candidate]
 
 
 def _weights(result: Result) -> str | None:
