@@ -178,7 +178,9 @@ def test_sign_in_lets_in_the_listed_and_signs_their_notes(browser, tmp_path, tra
             assert b"stranger@example.net" in b"".join(received)
             assert b"unreleased-model" not in b"".join(received)
 
-            page.get_by_role("button", name="Sign out").click()
+            # Streamlit redraws the page before the browser has followed the link that drops the cookie.
+            with page.expect_event("load"):
+                page.get_by_role("button", name="Sign out").click()
             expect(page.get_by_role("button", name="Sign in")).to_be_visible()
             page.goto(deep := f"{address}/runs?experiment=team&search=unreleased%20mod%C3%A9l%3B")
             sign_in("member@example.org")
