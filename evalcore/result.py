@@ -162,6 +162,13 @@ def is_training_log(result: Result) -> bool:
     return bool(result.details.get("training_log"))
 
 
+def source_run_ids(result: Result) -> set[str]:
+    """The runs that a candidate's result came from. Empty for a run's own."""
+    return {
+        each["run_id"] for each in (result.details, *result.details.get("replicates", ())) if "run_id" in each
+    }
+
+
 def replicate_values(result: Result) -> Sequence[float]:
     """The value for each seed of a folded result, or the one value of any other."""
     return [replicate["value"] for replicate in result.details.get("replicates", ())] or [result.value]

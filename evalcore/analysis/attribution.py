@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from evalcore.analysis.identity import weights_of
 from evalcore.analysis.params import seed_of
 from evalcore.comparison.compare import compare
-from evalcore.protocol import Scheme
-from evalcore.result import Result, ResultKey
+from evalcore.result import Result, ResultKey, source_run_ids
 from evalcore.run import Run
 
 # Training seldom ends on a step at which every eval is due. One within this share of the steps counts.
@@ -99,14 +99,12 @@ def _doubt(result: Result, candidate: Run, disputes: Iterable[Contradiction]) ->
 
 
 def _jobs(result: Result, candidate: Run) -> list[Run]:
-    ids = {result.details.get("run_id"), *(each["run_id"] for each in result.details.get("replicates", ()))}
+    ids = source_run_ids(result)
     return [member for member in candidate.members if member.run_id in ids] or [candidate]
 
 
 def _weights(result: Result) -> str | None:
-    model = result.conditions.get("model")
-    prints = (model.fingerprint(scheme) for scheme in Scheme if model and scheme is not Scheme.SETTINGS)
-    return next(filter(None, prints), None)
+    return next(iter(weights_of(result.conditions.get("model"))), None)
 
 
 def _time(run: Run) -> float:

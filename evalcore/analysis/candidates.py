@@ -22,7 +22,7 @@ from evalcore.analysis.params import (
 )
 from evalcore.comparison.rule import apply_rule, protocol_differences
 from evalcore.protocol import Scheme, fingerprint
-from evalcore.result import Result, ResultKey
+from evalcore.result import Result, ResultKey, source_run_ids
 from evalcore.run import Run, short_id
 
 
@@ -127,9 +127,7 @@ def each_seed(candidate: Run) -> list[Run]:
 
 def led_by_a_sound_run(candidate: Run) -> Run:
     """A pin holds one run, which must not be one that failed, diverged or was run again."""
-    results = candidate.evals().values()
-    counted = {result.details.get("run_id") for result in results}
-    counted |= {each["run_id"] for result in results for each in result.details.get("replicates", ())}
+    counted = {run_id for result in candidate.evals().values() for run_id in source_run_ids(result)}
 
     def flaws(run: Run) -> tuple[bool, bool, bool]:
         later = (each for each in candidate.members if _is_later(each, run) and seed_of(each) == seed_of(run))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from evalcore.analysis.params import comparable_params, eval_params, hyperparameters, seed_of
 from evalcore.analysis.series import condition_identities
-from evalcore.protocol import Scheme
+from evalcore.protocol import Scheme, Setting
 from evalcore.result import Result, ResultKey, is_training_log
 from evalcore.run import Run
 
@@ -49,8 +49,7 @@ class Job:
             traits[f"@{name}"], labels[f"@{name}"] = identity, label
         models = (result.conditions.get("model") for result in current)
         model = next((model for model in models if model and model.fingerprints), None)
-        prints = (model.fingerprint(scheme) for scheme in Scheme if model and scheme is not Scheme.SETTINGS)
-        return cls(run, order, evals, step, seed_of(run), tuple(filter(None, prints)), traits, labels)
+        return cls(run, order, evals, step, seed_of(run), weights_of(model), traits, labels)
 
     @property
     def time(self) -> float:
@@ -63,6 +62,12 @@ class Job:
         models = {result.conditions["model"].label for result in results if "model" in result.conditions}
         seeds = {result.seed for result in results} - {None}
         return bool(self.run.members) or len(models) > 1 or len(seeds) > 1
+
+
+def weights_of(model: Setting | None) -> tuple[str, ...]:
+    """The fingerprints that show a model's weights, strongest first."""
+    prints = (model.fingerprint(scheme) for scheme in Scheme if model and scheme is not Scheme.SETTINGS)
+    return tuple(filter(None, prints))
 
 
 def _conditions(results: Sequence[Result]) -> Iterator[tuple[str, tuple[Hashable, str]]]:

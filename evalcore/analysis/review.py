@@ -127,7 +127,7 @@ def review_runs(
     criteria, measured = criteria or Criteria(), evaluated(new)
     whole = baseline if is_whole else whole_baseline(baseline, new, earlier)
     fresh = {run.run_id for run in measured}
-    models, parents = {run.model for run in measured}, {run.parent_id for run in new}
+    models, covered = {run.model for run in measured}, fresh | {run.parent_id for run in new}
     rest = [*(run for run in earlier if run.model in models), *new]
     candidates = [
         criteria.directed(run)
@@ -158,15 +158,16 @@ def review_runs(
         failed=failed,
         unfinished=unfinished,
         protocol_changes=_protocol_changes(table),
-        gaps=_gaps(table, [run for run in new if run.run_id not in fresh | parents], required),
+        gaps=_gaps(table, [run for run in new if run.run_id not in covered], required),
         reuse=_reuse(table, [*earlier, *new]),
     )
 
 
 def _latest(run: Run) -> list[Result]:
     """What it shows, and what was measured again with no step, which a result with a step would hide."""
+    evals = run.evals()
     unstepped = [result for result in run.results if result.step is None and run.step is None]
-    return [*(run.evals() or run.shown()).values(), *(each for each in unstepped if each.key in run.evals())]
+    return [*(evals or run.shown()).values(), *(each for each in unstepped if each.key in evals)]
 
 
 def _new_seeds(baseline: Run, fresh: Collection[str]) -> list[Run]:

@@ -93,6 +93,11 @@ class Check:
         return difference.lost_evidence if difference else ""
 
     @property
+    def has_direction(self) -> bool:
+        """A gate also requires results that have none, though they can only be present or not."""
+        return self.baseline.definition.direction is not Direction.NONE
+
+    @property
     def is_tested(self) -> bool:
         """Whether it could have been found better or worse."""
         found = None if self.doubt else self.comparison
@@ -217,7 +222,7 @@ class Assessment:
 
     @property
     def lacking(self) -> list[Check]:
-        return [check for check in self.checks if check.is_lacking and _has_direction(check)]
+        return [check for check in self.checks if check.is_lacking and check.has_direction]
 
     @property
     def open_margins(self) -> list[Check]:
@@ -304,11 +309,6 @@ def _by_gain(alike: Sequence[Assessment]) -> list[Assessment]:
         for place in range(len(alike)):
             totals[place] += column.get(place, largest) / largest
     return [alike[place] for place in sorted(range(len(alike)), key=totals.__getitem__)]
-
-
-def _has_direction(check: Check) -> bool:
-    """A gate also requires results that have none, though they can only be present or not."""
-    return check.baseline.definition.direction is not Direction.NONE
 
 
 def _assessed(

@@ -75,9 +75,13 @@ def as_ids(values: Iterable[object], *, name: str, count: int | None = None) -> 
     ]
 
 
+def is_absent(value: object) -> bool:
+    """Whether a value is None, NaN or pandas' NA."""
+    return value is None or type(value).__name__ == "NAType" or (isinstance(value, float) and value != value)
+
+
 def _as_id(value: object, name: str, index: int) -> str:
-    is_na = type(value).__name__ == "NAType"
-    if value is None or is_na or (isinstance(value, numbers.Real) and math.isnan(value)):
+    if is_absent(value) or (isinstance(value, numbers.Real) and math.isnan(value)):
         raise EvalcoreError(f"{name} is missing at index {index}.")
     if isinstance(value, float) and value.is_integer():
         return str(int(value))

@@ -48,9 +48,7 @@ def gate_as_markdown(gate: Gate) -> str:
     """The decision, then each required result with those that stop the gate first, then the reasons."""
     checks = sorted(gate.checks, key=lambda check: list(_MARKS).index(check.decision))
     shown, several = checks[:MAX_ROWS], len(gate.candidates) > 1
-    directed = (
-        each.check for each in checks if each.check.baseline.definition.direction is not Direction.NONE
-    )
+    directed = (each.check for each in checks if each.check.has_direction)
     kinds = {"Tolerance" if check.margin is None else "Margin" for check in directed}
     allowed = kinds.copy().pop() if len(kinds) == 1 else "Loss allowed"
     header = [
@@ -162,7 +160,7 @@ def _cells(gated: GateCheck) -> list[str]:
         if check.margin
         else format_amount(gated.tolerance, check.baseline)
     )
-    allowed *= check.baseline.definition.direction is not Direction.NONE
+    allowed *= check.has_direction
     if found is None:
         return [*named, "", "", allowed, "missing"]
     after = f"{format_value(found.candidate)} ({format_n(found.candidate)})"

@@ -23,19 +23,14 @@ def law(correct):
 
 
 @pytest.fixture
-def store(tmp_path):
-    return f"sqlite:///{tmp_path / 'mlflow.db'}"
-
-
-@pytest.fixture
-def log(store, cli, monkeypatch):
+def log(tracking_uri, cli, monkeypatch):
     """Logs a run a little after the last. The promoted baseline has 120 of 200 right, in two jobs."""
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri)
     ids = {}
 
     def log(name, *results, model="new", params=None, **options):
         run = make_run(name, results, model=model, **{"day": len(ids) / 20, **options})
-        ids[name], _ = log_run(replace(run, params=params or {}), experiment="lab", tracking_uri=store)
+        ids[name], _ = log_run(replace(run, params=params or {}), experiment="lab", tracking_uri=tracking_uri)
         return ids[name]
 
     log("prod-exam", exam(120), model="prod")
@@ -129,9 +124,9 @@ def test_a_sweeps_candidate_keeps_its_name_in_the_history(cli, log):
     assert cli("promote", "new lr=0.1").stdout.startswith("Baseline of lab: new lr=0.1\n")
 
 
-def test_a_promoted_run_that_was_deleted_is_told_first(cli, log, store):
+def test_a_promoted_run_that_was_deleted_is_told_first(cli, log, tracking_uri):
     log("new", exam(160), law(80))
-    client_of(store).delete_run(report(cli)["baseline_runs"][1])
+    client_of(tracking_uri).delete_run(report(cli)["baseline_runs"][1])
     assert report(cli)["summary"].startswith("A run of the promoted baseline “prod” was deleted.")
 
 

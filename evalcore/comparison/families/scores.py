@@ -61,7 +61,7 @@ class Scores(Family):
             name: None if None in (own := [getattr(result, name) for result in results]) else fmean(own)
             for name in ("value", "stderr", "low", "high")
         }
-        details = {**results[0].details, "resamples": None, **self.folded_details(results)}
+        details = {**results[0].details, RESAMPLES: None, **self.folded_details(results)}
         noises = [noise for result in results if (noise := ReferenceNoise.in_details(result.details))]
         if len(noises) == len(results):
             details |= ReferenceNoise.mean(noises).as_details()

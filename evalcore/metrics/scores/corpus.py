@@ -18,10 +18,10 @@ from evalcore._util.text import counted
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Evidence
 from evalcore.metrics.estimates import with_protocol
-from evalcore.metrics.examples import Examples
+from evalcore.metrics.examples import Examples, is_absent
 from evalcore.metrics.scores.naming import named_metric
 from evalcore.metrics.scores.values import as_number, samples_of
-from evalcore.metrics.text.samples import Samples, as_list, first_seen_codes, is_absent, text_array
+from evalcore.metrics.text.samples import Samples, as_list, first_seen_codes, text_array
 from evalcore.protocol import Setting, SettingLike, digest, sample_count
 from evalcore.result import UNNAMED_DATASET, Direction, Estimator, Result
 from evalcore.stats.estimators import Clusters, estimate

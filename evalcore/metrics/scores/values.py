@@ -10,8 +10,9 @@ import numpy as np
 
 from evalcore._util.arrays import Floats, Integers, as_numpy
 from evalcore.errors import EvalcoreError
+from evalcore.metrics.examples import is_absent
 from evalcore.metrics.scores.prompts import BareSamples
-from evalcore.metrics.text.samples import Samples, as_list, is_absent
+from evalcore.metrics.text.samples import Samples, as_list
 
 # The cube of anything larger is no float, and skewness needs it.
 MAX_SCORE = 1e100

@@ -14,9 +14,10 @@ from scipy import sparse
 from evalcore._util.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
+from evalcore.metrics.examples import is_absent
 from evalcore.metrics.text.ngrams import casefold
 from evalcore.metrics.text.rates import Outcomes, rate_result
-from evalcore.metrics.text.samples import Samples, first_seen_codes, is_absent, text_array
+from evalcore.metrics.text.samples import Samples, first_seen_codes, text_array
 from evalcore.protocol import Setting
 from evalcore.result import Direction, Estimator, Metric, Result
 from evalcore.stats.estimators import jackknife_error

@@ -15,7 +15,7 @@ from evalcore._util.text import counted, encodable
 from evalcore.errors import EvalcoreError
 from evalcore.evidence import Chart
 from evalcore.metrics.estimates import result_from_evidence
-from evalcore.metrics.examples import Examples, as_ids
+from evalcore.metrics.examples import Examples, as_ids, is_absent
 from evalcore.protocol import Setting, SettingLike, condition_settings, digest, sample_count, seed_in
 from evalcore.result import Direction, Estimator, Metric, Result
 
@@ -283,11 +283,6 @@ def as_answers(values: Iterable[object], *, name: str = "expected") -> list[Answ
 def trimmed(text: str) -> str:
     """A text without the space around it, and with one spelling of each accented letter."""
     return unicodedata.normalize("NFC", text.strip())
-
-
-def is_absent(value: object) -> bool:
-    """Whether a value is None, NaN or pandas' NA."""
-    return value is None or type(value).__name__ == "NAType" or (isinstance(value, float) and value != value)
 
 
 def text_array(texts: Sequence[str | None]) -> pa.Array:

@@ -46,12 +46,12 @@ def current_review(
     experiment = catalog.find_experiment(experiment)
     period = period or latest_week(catalog, experiment)
     new, earlier = runs_of_period(catalog, experiment, period)
-    lost = None if baseline else lost_baseline(catalog, experiment)
-    pinned = None if baseline else pinned_baseline(catalog, experiment)
-    if baseline or pinned:
-        baseline, why = baseline or pinned, "which is pinned" if pinned else "chosen for this review"
-    else:
-        baseline, why = _default_baseline(new, earlier, period.noun)
+    lost, pinned, why = None, None, "chosen for this review"
+    if baseline is None:
+        lost, pinned = lost_baseline(catalog, experiment), pinned_baseline(catalog, experiment)
+        baseline, why = (
+            (pinned, "which is pinned") if pinned else _default_baseline(new, earlier, period.noun)
+        )
     if baseline and not pinned:
         earlier += other_runs_of(catalog, experiment, baseline, {run.run_id for run in (*new, *earlier)})
     saved = catalog.criteria(experiment)
