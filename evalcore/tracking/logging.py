@@ -81,9 +81,16 @@ def log_results(
     run_name: str | None = None,
     experiment: str | None = None,
     tracking_uri: StoreLike = None,
+    run_id: str = "",
+    source: Mapping[str, str] | None = None,
     **conditions: SettingLike | None,
 ) -> Run:
-    """Do what `log` does, and return the run as it is stored."""
+    """Do what `log` does, and return the run as it is stored, with these results alone.
+
+    Args:
+        run_id: A run to add them to, in place of the active one.
+        source: More for the provenance, such as the suite.
+    """
     if not results:
         raise EvalcoreError("There is nothing to log: give at least one result.")
     if split is not None and split not in SPLITS:
@@ -108,7 +115,7 @@ def log_results(
         results=described,
         model=model,
         experiment=experiment,
-        provenance=provenance(),
+        provenance={**provenance(), **(source or {})},
         origin=record_id,
         params=as_params(params or {}),
     )
@@ -116,7 +123,7 @@ def log_results(
     address = Address.of("mlflow.db")  # Where the results are kept for, if the URI makes no sense.
     try:
         address = Address.of(tracking_uri)
-        run = replace(run, run_id=_active_run_id(address))
+        run = replace(run, run_id=run_id or active_run_id(address))
         return Delivery(run, address, record_id).store()
     except EvalcoreError as error:
         fate = save_to_outbox(Delivery(replace(run, started=datetime.now(UTC)), address, record_id))
@@ -190,7 +197,7 @@ def _check(run: Run) -> None:
     write_record(run, [None] * len(run.results))
 
 
-def _active_run_id(address: Address) -> str:
+def active_run_id(address: Address) -> str:
     """The user's own run, if they have one going in this store."""
     if not address.is_default:
         return ""
