@@ -1,8 +1,11 @@
 """What the `score` commands share: their options, and how their results are logged and shown."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -18,6 +21,9 @@ from evalcore.cli._options import (
 )
 from evalcore.protocol import FIELDS, SettingLike
 from evalcore.result import SPLITS, Result
+
+if TYPE_CHECKING:
+    from evalcore.inputs.tables.roles import ColumnRoles
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,18 @@ class Scoring:
     experiment: str | None
     tracking_uri: str | None
     as_json: bool
+
+    def named_by(self, file: ColumnRoles) -> Scoring:
+        """The options, with the names that a file of outputs gives.
+
+        Such a file is seldom called after its dataset, so its name goes to the run. Two models' files
+        then meet in one column, where their prompts' fingerprints decide whether they compare.
+        """
+        from evalcore.inputs.files import plain_stem
+
+        model, dataset = self.model or file.only("model"), self.dataset or file.only("dataset")
+        name = self.name or model or plain_stem(file.table.path)
+        return replace(self, model=model, dataset=dataset, name=name)
 
     def finish(self, results: Sequence[Result], **conditions: SettingLike | None) -> None:
         """Log the results as one run, and print them."""

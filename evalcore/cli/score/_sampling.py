@@ -16,8 +16,8 @@ from evalcore.cli.score._options import Scoring
 from evalcore.errors import EvalcoreError
 
 if TYPE_CHECKING:
-    from evalcore.cli.score._sample_files import SampleFile
     from evalcore.metrics.text.samples import Samples
+    from evalcore.models.suites.sample_files import SampleFile
 
 
 drawing_options = option_group(

@@ -13,7 +13,7 @@ from evalcore.cli._output import progress_bars
 from evalcore.cli.score._options import Scoring, column_options, judge_option, rubric_option, scoring_options
 
 if TYPE_CHECKING:
-    from evalcore.cli.score._sample_files import ColumnRoles
+    from evalcore.inputs.tables.roles import ColumnRoles
     from evalcore.metrics.text.judges import JudgeFindings
 
 _PROBES = ("swapped", "padded", "padded_a", "padded_b", "reworded")
@@ -68,9 +68,9 @@ def command(
     and `answer` for judge(prompt, answer).
     """
     from evalcore.cli.score._listing import check_destination, show_rows, write_rows
-    from evalcore.cli.score._sample_files import ColumnRoles
     from evalcore.inputs.files import plain_stem
     from evalcore.inputs.tables.reading import read_table
+    from evalcore.inputs.tables.roles import ColumnRoles
     from evalcore.metrics.text.agreement import Disagreement
 
     if reword and not call:
@@ -85,7 +85,7 @@ def command(
     if call:
         findings = _probed(table, call, reword, rubric, scoring.dataset or plain_stem(file))
     else:
-        scoring = table.named(scoring)
+        scoring = scoring.named_by(table)
         findings = _from_verdicts(table, judge or scoring.model, rubric, scoring.dataset)
     if disagreements:
         write_rows(disagreements, Disagreement._fields, findings.disagreements)

@@ -22,7 +22,7 @@ from evalcore.cli.score._options import (
 )
 
 if TYPE_CHECKING:
-    from evalcore.cli.score._sample_files import SampleFile
+    from evalcore.models.suites.sample_files import SampleFile
 
 _SPELLINGS = {
     "retrieved": ("retrieved", "retrieved_ids", "retrieved_passages", "retrieved_context_ids"),
@@ -71,15 +71,16 @@ def command(
     FILE is a table with a row an answer: `prompt_id`, `retrieved`, `gold`, and `output` with `expected` or a
     true/false `correct`. `cited` is optional. Several ids are a list, or are separated by | ; or a comma.
     """
-    from evalcore.cli.score._sample_files import SampleFile, column_check, parse_check
     from evalcore.metrics.text.judges import judge_setting
     from evalcore.metrics.text.rag import rag
     from evalcore.models.callables import import_callable
+    from evalcore.models.suites.checks import column_check, parse_check
+    from evalcore.models.suites.sample_files import SampleFile
 
     if passages and not supports:
         raise click.UsageError("--passages goes with --supports.")
     table, scorer = SampleFile(file, columns, _SPELLINGS), judge_setting(judge, rubric)
-    scoring = table.named(scoring)
+    scoring = scoring.named_by(table)
     samples = table.samples(dataset=scoring.dataset, **conditions)
     with progress_bars() as progress:
         if check is None and "correct" in table.columns:

@@ -97,9 +97,10 @@ def command(
     evalcore score samples prompts.csv --draw 8 --model HuggingFaceTB/SmolLM2-135M-Instruct
     """
     from evalcore.cli.score._listing import check_destination, write_rows
-    from evalcore.cli.score._sample_files import SampleFile, column_check, parse_check, score_results
     from evalcore.metrics.text.judges import judge_setting
     from evalcore.metrics.text.suite import PromptTally, diversity_results, prompt_tallies, rate_results
+    from evalcore.models.suites.checks import column_check, parse_check
+    from evalcore.models.suites.sample_files import SampleFile, score_results
     from evalcore.protocol import condition_settings
 
     drawing = given_options(drawing)
@@ -123,7 +124,7 @@ def command(
             samples.conditions |= condition_settings(retrieval=conditions["retrieval"])
             scoring = replace(scoring, model=None)
         else:
-            scoring = table.named(scoring)
+            scoring = scoring.named_by(table)
             samples = table.samples(dataset=scoring.dataset, **conditions)
             if not chosen:
                 table.warn_of_unused_numbers()

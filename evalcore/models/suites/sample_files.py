@@ -1,7 +1,6 @@
-"""A table of samples: which column plays which role, the Samples that it holds, and what --check means."""
+"""A table of samples or of prompts, and the Samples and scores that it holds."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,87 +11,21 @@ import numpy as np
 import pyarrow as pa
 
 from evalcore._util.arrays import Floats
-from evalcore._util.progress import Progress
 from evalcore._util.text import listed
-from evalcore.cli.score._options import Scoring
 from evalcore.errors import EvalcoreError
-from evalcore.inputs.files import logger, plain_stem
+from evalcore.inputs.files import logger
 from evalcore.inputs.tables import cells
+from evalcore.inputs.tables.roles import ColumnRoles
 from evalcore.inputs.tables.sample_columns import SAMPLE_SPELLINGS, is_counter, is_score
 from evalcore.inputs.tables.table import Table
 from evalcore.inputs.tools.samples import read_samples, with_prompts
 from evalcore.metrics.scores.mean import mean_score
 from evalcore.metrics.scores.naming import metric_name
-from evalcore.metrics.text import checks
-from evalcore.metrics.text.rates import Outcomes
 from evalcore.metrics.text.samples import Samples
-from evalcore.models.callables import import_callable
-from evalcore.protocol import Setting
 from evalcore.result import Result
 
 _OUTCOMES = {"correct", "iscorrect", "passed", "pass", "solved", "success"}
 _SAMPLE_ROWS = 1000
-
-
-class ColumnRoles:
-    """A table whose columns are found by option, or else by their usual names."""
-
-    def __init__(
-        self, table: Table, named: Mapping[str, str | None], spellings: Mapping[str, tuple[str, ...]]
-    ) -> None:
-        self.table = table.with_paths(named.values())
-        self._spellings = {**spellings, "model": ("model",), "dataset": ("dataset",)}
-        self.columns = {
-            option.removesuffix("_column"): self.table.require(name) for option, name in named.items() if name
-        }
-        for role, names in self._spellings.items():
-            if role not in self.columns and (found := self._first_free(names)):
-                self.columns[role] = found
-
-    def _first_free(self, names: tuple[str, ...]) -> str | None:
-        found = (self.table.find(name) for name in names)
-        return next((name for name in found if name and name not in self.columns.values()), None)
-
-    def column(self, name: str) -> str:
-        """The column of this name, or a new one if it is a path."""
-        self.table = self.table.with_paths([name])
-        return self.table.require(name)
-
-    def require(self, role: str) -> str:
-        option = f"--{role.replace('_', '-')}-column"
-        return self.columns.get(role) or self.table.require(self._spellings[role][0], option=option)
-
-    def ids(self, role: str) -> list[str] | None:
-        return self.table.ids(self.columns[role]) if role in self.columns else None
-
-    def texts(self, role: str) -> list[str] | None:
-        return self.table.texts(self.columns[role]) if role in self.columns else None
-
-    def labels(self, role: str) -> list[str | None] | None:
-        """A column's trimmed cells, with None for the empty ones."""
-        if role not in self.columns:
-            return None
-        return [label or None for label in self.table.ids(self.columns[role], missing="")]
-
-    def named(self, scoring: Scoring) -> Scoring:
-        """The options, with the names that the file gives.
-
-        A file of outputs is seldom called after its dataset, so its name goes to the run. Two models' files
-        then meet in one column, where their prompts' fingerprints decide whether they compare.
-        """
-        model, dataset = scoring.model or self._only("model"), scoring.dataset or self._only("dataset")
-        name = scoring.name or model or plain_stem(self.table.path)
-        return replace(scoring, model=model, dataset=dataset, name=name)
-
-    def _only(self, role: str) -> str | None:
-        names = sorted(set(filter(None, self.labels(role) or ())))
-        if len(names) > 1:
-            raise self.table.error(
-                f"names {len(names):,} {role}s, such as {names[0]!r} and {names[1]!r}. "
-                f"Score each from a file of its own, or pool them under one name with --{role}",
-                column=self.columns[role],
-            )
-        return names[0] if names else None
 
 
 class SampleFile(ColumnRoles):
@@ -270,60 +203,3 @@ def score_results(
         mean_score(read(column), name=name, direction=directions.get(name), samples=samples, **options)
         for name, column in columns.items()
     ]
-
-
-Check = Callable[[Samples], Outcomes]
-
-_SYNTAX = re.compile(r"(?:(?P<name>[^=:]+)=)?(?P<kind>\w+)(?::(?P<argument>.+))?", re.DOTALL)
-_AGAINST_EXPECTED = {
-    "exact": checks.exact_match,
-    "normalised": checks.normalised_match,
-    "normalized": checks.normalised_match,
-    "contains": checks.contains,
-}
-
-
-def parse_check(text: str, file: SampleFile, *, scorer: Setting | None, progress: Progress) -> Check:
-    """The check that `text` describes. What can be found wrong without the outputs is found now."""
-    parts = _SYNTAX.fullmatch(text)
-    name, kind, argument = parts.groups() if parts else (None, None, None)
-    check: Check
-    if kind in _AGAINST_EXPECTED and argument is None:
-        file.require("expected")
-        check = _AGAINST_EXPECTED[kind]
-    elif kind == "json" and argument is None:
-        check = checks.valid_json
-    elif kind == "contains" and argument:
-        check = partial(checks.contains, phrases=argument.split("|"))
-    elif kind == "regex" and argument:
-        check = partial(checks.regex, pattern=argument)
-    elif kind == "python" and argument:
-        check = partial(checks.function, check=import_callable(argument), progress=progress)
-    elif kind == "column" and argument:
-        return column_check(file, file.column(argument), name=name, scorer=scorer)
-    else:
-        raise EvalcoreError(
-            f"--check {text!r} is none of exact, normalised, contains, contains:PHRASE, regex:PATTERN, json, "
-            "column:NAME and python:FILE.py:FUNCTION. Each may have NAME= before it."
-        )
-    return partial(_named, _needing_outputs(check, file), name)
-
-
-def column_check(file: SampleFile, column: str, *, name: str | None = None, scorer: Setting | None) -> Check:
-    usual, tests = file.source.tests.get(column, (column, None))
-    values = file.table.flags(column)
-    return partial(_named, partial(checks.labels, values=values, scorer=scorer or tests), name or usual)
-
-
-def _needing_outputs(check: Check, file: SampleFile) -> Check:
-    def run(samples: Samples) -> Outcomes:
-        if samples.outputs is None:
-            file.require("output")
-        return check(samples)
-
-    return run
-
-
-def _named(check: Check, name: str | None, samples: Samples) -> Outcomes:
-    outcomes = check(samples)
-    return replace(outcomes, behaviour=name or outcomes.behaviour)
