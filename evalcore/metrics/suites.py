@@ -8,19 +8,26 @@ from evalcore.metrics.classification.accuracy import top_k_accuracy
 from evalcore.metrics.classification.calibration import calibration_error
 from evalcore.metrics.classification.per_class import balanced_accuracy
 from evalcore.metrics.classification.two_cwc import two_cwc
+from evalcore.metrics.likelihood.divergence import kl_divergence, top_1_agreement
 from evalcore.metrics.likelihood.perplexity import bits_per_byte_from, perplexity, word_perplexity
 from evalcore.metrics.likelihood.predictions import Predictions, require_classifier
 from evalcore.result import Result
 
 
 def language_metrics(predictions: Predictions, *, top_k: Iterable[int] = ()) -> list[Result]:
-    """Perplexity and top-k accuracy, with bits per byte and word perplexity where the text allows them."""
+    """Perplexity and top-k accuracy, with bits per byte and word perplexity where the text allows them.
+
+    Predictions that were made against a reference model also give KL divergence and top-1 agreement.
+    """
     results = [by_token := perplexity(predictions)]
     if by_byte := bits_per_byte_from(by_token):
         results.append(by_byte)
     with suppress(EvalcoreError):
         results.append(word_perplexity(predictions))
-    return results + _accuracies(predictions, top_k)
+    results += _accuracies(predictions, top_k)
+    if predictions.divergence:
+        results += [kl_divergence(predictions), top_1_agreement(predictions)]
+    return results
 
 
 def classifier_metrics(

@@ -44,7 +44,7 @@ def make_model(tokenizer, *, seed=0, kind="gpt2", **settings):
     }
     ends = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
     config = AutoConfig.for_model(
-        kind, vocab_size=len(tokenizer), initializer_range=0.5, **shape, **ends, **settings
+        kind, **{"vocab_size": len(tokenizer), "initializer_range": 0.5, **shape, **ends, **settings}
     )
     return AutoModelForCausalLM.from_config(config).eval()
 

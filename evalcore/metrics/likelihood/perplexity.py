@@ -82,7 +82,7 @@ def perplexity(predictions: Predictions, *, protocol: Mapping[str, SettingLike] 
         notes=[f"{impossible:,} of {len(nll):,} targets were given probability 0."] if impossible else [],
         details=details,
     )
-    return with_protocol(_clip_interval(1.0, result), protocol)
+    return with_protocol(clip_interval(1.0, result), protocol)
 
 
 def bits_per_byte(predictions: Predictions, *, protocol: Mapping[str, SettingLike] | None = None) -> Result:
@@ -121,7 +121,7 @@ def bits_per_byte_from(result: Result) -> Result | None:
     shared = ("conditions", "n", "variant", "step", "seed", "split")
     own = {name: setting for name, setting in result.protocol.items() if name not in FIELDS}
     measured = replace(measured, protocol={**measured.protocol, **own})
-    return _clip_interval(0.0, replace(measured, **{name: getattr(result, name) for name in shared}))
+    return clip_interval(0.0, replace(measured, **{name: getattr(result, name) for name in shared}))
 
 
 def word_perplexity(predictions: Predictions, *, protocol: Mapping[str, SettingLike] | None = None) -> Result:
@@ -145,10 +145,10 @@ def word_perplexity(predictions: Predictions, *, protocol: Mapping[str, SettingL
         caption=f"{words.sum():,} words",
         notes=_coverage_notes(masking, assumed=text.spans is None),
     )
-    return with_protocol(_clip_interval(1.0, result), protocol)
+    return with_protocol(clip_interval(1.0, result), protocol)
 
 
-def _clip_interval(floor: float, result: Result) -> Result:
+def clip_interval(floor: float, result: Result) -> Result:
     """A loss is never negative, though the t interval of a few examples can reach that far."""
     return result if result.low is None else replace(result, low=max(result.low, floor))
 

@@ -14,7 +14,7 @@ from evalcore._util.arrays import Floats
 from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.likelihood.batches import BatchOptions, reduce_batch
-from evalcore.metrics.likelihood.ranks import NO_LABEL, Ranks, Scale
+from evalcore.metrics.likelihood.ranks import NO_LABEL, Divergence, Ranks, Scale
 from evalcore.metrics.likelihood.scored import Scored, ScoredText, Setup, scored_examples, scored_sequences
 from evalcore.metrics.likelihood.sums import lists, sum_columns
 from evalcore.metrics.likelihood.token_rows import TokenOptions, reduce_token_rows, scored_token_rows
@@ -26,6 +26,7 @@ _ARGUMENTS = {
     "sequences": "number of dimensions",
     "label_count": "number of labels",
     "shifted": "shift",
+    "reference": "reference model",
     "id": "example_ids",
     "text": "texts",
     "group": "groups",
@@ -48,6 +49,7 @@ class Predictions:
     setup: Setup
     rows: pa.Table
     ranks: Ranks
+    divergence: Divergence | None = None
 
     @classmethod
     def from_logits(cls, logits: Any, targets: Any, **options: Unpack[BatchOptions]) -> Predictions:
@@ -110,7 +112,9 @@ class Predictions:
         for part in parts[1:]:
             _check_joinable(parts[0], part)
         rows = pa.concat_tables([part.rows for part in parts])
-        return cls(parts[0].setup, rows, Ranks.concat([part.ranks for part in parts]))
+        beside = [part.divergence for part in parts if part.divergence]
+        ranks = Ranks.concat([part.ranks for part in parts])
+        return cls(parts[0].setup, rows, ranks, Divergence.concat(beside) if beside else None)
 
     def __repr__(self) -> str:
         name = f" on {self.setup.dataset!r}" if self.setup.dataset else ""

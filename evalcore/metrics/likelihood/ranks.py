@@ -81,6 +81,34 @@ class Ranks(NamedTuple):
         return np.clip((float(k) - self.above) / self.tied, 0.0, 1.0)
 
 
+class Divergence(NamedTuple):
+    """What is kept of each scored position beside a reference model.
+
+    Attributes:
+        kl: KL(reference ‖ model), in nats.
+        agreement: Whether their likeliest tokens are the same, or the chance of it if some are tied.
+        reference_nll: The target's negative log-likelihood under the reference.
+    """
+
+    kl: Floats
+    agreement: Floats
+    reference_nll: Floats
+
+    @classmethod
+    def concat(cls, parts: Sequence[Divergence]) -> Divergence:
+        return cls._make(map(np.concatenate, zip(np.zeros((3, 0)), *parts, strict=True)))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Divergence:
+        return cls._make(np.frombuffer(data).reshape(3, -1))
+
+    def to_bytes(self) -> bytes:
+        return b"".join(column.tobytes() for column in self)
+
+    def part(self, where: slice) -> Divergence:
+        return Divergence._make(column[where] for column in self)
+
+
 class _RowStats(NamedTuple):
     """Measured on each row. `rest` is the mass beside the top score, and `lowest` is for probabilities."""
 

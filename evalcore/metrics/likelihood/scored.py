@@ -29,6 +29,7 @@ class Setup:
     Attributes:
         label_count: 0 where only the targets' log-probabilities are known, so that nothing can be ranked.
         shifted: Whether a sequence's first token had nothing to be predicted from.
+        reference: The model that the predictions were set beside.
         masking: What to call the scored tokens, where that is known.
         labels: A classifier's label names, in the order of its columns.
         chosen: The names of the labels that `selection` looks for.
@@ -44,6 +45,7 @@ class Setup:
     masking: str | None = None
     labels: tuple[str, ...] | None = None
     chosen: tuple[str, ...] | None = None
+    reference: Setting | None = None
 
     def label_names(self) -> tuple[str, ...]:
         return self.labels or tuple(map(str, range(self.label_count)))
@@ -54,6 +56,7 @@ class Setup:
             "tokenizer": self.tokenizer.setting if self.tokenizer else None,
             "masking": masking,
             "context": self.context,
+            "reference": self.reference,
             "sample_count": sample_count(examples=examples),
         }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -42,6 +42,20 @@ class _Padded(NamedTuple):
         return cls(require_torch().from_numpy(tokens).to(device), np.nonzero(scored), targets)
 
 
+class Logits(NamedTuple):
+    """Some of a model's logits, the places in them that are scored, and what those should predict."""
+
+    scores: Any
+    where: tuple[Integers, ...]
+    targets: Integers
+
+    def rows(self, start: int, count: int) -> Any:
+        """A run of the scored places, as a tensor."""
+        if len(self.where) == 1:  # every row is scored
+            return require_torch().as_tensor(self.scores[start : start + count])
+        return self.scores[tuple(axis[start : start + count] for axis in self.where)]
+
+
 class Scorer:
     """Scores windows with one model.
 
@@ -71,26 +85,22 @@ class Scorer:
         tokens = 1024 if self._on_cpu else 16384
         return tokens if self.splits_head else min(tokens, MAX_LOGITS_ON_DEVICE * 2 // self.vocabulary)
 
-    def start(self, batch: Sequence[Window], inputs: Sequence[Integers]) -> Callable[[], Ranks]:
-        """Start on a batch. `inputs` holds every document.
+    def logits(
+        self, batch: Sequence[Window], inputs: Sequence[Integers], *, sparing: bool = False
+    ) -> Iterator[Logits]:
+        """The logits of a batch's scored tokens, window after window. Each piece is valid until the next.
 
-        Returns a function that waits for the ranks of the scored tokens, window after window.
+        Args:
+            inputs: Every document.
+            sparing: Whether a model that is run whole is given one window at a time, to save memory.
         """
-        try:
-            with self._torch.inference_mode():
-                groups = [
-                    group for _, side in groupby(batch, self._regime) for group in group_by_length(list(side))
-                ]
-                if not (self.batches and all(self._agrees(group, inputs) for group in groups)):
-                    self.batches, groups = False, [[window] for window in batch]
-                parts = [_Padded.of(windows, inputs, self._model.device) for windows in groups]
-                started = self._rank_in_chunks(parts) if self.splits_head else self._rank_whole(parts)
-        except self._torch.OutOfMemoryError as error:
-            raise EvalcoreError(
-                f"The device ran out of memory on {len(batch)} windows of up to {batch[0].length:,} tokens. "
-                "Try a smaller --batch-size or --window, or --dtype bfloat16."
-            ) from error
-        return lambda: Ranks.concat([ranks() for ranks in started])
+        groups = [group for _, side in groupby(batch, self._regime) for group in group_by_length(list(side))]
+        together = self.splits_head or not sparing
+        if together and self.batches:
+            self.batches = all(self._agrees(group, inputs) for group in groups)
+        if not (together and self.batches):
+            groups = [[window] for window in batch]
+        return self._run([_Padded.of(windows, inputs, self._model.device) for windows in groups])
 
     def _regime(self, window: Window) -> int:
         return sum(window.length > threshold for threshold in self._thresholds)
@@ -108,19 +118,18 @@ class Scorer:
             self._checked.add(kind)
         shortest = shortest._replace(first=max(shortest.start + 1, shortest.stop - CHECKED_TOKENS))
         pair = _Padded.of([longest._replace(first=longest.stop), shortest], inputs, self._model.device)
-        started = self._rank_in_chunks([pair]) if self.splits_head else self._rank_whole([pair])
-        batched = Ranks.concat([ranks() for ranks in started]).nll
+        batched = Ranks.concat([start_ranking(*piece)() for piece in self._run([pair])]).nll
         logits = own_logits(self._model, pair.tokens[1:, : shortest.length], last=len(batched))
         alone = start_ranking(logits[0], (np.arange(len(batched)),), pair.targets)().nll
         size = alone[np.isfinite(alone)].max(initial=1)
         return bool(np.allclose(batched, alone, rtol=0, atol=rounding(self._model) * size))
 
-    def _rank_whole(self, parts: Sequence[_Padded]) -> list[Callable[[], Ranks]]:
-        return [
-            start_ranking(own_logits(self._model, tokens), where, targets) for tokens, where, targets in parts
-        ]
+    def _run(self, parts: Sequence[_Padded]) -> Iterator[Logits]:
+        if self.splits_head:
+            return self._run_in_chunks(parts)
+        return (Logits(own_logits(self._model, tokens), where, targets) for tokens, where, targets in parts)
 
-    def _rank_in_chunks(self, parts: Sequence[_Padded]) -> list[Callable[[], Ranks]]:
+    def _run_in_chunks(self, parts: Sequence[_Padded]) -> Iterator[Logits]:
         body = self._model.base_model
         states = []
         for tokens, where, _ in parts:
@@ -131,10 +140,10 @@ class Scorer:
         hidden = self._torch.cat(states)
         targets = np.concatenate([part.targets for part in parts])
         count = math.ceil(len(targets) / self._chunk_rows)
-        return [
-            start_ranking(self._head(rows), (np.arange(len(rows)),), wanted)
+        return (
+            Logits(self._head(rows), (np.arange(len(rows)),), wanted)
             for rows, wanted in zip(hidden.tensor_split(count), np.array_split(targets, count), strict=True)
-        ]
+        )
 
     def _probe(self) -> tuple[int, bool]:
         """The width of the logits, and whether the head alone makes them from the base model's output."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -17,7 +18,7 @@ from evalcore.errors import EvalcoreError, require_count
 from evalcore.metrics.examples import Examples, as_ids
 from evalcore.metrics.likelihood.batches import identity_columns
 from evalcore.metrics.likelihood.predictions import Predictions
-from evalcore.metrics.likelihood.ranks import Ranks
+from evalcore.metrics.likelihood.ranks import Divergence, Ranks, start_ranking
 from evalcore.metrics.likelihood.round_trip import TokenizedText, round_trip_columns
 from evalcore.metrics.likelihood.scored import Setup, uncut_fingerprint
 from evalcore.metrics.likelihood.sums import join_lists
@@ -26,8 +27,10 @@ from evalcore.models.cache import OutputCache
 from evalcore.models.distributed import World, torchrun_world
 from evalcore.models.language.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
 from evalcore.models.language.forward import Scorer
+from evalcore.models.language.reference import Comparer, as_reference, reference_setting
 from evalcore.models.language.tokenization import Tokenized, adds_bos, tokenize, tokenize_chats
 from evalcore.models.language.windows import Window, Windowing, batches_by_length
+from evalcore.models.loading import require_torch
 from evalcore.protocol import Setting, digest
 
 DEFAULT_WINDOW = 2048
@@ -39,6 +42,7 @@ def score_texts(
     *,
     tokenizer: Any = None,
     prompts: Iterable[str] | None = None,
+    against: Any = None,
     window: int | None = None,
     stride: int | None = None,
     convention: str = "lm-eval",
@@ -58,6 +62,8 @@ def score_texts(
     Args:
         model: A hub name, a folder, or a Hugging Face model, which then needs `tokenizer`.
         prompts: One for each text. The texts are then completions, and only they are scored.
+        against: A reference model with the same tokenizer, for `kl_divergence` and `top_1_agreement`. A name
+            or a folder is loaded in float32, on the model's device. A model in memory runs as it is.
         window: The most tokens that the model reads at once. By default, the most that it can.
         stride: How far each window moves on. By default, a whole window.
         convention: "lm-eval" or "transformers", for how the windows are laid.
@@ -80,7 +86,11 @@ def score_texts(
         raise EvalcoreError("A chat needs prompts and completions, and its template decides on the BOS.")
     size = None if batch_size is None else require_count(batch_size, name="batch_size")
 
+    trusted = loading.get("trust_remote_code", False)
+    if isinstance(against, str | Path) and not isinstance(model, str | Path):
+        loading.pop("trust_remote_code", None)  # it is for the reference alone
     lm = as_causal_lm(model, tokenizer, loading)
+    reference = None if against is None else as_reference(against, lm, whole, trust_remote_code=trusted)
     if bos is None:
         bos = not chat_template and (convention == "lm-eval" or adds_bos(lm.tokenizer))
     window = _window(lm, window)
@@ -98,18 +108,25 @@ def score_texts(
 
     locate = cache(lambda index: _locate(documents[index], plan[index]))
     windows = [cut for cuts in plan for cut in cuts]
-    with evaluating(lm.model), torchrun_world() if distributed else nullcontext(World()) as world:
-        scorer = Scorer(lm.model)
-        ranks = _score_windows(scorer, lm, documents, windows, size, progress, world, meanwhile=locate)
+    models = [lm] if reference is None else [lm, reference]
+    if reference:
+        _window(reference, max(cut.length for cut in windows))
+    with ExitStack() as stack:
+        for each in models:
+            stack.enter_context(evaluating(each.model))
+        world = stack.enter_context(torchrun_world() if distributed else nullcontext(World()))
+        scorers = [Scorer(each.model) for each in models]
+        scores = _score_windows(scorers, models, documents, windows, size, progress, world, meanwhile=locate)
     setup = Setup(
         sequences=True,
-        label_count=scorer.vocabulary,
+        label_count=scorers[0].vocabulary,
         shifted=not (bos or chat_template),
         dataset=dataset,
         model=lm.setting,
         tokenizer=describe_tokenizer(lm.tokenizer),
         context=_context(windowing, documents, plan, bos=bos, chat=chat_template),
         masking=None if asked is None else "completions",
+        reference=None if reference is None else reference_setting(reference),
     )
     located = list(map(locate, range(len(documents))))
     tokenized = [
@@ -119,12 +136,56 @@ def score_texts(
     rows = pa.table(
         columns | _token_columns(documents, located) | round_trip_columns(lm.tokenizer, tokenized, ())
     )
-    return Predictions(setup, rows if world.leads else rows[:0], ranks)
+    return Predictions(setup, rows if world.leads else rows[:0], *scores)
+
+
+class _Scores(NamedTuple):
+    """What is kept of some scored tokens."""
+
+    ranks: Ranks
+    divergence: Divergence | None
+
+    @classmethod
+    def concat(cls, parts: Sequence[_Scores], *, against: bool) -> _Scores:
+        beside = Divergence.concat([part.divergence for part in parts if part.divergence])
+        return cls(Ranks.concat([part.ranks for part in parts]), beside if against else None)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, window: Window) -> _Scores:
+        size = (window.stop - window.first) * len(Ranks.zeros(1).to_bytes())
+        return cls(Ranks.from_bytes(data[:size]), Divergence.from_bytes(data[size:]) if data[size:] else None)
+
+    def to_bytes(self) -> bytes:
+        return b"".join(part.to_bytes() for part in self if part)
+
+    def part(self, where: slice) -> _Scores:
+        return _Scores(self.ranks.part(where), self.divergence.part(where) if self.divergence else None)
+
+
+def _start(
+    scorers: Sequence[Scorer], batch: Sequence[Window], inputs: Sequence[Integers]
+) -> Callable[[], _Scores]:
+    """Start the model, and its reference if it has one, on a batch. The function returned waits for them."""
+    torch, started = require_torch(), []
+    try:
+        with torch.inference_mode():
+            comparer = Comparer(scorers[1].logits(batch, inputs, sparing=True)) if scorers[1:] else None
+            for piece in scorers[0].logits(batch, inputs):
+                started.append(start_ranking(*piece))
+                if comparer:
+                    comparer.add(piece)
+                del piece  # before the next is made
+    except torch.OutOfMemoryError as error:
+        raise EvalcoreError(
+            f"The device ran out of memory on {len(batch)} windows of up to {batch[0].length:,} tokens. "
+            "Try a smaller --batch-size or --window, or --dtype bfloat16."
+        ) from error
+    return lambda: _Scores(Ranks.concat([wait() for wait in started]), comparer.wait() if comparer else None)
 
 
 def _score_windows(
-    scorer: Scorer,
-    lm: CausalLM,
+    scorers: Sequence[Scorer],
+    models: Sequence[CausalLM],
     documents: Sequence[Tokenized],
     windows: Sequence[Window],
     size: int | None,
@@ -132,46 +193,52 @@ def _score_windows(
     world: World,
     *,
     meanwhile: Callable[[int], object],
-) -> Ranks:
-    """The ranks of all windows. `meanwhile` is called with each window's document while the device works."""
+) -> _Scores:
+    """The scores of all windows. `meanwhile` is called with each window's document while the device works."""
     inputs = [document.inputs for document in documents]
     highest = max(int(tokens.max(initial=0)) for tokens in inputs)
-    if highest >= scorer.vocabulary:
-        raise EvalcoreError(
-            f"The tokenizer gives the token {highest:,}, but the model knows only {scorer.vocabulary:,}. "
-            "They do not belong together."
-        )
+    for scorer, lm in zip(scorers, models, strict=True):
+        if highest >= scorer.vocabulary:
+            raise EvalcoreError(
+                f"The tokenizer gives the token {highest:,}, but {lm.setting} knows only "
+                f"{scorer.vocabulary:,}. They do not belong together."
+            )
     # Whole batches are shared out, so that each window meets the same neighbours however many processes run.
-    batches = world.share(batches_by_length(windows, tokens=scorer.batch_tokens, size=size))
+    batches = world.share(batches_by_length(windows, tokens=scorers[0].batch_tokens, size=size))
     own = [window for batch in batches for window in batch]
-    with OutputCache("scoring", _cache_name(lm, inputs, windows)) as store:
-        scored = {window: Ranks.from_bytes(saved) for window in own if (saved := store.get(window.key))}
+    with OutputCache("scoring", _cache_name(models, inputs, windows)) as store:
+        scored = {
+            window: _Scores.from_bytes(saved, window) for window in own if (saved := store.get(window.key))
+        }
         total, done = (sum(window.length for window in some) for some in (own, scored))
         task = "Resuming tokens" if done else "Scoring tokens"
         progress(task, done, total)
         for batch in batches:
             if left := [window for window in batch if window not in scored]:
-                wait = scorer.start(left, inputs)
+                wait = _start(scorers, left, inputs)
                 for window in left:
                     meanwhile(window.document)
-                ranks, start = wait(), 0
+                scores, start = wait(), 0
                 for window in left:
-                    scored[window] = ranks.part(slice(start, start := start + window.stop - window.first))
+                    scored[window] = scores.part(slice(start, start := start + window.stop - window.first))
                 store.put({window.key: scored[window].to_bytes() for window in left})
                 progress(task, done := done + sum(window.length for window in left), total)
     shards = world.gather(scored)
     if world.leads:
         store.delete()
-    scored = {window: ranks for shard in shards or () for window, ranks in shard.items()}
-    return Ranks.concat([scored[window] for window in windows] if shards else [])
+    scored = {window: scores for shard in shards or () for window, scores in shard.items()}
+    return _Scores.concat([scored[window] for window in windows] if shards else [], against=len(models) > 1)
 
 
-def _cache_name(lm: CausalLM, inputs: Sequence[Integers], windows: Sequence[Window]) -> str | None:
-    """All that a window's losses depend on."""
-    if lm.cache_key is None:
+def _cache_name(
+    models: Sequence[CausalLM], inputs: Sequence[Integers], windows: Sequence[Window]
+) -> str | None:
+    """All that a window's scores depend on."""
+    keys = [lm.cache_key for lm in models if lm.cache_key]
+    if len(keys) < len(models):
         return None
     tokens = (digest(part.tobytes()) for part in (*inputs, np.array(windows)))
-    return digest(",".join([lm.cache_key, *tokens]))
+    return digest(",".join([*keys, *tokens]))
 
 
 class _Located(NamedTuple):
