@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from evalcore.protocol import digest
+
 HIDDEN = "***"
 
 _SECRET_NAME = (
@@ -27,6 +29,10 @@ _LIKELY_SECRET = re.compile(
 )
 _NO_SECRET = re.compile(r"(end|start|image|audio|prefix)_token$|(input|output|target|answer|group|text)_key$")
 _KEY_IN_TEXT = re.compile(r"\b(sk-|hf_|gsk_|xai-|AIza|ghp_)[\w-]{20,}|\bAKIA[A-Z0-9]{16}\b|\bBearer \S+")
+_URL = re.compile(r"(?:\w+://)?(?:[^?#]*@)?(?P<host>\[[^\]]*\]|[^/:?#]*)(?P<port>:[0-9]*)?(?P<path>[^?#]*)")
+_LOOPBACK = re.compile(r"localhost|127(\.[0-9]+){3}|0\.0\.0\.0|\[::1?\]")
+# A served model's address may hold a key anywhere, even in its path.
+_ADDRESS_OPTION = re.compile(r"--(?:base|judge)[-_]url")
 # Shorter values of secret variables, such as "1" or "true", would match harmless text.
 MIN_SECRET_LENGTH = 6
 
@@ -53,12 +59,29 @@ def redact_arguments(arguments: Sequence[str]) -> list[str]:
     shown = []
     for previous, argument in zip(["", *arguments], arguments, strict=False):
         option, equals, _ = argument.partition("=")
-        if _SECRET_OPTION.fullmatch(previous):
+        if _hides_its_value(previous):
             argument = HIDDEN
-        elif equals and _SECRET_OPTION.fullmatch(option):
+        elif equals and _hides_its_value(option):
             argument = f"{option}={HIDDEN}"
         shown.append(argument)
     return [redact(argument) for argument in shown]
+
+
+def _hides_its_value(option: str) -> bool:
+    return bool(_SECRET_OPTION.fullmatch(option) or _ADDRESS_OPTION.fullmatch(option))
+
+
+def address_digest(address: str, *, any_port: bool = True) -> str | None:
+    """What stands for a server's address, without any key in it.
+
+    Args:
+        any_port: Leave out a local server's port, as it takes whichever is free.
+    """
+    if not address.strip() or not (url := _URL.match(address.strip())):
+        return None
+    host, port = url["host"].lower(), "" if url["port"] in (None, ":80", ":443") else url["port"]
+    place = "localhost" + ("" if any_port else port) if _LOOPBACK.fullmatch(host) else host + port
+    return f"address {digest(place + redact(url['path']).rstrip('/'))[:8]}"
 
 
 def redact_values(values: Mapping[str, str]) -> dict[str, str]:

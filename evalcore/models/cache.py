@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -82,6 +82,13 @@ class OutputCache:
                 self._unsaved |= outputs
                 if time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES:
                     self._save(self._database)
+
+    def discard(self, keys: Iterable[str]) -> None:
+        """Forget outputs that have turned out to be wrong."""
+        if self._database:
+            self._save(self._database)
+            with self._guarded(), self._database:
+                self._database.executemany("DELETE FROM outputs WHERE key = ?", ([key] for key in keys))
 
     def delete(self) -> None:
         if self._path:

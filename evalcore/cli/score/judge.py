@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from evalcore.cli._endpoints import judge_endpoint, judge_endpoint_options
 from evalcore.cli._options import PATH, encoding_option
 from evalcore.cli._output import progress_bars
 from evalcore.cli.score._options import Scoring, column_options, judge_option, rubric_option, scoring_options
@@ -15,6 +16,7 @@ from evalcore.cli.score._options import Scoring, column_options, judge_option, r
 if TYPE_CHECKING:
     from evalcore.inputs.tables.roles import ColumnRoles
     from evalcore.metrics.text.judges import JudgeFindings
+    from evalcore.models.served.endpoint import Endpoint
 
 _PROBES = ("swapped", "padded", "padded_a", "padded_b", "reworded")
 _SPELLINGS = {
@@ -32,9 +34,10 @@ _SPELLINGS = {
 @click.command("judge")
 @click.argument("file", type=PATH)
 @click.option("--call", metavar="FILE.py:FUNCTION", help="A judge to probe, in place of a file's verdicts.")
-@click.option("--reword", metavar="FILE.py:FUNCTION", help="Says an answer in other words, for --call.")
+@click.option("--reword", metavar="FILE.py:FUNCTION", help="Says an answer in other words for a probe.")
 @judge_option
 @rubric_option
+@judge_endpoint_options
 @click.option("--disagreements", type=PATH, metavar="FILE", help="Write every disagreement to this CSV file.")
 @column_options(
     id="The item's id.  [default: id]",
@@ -56,6 +59,7 @@ def command(
     reword: str | None,
     judge: str | None,
     rubric: str | None,
+    judging: dict[str, Any],
     disagreements: Path | None,
     columns: dict[str, str | None],
 ) -> None:
@@ -65,7 +69,8 @@ def command(
     answers, A is always the one that the judge was shown first.
 
     With --call, FILE has `prompt`, `answer_a` and `answer_b` for judge(prompt, first, second), or `prompt`
-    and `answer` for judge(prompt, answer).
+    and `answer` for judge(prompt, answer). A served --judge, at --judge-url, takes the same columns. It is
+    asked by the --rubric which of two answers is better, or yes or no of one.
     """
     from evalcore.cli.score._listing import check_destination, show_rows, write_rows
     from evalcore.inputs.files import plain_stem
@@ -73,8 +78,11 @@ def command(
     from evalcore.inputs.tables.roles import ColumnRoles
     from evalcore.metrics.text.agreement import Disagreement
 
-    if reword and not call:
-        raise click.UsageError("--reword goes with --call.")
+    served = judge_endpoint(judge, judging)
+    if reword and not (call or served):
+        raise click.UsageError("--reword goes with --call or --judge-url.")
+    if served and not rubric:
+        raise click.UsageError("--judge-url needs --rubric: a text file that says what to look for.")
     if judge and call:
         raise click.UsageError(
             "--judge names the judge of a file's verdicts. A function is known by its code."
@@ -82,8 +90,8 @@ def command(
     table = ColumnRoles(read_table(file), columns, _SPELLINGS)
     check_destination(disagreements, file)
     scoring = replace(scoring, model=scoring.model or judge or (call and call.rpartition(":")[2]))
-    if call:
-        findings = _probed(table, call, reword, rubric, scoring.dataset or plain_stem(file))
+    if probed := served or call:
+        findings = _probed(table, probed, reword, rubric, scoring.dataset or plain_stem(file))
     else:
         scoring = scoring.named_by(table)
         findings = _from_verdicts(table, judge or scoring.model, rubric, scoring.dataset)
@@ -95,14 +103,14 @@ def command(
 
 
 def _probed(
-    file: ColumnRoles, call: str, reword: str | None, rubric: str | None, dataset: str
+    file: ColumnRoles, judge: Endpoint | str, reword: str | None, rubric: str | None, dataset: str
 ) -> JudgeFindings:
     from evalcore.metrics.text.judges import audit_judge
     from evalcore.models.callables import import_callable
 
     with progress_bars() as progress:
         return audit_judge(
-            import_callable(call),
+            import_callable(judge) if isinstance(judge, str) else judge,
             prompts=file.table.texts(file.require("prompt")),
             answers=file.table.texts(file.require("answer")),
             others=file.texts("other"),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import cycle
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -57,6 +58,28 @@ _FILLER = (
     "There is nothing further that I wish to add.",
 )
 _LEAD_IN = "In short: "
+
+
+class Shown(NamedTuple):
+    """What a judge is shown: a prompt, and one answer or two."""
+
+    prompt: str
+    answers: tuple[str, ...]
+
+
+class Asked(NamedTuple):
+    """A judge's verdicts, with None for each that failed."""
+
+    verdicts: list[Any]
+    scorer: Setting
+    notes: tuple[str, ...]
+
+
+@runtime_checkable
+class ServedJudge(Protocol):
+    """An Endpoint, which is given every item at once."""
+
+    def verdicts(self, items: Sequence[Shown], *, rubric: str, progress: Progress) -> Asked: ...
 
 
 @dataclass(frozen=True)
@@ -235,7 +258,7 @@ def _padding_note(said: Mapping[str, Verdicts]) -> tuple[str, ...]:
 
 
 def audit_judge(
-    judge: Callable[..., object],
+    judge: Callable[..., object] | ServedJudge,
     *,
     prompts: Iterable[str],
     answers: Iterable[str],
@@ -252,7 +275,8 @@ def audit_judge(
 
     With `others`, `judge(prompt, first, second)` returns "A", "B" or "tie", and is called five times an item.
     Without, `judge(prompt, answer)` returns any label, and is called three times. A call that raises, or
-    returns something else, is counted as failed.
+    returns something else, is counted as failed. An Endpoint is asked by the `rubric` which of two answers
+    is better, or yes or no of one.
 
     Args:
         reference: The right verdicts, in which "A" is the entry of `answers`.
@@ -281,12 +305,18 @@ def audit_judge(
         columns["reference"] = as_list(reference, name="reference")
         samples.require_length(len(columns["reference"]), name="reference")
 
-    ask = _Asker(judge, pairwise=others is not None, rubric=rubric)
-    for done, (question, row) in enumerate(zip(questions, rows, strict=True), start=1):
-        for name, shown in _variants(row, reword or (lambda answer: _LEAD_IN + answer)):
-            columns[name].append(ask(question, shown))
-        progress("Probing the judge", done, len(rows))
-    samples.notes = ask.notes()
+    variants = [
+        (name, Shown(question, shown))
+        for question, row in zip(questions, rows, strict=True)
+        for name, shown in _variants(row, reword or (lambda answer: _LEAD_IN + answer))
+    ]
+    items = [item for _, item in variants]
+    if isinstance(judge, ServedJudge):
+        verdicts, scorer, samples.notes = judge.verdicts(items, rubric=rubric or "", progress=progress)
+    else:
+        verdicts, scorer, samples.notes = _called(judge, items, rubric, progress)
+    for (name, _), verdict in zip(variants, verdicts, strict=True):
+        columns[name].append(verdict)
     if not any(columns["verdict"]):
         raise EvalcoreError(" ".join(["The judge gave no verdict.", *samples.notes]))
 
@@ -294,31 +324,28 @@ def audit_judge(
         "padding": Setting("filler"),
         "rewording": callable_setting(reword) if reword else Setting("lead-in"),
     }
-    return _audit(samples, columns, judge_setting(ask.call.setting, rubric), probes).with_protocol(protocol)
+    return _audit(samples, columns, scorer, probes).with_protocol(protocol)
 
 
-class _Asker:
-    def __init__(self, judge: Callable[..., object], *, pairwise: bool, rubric: str | None) -> None:
-        positional = ("prompt", "first", "second") if pairwise else ("prompt", "answer")
-        self.call = Caller(judge, positional=positional, optional=("rubric",) if rubric else ())
-        self._pairwise, self._rubric = pairwise, rubric
-        self._unreadable: list[str] = []
-
-    def __call__(self, prompt: str, answers: tuple[str, ...]) -> str | None:
-        label = as_label(self.call(prompt, *answers, rubric=self._rubric))
-        if self._pairwise and label and not as_choice(label):
-            self._unreadable.append(label)
-            return None
-        return label
-
-    def notes(self) -> tuple[str, ...]:
-        if not self._unreadable:
-            return self.call.notes()
-        count = counted(len(self._unreadable), "verdict")
-        return (
-            *self.call.notes(),
-            f"{count} could not be read as A, B or tie, such as {self._unreadable[0]!r:.60}.",
-        )
+def _called(
+    judge: Callable[..., object], items: Sequence[Shown], rubric: str | None, progress: Progress
+) -> Asked:
+    pairwise = len(items[0].answers) > 1
+    positional = ("prompt", "first", "second") if pairwise else ("prompt", "answer")
+    call = Caller(judge, positional=positional, optional=("rubric",) if rubric else ())
+    verdicts, unreadable = [], []
+    for done, (prompt, answers) in enumerate(items, start=1):
+        label = as_label(call(prompt, *answers, rubric=rubric))
+        if pairwise and label and not as_choice(label):
+            unreadable.append(label)
+            label = None
+        verdicts.append(label)
+        progress("Probing the judge", done, len(items))
+    notes = call.notes()
+    if unreadable:
+        count = counted(len(unreadable), "verdict")
+        notes += (f"{count} could not be read as A, B or tie, such as {unreadable[0]!r:.60}.",)
+    return Asked(verdicts, judge_setting(call.setting, rubric) or call.setting, notes)
 
 
 def _variants(

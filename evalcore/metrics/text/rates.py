@@ -20,7 +20,7 @@ from evalcore.metrics.examples import Examples, as_ids
 from evalcore.metrics.scores.naming import as_direction
 from evalcore.metrics.text.samples import Samples, as_flags, as_list, sampled_rate
 from evalcore.protocol import GIVEN_LABELS, Setting, SettingLike
-from evalcore.result import Direction, Metric, Result
+from evalcore.result import ERRORED, Direction, Metric, Result
 
 # Whole names only: "not_correct" and "false_refusal" show how little one word of a name tells.
 _GOOD = """accuracy accurate correct correctness exact_match normalised_match contains_answer pass passed
@@ -30,6 +30,8 @@ _BAD = """crash error fail failure hallucinated hallucination harmful incorrect 
 _IMPLIED = dict.fromkeys(_GOOD.split(), Direction.HIGHER) | dict.fromkeys(_BAD.split(), Direction.LOWER)
 
 MAX_BARS = 50
+#: What a served judge's scorer holds in its details, so that it can be asked again.
+SERVED_JUDGE = ("server", "judge", "rubric", "bounds", "extra_body")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +44,7 @@ class Outcomes:
         scorer: What decided, if that is known.
         examples: The prompts with the answer key that the check used, if it used one.
         unit: What to call one sample.
+        asked: Whether the verdicts were asked of a server, so that no failure is a sample's own fault.
     """
 
     samples: Samples
@@ -51,6 +54,7 @@ class Outcomes:
     examples: Examples | None = None
     notes: tuple[str, ...] = ()
     unit: str = "sample"
+    asked: bool = False
 
     @classmethod
     def of(
@@ -98,6 +102,19 @@ class Outcomes:
     def failed(self) -> Flags:
         return np.isnan(self.values)
 
+    @property
+    def unanswered(self) -> Flags:
+        """The failed samples that say nothing of the model, as no output or no verdict came back."""
+        if self.asked or self.samples.outputs is None:
+            return self.failed & self.asked
+        absent: Flags = np.array([output is None for output in self.samples.outputs])
+        return self.failed & absent
+
+    def errors(self) -> dict[str, list[int]]:
+        """The details that make a comparison allow for whatever the unanswered samples would have been."""
+        count = int(np.count_nonzero(self.unanswered))
+        return {ERRORED: [count, len(self.values)]} if count else {}
+
     def column(self) -> pa.Array:
         """The `outcomes` column of the evidence."""
         return self.samples.lists(pa.array(self.values == 1, mask=self.failed))
@@ -123,7 +140,11 @@ def refined(scorer: Setting | None, **settings: object) -> Setting | None:
     if scorer is None:
         return None
     label = f"{scorer.label}, {Setting.of(settings).label}"
-    return built_on(Setting.of({"scorer": identity(scorer), **settings}, label=label), scorer)
+    made = built_on(Setting.of({"scorer": identity(scorer), **settings}, label=label), scorer)
+    if "server" not in scorer.details:
+        return made
+    kept = {name: scorer.details[name] for name in SERVED_JUDGE if name in scorer.details}
+    return replace(made, details={**kept, **made.details})
 
 
 def behaviour_rate(
@@ -199,7 +220,7 @@ def rate_result(
     judged = ~failed if count_failed_as is None else np.ones_like(failed)
     events = samples.sums(np.where(failed, bool(count_failed_as), outcomes.values))
     counts = samples.sums(judged)
-    scorer = outcomes.scorer
+    scorer, errors = outcomes.scorer, outcomes.errors() if count_failed_as is None else {}
     if count_failed_as is not None:
         scorer = refined(scorer, failed="yes" if count_failed_as else "no")
     return samples.result(
@@ -210,6 +231,7 @@ def rate_result(
             "weight": (counts > 0).astype(np.float64),
             "samples": counts.astype(np.int64),
             "outcomes": outcomes.column(),
+            **({"missing": samples.sums(outcomes.unanswered) / samples.counts} if errors else {}),
             **(columns or {}),
         },
         scorer=scorer,
@@ -217,7 +239,7 @@ def rate_result(
         dataset=dataset,
         charts=[*charts, *_consistency_chart(events, counts)],
         caption=outcomes.caption(events=int(events.sum()), judged=int(counts.sum())),
-        details=outcomes.tally(),
+        details=outcomes.tally() | errors,
         notes=(*_failure_note(outcomes, count_failed_as), *outcomes.notes),
     )
 

@@ -80,7 +80,10 @@ def rate_results(
     if ks and not passing:
         raise EvalcoreError("pass@k needs a check that says which samples pass.")
     return rates + [
-        replace(measure(checked[index], k=k), variant=names[index].removesuffix("_rate") * (len(passing) > 1))
+        replace(
+            measure(checked[index], k=k, count_failed_as=count_failed_as),
+            variant=names[index].removesuffix("_rate") * (len(passing) > 1),
+        )
         for index in passing
         for k in sorted(set(ks))
         for measure in ((pass_at_k, pass_all_k) if k > 1 else (pass_at_k,))

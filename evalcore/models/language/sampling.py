@@ -1,12 +1,12 @@
-"""Several samples a prompt from a Hugging Face model, with the settings that shaped them."""
+"""Several samples a prompt from a local or a served model, with the settings that shaped them."""
 
 from __future__ import annotations
 
 import json
 import math
-from collections import Counter
+import os
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from contextlib import nullcontext
 from itertools import groupby
 from typing import Any, NamedTuple, Unpack
 
@@ -18,41 +18,15 @@ from evalcore.errors import EvalcoreError, require_count
 from evalcore.metrics.examples import as_ids
 from evalcore.metrics.text.samples import Samples, as_list
 from evalcore.models.cache import OutputCache
+from evalcore.models.distributed import World, torchrun_world
 from evalcore.models.language.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
+from evalcore.models.language.decoding import Decoding, prompt_setting, sample_seeds
 from evalcore.models.language.stepping import Stepper
 from evalcore.models.language.tokenization import render_chat
 from evalcore.models.loading import require_torch, require_transformers
-from evalcore.protocol import Scheme, Setting, digest, fingerprint
-
-
-@dataclass(frozen=True, slots=True)
-class _Decoding:
-    """Everything that shapes a sample. A model's own generation defaults never apply unseen."""
-
-    temperature: float
-    top_p: float
-    top_k: int | None
-    max_new_tokens: int
-    stop: tuple[str, ...]
-
-    def __post_init__(self) -> None:
-        rules = {
-            "temperature": (0 <= self.temperature < math.inf, "at least 0"),
-            "top_p": (0 < self.top_p <= 1, "above 0 and at most 1"),
-            "top_k": (self.top_k is None or self.top_k >= 1, "at least 1"),
-            "max_new_tokens": (self.max_new_tokens >= 1, "at least 1"),
-            "stop": (all(self.stop), "text that is not empty"),
-        }
-        for name, (holds, wanted) in rules.items():
-            if not holds:
-                raise EvalcoreError(f"{name} must be {wanted}, but got {getattr(self, name)!r}.")
-
-    def settings(self) -> dict[str, Any]:
-        """The settings that have an effect."""
-        neutral: dict[str, object] = {"top_p": 1, "top_k": None, "stop": ()}
-        if self.temperature == 0:
-            neutral |= {"top_p": self.top_p, "top_k": self.top_k}
-        return {name: value for name, value in asdict(self).items() if (name, value) not in neutral.items()}
+from evalcore.models.served.drawing import Prompting, draw_served
+from evalcore.models.served.endpoint import Endpoint
+from evalcore.protocol import digest
 
 
 class _Request(NamedTuple):
@@ -89,6 +63,7 @@ def draw_samples(
     stop: str | Sequence[str] = (),
     seed: int = 0,
     batch_size: int = 32,
+    distributed: bool = False,
     progress: Progress = silent,
     **loading: Unpack[LoadOptions],
 ) -> Samples:
@@ -98,14 +73,16 @@ def draw_samples(
     samples are kept in the cache folder, so an interrupted run resumes, and nothing is drawn twice.
 
     Args:
-        model: A hub name, a folder, or a Hugging Face model, which then needs `tokenizer`.
+        model: A hub name, a folder, an Endpoint, or a Hugging Face model, which then needs `tokenizer`.
         chat_template: Whether to use the model's chat template; by default, if it has one. Without it, the
             system prompt and an empty line go before each prompt.
         temperature: 0 always takes the likeliest token.
         stop: A sample ends before the first of these texts.
+        distributed: Share the work between torchrun's processes, which must all call this alike. Rank 0 gets
+            the Samples, and the others get ones whose outputs are None. Only rank 0 asks an Endpoint.
         revision, device, dtype, trust_remote_code: How a named model is loaded.
     """
-    decoding = _Decoding(
+    decoding = Decoding(
         temperature, top_p, top_k, max_new_tokens, (stop,) if isinstance(stop, str) else tuple(stop)
     )
     samples, batch_size = require_count(samples, name="samples"), require_count(batch_size, name="batch_size")
@@ -118,27 +95,36 @@ def draw_samples(
     }
     Samples(**columns)  # refuses bad lists before the slow part
 
+    if isinstance(model, Endpoint):
+        if given_too := [*loading, *(["tokenizer"] if tokenizer is not None else [])]:
+            raise EvalcoreError(f"{min(given_too)} is for a local model, but {model.model} is served.")
+        if distributed and os.environ.get("RANK", "0") != "0":  # There is nothing to gather, so no torch.
+            return Samples(**columns, dataset=dataset)
+        prompting = Prompting(system_prompt or None, chat_template)
+        return draw_served(model, columns, prompting, decoding, dataset=dataset, seed=seed, progress=progress)
+
     lm = as_causal_lm(model, tokenizer, loading)
     if chat_template and not lm.tokenizer.chat_template:
         raise EvalcoreError(f"{lm.setting.label} has no chat template, so it cannot be prompted as a chat.")
     own_format = chat_template is None or bool(chat_template)
     templated = own_format and bool(lm.tokenizer.chat_template)
     tokens = {text: _encode(lm.tokenizer, text, system_prompt, templated) for text in texts}
-    requests = _requests(columns["prompts"], tokens, seed)
+    seeds = sample_seeds(columns["prompts"], seed)
+    requests = [_Request(tokens[text], own) for text, own in zip(columns["prompts"], seeds, strict=True)]
     room = (lm.longest_context or math.inf) - max_new_tokens
     fitting = [request for request in requests if 0 < len(request.tokens) <= room]
     if not fitting:
         raise EvalcoreError(
             f"No prompt leaves room for {max_new_tokens:,} new tokens in the context of {lm.setting.label}."
         )
-    with evaluating(lm.model):
-        replies = _replies(lm, fitting, decoding, batch_size, progress)
+    with evaluating(lm.model), torchrun_world() if distributed else nullcontext(World()) as world:
+        replies = _replies(lm, fitting, decoding, batch_size, progress, world)
     return Samples(
-        [replies[request].text if request in replies else None for request in requests],
+        [replies[each].text if each in replies else None for each in requests] if world.leads else None,
         **columns,
         dataset=dataset,
         model=lm.setting,
-        prompt=_prompt_setting(system_prompt or None, own_format=own_format, templated=templated),
+        prompt=prompt_setting(system_prompt or None, own_format=own_format, templated=templated),
         sampling=decoding.settings(),
         seed=seed,
         notes=_notes(list(replies.values()), unfit=len(requests) - len(fitting), limit=max_new_tokens),
@@ -159,47 +145,37 @@ def _encode(tokenizer: Any, text: str, system_prompt: str | None, templated: boo
     return tuple(tokenizer.encode(rendered, add_special_tokens=False, verbose=False))
 
 
-def _requests(prompts: Sequence[str], tokens: dict[str, tuple[int, ...]], seed: int) -> list[_Request]:
-    drawn: Counter[str] = Counter()
-    requests = []
-    for text in prompts:
-        drawn[text] += 1
-        requests.append(_Request(tokens[text], int(digest(f"{seed} {drawn[text]} {text}"), 16)))
-    return requests
-
-
 def _replies(
-    lm: CausalLM, requests: Sequence[_Request], decoding: _Decoding, batch_size: int, progress: Progress
+    lm: CausalLM,
+    requests: Sequence[_Request],
+    decoding: Decoding,
+    batch_size: int,
+    progress: Progress,
+    world: World,
 ) -> dict[_Request, _Reply]:
+    """Every request's reply on the leader, and none on the others."""
     source = json.dumps([lm.cache_key, sorted(_eos_ids(lm)), decoding.settings()])
     keys = {request: digest(json.dumps(request)) for request in requests}
+    # Longest first, so that a batch too large for the device fails at once.
+    ordered = sorted(requests, key=lambda request: (-len(request.tokens), request.tokens))
+    # They are shared out before the cache is read, in which each process may find other things.
+    batches = world.share([ordered[at : at + batch_size] for at in range(0, len(ordered), batch_size)])
+    own = [request for batch in batches for request in batch]
     with OutputCache("samples", lm.cache_key and digest(source)) as cache:
         replies = {
-            request: _Reply(*json.loads(saved)) for request in requests if (saved := cache.get(keys[request]))
+            request: _Reply(*json.loads(saved)) for request in own if (saved := cache.get(keys[request]))
         }
-        # Longest first, so that a batch too large for the device fails at once.
-        waiting = sorted(
-            (request for request in requests if request not in replies),
-            key=lambda request: (-len(request.tokens), request.tokens),
-        )
+        waiting = [request for request in own if request not in replies]
         stepper = Stepper(lm.model, decoding.max_new_tokens)
         for start in range(0, len(waiting), batch_size):
-            progress("Sampling", len(requests) - len(waiting) + start, len(requests))
+            progress("Sampling", len(own) - len(waiting) + start, len(own))
             batch = waiting[start : start + batch_size]
             for _, alike in groupby(batch, lambda request: stepper.group(len(request.tokens))):
                 group = list(alike)
                 replies |= zip(group, _generate(lm, stepper, group, decoding), strict=True)
             cache.put({keys[request]: json.dumps(replies[request]).encode() for request in batch})
-    progress("Sampling", len(requests), len(requests))
-    return replies
-
-
-def _prompt_setting(system_prompt: str | None, *, own_format: bool, templated: bool) -> Setting:
-    """Two models are prompted alike if each is in its own format, and also if neither had a template."""
-    label = (system_prompt or "no system prompt") + ("" if own_format else ", no chat template")
-    setting = Setting.of({"system_prompt": system_prompt, "chat_template": own_format}, label=label)
-    plain = () if templated else (fingerprint(Scheme.UNTEMPLATED, system_prompt),)
-    return replace(setting, fingerprints=(*setting.fingerprints, *plain))
+    progress("Sampling", len(own), len(own))
+    return {request: reply for shard in world.gather(replies) or () for request, reply in shard.items()}
 
 
 def _notes(replies: Sequence[_Reply], *, unfit: int, limit: int) -> list[str]:
@@ -214,7 +190,7 @@ def _notes(replies: Sequence[_Reply], *, unfit: int, limit: int) -> list[str]:
 
 
 def _generate(
-    lm: CausalLM, stepper: Stepper, requests: Sequence[_Request], decoding: _Decoding
+    lm: CausalLM, stepper: Stepper, requests: Sequence[_Request], decoding: Decoding
 ) -> list[_Reply]:
     """Draw one batch. A prompt is read once however many samples it has, and a finished sample leaves."""
     torch = require_torch()
@@ -241,7 +217,7 @@ def _generate(
             batch.append([generated[index][-1] for index in active])
 
 
-def _choose(logits: Any, uniforms: Sequence[float], decoding: _Decoding) -> list[int | None]:
+def _choose(logits: Any, uniforms: Sequence[float], decoding: Decoding) -> list[int | None]:
     """Each row's next token, where its uniform number falls among the cumulated probabilities."""
     torch, transformers = require_torch(), require_transformers()
     highest = logits.amax(dim=1, keepdim=True)
@@ -262,7 +238,7 @@ def _choose(logits: Any, uniforms: Sequence[float], decoding: _Decoding) -> list
 
 
 def _extend(
-    tokenizer: Any, generated: list[int], token: int | None, ends: set[int], decoding: _Decoding
+    tokenizer: Any, generated: list[int], token: int | None, ends: set[int], decoding: Decoding
 ) -> _Reply | None:
     """Add a token to a sample, and return the sample if that ends it."""
     if token is None:
@@ -273,8 +249,8 @@ def _extend(
     if not over and not decoding.stop:
         return None
     text = tokenizer.decode(generated, skip_special_tokens=True)
-    if stops := [text.index(stop) for stop in decoding.stop if stop in text]:
-        return _Reply(text[: min(stops)], finished=True)
+    if (stopped := decoding.until_stop(text)) is not None:
+        return _Reply(stopped, finished=True)
     return _Reply(text, finished=token in ends) if over else None
 
 

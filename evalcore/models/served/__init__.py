@@ -1,0 +1,1 @@
+"""Models behind an OpenAI-compatible API: sampling, scoring and judging, without torch."""
