@@ -27,6 +27,8 @@ from .metrics.images.memorisation import memorisation_rate as memorisation_rate
 from .metrics.images.prdc import prdc as prdc
 from .metrics.images.suite import image_metrics as image_metrics
 from .metrics.images.vendi import vendi as vendi
+from .metrics.likelihood.divergence import kl_divergence as kl_divergence
+from .metrics.likelihood.divergence import top_1_agreement as top_1_agreement
 from .metrics.likelihood.perplexity import bits_per_byte as bits_per_byte
 from .metrics.likelihood.perplexity import perplexity as perplexity
 from .metrics.likelihood.perplexity import word_perplexity as word_perplexity
@@ -52,6 +54,7 @@ from .metrics.text.samples import Samples as Samples
 from .models.images.features import extract_features as extract_features
 from .models.language.sampling import draw_samples as draw_samples
 from .models.language.scoring import score_texts as score_texts
+from .models.served.endpoint import Endpoint as Endpoint
 from .protocol import Setting as Setting
 from .reports.paper.table import Table as Table
 from .reports.paper.table import table as table
@@ -59,5 +62,6 @@ from .result import Metric as Metric
 from .result import Result as Result
 from .run import Run as Run
 from .tracking import log as log
+from .tracking.callback import SuiteCallback as SuiteCallback
 
 __version__: str

@@ -63,10 +63,12 @@ function keepTicks(root, changed, base) {
 }
 
 function followLink(event) {
+  const button = event.target.closest("button[data-text]");
+  if (button) return copy(button, button.dataset.text, () => getSelection().selectAllChildren(button.previousSibling));
   const link = event.target.closest("a[href]");
   if (!link || link.target || event.metaKey || event.ctrlKey || event.shiftKey) return;
   event.preventDefault();
-  if (link.matches("[data-copy]")) copy(link);
+  if (link.matches("[data-copy]")) copy(link, link.href, () => go(link.href));
   else go(link.href);
   if (link.closest(".pager")) event.currentTarget.scrollIntoView();
 }
@@ -83,13 +85,13 @@ function go(address) {
   dispatchEvent(new PopStateEvent("popstate"));
 }
 
-// The clipboard is closed to pages that are served over plain HTTP, so there the address bar gets the link.
-async function copy(link) {
+// The clipboard is closed to pages that are served over plain HTTP, so there the text is offered in another way.
+async function copy(button, text, offer) {
   try {
-    await navigator.clipboard.writeText(link.href);
-    link.dataset.copy = "done";
-    setTimeout(() => (link.dataset.copy = ""), 2000);
+    await navigator.clipboard.writeText(text);
+    button.dataset.copy = "done";
+    setTimeout(() => (button.dataset.copy = ""), 2000);
   } catch {
-    go(link.href);
+    offer();
   }
 }

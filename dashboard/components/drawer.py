@@ -4,6 +4,7 @@ Its words come from the table's layout, so that a frozen review's cells read as 
 """
 
 import functools
+import shlex
 from typing import Any
 from urllib.parse import quote
 
@@ -55,7 +56,9 @@ def open_cell(site: Site, view: View, layout: Layout | None) -> None:
     @st.dialog("Against the baseline", width=640, position="right", on_dismiss=lambda: view.go(cell=None))
     def drawer() -> None:
         sides = [("Baseline", layout.runs[0], layout.cells[0][column]), ("Candidate", run, cell)]
-        panels.show("cell", cell=cell, metric=layout.metrics[column], sides=sides)
+        panels.show(
+            "cell", cell=cell, metric=layout.metrics[column], sides=sides, command=_command(site, cell)
+        )
         try:
             panels.show("preview", **_preview(site, layout.runs[0].reference or "", cell))
         except EvalcoreError as error:
@@ -63,6 +66,11 @@ def open_cell(site: Site, view: View, layout: Layout | None) -> None:
                 panels.notice(error, key="preview", tone="same")
 
     drawer()
+
+
+def _command(site: Site, cell: Cell) -> str:
+    """Whoever copies it is not in the dashboard's folder or environment, so it names the store."""
+    return cell.command and f"{cell.command} --tracking-uri {shlex.quote(str(site.catalog.address))}"
 
 
 def comparison_of(baseline: Run, run: Run, result: Result) -> Comparison | None:

@@ -34,6 +34,12 @@ def data_folder(name: str) -> Path:
     return _folder("data", "XDG_DATA_HOME", ".local/share", name)
 
 
+def sample_runs_folder() -> Path:
+    """The demo's runs and the shipped suite: within the installed package, or beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "sample_runs" if (package / "sample_runs").is_dir() else package.parent / "sample_runs"
+
+
 def _folder(kind: str, variable: str, default: str, name: str) -> Path:
     if home := os.environ.get("EVALCORE_HOME"):
         folder = Path(home) / kind / name

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import codecs
 import functools
 import importlib
 import logging
@@ -72,17 +71,16 @@ class _WarnOnce(logging.Handler):
 
 
 def _set_up_readers(context: click.Context, _option: click.Parameter, encoding: str | None) -> None:
-    from evalcore.inputs.files import logger, named_encoding
+    from evalcore.inputs.files import logger, reading_as
 
-    try:
-        "".encode(encoding or "utf-8")  # Unlike a lookup, this refuses codecs such as base64.
-    except (LookupError, ValueError):
-        raise click.BadParameter(f"{encoding!r} is not an encoding, as cp1251 and shift_jis are.") from None
-    handler, token = _WarnOnce(), named_encoding.set(encoding and codecs.lookup(encoding).name)
-    logger.addHandler(handler)
     # The root closes even if a later option is refused.
-    context.find_root().call_on_close(lambda: logger.removeHandler(handler))
-    context.find_root().call_on_close(lambda: named_encoding.reset(token))
+    root, handler = context.find_root(), _WarnOnce()
+    try:
+        root.with_resource(reading_as(encoding))
+    except EvalcoreError as error:
+        raise click.BadParameter(str(error)) from None
+    logger.addHandler(handler)
+    root.call_on_close(lambda: logger.removeHandler(handler))
 
 
 def specified(values: dict[str, Any]) -> dict[str, Any]:
@@ -133,6 +131,9 @@ sampling_option = click.option(
 retrieval_option = click.option("--retrieval", metavar="TEXT", help="Such as 'index=bm25, top=3'.")
 device_option = click.option(
     "--device", help="cpu, cuda, cuda:1 or mps.  [default: an accelerator, if there is one]"
+)
+against_option = click.option(
+    "--against", metavar="MODEL", help="A reference model, for KL divergence and top-1 agreement."
 )
 #: Each is None unless it was typed.
 LOADING_OPTIONS = (

@@ -1,5 +1,6 @@
 """A user's file as bytes or text: gunzipped where needed, and within the limits."""
 
+import codecs
 import gzip
 import io
 import logging
@@ -31,6 +32,20 @@ _ENCODING_ADVICE = "save it as UTF-8, or name its encoding with --encoding"
 logger = logging.getLogger("evalcore.inputs")
 #: The encoding that the user named for files that are not UTF-8.
 named_encoding: ContextVar[str | None] = ContextVar("named_encoding", default=None)
+
+
+@contextmanager
+def reading_as(encoding: str | None) -> Iterator[None]:
+    """Read files that are not Unicode in this encoding. None keeps any that was named before."""
+    try:
+        "".encode(encoding or "utf-8")  # Unlike a lookup, this refuses codecs such as base64.
+    except (LookupError, ValueError):
+        raise EvalcoreError(f"{encoding!r} is not an encoding, as cp1251 and shift_jis are.") from None
+    token = named_encoding.set(codecs.lookup(encoding).name if encoding else named_encoding.get())
+    try:
+        yield
+    finally:
+        named_encoding.reset(token)
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,13 @@ def names_callable(name: str) -> bool:
     return bool(re.fullmatch(r"(.+\.py|[\w.]{2,}):\w+", name))
 
 
-def import_callable(name: str) -> Callable[..., Any]:
-    """Import the function. This runs the user's file, as they asked."""
+def import_callable(name: str, folder: Path = Path()) -> Callable[..., Any]:
+    """Import the function. This runs the user's file, as they asked. Its path starts at `folder`."""
     if not names_callable(name):
         raise EvalcoreError(f"A function is named as file.py:function or module:function, but got {name!r}.")
     source, _, attribute = name.rpartition(":")
     try:
-        module = _run_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+        module = _run_file(folder / source) if source.endswith(".py") else importlib.import_module(source)
     except Exception as error:  # the file may raise anything
         raise EvalcoreError(f"Cannot import {source}: {type(error).__name__}: {error}") from error
     function: Callable[..., Any] | None = getattr(module, attribute, None)

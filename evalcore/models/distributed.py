@@ -39,6 +39,13 @@ class World:
         require_torch().distributed.gather_object(shard, shards, dst=0)
         return shards
 
+    def broadcast(self, value: T) -> T:
+        """The leader's value, on every process. All must call it."""
+        values = [value]
+        if self.size > 1:
+            require_torch().distributed.broadcast_object_list(values, src=0)
+        return values[0]
+
 
 @contextmanager
 def torchrun_world() -> Iterator[World]:

@@ -6,9 +6,10 @@ from evalcore._util.text import counted, listed
 from evalcore.analysis.gate import Decision, Gate, GateCheck
 from evalcore.analysis.standing import MarginState
 from evalcore.comparison.verdicts import Outcome
-from evalcore.reports.formats.md import escape, pipe_table
+from evalcore.reports.formats.md import code, escape, pipe_table
 from evalcore.reports.numbers import format_delta, format_n, format_p_value, format_value
 from evalcore.reports.records import comparison_record, dump_document
+from evalcore.reports.remedies import settling_command
 from evalcore.reports.standings import (
     EVERY_SEED_IS_WORSE,
     candidate_record,
@@ -25,6 +26,7 @@ from evalcore.reports.standings import (
     standing_name,
 )
 from evalcore.reports.wording import (
+    COMMANDS_HEADING,
     also_changed,
     bridge_notes,
     candidate_facts,
@@ -90,6 +92,7 @@ def gate_as_markdown(gate: Gate) -> str:
         "The p-values are adjusted, and the intervals are not.",
         scope_legend(scopes),
     ]
+    commands = [settling_command(gate.baseline, each) for each in gate.candidates]
     blocks = [
         f"### {_MARKS[gate.decision]} {_HEADLINES[gate.decision]}",
         f"{names} against the baseline **{escape(gate.baseline.label)}**. {_tally(gate)}",
@@ -99,6 +102,7 @@ def gate_as_markdown(gate: Gate) -> str:
         pipe_table(header, rows) if rows else "",
         f"The last {len(checks) - len(shown):,} are not shown; `--format json` has all." * (checks != shown),
         "\n".join(_remarks(shown, several)),
+        *(f"{COMMANDS_HEADING}: {code(command)}" for command in commands if command),
         f"<sub>{' '.join(filter(None, rules))}</sub>",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"

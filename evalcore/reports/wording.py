@@ -37,6 +37,7 @@ _SCOPES = {
     Scope.RECIPE: "The claim is about the recipe, as it allows for the spread between seeds.",
 }
 
+COMMANDS_HEADING = "To measure a run again as the baseline was"
 MAX_LABEL_LENGTH = 64
 # These are named by their users, so that one name may stand for other content.
 _KNOWN_BY_CONTENT = ("dataset", "reference")
@@ -83,6 +84,11 @@ def explain(comparison: Comparison) -> Explanation:
             dict.fromkeys([*comparison.notes, *bridge_notes(comparison), *comparison.candidate.notes])
         ),
     )
+
+
+def with_command(advice: str, command: str) -> str:
+    """The command comes last and bare, so that it can be copied."""
+    return f"{advice} To do so: {command}" if command else advice
 
 
 def bridge_notes(comparison: Comparison) -> list[str]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,7 +19,7 @@ from evalcore.cli._options import (
     sampling_option,
     tracking_uri_option,
 )
-from evalcore.protocol import FIELDS, SettingLike
+from evalcore.protocol import FIELDS
 from evalcore.result import SPLITS, Result
 
 if TYPE_CHECKING:
@@ -32,15 +32,15 @@ class Scoring:
 
     name: str | None
     model: str | None
-    dataset: str | None
-    split: str | None
     step: int | None
     seed: int | None
     params: dict[str, str]
-    protocol: dict[str, str]
     experiment: str | None
     tracking_uri: str | None
     as_json: bool
+    dataset: str | None = None
+    split: str | None = None
+    protocol: dict[str, str] = field(default_factory=dict)
 
     def named_by(self, file: ColumnRoles) -> Scoring:
         """The options, with the names that a file of outputs gives.
@@ -54,11 +54,12 @@ class Scoring:
         name = self.name or model or plain_stem(file.table.path)
         return replace(self, model=model, dataset=dataset, name=name)
 
-    def finish(self, results: Sequence[Result], **conditions: SettingLike | None) -> None:
-        """Log the results as one run, and print them."""
+    def finish(self, results: Sequence[Result], *, source: str | None = None, **conditions: Any) -> None:
+        """Log the results as one run, and print them. `source` is what their model was loaded from."""
         from evalcore.metrics.estimates import all_with_protocol
         from evalcore.reports.runs import logged_as_json, logged_as_text
         from evalcore.tracking import log_results
+        from evalcore.tracking.checkpoints import Checkpoint
 
         run = log_results(
             all_with_protocol(results, self.protocol),
@@ -70,6 +71,7 @@ class Scoring:
             run_name=self.name,
             experiment=self.experiment,
             tracking_uri=self.tracking_uri,
+            source=Checkpoint(source).provenance() if source else None,
             **conditions,
         )
         click.echo(logged_as_json(run) if self.as_json else logged_as_text(run))
@@ -105,13 +107,9 @@ def _pairs(texts: tuple[str, ...], *, example: str) -> dict[str, str]:
     return dict(pairs)
 
 
-#: The command receives these as `scoring`.
-scoring_options = option_group(
-    "scoring",
+_OF_THE_CANDIDATE = (
     click.option("--name", help="The run's name.  [default: the model's]"),
     click.option("--model", help="The name of the model that was tested."),
-    click.option("--dataset", help="The dataset's name.  [default for texts and prompts: their file's]"),
-    click.option("--split", type=click.Choice(SPLITS), help="What the data is for."),
     click.option("--step", type=click.IntRange(min=0), help="The checkpoint's training step."),
     click.option("--seed", type=click.IntRange(min=0), help="The seed of this replicate."),
     click.option(
@@ -122,6 +120,13 @@ scoring_options = option_group(
         callback=_named_values,
         help="A hyperparameter of the model. May be repeated.",
     ),
+    experiment_option,
+    tracking_uri_option,
+    json_option,
+)
+_OF_THE_DATA = (
+    click.option("--dataset", help="The dataset's name.  [default for texts and prompts: their file's]"),
+    click.option("--split", type=click.Choice(SPLITS), help="What the data is for."),
     click.option(
         "--protocol",
         multiple=True,
@@ -129,11 +134,10 @@ scoring_options = option_group(
         callback=_own_fields,
         help="A protocol field of your own, which must match for results to be compared. May be repeated.",
     ),
-    experiment_option,
-    tracking_uri_option,
-    json_option,
-    into=Scoring,
 )
+#: The command receives either as `scoring`. A suite describes its own data.
+scoring_options = option_group("scoring", *_OF_THE_DATA, *_OF_THE_CANDIDATE, into=Scoring)
+candidate_options = option_group("scoring", *_OF_THE_CANDIDATE, into=Scoring)
 
 
 def column_options(**described: str) -> Callable[[Command], Command]:

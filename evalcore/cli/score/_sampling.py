@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evalcore._util.progress import Progress
+from evalcore.cli._models import served_model
 from evalcore.cli._options import COUNT, LOADING_OPTIONS, PATH, option_group, specified
 from evalcore.cli._output import emit
 from evalcore.cli.score._options import Scoring
@@ -41,34 +42,42 @@ drawing_options = option_group(
 )
 
 
-def given_options(drawing: dict[str, Any]) -> dict[str, Any]:
+def given_options(drawing: dict[str, Any], serving: dict[str, Any]) -> dict[str, Any]:
     """The options that were typed. Without --draw they would do nothing, so they are refused."""
-    given = specified(drawing)
+    given = specified(drawing | serving)
     if given and "samples" not in given:
         name = min(given)
         flag = f"{'no-' if given[name] is False else ''}{name.replace('_', '-')}"
         raise EvalcoreError(
             f"--{flag} goes with --draw. Record how a file's samples were made with --prompt and --sampling."
         )
-    return given
+    return specified(drawing)
 
 
 def drawn_samples(
-    file: SampleFile, scoring: Scoring, *, system_prompt: str | None, progress: Progress, **options: Any
+    file: SampleFile,
+    scoring: Scoring,
+    serving: dict[str, Any],
+    *,
+    system_prompt: str | None,
+    progress: Progress,
+    **options: Any,
 ) -> Samples:
     from evalcore.cli.score._listing import check_destination
     from evalcore.inputs.files import plain_stem
+    from evalcore.models.language.causal_lm import LoadOptions
     from evalcore.models.language.sampling import draw_samples
 
     if scoring.model is None:
-        raise EvalcoreError("--draw needs --model: a Hugging Face name or a folder.")
-    file.require("prompt")
+        raise EvalcoreError("--draw needs --model: a Hugging Face name, a folder or a served model's name.")
+    prompts = file.prompts_to_draw()
+    loading = {name: options.get(name) for name in LoadOptions.__annotations__}
     save: Path | None = options.pop("save", None)
     check_destination(save, file.table.path)
     options["stop"] = [stop.replace("\\n", "\n") for stop in options.get("stop", ())]
     samples = draw_samples(
-        scoring.model,
-        **file.prompt_lists(),
+        served_model(scoring.model, serving, loading) or scoring.model,
+        **prompts,
         **options,
         dataset=scoring.dataset or plain_stem(file.table.path),
         system_prompt=system_prompt,

@@ -1,12 +1,22 @@
 """`evalcore score lm`"""
 
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from evalcore._util.progress import silent
-from evalcore.cli._options import COUNT, LOADING_OPTIONS, PATH, encoding_option, option_group, specified
+from evalcore.cli._endpoints import endpoint_options
+from evalcore.cli._models import load_reference, served_model
+from evalcore.cli._options import (
+    COUNT,
+    LOADING_OPTIONS,
+    PATH,
+    against_option,
+    encoding_option,
+    option_group,
+    specified,
+)
 from evalcore.cli._output import progress_bars
 from evalcore.cli.score._options import Scoring, column_options, scoring_options
 from evalcore.models.language.windows import CONVENTIONS
@@ -52,40 +62,46 @@ from evalcore.models.language.windows import CONVENTIONS
     slice="A category to filter the examples by.",
 )
 @click.option("--batch-size", type=COUNT, metavar="N", help="Windows in a batch.  [default: by their length]")
+@against_option
 @option_group("loading", *LOADING_OPTIONS)
+@endpoint_options
 @encoding_option
 @scoring_options
 def command(
-    source: str, text: Path, top_k: tuple[int, ...], loading: dict[str, Any], scoring: Scoring, **options: Any
+    source: str,
+    text: Path,
+    against: str | None,
+    loading: dict[str, Any],
+    serving: dict[str, Any],
+    scoring: Scoring,
+    **options: Any,
 ) -> None:
     """Measure a language model's perplexity, bits per byte and top-k accuracy.
 
-    MODEL is a Hugging Face name or a folder. TEXT is a text file, a folder of them, a table with `text`, or
-    a table with `prompt` and `completion`. Repeat an interrupted command to resume it, and start it with
-    torchrun to share it between processes.
+    MODEL is a Hugging Face name or a folder, or with --base-url the name of a served model. TEXT is a text
+    file, a folder of them, a table with `text`, or a table with `prompt` and `completion`. Repeat an
+    interrupted command to resume it, and start it with torchrun to share it between processes.
     """
     from evalcore.inputs.files import plain_stem
-    from evalcore.metrics.suites import language_metrics
     from evalcore.models.distributed import torchrun_world
+    from evalcore.models.language.causal_lm import load_causal_lm
     from evalcore.models.language.documents import read_corpus
-    from evalcore.models.language.scoring import score_texts
+    from evalcore.models.suites.evals import LanguageEval
 
     join, limit = options.pop("join"), options.pop("limit")
     corpus = read_corpus(text, lines=join, **options.pop("columns")).first(limit)
-    corpus = corpus.joined() if join else corpus
+    served = served_model(source, serving, loading | {"against": against})
+    likelihood = LanguageEval(
+        corpus=corpus.joined() if join else corpus,
+        dataset=scoring.dataset or plain_stem(text),
+        split=scoring.split,
+        protocol=scoring.protocol,
+        against=cache(partial(load_reference, against, loading)) if against else None,
+        **options,
+    )
     with torchrun_world() as world, progress_bars() as progress:
-        predictions = score_texts(
-            source,
-            corpus.texts,
-            prompts=corpus.prompts,
-            example_ids=corpus.ids,
-            groups=corpus.groups,
-            slices=corpus.slices,
-            dataset=scoring.dataset or plain_stem(text),
-            progress=progress if world.leads else silent,
-            distributed=True,
-            **options,
-            **specified(loading),
+        results = likelihood.run(
+            served or load_causal_lm(source, **specified(loading)), world=world, progress=progress
         )
     if world.leads:
-        scoring.finish(language_metrics(predictions, top_k=top_k))
+        scoring.finish(results, source=None if served else source)

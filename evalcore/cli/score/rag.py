@@ -86,9 +86,9 @@ def command(
         if check is None and "correct" in table.columns:
             correct = column_check(table, table.columns["correct"], scorer=scorer)
         else:
-            correct = parse_check(check or "contains", table, scorer=scorer, progress=progress)
+            correct = parse_check(check or "contains", table, scorer=scorer)
         findings = rag(
-            correct(samples),
+            correct(samples, progress),
             retrieved=_retrieved(table, judged=bool(supports)),
             gold=_ids(table, "gold"),
             cited=_ids(table, "cited"),

@@ -1,12 +1,12 @@
 """`evalcore score samples`"""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from evalcore.cli._endpoints import endpoint_options, judge_endpoint, judge_endpoint_options
 from evalcore.cli._options import COUNT, PATH, direction_options, encoding_option
 from evalcore.cli._output import progress_bars
 from evalcore.cli.score._options import (
@@ -29,7 +29,7 @@ from evalcore.errors import EvalcoreError
     "checks",
     metavar="[NAME=]CHECK",
     multiple=True,
-    help="exact, normalised, contains, contains:PHRASE|PHRASE, regex:PATTERN, json, column:NAME or "
+    help="exact, normalised, contains, contains:PHRASE|PHRASE, regex:PATTERN, json, judge, column:NAME or "
     "python:FILE.py:FUNCTION.  [default: every true/false column]",
 )
 @click.option(
@@ -37,7 +37,8 @@ from evalcore.errors import EvalcoreError
     "scores",
     metavar="[NAME=]COLUMN",
     multiple=True,
-    help="A numeric column to average.  [default: those ending in score, reward, grade or rating]",
+    help="A numeric column to average, or NAME=judge for a served judge's grades.  "
+    "[default: those ending in score, reward, grade or rating]",
 )
 @click.option(
     "--prompts",
@@ -60,9 +61,11 @@ from evalcore.errors import EvalcoreError
 )
 @click.option("--per-prompt", type=PATH, metavar="FILE", help="Write each prompt's k of n to this CSV file.")
 @judge_option
+@judge_endpoint_options
 @rubric_option
 @condition_options
 @drawing_options
+@endpoint_options
 @column_options(**SAMPLE_COLUMNS)
 @encoding_option
 @scoring_options
@@ -80,15 +83,18 @@ def command(
     judge: str | None,
     rubric: str | None,
     conditions: dict[str, Any],
+    judging: dict[str, Any],
     drawing: dict[str, Any],
+    serving: dict[str, Any],
     columns: dict[str, str | None],
     **rating: Any,
 ) -> None:
     """Measure behaviour rates, mean scores, pass@k and diversity.
 
     FILE is a table with a row a sample: `prompt_id`, and true/false columns, numeric scores or an
-    `output` to check. With --draw it has a row a prompt, and the samples come from a Hugging Face model.
-    It may also be an OpenAI batch's output or EvalPlus's results. A column may be a path, such as meta.ok.
+    `output` to check. With --draw it has a row a prompt, and the samples come from a Hugging Face model
+    or, with --base-url, a served one. It may also be an OpenAI batch's output or EvalPlus's results.
+    A column may be a path, such as meta.ok.
 
     \b
     evalcore score samples results.csv -k 5
@@ -99,11 +105,16 @@ def command(
     from evalcore.cli.score._listing import check_destination, write_rows
     from evalcore.metrics.text.judges import judge_setting
     from evalcore.metrics.text.suite import PromptTally, diversity_results, prompt_tallies, rate_results
-    from evalcore.models.suites.checks import column_check, parse_check
+    from evalcore.models.served.usage import usage_results
+    from evalcore.models.suites.checks import column_check, parse_check, served_judge
+    from evalcore.models.suites.grading import Grades, take_directions
     from evalcore.models.suites.sample_files import SampleFile, score_results
     from evalcore.protocol import condition_settings
 
-    drawing = given_options(drawing)
+    drawing = given_options(drawing, serving)
+    asked = served_judge(judge_endpoint(judge, judging), rubric)
+    grades = {text: each for text in scores if (each := Grades.parse(text, asked, bounds))}
+    scores = tuple(text for text in scores if text not in grades)
     if drawing and conditions["sampling"]:
         raise EvalcoreError(
             "--draw records its own settings. Give --temperature and the like, not --sampling."
@@ -112,19 +123,21 @@ def command(
         raise EvalcoreError("--score reads scores from the file, and samples from --draw have none yet.")
     check_destination(per_prompt, file)
     table, scorer = SampleFile(file, columns, prompts=prompts), judge_setting(judge, rubric)
-    scored = {} if drawing else table.score_columns(scores, trusted=trusted, by_default=not checks)
-    if not scored and (bounds or trusted or count_missing_as is not None):
+    scored = (
+        {} if drawing else table.score_columns(scores, trusted=trusted, by_default=not (checks or grades))
+    )
+    if not scored and ((bounds and not grades) or trusted or count_missing_as is not None):
         raise EvalcoreError("--bounds, --trusted and --count-missing-as need a score. Name one with --score.")
     with progress_bars() as progress:
-        chosen = [parse_check(text, table, scorer=scorer, progress=progress) for text in checks]
+        chosen = [parse_check(text, table, scorer=scorer, judge=asked) for text in checks]
         if drawing:
             samples = drawn_samples(
-                table, scoring, system_prompt=conditions["prompt"], progress=progress, **drawing
+                table, scoring, serving, system_prompt=conditions["prompt"], progress=progress, **drawing
             )
             samples.conditions |= condition_settings(retrieval=conditions["retrieval"])
-            scoring = replace(scoring, model=None)
+            source, scoring = None if serving["base_url"] else scoring.model, replace(scoring, model=None)
         else:
-            scoring = scoring.named_by(table)
+            source, scoring = None, scoring.named_by(table)
             samples = table.samples(dataset=scoring.dataset, **conditions)
             if not chosen:
                 table.warn_of_unused_numbers()
@@ -134,8 +147,8 @@ def command(
                 f"has no true/false column and no output. Its columns are {table.table.listed_names}. "
                 "Name a column of numbers with --score"
             )
-        checked = [check(samples) for check in chosen]
-        directions = _take_directions(rating, scored)
+        checked = [check(samples, progress) for check in chosen]
+        directions = take_directions(rating, [*scored, *(each.name for each in grades.values())])
         tests = {name for name, _ in table.source.tests.values()}.difference(rating["lower"])
         rating["higher"] = [
             *rating["higher"],
@@ -150,21 +163,9 @@ def command(
         results = rate_results(checked, **rating)
         options = {"scorer": scorer, "bounds": bounds, "count_missing_as": count_missing_as}
         results += score_results(table, scored, samples, directions=directions, **options)
-        if diversity or not (chosen or scores or samples.outputs is None):
+        results += [each.result(samples, directions.get(each.name), progress) for each in grades.values()]
+        if diversity or not (chosen or scores or grades or samples.outputs is None):
             results += diversity_results(samples, progress=progress)
     if per_prompt:
         write_rows(per_prompt, PromptTally._fields, prompt_tallies(checked))
-    scoring.finish(results)
-
-
-def _take_directions(rating: dict[str, Any], scores: Iterable[str]) -> dict[str, str]:
-    """The direction that was given for each score. Those that are left in `rating` are the behaviours'."""
-    from evalcore.metrics.scores.naming import metric_name
-
-    directions = {}
-    for score in scores:
-        for way in ("higher", "lower"):
-            others = [name for name in rating[way] if metric_name(name) != metric_name(score)]
-            if len(others) < len(rating[way]):
-                directions[score], rating[way] = way, others
-    return directions
+    scoring.finish([*results, *usage_results(samples)], source=source)

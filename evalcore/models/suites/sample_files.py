@@ -88,6 +88,12 @@ class SampleFile(ColumnRoles):
             "slices": self.labels("slice"),
         }
 
+    def prompts_to_draw(self) -> dict[str, Any]:
+        """The same, for `draw_samples`. Lists that do not fit together are refused now."""
+        self.require("prompt")
+        Samples(**(lists := self.prompt_lists()))
+        return lists
+
     def behaviours(self) -> list[str]:
         """The spare columns that are mostly true or false, so that a stray cell is an error, not a loss."""
         return [name for name in self._spare() if self.table.is_flags(name) or self._mostly_flags(name)]

@@ -7,6 +7,7 @@ from evalcore.reports.formats import Format
 from evalcore.reports.paper.layout import MISSING, PaperCell, PaperLayout, joined
 from evalcore.reports.table.layout import Cell, Heading, Layout
 from evalcore.reports.terminal import printable
+from evalcore.reports.wording import COMMANDS_HEADING
 
 # GitHub links or notifies for these even when they are escaped, but never inside code.
 _LINKED = (
@@ -19,10 +20,13 @@ _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 def render_markdown(layout: Layout) -> str:
     rows = [[_heading(item), *map(_cell, cells)] for item, cells in layout.lines()]
     legend = "Bold is the best of those that can be compared. Italics cannot be compared with the baseline."
+    commands = layout.commands()
     blocks = [
         pipe_table([layout.corner, *map(_heading, layout.across)], rows),
         " ".join([*map(escape, layout.legend), legend]),
         "\n".join(f"{mark}. {escape(text)}" for mark, text in enumerate(layout.footnotes, 1)),
+        f"{COMMANDS_HEADING}:" * bool(commands),
+        "\n".join(f"- {escape(title)}: {code(command)}" for title, command in commands),
         "Protocol signatures:",
         "\n".join(f"- {code(metric.signature)}" for metric in layout.metrics),
     ]

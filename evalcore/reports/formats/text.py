@@ -9,6 +9,7 @@ from evalcore.reports.formats import Format
 from evalcore.reports.paper.layout import MISSING, PaperCell, PaperLayout, joined
 from evalcore.reports.table.layout import Cell, Heading, Layout
 from evalcore.reports.terminal import aligned, printable, side_by_side
+from evalcore.reports.wording import COMMANDS_HEADING
 
 MAX_PROSE_WIDTH = 110
 _CAPTION_WIDTH = 26
@@ -23,6 +24,7 @@ def render_text(layout: Layout) -> str:
             break
     legend = [*layout.legend, "★ is the best of those that can be compared."]
     prose = min(width, MAX_PROSE_WIDTH)
+    commands = layout.commands()
     blocks = [
         *grids,
         _wrapped(" ".join(legend), "", prose),
@@ -31,6 +33,8 @@ def render_text(layout: Layout) -> str:
             for mark, text in enumerate(layout.footnotes, 1)
             for line in _wrapped(text, f"[{mark}] ", prose)
         ],
+        # Never wrapped, so that each can be copied.
+        [COMMANDS_HEADING, *(f"  {command}" for _, command in commands)] * bool(commands),
         ["Protocol signatures", *(f"  {printable(metric.signature)}" for metric in layout.metrics)],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"

@@ -3,7 +3,7 @@
 import msgspec
 
 from evalcore.analysis.standing import Standing
-from evalcore.reports.formats.md import escape, pipe_table
+from evalcore.reports.formats.md import code, escape, pipe_table
 from evalcore.reports.records import Record, dump_document
 from evalcore.reports.review.report import Remark, ReviewReport, Score
 from evalcore.reports.standings import standing_name
@@ -67,7 +67,7 @@ def _candidate(score: Score | None, cells: list[Cell | None]) -> Record:
     ]
     if score is None:
         return {"model": None, "step": None, "runs": _run_ids(cells), "standing": None, "cells": records}
-    kept = "name model step runs standing needs_confirmation family_size reason next_step"
+    kept = "name model step runs standing needs_confirmation family_size reason next_step command"
     return {name: getattr(score, name) for name in kept.split()} | {"cells": records}
 
 
@@ -104,7 +104,7 @@ def _scorecard(report: ReviewReport) -> list[str]:
             escape(heading.title),
             _standing(score) if score else "baseline",
             *(_cell(cell, score) for cell in cells),
-            escape(f"{score.reason} {score.next_step}".strip()) if score else "",
+            _why(score) if score else "",
         ]
         for heading, score, cells in lines[: MAX_ROWS + 1]
     ]
@@ -119,6 +119,12 @@ def _scorecard(report: ReviewReport) -> list[str]:
         f"The last {left_out:,} are not shown; `--format json` has all." * bool(left_out),
         "\n".join(changes[:MAX_CHANGES]),
     ]
+
+
+def _why(score: Score) -> str:
+    # A bar would end the table's cell, even in code.
+    command = f" {code(score.command)}" if score.command and "|" not in score.command else ""
+    return escape(f"{score.reason} {score.next_step}".strip()) + command
 
 
 def _standing(score: Score) -> str:

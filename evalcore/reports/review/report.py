@@ -147,6 +147,7 @@ class Score:
     next_step: str
     results: list[ScoredResult]
     changes: list[Moved] = field(default_factory=list)
+    command: str = ""
 
     def result(self, key: ResultKey) -> ScoredResult | None:
         return next((each for each in self.results if each.key == key), None)

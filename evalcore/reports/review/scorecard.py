@@ -14,6 +14,7 @@ from evalcore.comparison.compare import Comparison
 from evalcore.comparison.other_settings import also_changed_note
 from evalcore.comparison.verdicts import Outcome, Verdict
 from evalcore.reports.numbers import format_delta, format_size
+from evalcore.reports.remedies import settling_command
 from evalcore.reports.review.report import SHOULD_IMPROVE, Criterion, Score, Scorecard, ScoredResult
 from evalcore.reports.standings import (
     EVERY_SEED_IS_WORSE,
@@ -95,6 +96,7 @@ class ScorecardWriter:
             **candidate_record(found),
             reason=" ".join([f"It {reason}.", *_qualifications(found)]),
             next_step=self._next(found),
+            command=settling_command(self._table.baseline, found),
             results=[_scored(check, found.run) for check in found.checks],
         )
 

@@ -11,6 +11,7 @@ from evalcore.comparison.compare import Bridge, Comparison
 from evalcore.comparison.difference import spread
 from evalcore.reports import numbers
 from evalcore.reports.records import Record, comparison_record, result_record, row_record
+from evalcore.reports.remedies import mending_command
 from evalcore.reports.table.layout import BridgeSummary, Cell, Heading, Layout
 from evalcore.reports.wording import (
     Explanation,
@@ -23,6 +24,7 @@ from evalcore.reports.wording import (
     scope_legend,
     signature,
     status,
+    with_command,
 )
 from evalcore.result import Result, ResultKey
 from evalcore.run import Run, short_id
@@ -84,7 +86,7 @@ class _ColumnOfCells:
     """Makes one column's cells, which share their digits, their n and their signature where they can."""
 
     def __init__(self, column: Column, table: ComparisonTable, digits: int | None) -> None:
-        self.column, self.key, self.digits = column, column.key, digits
+        self.column, self.key, self.digits, self.baseline = column, column.key, digits, table.baseline
         cells = [row.cells[self.key] for row in table.rows if self.key in row.cells]
         results = [*filter(None, [column.baseline]), *(cell.candidate for cell in cells)]
         self.first = results[0]
@@ -109,8 +111,11 @@ class _ColumnOfCells:
     def cell(self, run: Run, comparison: Comparison | None) -> Cell | None:
         if comparison is None:
             return None
+        record, command = comparison_record(comparison), mending_command(self.baseline, run, comparison)
+        record["remedy"] = with_command(comparison.remedy, command)
         return replace(
-            self._cell(run, comparison.candidate, explain(comparison), comparison_record(comparison)),
+            self._cell(run, comparison.candidate, explain(comparison), record),
+            command=command,
             verdict=comparison.verdict,
             outcome=comparison.outcome,
             status=status(comparison),

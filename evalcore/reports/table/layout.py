@@ -79,6 +79,7 @@ class Cell:
         cause: What the verdict rests on, in a few words.
         n: Empty when it is the n in its metric's heading.
         footnote: The number of its footnote.
+        command: One that would mend it, if it is grey.
         record: Its numbers, with every digit.
     """
 
@@ -99,6 +100,7 @@ class Cell:
     delta_interval: str = ""
     bridge: BridgeSummary | None = None
     footnote: int | None = None
+    command: str = ""
 
     @property
     def is_grey(self) -> bool:
@@ -166,6 +168,15 @@ class Layout:
     def every_cell(self) -> Iterator[Cell]:
         """The cells that hold a result, run by run."""
         return (cell for row in self.cells for cell in row if cell)
+
+    def commands(self) -> list[tuple[str, str]]:
+        """Each command that would mend a grey cell, after its run's title."""
+        rows = zip(self.runs, self.cells, strict=True)
+        return list(
+            dict.fromkeys(
+                (run.title, cell.command) for run, row in rows for cell in row if cell and cell.command
+            )
+        )
 
     def parts(self, *, columns: int, lines: int | None = None) -> Iterator[Layout]:
         """The table cut into pieces that fit a page. Each piece begins with the baseline."""

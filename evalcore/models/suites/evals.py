@@ -1,0 +1,185 @@
+"""An eval holds its data and every setting, and lacks only a model."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from evalcore._util.progress import Progress, silent
+from evalcore._util.text import counted
+from evalcore.metrics.estimates import all_with_protocol
+from evalcore.metrics.suites import language_metrics
+from evalcore.metrics.text.samples import Samples
+from evalcore.models.distributed import World
+from evalcore.models.language.causal_lm import CausalLM
+from evalcore.models.language.documents import Corpus
+from evalcore.models.language.sampling import draw_samples
+from evalcore.models.language.scoring import score_texts
+from evalcore.models.served.endpoint import Endpoint
+from evalcore.models.served.usage import usage_results
+from evalcore.protocol import digest
+from evalcore.result import Result
+
+Model = CausalLM | Endpoint
+#: In a result's details: the eval and the model that it is of, and the most tokens that the model can read.
+EVAL_KEY, CONTEXT_LIMIT = "eval", "context_limit"
+
+
+def model_key(model: Model) -> str:
+    """A digest of its weights, or of what is being served now."""
+    return digest(model.identity if isinstance(model, Endpoint) else model.setting.fingerprints[0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eval(ABC):
+    """One measurement that can be made of any model.
+
+    Attributes:
+        protocol: Fields of the user's own.
+        batch_size: It changes only the speed.
+    """
+
+    dataset: str
+    split: str | None = None
+    protocol: Mapping[str, str] = field(default_factory=dict)
+    batch_size: int | None = None
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """What it does, in a few words."""
+
+    @abstractmethod
+    def definition(self) -> object:
+        """All that its results depend on besides the model and the seed, as JSON values."""
+
+    @abstractmethod
+    def measure(self, model: Model, *, seed: int | None, world: World, progress: Progress) -> list[Result]:
+        """Every process of the world calls this. Only the leader gets results."""
+
+    def key(self, of_model: str) -> str:
+        """Equal for results of this eval and of the model with this `model_key`, whatever it is called."""
+        return f"{of_model}-{self._digest}"
+
+    def run(
+        self,
+        model: Model,
+        *,
+        seed: int | None = None,
+        world: World | None = None,
+        progress: Progress = silent,
+    ) -> list[Result]:
+        """Its results, each marked with the `key`."""
+        world, key = world or World(), self.key(model_key(model))
+        results = self.measure(model, seed=seed, world=world, progress=progress if world.leads else silent)
+        return [
+            replace(each, split=self.split or each.split, details={**each.details, EVAL_KEY: key})
+            for each in all_with_protocol(results, self.protocol)
+        ]
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(
+            json.dumps([self.dataset, self.split, self.protocol, self.definition()], sort_keys=True)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageEval(Eval):
+    """What `score lm` measures. The settings are those of `score_texts`.
+
+    Attributes:
+        against: Gives the reference model, which is loaded when it is first needed.
+        shrinks: Whether a model that reads less than the window may use its own limit.
+    """
+
+    corpus: Corpus
+    window: int | None = None
+    stride: int | None = None
+    convention: str = "lm-eval"
+    bos: bool | None = None
+    chat_template: bool = False
+    top_k: Sequence[int] = ()
+    against: Callable[[], CausalLM] | None = None
+    shrinks: bool = False
+
+    @property
+    def title(self) -> str:
+        what = counted(len(self.corpus.texts), "text" if self.corpus.prompts is None else "completion")
+        return f"{self.dataset}: likelihood of {what}" + (f", window {self.window:,}" if self.window else "")
+
+    def definition(self) -> object:
+        windows = [self.window, self.stride, self.convention, self.bos, self.chat_template]
+        return [self.corpus, windows, sorted(set(self.top_k)), self.against and model_key(self.against())]
+
+    def measure(self, model: Model, *, seed: int | None, world: World, progress: Progress) -> list[Result]:
+        limit = None if isinstance(model, Endpoint) else model.longest_context
+        too_long = self.shrinks and limit and (self.window or 0) > limit
+        predictions = score_texts(
+            model,
+            self.corpus.texts,
+            prompts=self.corpus.prompts,
+            example_ids=self.corpus.ids,
+            groups=self.corpus.groups,
+            slices=self.corpus.slices,
+            dataset=self.dataset,
+            window=None if too_long else self.window,
+            stride=None if too_long else self.stride,
+            convention=self.convention,
+            bos=self.bos,
+            chat_template=self.chat_template,
+            against=self.against and self.against(),
+            batch_size=self.batch_size,
+            distributed=world.size > 1,
+            progress=progress,
+        )
+        results = language_metrics(predictions, top_k=self.top_k) if world.leads else []
+        return [
+            replace(each, details={**each.details, CONTEXT_LIMIT: limit}) if limit else each
+            for each in results
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampledEval(Eval):
+    """What `score samples --draw` measures.
+
+    Attributes:
+        prompts: The lists that Samples takes, with an entry a prompt.
+        drawing: The other arguments of `draw_samples`.
+        grade: Makes the results of the samples.
+        grading: Stands for what `grade` does, as JSON values.
+        seed: For where none is given.
+    """
+
+    prompts: Mapping[str, Any]
+    drawing: Mapping[str, Any]
+    grade: Callable[[Samples, Progress], list[Result]]
+    grading: object
+    seed: int = 0
+
+    @property
+    def title(self) -> str:
+        prompts = counted(len(self.prompts["prompts"]), "prompt")
+        return f"{self.dataset}: {counted(self.drawing['samples'], 'sample')} for each of {prompts}"
+
+    def definition(self) -> object:
+        return [self.prompts, self.drawing, self.grading, self.seed]
+
+    def measure(self, model: Model, *, seed: int | None, world: World, progress: Progress) -> list[Result]:
+        speed: dict[str, Any] = {"batch_size": self.batch_size} if self.batch_size else {}
+        samples = draw_samples(
+            model,
+            **self.prompts,
+            **self.drawing,
+            **speed,
+            dataset=self.dataset,
+            seed=self.seed if seed is None else seed,
+            distributed=world.size > 1,
+            progress=progress,
+        )
+        return [*self.grade(samples, progress), *usage_results(samples)] if world.leads else []
