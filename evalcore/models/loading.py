@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,9 +14,13 @@ from evalcore.errors import EvalcoreError
 from evalcore.protocol import digest
 
 DTYPES = ("float32", "bfloat16", "float16", "auto")
+ADAPTER_CONFIG = "adapter_config.json"
 CHECKSUM_ROW = 1 << 16
 CHECKSUM_BLOCK = 1 << 24
 MAX_REMEMBERED_DIGESTS = 100_000
+
+_GGUF = "is in llama.cpp's GGUF format. Give its safetensors checkpoint, or run it in llama.cpp's server."
+_NO_SAFETENSORS = re.compile(r"(no|have a) file named .*safetensors")
 
 _digest_by_checksum: dict[str, str] = {}
 
@@ -29,6 +34,16 @@ def require_transformers() -> Any:
     """The transformers module, or an error that names the extra to install."""
     require_torch()
     return _require("transformers")
+
+
+def require_peft(adapter: str) -> Any:
+    """The peft module, or an error that says what needs it."""
+    try:
+        return importlib.import_module("peft")
+    except ImportError as error:
+        raise EvalcoreError(
+            f"{adapter!r} is a PEFT adapter, which needs peft. Install it with: pip install peft"
+        ) from error
 
 
 def choose_device(name: str | None = None) -> Any:
@@ -47,7 +62,7 @@ def choose_device(name: str | None = None) -> Any:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise EvalcoreError(
-            f"The device {name!r} cannot be used ({_first_line(error)}). Try cpu, cuda, cuda:1 or mps."
+            f"The device {name!r} cannot be used ({first_line(error)}). Try cpu, cuda, cuda:1 or mps."
         ) from error
     return device
 
@@ -63,12 +78,21 @@ def loading_quietly(source: str) -> Iterator[None]:
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
     try:
         yield
+    except EvalcoreError:
+        raise
     except Exception as error:  # each of the hub, safetensors and tokenizers raises types of its own
         if "trust_remote_code" in str(error):
             raise EvalcoreError(
                 f"{source!r} needs Python code of its own to run. If you trust it, pass --trust-remote-code."
             ) from error
-        raise EvalcoreError(f"Cannot load the model {source!r}: {_first_line(error)}") from error
+        if _NO_SAFETENSORS.search(str(error)):
+            raise EvalcoreError(
+                f"{source!r} has no safetensors weights. A pickle, such as pytorch_model.bin, can run code "
+                "and is never loaded: if you trust it, load it yourself and save it with save_pretrained."
+            ) from error
+        if source.lower().endswith("gguf") and "model_type" in str(error):
+            raise EvalcoreError(f"{source!r} {_GGUF}") from error
+        raise EvalcoreError(f"Cannot load the model {source!r}: {first_line(error)}") from error
     finally:
         logging.set_verbosity(verbosity)
         if bars:
@@ -80,10 +104,14 @@ def model_source(name_or_folder: str | Path) -> str:
     source = str(name_or_folder)
     path = Path(source).expanduser()
     if path.is_dir():
-        if not (path / "config.json").is_file():
+        if not ((path / "config.json").is_file() or (path / ADAPTER_CONFIG).is_file()):
+            if any(path.glob("*.gguf")):
+                raise EvalcoreError(f"The model in {source!r} {_GGUF}")
             raise EvalcoreError(f"The folder {source!r} holds no model: it has no config.json.")
         return str(path)
     if path.is_file():
+        if path.suffix.lower() == ".gguf":
+            raise EvalcoreError(f"{source!r} {_GGUF}")
         raise EvalcoreError(f"{source!r} is a file. A model is a hub name, or a folder with a config.json.")
     if isinstance(name_or_folder, Path) or source.startswith((".", "/", "~")) or source.count("/") > 1:
         raise EvalcoreError(f"The model folder {source!r} does not exist.")
@@ -158,5 +186,6 @@ def _require(package: str) -> Any:
         ) from error
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
+    """As much of a library's error as fits in a message."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -10,16 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evalcore._util.arrays import Integers
-from evalcore.errors import EvalcoreError
 from evalcore.metrics.likelihood.ranks import Ranks, start_ranking
-from evalcore.models.language.architectures import length_thresholds, own_logits, rounding
+from evalcore.models.language.architectures import (
+    PROBE_TOKENS,
+    is_encoder_decoder,
+    length_thresholds,
+    own_logits,
+    probe_logits,
+    rounding,
+)
+from evalcore.models.language.tokenization import Tokenized
 from evalcore.models.language.windows import Window, group_by_length
 from evalcore.models.loading import require_torch
 
 MAX_LOGITS = 1 << 25
 MAX_LOGITS_ON_DEVICE = 1 << 27
-# Changing the last token should move the first logits by rounding only: this share of what it moves its own.
-CAUSALITY_TOLERANCE = 0.05
 CHECKED_TOKENS = 64
 
 
@@ -29,17 +34,19 @@ class _Padded(NamedTuple):
     tokens: Any
     where: tuple[Integers, ...]
     targets: Integers
+    sources: list[Integers]
 
     @classmethod
-    def of(cls, windows: Sequence[Window], inputs: Sequence[Integers], device: Any) -> _Padded:
+    def of(cls, windows: Sequence[Window], documents: Sequence[Tokenized], device: Any) -> _Padded:
         # Padding goes on the right, where a causal model cannot see it, so no attention mask is needed.
         tokens = np.zeros((len(windows), max(window.length for window in windows)), np.int64)
         scored = np.zeros(tokens.shape, bool)
         for row, (document, start, first, stop) in enumerate(windows):
-            tokens[row, : stop - 1 - start] = inputs[document][start : stop - 1]
+            tokens[row, : stop - 1 - start] = documents[document].inputs[start : stop - 1]
             scored[row, first - 1 - start : stop - 1 - start] = True
-        targets = np.concatenate([inputs[window.document][window.first : window.stop] for window in windows])
-        return cls(require_torch().from_numpy(tokens).to(device), np.nonzero(scored), targets)
+        targets = np.concatenate([documents[row].inputs[first:stop] for row, _, first, stop in windows])
+        sources = [source for window in windows if len(source := documents[window.document].source)]
+        return cls(require_torch().from_numpy(tokens).to(device), np.nonzero(scored), targets, sources)
 
 
 class Logits(NamedTuple):
@@ -86,40 +93,42 @@ class Scorer:
         return tokens if self.splits_head else min(tokens, MAX_LOGITS_ON_DEVICE * 2 // self.vocabulary)
 
     def logits(
-        self, batch: Sequence[Window], inputs: Sequence[Integers], *, sparing: bool = False
+        self, batch: Sequence[Window], documents: Sequence[Tokenized], *, sparing: bool = False
     ) -> Iterator[Logits]:
         """The logits of a batch's scored tokens, window after window. Each piece is valid until the next.
 
         Args:
-            inputs: Every document.
             sparing: Whether a model that is run whole is given one window at a time, to save memory.
         """
         groups = [group for _, side in groupby(batch, self._regime) for group in group_by_length(list(side))]
         together = self.splits_head or not sparing
         if together and self.batches:
-            self.batches = all(self._agrees(group, inputs) for group in groups)
+            self.batches = all(self._agrees(group, documents) for group in groups)
         if not (together and self.batches):
             groups = [[window] for window in batch]
-        return self._run([_Padded.of(windows, inputs, self._model.device) for windows in groups])
+        return self._run([_Padded.of(windows, documents, self._model.device) for windows in groups])
 
     def _regime(self, window: Window) -> int:
         return sum(window.length > threshold for threshold in self._thresholds)
 
-    def _agrees(self, group: Sequence[Window], inputs: Sequence[Integers]) -> bool:
+    def _agrees(self, group: Sequence[Window], documents: Sequence[Tokenized]) -> bool:
         """Whether the shortest window's last losses, beside the longest, are those that it has alone.
 
         Only the first group with padding and the first without are checked, in each regime of lengths.
         """
-        longest, shortest = group[0], group[-1]
-        kind = self._regime(longest), shortest.length < longest.length
+        sizes = {window: (len(documents[window.document].source), window.length) for window in group}
+        ordered = sorted(group, key=sizes.__getitem__, reverse=True)
+        longest, shortest = ordered[0], ordered[-1]
+        kind = self._regime(longest), sizes[shortest] < sizes[longest]
         if len(group) == 1 or kind in self._checked:
             return True
         if shortest.length > 2:  # the first positions say too little
             self._checked.add(kind)
         shortest = shortest._replace(first=max(shortest.start + 1, shortest.stop - CHECKED_TOKENS))
-        pair = _Padded.of([longest._replace(first=longest.stop), shortest], inputs, self._model.device)
+        pair = _Padded.of([longest._replace(first=longest.stop), shortest], documents, self._model.device)
         batched = Ranks.concat([start_ranking(*piece)() for piece in self._run([pair])]).nll
-        logits = own_logits(self._model, pair.tokens[1:, : shortest.length], last=len(batched))
+        tokens = pair.tokens[1:, : shortest.length]
+        logits = own_logits(self._model, tokens, last=len(batched), sources=pair.sources[1:])
         alone = start_ranking(logits[0], (np.arange(len(batched)),), pair.targets)().nll
         size = alone[np.isfinite(alone)].max(initial=1)
         return bool(np.allclose(batched, alone, rtol=0, atol=rounding(self._model) * size))
@@ -127,12 +136,15 @@ class Scorer:
     def _run(self, parts: Sequence[_Padded]) -> Iterator[Logits]:
         if self.splits_head:
             return self._run_in_chunks(parts)
-        return (Logits(own_logits(self._model, tokens), where, targets) for tokens, where, targets in parts)
+        return (
+            Logits(own_logits(self._model, tokens, sources=sources), where, targets)
+            for tokens, where, targets, sources in parts
+        )
 
     def _run_in_chunks(self, parts: Sequence[_Padded]) -> Iterator[Logits]:
         body = self._model.base_model
         states = []
-        for tokens, where, _ in parts:
+        for tokens, where, *_ in parts:
             # Copied first, as a copy waits for all that the device has been given.
             index = self._torch.from_numpy(np.stack(where)).to(tokens.device)
             output = body(tokens, use_cache=False)[0]
@@ -148,15 +160,10 @@ class Scorer:
     def _probe(self) -> tuple[int, bool]:
         """The width of the logits, and whether the head alone makes them from the base model's output."""
         torch, model = self._torch, self._model
-        tokens = torch.tensor([[1, 2, 3], [1, 2, 0]], device=model.device)
-        with torch.inference_mode():
-            logits = own_logits(model, tokens)
-            moved = (logits[0] - logits[1]).abs().amax(1)
-            if moved[0] > CAUSALITY_TOLERANCE * moved[2]:
-                raise EvalcoreError(
-                    "This model looks at later tokens, as masked language models do, so it has no perplexity."
-                )
-            if self._head is None or model.base_model is model:
+        tokens = torch.tensor(PROBE_TOKENS, device=model.device)
+        with torch.no_grad():
+            logits = probe_logits(model)
+            if self._head is None or model.base_model is model or is_encoder_decoder(model):
                 return logits.shape[-1], False
             try:
                 apart = self._head(model.base_model(tokens, use_cache=False)[0])

@@ -12,6 +12,7 @@ import numpy as np
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.likelihood.ranks import Divergence, Ranks, start_ranking
 from evalcore.metrics.likelihood.tokenizers import describe_tokenizer, encode_texts
+from evalcore.models.language.architectures import is_encoder_decoder
 from evalcore.models.language.causal_lm import CausalLM, as_causal_lm, load_causal_lm
 from evalcore.models.language.forward import Logits
 from evalcore.models.loading import require_torch
@@ -30,6 +31,11 @@ def as_reference(against: Any, lm: CausalLM, texts: Sequence[str], *, trust_remo
             raise EvalcoreError("against is a hub name, a folder, or a Hugging Face model.")
         against = as_causal_lm(against, lm.tokenizer, {})
     reference: CausalLM = against
+    if is_encoder_decoder(lm.model) != is_encoder_decoder(reference.model):
+        raise EvalcoreError(
+            f"Of {lm.setting} and its reference {reference.setting}, only one is an encoder-decoder model, "
+            "so they cannot read the same tokens."
+        )
     if not _same_tokens(lm.tokenizer, reference.tokenizer, texts):
         raise EvalcoreError(
             f"{lm.setting} and its reference {reference.setting} have different tokenizers, so their "

@@ -1,4 +1,4 @@
-"""From a causal language model and texts to Predictions."""
+"""From a language model and texts to Predictions."""
 
 from __future__ import annotations
 
@@ -25,13 +25,20 @@ from evalcore.metrics.likelihood.sums import join_lists
 from evalcore.metrics.likelihood.tokenizers import Spans, describe_tokenizer, spans_at, spans_column
 from evalcore.models.cache import OutputCache
 from evalcore.models.distributed import World, torchrun_world
+from evalcore.models.language.architectures import is_encoder_decoder
 from evalcore.models.language.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
 from evalcore.models.language.forward import Scorer
 from evalcore.models.language.reference import Comparer, as_reference, reference_setting
-from evalcore.models.language.tokenization import Tokenized, adds_bos, tokenize, tokenize_chats
+from evalcore.models.language.tokenization import (
+    Tokenized,
+    adds_bos,
+    tokenize,
+    tokenize_chats,
+    tokenize_pairs,
+)
 from evalcore.models.language.windows import Window, Windowing, batches_by_length
 from evalcore.models.loading import require_torch
-from evalcore.protocol import Setting, digest
+from evalcore.protocol import Scheme, Setting, digest, fingerprint
 
 DEFAULT_WINDOW = 2048
 
@@ -57,11 +64,12 @@ def score_texts(
     progress: Progress = silent,
     **loading: Unpack[LoadOptions],
 ) -> Predictions:
-    """Score each text with a causal language model. A named model's interrupted run resumes when repeated.
+    """Score each text with a language model. A named model's interrupted run resumes when repeated.
 
     Args:
         model: A hub name, a folder, or a Hugging Face model, which then needs `tokenizer`.
-        prompts: One for each text. The texts are then completions, and only they are scored.
+        prompts: One for each text. The texts are then completions, and only they are scored. An
+            encoder-decoder model needs them.
         against: A reference model with the same tokenizer, for `kl_divergence` and `top_1_agreement`. A name
             or a folder is loaded in float32, on the model's device. A model in memory runs as it is.
         window: The most tokens that the model reads at once. By default, the most that it can.
@@ -91,15 +99,28 @@ def score_texts(
         loading.pop("trust_remote_code", None)  # it is for the reference alone
     lm = as_causal_lm(model, tokenizer, loading)
     reference = None if against is None else as_reference(against, lm, whole, trust_remote_code=trusted)
-    if bos is None:
-        bos = not chat_template and (convention == "lm-eval" or adds_bos(lm.tokenizer))
+    if chat_template and not getattr(lm.tokenizer, "chat_template", None):
+        raise EvalcoreError("This model has no chat template, so it cannot be scored as a chat.")
     window = _window(lm, window)
     windowing = Windowing(window, window if stride is None else stride, convention)
-    documents = (
-        tokenize_chats(lm.tokenizer, texts, asked)
-        if chat_template and asked
-        else tokenize(lm.tokenizer, texts, asked, bos=bos)
-    )
+    if is_encoder_decoder(lm.model):
+        if asked is None or bos is False:
+            raise EvalcoreError(
+                f"{lm.setting} is an encoder-decoder model, which scores a completion given a prompt. "
+                + (
+                    "Give a table with prompt and completion, or prompts=."
+                    if asked is None
+                    else "It always does so from its start token, so it takes no --no-bos."
+                )
+            )
+        # No completion is cut, so neither a stride nor a convention has any effect.
+        bos, windowing = not chat_template, Windowing(window, window, "lm-eval")
+        documents = tokenize_pairs(lm.model, lm.tokenizer, texts, asked, window=window, chat=chat_template)
+    elif chat_template and asked:
+        bos, documents = False, tokenize_chats(lm.tokenizer, texts, asked)
+    else:
+        bos = (convention == "lm-eval" or adds_bos(lm.tokenizer)) if bos is None else bos
+        documents = tokenize(lm.tokenizer, texts, asked, bos=bos)
     plan = [
         list(windowing.cut(index, len(entry.inputs), entry.first)) for index, entry in enumerate(documents)
     ]
@@ -110,7 +131,7 @@ def score_texts(
     windows = [cut for cuts in plan for cut in cuts]
     models = [lm] if reference is None else [lm, reference]
     if reference:
-        _window(reference, max(cut.length for cut in windows))
+        _window(reference, max(max(cut.length, len(documents[cut.document].source)) for cut in windows))
     with ExitStack() as stack:
         for each in models:
             stack.enter_context(evaluating(each.model))
@@ -163,14 +184,14 @@ class _Scores(NamedTuple):
 
 
 def _start(
-    scorers: Sequence[Scorer], batch: Sequence[Window], inputs: Sequence[Integers]
+    scorers: Sequence[Scorer], batch: Sequence[Window], documents: Sequence[Tokenized]
 ) -> Callable[[], _Scores]:
     """Start the model, and its reference if it has one, on a batch. The function returned waits for them."""
     torch, started = require_torch(), []
     try:
-        with torch.inference_mode():
-            comparer = Comparer(scorers[1].logits(batch, inputs, sparing=True)) if scorers[1:] else None
-            for piece in scorers[0].logits(batch, inputs):
+        with torch.no_grad():  # what a model keeps from inference mode cannot be trained with
+            comparer = Comparer(scorers[1].logits(batch, documents, sparing=True)) if scorers[1:] else None
+            for piece in scorers[0].logits(batch, documents):
                 started.append(start_ranking(*piece))
                 if comparer:
                     comparer.add(piece)
@@ -195,7 +216,8 @@ def _score_windows(
     meanwhile: Callable[[int], object],
 ) -> _Scores:
     """The scores of all windows. `meanwhile` is called with each window's document while the device works."""
-    inputs = [document.inputs for document in documents]
+    sources = [document.source for document in documents]
+    inputs = [document.inputs for document in documents] + list(filter(len, sources))
     highest = max(int(tokens.max(initial=0)) for tokens in inputs)
     for scorer, lm in zip(scorers, models, strict=True):
         if highest >= scorer.vocabulary:
@@ -204,7 +226,8 @@ def _score_windows(
                 f"{scorer.vocabulary:,}. They do not belong together."
             )
     # Whole batches are shared out, so that each window meets the same neighbours however many processes run.
-    batches = world.share(batches_by_length(windows, tokens=scorers[0].batch_tokens, size=size))
+    tokens, lengths = scorers[0].batch_tokens, list(map(len, sources))
+    batches = world.share(batches_by_length(windows, tokens=tokens, size=size, sources=lengths))
     own = [window for batch in batches for window in batch]
     with OutputCache("scoring", _cache_name(models, inputs, windows)) as store:
         scored = {
@@ -215,7 +238,7 @@ def _score_windows(
         progress(task, done, total)
         for batch in batches:
             if left := [window for window in batch if window not in scored]:
-                wait = _start(scorers, left, inputs)
+                wait = _start(scorers, left, documents)
                 for window in left:
                     meanwhile(window.document)
                 scores, start = wait(), 0
@@ -251,7 +274,7 @@ class _Located(NamedTuple):
 
 def _locate(document: Tokenized, windows: Sequence[Window]) -> _Located:
     scored = [np.arange(window.first, window.stop) for window in windows]
-    seen = [at - window.start for at, window in zip(scored, windows, strict=True)]
+    seen = [at - window.start + len(document.source) for at, window in zip(scored, windows, strict=True)]
     positions, edges = np.concatenate([np.empty(0, np.int64), *scored]) - document.added, document.own.edges
     spans = None if edges is None else spans_at(edges, positions)
     return _Located(positions, np.concatenate([np.empty(0, np.int64), *seen]), spans)
@@ -283,6 +306,13 @@ def _context(
         *([convention] if convention != "lm-eval" else []),
     ]
     values = {"window": window, "stride": stride, "convention": convention, "bos": bos, "template": chat}
+    if any(len(document.source) for document in documents):
+        # An encoder reads the prompt both ways and apart from the completion, as no causal model does.
+        cut = any(document.source_cut for document in documents)
+        label = f"window {window}{', chat template' * chat}, prompts {'cut for' if cut else 'in'} an encoder"
+        setting = Setting.of(values | {"encoder": True}, label=label)
+        proof = () if cut else (fingerprint(Scheme.UNCUT, {"encoder": True, "template": chat}),)
+        return replace(setting, fingerprints=(*proof, *setting.fingerprints))
     setting = Setting.of(values, label=", ".join(words))
     uncut = all(
         len(windows) == 1 and windows[0].start == 0 and windows[0].stop == len(document.inputs)

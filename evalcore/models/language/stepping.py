@@ -4,7 +4,16 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from evalcore.models.language.architectures import forward_arguments, length_thresholds, own_logits, rounding
+from evalcore.models.language.architectures import (
+    decoder_start,
+    encoder_inputs,
+    forward_arguments,
+    is_encoder_decoder,
+    length_thresholds,
+    own_logits,
+    probe_logits,
+    rounding,
+)
 from evalcore.models.loading import require_torch
 
 # What models call the cache that they return and take back.
@@ -26,6 +35,7 @@ class Stepper:
     def __init__(self, model: Any, max_new_tokens: int) -> None:
         self._model, self._max_new_tokens = model, max_new_tokens
         self._thresholds = length_thresholds(model)
+        self._batch = _DecoderBatch if is_encoder_decoder(model) else Batch
 
     def group(self, length: int) -> Hashable:
         """Equal for the lengths of prompts that may share a batch."""
@@ -35,10 +45,12 @@ class Stepper:
         return tuple(length > limit for limit in self._thresholds)
 
     def start(self, prompts: Sequence[tuple[int, ...]]) -> "Batch":
-        return Batch(self._model, prompts, cached=self._way.cached)
+        return self._batch(self._model, prompts, cached=self._way.cached)
 
     @cached_property
     def _way(self) -> _Way:
+        with require_torch().no_grad():
+            probe_logits(self._model)
         ways = _Way(padded=True, cached=True), _Way(padded=False, cached=True)
         return next(filter(self._agrees, ways), _Way(padded=False, cached=False))
 
@@ -49,16 +61,16 @@ class Stepper:
         prompts = [tuple(tokens[:6]), tuple(tokens[:2:-1])[: 2 if way.padded else 6]]
         with torch.inference_mode():
             try:
-                batch = Batch(self._model, prompts, cached=way.cached)
+                batch = self._batch(self._model, prompts, cached=way.cached)
                 batch.keep([1, 0, 1])
                 batch.append(tokens[6:])
                 batch.keep([2, 1])
                 batch.append(tokens[:2])
             except Exception:  # each architecture fails in its own way, and the plainest way raises again
                 return False
-            rows = [*prompts[1], tokens[8], tokens[0]], [*prompts[0], tokens[7], tokens[1]]
+            rows = (prompts[1], [tokens[8], tokens[0]]), (prompts[0], [tokens[7], tokens[1]])
             for row, found in zip(rows, batch.logits, strict=True):
-                own = own_logits(self._model, torch.tensor([row], device=self._model.device), last=1)[0, 0]
+                own = batch.alone(*row)
                 own, found = own[own.isfinite()].float(), found[own.isfinite()]
                 if not _spread(found - own) <= rounding(self._model) * _spread(own):
                     return False
@@ -84,6 +96,10 @@ class Batch:
         self._tokens = self._tensor([[0] * (width - len(row)) + list(row) for row in prompts])
         self._mask = self._tensor([[0] * (width - len(row)) + [1] * len(row) for row in prompts])
         self._forward()
+
+    def alone(self, prompt: Sequence[int], written: Sequence[int]) -> Any:
+        """The model's own logits for what follows one sequence, with no padding and no cache."""
+        return own_logits(self._model, self._tensor([[*prompt, *written]]), last=1)[0, 0]
 
     def keep(self, rows: Sequence[int]) -> None:
         index = self._tensor(rows)
@@ -125,3 +141,40 @@ class Batch:
 
     def _tensor(self, values: Sequence[Any]) -> Any:
         return self._torch.tensor(values, device=self._model.device)
+
+
+class _DecoderBatch(Batch):
+    """An encoder reads the prompts once, and the sequences are what its decoder writes."""
+
+    def __init__(self, model: Any, prompts: Sequence[tuple[int, ...]], *, cached: bool) -> None:
+        # BART's BOS, or the language to translate into, is part of how it starts and is not drawn.
+        forced = getattr(model.generation_config, "forced_bos_token_id", None)
+        self._opening = (decoder_start(model), *([] if forced is None else [forced]))
+        self._sources, inputs = list(prompts), encoder_inputs(model, prompts)
+        self._source_mask = inputs["attention_mask"]
+        self._encoded = model.get_encoder()(**inputs) if cached else None
+        super().__init__(model, [self._opening] * len(prompts), cached=cached)
+
+    def alone(self, prompt: Sequence[int], written: Sequence[int]) -> Any:
+        tokens = self._tensor([[*self._opening, *written]])
+        return own_logits(self._model, tokens, last=1, sources=[prompt])[0, 0]
+
+    def keep(self, rows: Sequence[int]) -> None:
+        super().keep(rows)
+        index, self._sources = self._tensor(rows), [self._sources[row] for row in rows]
+        self._source_mask = self._source_mask[index]
+        if self._encoded is not None:
+            self._encoded = type(self._encoded)(last_hidden_state=self._encoded.last_hidden_state[index])
+
+    def _forward(self) -> None:
+        if not self._cached:
+            self.logits = own_logits(self._model, self._tokens, last=1, sources=self._sources)[:, 0].float()
+            return
+        output = self._model(
+            encoder_outputs=self._encoded,
+            attention_mask=self._source_mask,
+            decoder_input_ids=self._tokens if self._cache is None else self._tokens[:, -1:],
+            use_cache=True,
+            **{self._cache_name: self._cache},
+        )
+        self._cache, self.logits = output.get(self._cache_name), output.logits[:, -1].float()

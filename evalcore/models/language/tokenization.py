@@ -10,6 +10,8 @@ from jinja2 import TemplateError
 from evalcore._util.arrays import Integers
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.likelihood.tokenizers import Encoded, encode_texts
+from evalcore.models.language.architectures import decoder_start
+from evalcore.models.loading import require_torch
 
 # What a chat template is told that today is. Llama 3's templates fall back on the same day.
 TEMPLATE_DATE = date(2024, 7, 26)
@@ -30,11 +32,15 @@ class Tokenized(NamedTuple):
         inputs: What the model reads.
         first: The index in `inputs` from which tokens are scored.
         own: The document's own tokens, which identify it.
+        source: What an encoder reads, if the model has one. `inputs` is then the decoder's.
+        source_cut: Whether that is only the opening of the prompt.
     """
 
     inputs: Integers
     first: int
     own: Encoded
+    source: Integers = np.empty(0, np.int32)
+    source_cut: bool = False
 
     @property
     def added(self) -> int:
@@ -61,8 +67,6 @@ def tokenize(
 
 def tokenize_chats(tokenizer: Any, replies: Sequence[str], prompts: Sequence[str]) -> list[Tokenized]:
     """Each prompt in the model's chat template, which brings its own BOS, and then its reply."""
-    if not getattr(tokenizer, "chat_template", None):
-        raise EvalcoreError("This model has no chat template, so it cannot be scored as a chat.")
     openings = [render_chat(tokenizer, prompt) for prompt in prompts]
     chats = encode_texts(tokenizer, list(map(str.__add__, openings, replies)))
     documents = []
@@ -76,6 +80,53 @@ def tokenize_chats(tokenizer: Any, replies: Sequence[str], prompts: Sequence[str
         own = Encoded(np.concatenate([asked.tokens, chat.tokens[first:]]), edges)
         documents.append(Tokenized(chat.tokens, first, own))
     return documents
+
+
+def tokenize_pairs(
+    model: Any, tokenizer: Any, completions: Sequence[str], prompts: Sequence[str], *, window: int, chat: bool
+) -> list[Tokenized]:
+    """Each prompt for an encoder, with its special tokens and cut to the window, and its completion."""
+    opening = _decoder_opening(model, tokenizer)
+    read = [render_chat(tokenizer, prompt) for prompt in prompts] if chat else list(prompts)
+    sources = tokenizer(read, add_special_tokens=not chat, verbose=False)["input_ids"]
+    if tokenizer.is_fast:
+        targets = encode_texts(tokenizer, completions)
+    else:  # Marian's has another vocabulary for the language that it writes
+        rows = tokenizer(text_target=list(completions), add_special_tokens=False, verbose=False)["input_ids"]
+        targets = [Encoded(np.array(row, np.int32), None) for row in rows]
+    documents = []
+    for row, (asked, target) in enumerate(zip(encode_texts(tokenizer, prompts), targets, strict=True)):
+        source, edges = sources[row], None
+        if not source:
+            raise EvalcoreError(f"Prompt {row + 1:,} has no tokens, so the encoder has nothing to read.")
+        if len(opening) + len(target.tokens) - 1 > window:
+            raise EvalcoreError(
+                f"Completion {row + 1:,} has {len(target.tokens):,} tokens, which do not fit the window of "
+                f"{window:,}. An encoder-decoder model writes each from its start, so it cannot be cut."
+            )
+        if cut := len(source) > window:
+            source = tokenizer.encode(
+                read[row], add_special_tokens=not chat, truncation=True, max_length=window
+            )
+        if asked.edges is not None and target.edges is not None:
+            edges = np.concatenate([asked.edges[:-1], target.edges + len(prompts[row].encode())])
+        own = Encoded(np.concatenate([asked.tokens, target.tokens]), edges)
+        inputs = np.concatenate([opening, target.tokens])
+        documents.append(Tokenized(inputs, len(opening), own, np.array(source, np.int32), cut))
+    return documents
+
+
+def _decoder_opening(model: Any, tokenizer: Any) -> Integers:
+    """What a decoder reads before a target's text in training: its start, then any BOS or language code."""
+    labels = tokenizer(text_target="a")["input_ids"]
+    before = labels[: labels.index(tokenizer(text_target="a", add_special_tokens=False)["input_ids"][0])]
+    if not hasattr(model, "prepare_decoder_input_ids_from_labels"):
+        return np.array([decoder_start(model), *before], np.int32)
+    try:  # mBART starts with the language code that ends its labels
+        start = int(model.prepare_decoder_input_ids_from_labels(require_torch().tensor([labels]))[0, 0])
+    except (AttributeError, ValueError):
+        start = decoder_start(model)
+    return np.array([start, *before], np.int32)
 
 
 def render_chat(tokenizer: Any, prompt: str, system_prompt: str | None = None) -> str:

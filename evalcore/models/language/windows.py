@@ -67,21 +67,30 @@ class Windowing:
                 first = stop
 
 
-def batches_by_length(windows: Sequence[Window], *, tokens: int, size: int | None) -> list[list[Window]]:
+def batches_by_length(
+    windows: Sequence[Window], *, tokens: int, size: int | None, sources: Sequence[int] = ()
+) -> list[list[Window]]:
     """Batches of `size` windows, or else of up to `tokens` tokens.
 
     The longest come first, so that a batch too large for the device fails at once.
+
+    Args:
+        sources: How many tokens an encoder reads for each document.
     """
+
+    def read(window: Window) -> int:
+        return window.length + (sources[window.document] if sources else 0)
+
     batches: list[list[Window]] = []
     room = 0
-    for window in sorted(windows, key=lambda window: -window.length):
-        cost = 1 if size else window.length
+    for window in sorted(windows, key=read, reverse=True):
+        cost = 1 if size else read(window)
         if cost > room:
             batches.append([])
             room = size or tokens
         batches[-1].append(window)
         room -= cost
-    return batches
+    return [sorted(batch, key=lambda window: -window.length) for batch in batches]
 
 
 def group_by_length(batch: Sequence[Window]) -> list[list[Window]]:

@@ -11,6 +11,7 @@ from evalcore.models.language.tokenization import render_chat
 from support.tiny_lm import CHAT, TEXTS, make_model, make_tokenizer
 
 torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
 peft = pytest.importorskip("peft")
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -29,6 +30,7 @@ MODELS = {
     "logit scale": LLAMA | {"kind": "cohere", "logit_scale": 0.3},
     "soft cap": LLAMA | {"kind": "gemma2", "head_dim": 8, "num_key_value_heads": 2, "sliding_window": 8},
     "mamba": {"kind": "mamba", "state_size": 4},
+    "mpt": {"kind": "mpt", "max_seq_len": 64},
     "rwkv": {"kind": "rwkv"},
     "roberta": LLAMA | {"kind": "roberta", "is_decoder": True},
     "xlm": {"kind": "xlm", "causal": True, "embed_init_std": 0.5, "init_std": 0.5},
@@ -101,6 +103,16 @@ def test_virtual_tokens_take_their_room_in_the_window(tokenizer):
     model = peft.get_peft_model(make_model(tokenizer), ADAPTERS["prompt"]())
     predictions = ec.score_texts(model, [TEXTS[3] * 3], tokenizer=tokenizer)
     assert ec.perplexity(predictions).protocol["context"].details["window"] == 256 - 4
+
+
+def test_mpt_reads_no_more_than_its_max_seq_len(tokenizer):
+    model = transformers.MptForCausalLM(
+        transformers.MptConfig(d_model=16, n_heads=2, n_layers=1, max_seq_len=24, vocab_size=len(tokenizer))
+    )
+    scored = ec.perplexity(ec.score_texts(model, TEXTS, tokenizer=tokenizer))
+    assert scored.protocol["context"].details["window"] == 24
+    drawn = ec.draw_samples(model, [TEXTS[0], "Yes"], tokenizer=tokenizer, samples=1, max_new_tokens=8)
+    assert [output is None for output in drawn.outputs] == [True, False]
 
 
 def test_a_chat_template_is_told_one_date_on_every_day(tokenizer):

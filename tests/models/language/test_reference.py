@@ -139,8 +139,7 @@ def test_ties_and_tokens_that_are_ruled_out(score, tokenizer):
     assert (top_1_agreement(wider).value, kl_divergence(wider).value) == (0.5, pytest.approx(math.log(2)))
     narrower = kl_divergence(score(always(1), against=always(1, 2)))
     assert narrower.value == narrower.details["percentiles"]["max"] == math.inf
-    ec.log(narrower, run_name="narrow")
-    assert ec.Catalog().run("narrow").result("kl_divergence").value == math.inf
+    assert math.isfinite(narrower.details["probability_change"]["rms"])
 
 
 def test_a_named_reference_stays_in_float32_and_an_interrupted_run_resumes(tmp_path):
