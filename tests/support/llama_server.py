@@ -19,7 +19,7 @@ def require_llama_server():
         pytest.skip("llama-server is not on PATH")
 
 
-def write_gguf(model, tokenizer, path):
+def write_gguf(model, tokenizer, path, *, chats=True):
     """Convert a Llama with SmolLM's tokenizer, in float32, so that it computes what transformers does."""
     import gguf
 
@@ -46,7 +46,8 @@ def write_gguf(model, tokenizer, path):
     writer.add_bos_token_id(tokenizer.bos_token_id)
     writer.add_eos_token_id(tokenizer.eos_token_id)
     writer.add_add_bos_token(False)
-    writer.add_chat_template(tokenizer.chat_template)
+    if chats:
+        writer.add_chat_template(tokenizer.chat_template)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     heads = {"q_proj": config.num_attention_heads, "k_proj": config.num_key_value_heads}

@@ -119,13 +119,20 @@ def _with_ids(rows: Sequence[TokenRow], texts: Sequence[str], tokenizer: Any) ->
 def _check_pieces(index: int, row: TokenRow, ids: Integers, tokenizer: Any) -> None:
     """An echo with one generated token is as long as a text after a BOS, and only its tokens tell."""
     for place, piece in enumerate(_without_markers(row)):
-        if piece and not _ESCAPED.fullmatch(piece):
-            own = tokenizer.decode([int(ids[place])])
-            if "\ufffd" not in own and _letters(own.encode()) != _letters(piece):
-                raise EvalcoreError(
-                    f"Row {index}: token {place} is {piece.decode(errors='replace')!r}, but the tokenizer "
-                    f"has {own!r} there. Drop any generated tokens, and check that it is the model's own."
-                )
+        if not spells(tokenizer, int(ids[place]), piece):
+            raise EvalcoreError(
+                f"Row {index}: token {place} is {piece.decode(errors='replace')!r}, but the tokenizer has "
+                f"{tokenizer.decode([int(ids[place])])!r} there. Drop any generated tokens, and check that "
+                "it is the model's own."
+            )
+
+
+def spells(tokenizer: Any, token: int, piece: bytes) -> bool:
+    """Whether a server's string may stand for this token, in whichever way it writes one."""
+    if not piece or _ESCAPED.fullmatch(piece):
+        return True
+    own = tokenizer.decode([token])
+    return "\ufffd" in own or _letters(own.encode()) == _letters(piece)
 
 
 def _stand_ins(row: TokenRow) -> Integers:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
@@ -111,7 +110,7 @@ def draw_samples(
     tokens = {text: _encode(lm.tokenizer, text, system_prompt, templated) for text in texts}
     seeds = sample_seeds(columns["prompts"], seed)
     requests = [_Request(tokens[text], own) for text, own in zip(columns["prompts"], seeds, strict=True)]
-    room = (lm.longest_context or math.inf) - max_new_tokens
+    room = lm.longest_prompt(max_new_tokens)
     fitting = [request for request in requests if 0 < len(request.tokens) <= room]
     if not fitting:
         raise EvalcoreError(

@@ -36,6 +36,7 @@ def ask_all(
     shared: Mapping[str, Any],
     task: str,
     progress: Progress,
+    most: int | None = None,
 ) -> list[Reply]:
     """A reply to each request, from the cache where it has one. Failures are never cached.
 
@@ -43,7 +44,9 @@ def ask_all(
         requests: JSON values. Equal ones are asked once.
         trial: A request that any working server answers.
         shared: All else that the replies depend on.
+        most: The most requests at once, if that is fewer than the endpoint allows.
     """
+    most = min(most or endpoint.concurrency, endpoint.concurrency)
     keys = [digest(json.dumps(request)) for request in requests]
     distinct = dict(zip(keys, requests, strict=True))
     name = digest(json.dumps([served.identity, shared], sort_keys=True))
@@ -60,7 +63,7 @@ def ask_all(
             disrupted.clear()
             fresh: list[str] = []
             held: dict[str, bytes] = {}
-            for key, reply in _in_threads(waiting, ask, endpoint.concurrency, must_pause):
+            for key, reply in _in_threads(waiting, ask, most, must_pause):
                 replies[key] = reply
                 streak = streak + 1 if reply.failure else 0
                 if not reply.failure:
@@ -70,10 +73,17 @@ def ask_all(
                     cache.put(held)
                     held = {}
                 progress(task, len(replies), len(distinct))
+            done = len(replies) - _failed(replies)
+            kept = " What was answered is kept, so a rerun resumes." if done and endpoint.cache else ""
             if streak >= MAX_FAILURES_IN_A_ROW and waiting:
-                _require_answer(_attempt(ask, trial), endpoint, done=len(replies) - _failed(replies))
-                streak = 0
-            if fresh and not _is_unchanged(endpoint, served, must_know=disrupted.is_set()):
+                tried, streak = _attempt(ask, trial), 0
+                # Replies that are of no use stop the work only if none has been of any.
+                if tried.failure and not (done and tried.seconds is not None):
+                    cause = RequestError(tried.failure, tried.told)
+                    raise EvalcoreError(
+                        f"Stopped, as requests to {endpoint.model} keep failing with {cause}.{kept}"
+                    )
+            if (fresh or (waiting and disrupted.is_set())) and _has_changed(endpoint, served, kept):
                 cache.discard(fresh)
                 raise EvalcoreError(
                     f"The model that is served as {endpoint.model!r} changed while it was being asked, so "
@@ -89,22 +99,14 @@ def _failed(replies: Mapping[str, Reply]) -> int:
     return sum(bool(reply.failure) for reply in replies.values())
 
 
-def _require_answer(reply: Reply, endpoint: Endpoint, *, done: int) -> None:
-    if reply.failure:
-        kept = f" The {done:,} replies so far are kept, so the same command resumes."
-        raise EvalcoreError(
-            f"Stopped, as the requests to {endpoint.model} keep failing with {reply.failure}"
-            f"{f' ({reply.told})' if reply.told else ''}.{kept if done and endpoint.cache else ''}"
-        )
-
-
-def _is_unchanged(endpoint: Endpoint, served: Served, *, must_know: bool) -> bool:
+def _has_changed(endpoint: Endpoint, served: Served, kept: str) -> bool:
+    may_have_restarted = endpoint.client.disrupted.is_set()
     try:
-        return served.is_still(endpoint.identify())
-    except EvalcoreError:
-        if must_know:
-            raise
-        return True  # It went down only after these replies.
+        return not served.is_still(endpoint.identify())
+    except EvalcoreError as error:
+        if may_have_restarted:
+            raise EvalcoreError(f"{error}{kept}") from None
+        return False  # It went down only after these replies.
 
 
 def _attempt(ask: Callable[[T], Reply], request: T) -> Reply:

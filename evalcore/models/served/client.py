@@ -76,21 +76,25 @@ class Client:
 
     def post(self, route: str, body: Mapping[str, Any], optional: Collection[str] = ()) -> Response:
         """Send a request. Those `optional` parameters that the server refuses are left out from then on."""
+        refused = {name for where, name in self.refused.copy() if where == route}
         while True:
-            refused = {name for where, name in self.refused.copy() if where == route}
             sent = {
                 _RENAMED.get(name, name) if name in refused else name: value
                 for name, value in body.items()
                 if name not in refused or name not in optional
             }
             try:
-                return self._send("post", route, body=sent)
+                response = self._send("post", route, body=sent)
             except RequestError as error:
                 blamed = {name for name in optional if name in sent and re.search(rf"\b{name}\b", str(error))}
                 blamed |= {old for old, new in _RENAMED.items() if old in sent and new in str(error)}
                 if not (error.is_refusal and blamed):
                     raise
-                self.refused |= {(route, name) for name in blamed}
+                refused |= blamed
+            else:
+                # Only now, as a refusal for another cause may quote the whole request.
+                self.refused.update((route, name) for name in refused)
+                return response
 
     def get(self, route: str) -> dict[str, Any]:
         """What the server says of itself, or nothing if it has no such route."""

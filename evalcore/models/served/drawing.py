@@ -25,14 +25,26 @@ _NO_PENALTIES = {"frequency_penalty": 0, "presence_penalty": 0}
 _AS_VLLM = {"top_k": -1, "min_p": 0, "repetition_penalty": 1}
 #: What switches off each server's own defaults, and those of a model's generation_config.json.
 _NEUTRAL: dict[str | None, dict[str, Any]] = {
-    # By default it applies the temperature last. Samplers that are not listed do not run.
     LLAMA_CPP: {
-        "samplers": ["penalties", "temperature", "top_k", "top_p", "min_p"],
-        "top_k": 0,
-        "min_p": 0,
+        # By default the temperature comes last, and so after top-p.
+        "samplers": [
+            "penalties",
+            "dry",
+            "temperature",
+            "top_n_sigma",
+            "top_k",
+            "top_p",
+            "min_p",
+            "typ_p",
+            "xtc",
+        ],
+        **dict.fromkeys(
+            ["top_k", "min_p", "dry_multiplier", "xtc_probability", "mirostat", "dynatemp_range"], 0
+        ),
         "repeat_penalty": 1,
-        "mirostat": 0,
-        "dynatemp_range": 0,
+        "typical_p": 1,
+        "top_n_sigma": -1,
+        "ignore_eos": False,
     },
     VLLM: _AS_VLLM,
     SGLANG: _AS_VLLM,
@@ -60,6 +72,8 @@ def draw_served(
         raise EvalcoreError(f"{endpoint.model} has no chat template, so it cannot be prompted as a chat.")
     own_format = prompting.chat_template is None or bool(prompting.chat_template)
     route = CHAT if own_format and served.chats else COMPLETIONS
+    if route == COMPLETIONS and served.software == OLLAMA:
+        raise EvalcoreError("Through OpenAI's API, Ollama puts every prompt in the model's template.")
     body = request_body(endpoint, served, decoding)
     # What a server refuses can be left out only where it then draws the same way. Stops are applied here too.
     defaults = {"temperature": 1, "top_p": 1, **_NO_PENALTIES}
@@ -99,7 +113,10 @@ def draw_served(
         prompt=prompt_setting(prompting.system_prompt, own_format=own_format, templated=route == CHAT),
         sampling=decoding.settings() | endpoint.extra_body | unseen,
         seed=seed,
-        notes=_notes(replies, served, limit=decoding.max_new_tokens),
+        notes=[
+            *_notes(replies, served, limit=decoding.max_new_tokens),
+            *(["The server takes no seed."] if (route, "seed") in endpoint.client.refused else []),
+        ],
     )
     samples.replies, samples.price, samples.concurrency = replies, endpoint.price, endpoint.concurrency
     return samples

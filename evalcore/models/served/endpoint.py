@@ -73,6 +73,7 @@ class Endpoint:
         self.extra_body = _checked_body(extra_body or {})
         self.client = Client(base_url, api_key_env=api_key_env, retries=retries, timeout=timeout)
         self._server, self._place = address_digest(base_url), address_digest(base_url, any_port=False)
+        self._last: Served | None = None
 
     def __repr__(self) -> str:
         return f"<Endpoint: {self.model}>"
@@ -88,7 +89,8 @@ class Endpoint:
         return digest(json.dumps([self.identify().identity, self.extra_body], sort_keys=True))
 
     def identify(self) -> Served:
-        return identify(self.client, self.model, place=self._place or "")
+        self._last = identify(self.client, self.model, place=self._place or "", last=self._last)
+        return self._last
 
     def describe(self, served: Served) -> Setting:
         name = served.facts["served_as"]

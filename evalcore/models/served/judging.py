@@ -38,7 +38,7 @@ _INSTRUCTIONS = (
     'sentence or two. Then end with one line that reads "Verdict: " and then {wanted}.'
 )
 _TAG = re.compile(r"<(?=/?(?:rubric|prompt|expected_answer|response(?:_[ab])?)>)", re.IGNORECASE)
-_MARKER = re.compile(r"\b(?:verdict|score|rating|grade)\W{0,3}[:=]", re.IGNORECASE)
+_MARKERS = [re.compile(rf"(?i)\b(?:{word})\W{{0,3}}[:=]") for word in ("verdict", "score|rating|grade")]
 _THOUGHTS = re.compile(r"\A.*</think>|<think>.*\Z", re.DOTALL)
 _DECORATION = " \t\n*_`\"'“”[](){}<>#.!"
 _SCORE = re.compile(r"([-+]?[0-9]*\.?[0-9]+)(?: ?(?:/|out of) ?([0-9.]+))?")
@@ -180,16 +180,20 @@ def _ask(
 
 
 def _verdict(text: str, form: _Form) -> Any:
-    """What follows the last "Verdict:", or else a reply that is a verdict and no more. Nothing is guessed.
+    """What follows "Verdict:", or else a reply that is a verdict and no more. Nothing is guessed.
 
     >>> [_verdict(text, _YES_OR_NO) for text in ("No doubt.\\n**Verdict:** Yes.", "no", "No doubt", "yes/no")]
     ['yes', 'no', None, None]
     """
-    *reasons, last = _MARKER.split(_THOUGHTS.sub("", text))
-    said = last.strip().partition("\n")[0] if reasons else last
-    # Reasons may follow the verdict, as in "Verdict: no. It is wrong."
-    said = re.split(r"[.;] | [-—–(]", said.strip() + " ")[0] if reasons else said
-    return form.read(re.sub(r"^\.(?=[0-9])", "0.", said.strip(" *")).strip(_DECORATION).lower())
+    text = _THOUGHTS.sub("", text)
+    after = next((parts[1:] for marker in _MARKERS if len(parts := marker.split(text)) > 1), [])
+    # Reasons may follow, as in "Verdict: no. It is wrong."
+    said = [re.split(r"\n|[.;] | [-—–] | \(", part.lstrip(" \n*"))[0] for part in after] or [text]
+    found = {
+        form.read(re.sub(r"(?<![0-9])\.(?=[0-9])", "0.", each).strip(_DECORATION).lower()) for each in said
+    }
+    # Of two that disagree, one may be quoted from the output that is being judged.
+    return found.pop() if len(found := found - {None}) == 1 else None
 
 
 def _score(said: str, *, low: float, high: float) -> float | None:

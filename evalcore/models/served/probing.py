@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from evalcore._util.text import listed
@@ -20,6 +21,7 @@ LLAMA_CPP, VLLM, SGLANG, OLLAMA = "llama.cpp", "vLLM", "SGLang", "Ollama"
 # They are open-ended, so that two models answer them differently. To change them changes every fingerprint.
 PROBES = ("Invent a name for a lighthouse, and explain it.", "Continue: Seven green kettles", "Name a town.")
 PROBE_TOKENS = 24
+REASONING_TOKENS = 256
 MAX_ROUNDS = 3
 #: Log-probabilities this close are equal, even from a server that never varies.
 TOLERANCE = 1e-4
@@ -82,6 +84,7 @@ class Served(NamedTuple):
         chats: Whether it has a chat template.
         facts: What the server reports that would change with the weights.
         longest_context: The most tokens of one request, if the server says.
+        slots: How many requests it works on at once, if it says.
     """
 
     identity: str
@@ -89,6 +92,7 @@ class Served(NamedTuple):
     chats: bool
     facts: Mapping[str, Any]
     longest_context: int | None
+    slots: int | None
     probe: Probe
 
     @property
@@ -101,10 +105,10 @@ class Served(NamedTuple):
         return self.facts == now.facts and self.probe.matches(now.probe, TOLERANCE_WITHIN_EVAL)
 
 
-def identify(client: Client, model: str, *, place: str) -> Served:
-    """Ask the server, with a few short requests."""
+def identify(client: Client, model: str, *, place: str, last: Served | None) -> Served:
+    """Ask the server, with a few short requests. It takes fewer if it answers just as it did `last` time."""
     try:
-        return _identify(client, model, place)
+        return _identify(client, model, place, last)
     except RequestError as error:
         names = []
         if error.is_refusal:
@@ -116,21 +120,8 @@ def identify(client: Client, model: str, *, place: str) -> Served:
         raise EvalcoreError(f"The server does not answer for {model!r}: {error}. {hint}") from None
 
 
-def _identify(client: Client, model: str, place: str) -> Served:
-    route = CHAT
-    try:
-        first = _ask(client, model, route, PROBES[0], tokens=1)
-    except RequestError as error:
-        if not error.is_refusal:
-            raise
-        try:
-            first = _ask(client, model, route := COMPLETIONS, PROBES[0], tokens=1)
-        except RequestError:
-            # A model that reasons may refuse to stop after one token.
-            try:
-                first = _ask(client, model, route := CHAT, PROBES[0], tokens=1024)
-            except RequestError:
-                raise error from None
+def _identify(client: Client, model: str, place: str, last: Served | None) -> Served:
+    route, tokens, first = _first_reply(client, model, last.software if last else None)
     entries = _listing(client)
     names = (model, first.get("model"), f"{model}:latest")
     entry = next((entry for name in names for entry in entries if dig(entry, "id") == name), None)
@@ -148,14 +139,34 @@ def _identify(client: Client, model: str, place: str) -> Served:
     created, now = dig(entry, "created"), first.get("created")
     if not has_logprobs and isinstance(created, int) and isinstance(now, int) and created < now:
         facts["created"] = created
-    chats = route == CHAT
-    if software == LLAMA_CPP:
-        chats = " ".join(str(client.get("../props").get("chat_template")).split()) != _STAND_IN_TEMPLATE
+    props = client.get("../props") if software == LLAMA_CPP else {}
+    chats = route == CHAT and " ".join(str(props.get("chat_template")).split()) != _STAND_IN_TEMPLATE
+    counts = dig(entry, "max_model_len") or dig(entry, "meta", "n_ctx"), props.get("total_slots")
+    longest, slots = (count if isinstance(count, int) and count > 0 else None for count in counts)
 
-    probe, coarse = _probe(client, model, route, place, has_logprobs=has_logprobs, software=software)
-    longest = dig(entry, "max_model_len") or dig(entry, "meta", "n_ctx")
-    identity = _recognised(digest(json.dumps(facts)), probe, coarse)
-    return Served(identity, software, chats, facts, longest if isinstance(longest, int) else None, probe)
+    if last and last.facts == facts and _top_logprobs(first) == last.probe.rounds[-1][0]:
+        identity, probe = last.identity, last.probe
+    else:
+        # Without log-probabilities, only a longer text shows anything, and only if it is greedy.
+        tokens = 1 if has_logprobs else max(tokens, PROBE_TOKENS)
+        ask = partial(_ask, client, model, route, tokens=tokens, software=software)
+        is_random = not has_logprobs and (route, "temperature") in client.refused
+        probe, texts = (Probe(place, [[None] * len(PROBES)] * 2), []) if is_random else _probe(ask, place)
+        identity = _recognised(digest(json.dumps(facts)), probe, texts)
+    return Served(identity, software, chats, facts, longest, slots, probe)
+
+
+def _first_reply(client: Client, model: str, software: str | None) -> tuple[str, int, dict[str, Any]]:
+    """A base model may refuse a chat, and one that reasons may refuse to stop after one token."""
+    refusals = []
+    for route, tokens in ((CHAT, 1), (CHAT, REASONING_TOKENS), (COMPLETIONS, 1)):
+        try:
+            return route, tokens, _ask(client, model, route, PROBES[0], tokens, software)
+        except RequestError as error:
+            if not error.is_refusal:
+                raise
+            refusals.append(error)
+    raise refusals[0]
 
 
 def _listing(client: Client) -> list[Any]:
@@ -163,39 +174,33 @@ def _listing(client: Client) -> list[Any]:
     return entries if isinstance(entries, list) else []
 
 
-def _ask(client: Client, model: str, route: str, text: str, *, tokens: int, **more: Any) -> dict[str, Any]:
-    logprobs = {"logprobs": True, "top_logprobs": 5} if route == CHAT else {"logprobs": 5}
-    body = {"model": model, **asking(route, text), "max_tokens": tokens, "temperature": 0, **logprobs, **more}
-    if (route, "logprobs") in client.refused:
-        body.pop("top_logprobs", None)
+def _ask(
+    client: Client, model: str, route: str, text: str, tokens: int, software: str | None
+) -> dict[str, Any]:
+    body = {"model": model, **asking(route, text), "max_tokens": tokens, "temperature": 0}
+    if software == LLAMA_CPP:
+        body["cache_prompt"] = False  # What a slot holds from earlier requests changes the last digits.
+    if wants_logprobs := (route, "logprobs") not in client.refused:
+        body |= {"logprobs": True, "top_logprobs": 5} if route == CHAT else {"logprobs": 5}
     try:
-        reply = client.post(route, body, optional=("temperature", *logprobs)).body
+        reply = client.post(route, body, optional=["temperature"]).body
     except RequestError as error:
-        if (
-            not error.is_refusal
-            or "logprob" not in str(error).lower()
-            or (route, "logprobs") in client.refused
-        ):
+        if not (wants_logprobs and error.is_refusal):
             raise
+        # Servers word this refusal in too many ways to tell it from others.
+        plain = {name: value for name, value in body.items() if "logprobs" not in name}
+        reply = client.post(route, plain, optional=["temperature"]).body
         client.refused.add((route, "logprobs"))
-        return _ask(client, model, route, text, tokens=tokens, **more)
     if not isinstance(dig(reply, "choices", 0), dict):
         raise RequestError("a malformed reply", "it has no choices")
     return reply
 
 
-def _probe(
-    client: Client, model: str, route: str, place: str, *, has_logprobs: bool, software: str | None
-) -> tuple[Probe, list[str]]:
+def _probe(ask: Callable[[str], dict[str, Any]], place: str) -> tuple[Probe, list[str]]:
     """The probe, and the texts of its last round."""
-    if not has_logprobs and (route, "temperature") in client.refused:  # Its texts are random.
-        return Probe(place, [[None] * len(PROBES)] * 2), []
-    # What is left in a slot from earlier requests changes the last digits.
-    more = {"cache_prompt": False} if software == LLAMA_CPP else {}
     rounds: list[list[Answer]] = []
     while len(rounds) < 2 or (len(rounds) < MAX_ROUNDS and rounds[-1] != rounds[-2]):
-        tokens = 1 if has_logprobs else PROBE_TOKENS
-        replies = [_ask(client, model, route, text, tokens=tokens, **more) for text in PROBES]
+        replies = list(map(ask, PROBES))
         choices = [reply["choices"][0] for reply in replies]
         texts = [reasoning_in(choice) + (text_in(choice) or "") for choice in choices]
         rounds.append(

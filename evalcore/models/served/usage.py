@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from evalcore._util.arrays import Floats
 from evalcore._util.text import counted
 from evalcore.metrics.scores.mean import score_result
 from evalcore.metrics.text.samples import SAMPLED_CONDITIONS, Samples
@@ -81,12 +82,13 @@ def usage_results(samples: Samples) -> list[Result]:
     ]
 
 
-def _result(metric: Metric, values: np.ndarray, samples: ServedSamples, caption: str) -> Result:
+def _result(metric: Metric, values: Floats, samples: ServedSamples, caption: str) -> Result:
     result = score_result(metric, values, samples, scorer="usage", dataset=None)
     unknown = int(np.isnan(values).sum())
     notes = [f"It is not known for {counted(unknown, 'sample')}, and is over the rest."] if unknown else []
     details = {**result.details, **({"price": list(samples.price or ())} if metric is COST else {})}
-    return replace(result, caption=caption, notes=tuple(notes), details=details)
+    low = result.low and max(result.low, 0.0)
+    return replace(result, low=low, caption=caption, notes=tuple(notes), details=details)
 
 
 def usage_note(task: str, replies: Sequence[Reply], price: Price | None) -> str:
@@ -98,15 +100,15 @@ def usage_note(task: str, replies: Sequence[Reply], price: Price | None) -> str:
     return f"{task} took {tokens}{seconds:,.1f} s of requests{cost}."
 
 
-def _columns(replies: Sequence[Reply]) -> np.ndarray:
+def _columns(replies: Sequence[Reply]) -> list[Floats]:
     rows = [(reply.input_tokens, reply.output_tokens, reply.seconds) for reply in replies]
-    return np.array(rows, dtype=np.float64).T
+    return list(np.array(rows, dtype=np.float64).T)
 
 
-def _cost(given: np.ndarray, written: np.ndarray, price: Price) -> np.ndarray:
+def _cost(given: Floats, written: Floats, price: Price) -> Floats:
     return (given * price[0] + written * price[1]) / 1e6
 
 
-def _money(amount: float | np.ndarray) -> str:
+def _money(amount: float | Floats) -> str:
     """Three digits, and never an exponent."""
     return f"{amount:,.{max(2, 2 - math.floor(math.log10(amount or 1)))}f}"

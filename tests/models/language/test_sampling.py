@@ -1,5 +1,7 @@
 import json
 import sqlite3
+import subprocess
+import sys
 from collections import Counter
 from contextlib import closing
 
@@ -209,3 +211,24 @@ def test_real_samples_go_through_rates_and_diversity(cli, tracking_uri, tmp_path
     assert drawn["results"][0]["conditions"]["sampling"] == "max_new_tokens=12, temperature=0.7"
     again = json.loads(cli("score", "samples", kept, *shared).stdout)
     assert {result["metric"]: result["value"] for result in again["results"]} == values
+
+
+def test_torchruns_processes_share_the_samples_and_the_first_gets_them_all(tmp_path):
+    folder, options = saved(tiny(), tmp_path / "model"), {"samples": 3, "max_new_tokens": 6, "batch_size": 2}
+    (script := tmp_path / "draw.py").write_text(
+        f"""
+import json, os, pathlib, evalcore as ec
+totals = []
+drawn = ec.draw_samples(
+    {str(folder)!r}, {PROMPTS}, distributed=True, progress=lambda *told: totals.append(told[2]), **{options}
+)
+pathlib.Path(os.environ["RANK"] + ".json").write_text(json.dumps([drawn.outputs, totals[-1]]))
+"""
+    )
+    launch = ["--nproc-per-node", "2", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    command = [sys.executable, "-m", "torch.distributed.run", *launch, "--local-addr", "127.0.0.1", script]
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=600)
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
+    # A model in memory has no cache, so these are drawn afresh.
+    assert first == [ec.draw_samples(tiny(), PROMPTS, **options).outputs, 5]
+    assert second == [None, 4]
