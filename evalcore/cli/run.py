@@ -68,8 +68,8 @@ def command(
         raise click.UsageError(
             "Give a suite and a model, as in `evalcore run laptop gpt2`, or --like BASELINE."
         )
-    if like is not None and models[0].endswith(".toml"):
-        raise click.UsageError("Give either a suite or --like, and not both.")
+    if any(each.endswith(".toml") for each in models[like is None :]):
+        raise click.UsageError("Give one suite or --like first, and then the models.")
     from evalcore.cli._evaluation import Evaluation
 
     evaluation = Evaluation(scoring=scoring, **options)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -28,7 +29,8 @@ class SuiteCallback:
 
     Args:
         suite: A suite's file, or the name of one that comes with evalcore. Its mistakes are raised at once.
-        model: The model's name. It defaults to the Trainer's output folder.
+        model: The model's name. Seeds of one name are replicates. It defaults to the Trainer's output
+            folder, without a part such as `-seed1`.
         tokenizer: It defaults to the Trainer's `processing_class`.
         experiment, tracking_uri: As for `log`.
     """
@@ -99,14 +101,15 @@ class SuiteCallback:
             self._log(results, args, step)
 
     def _log(self, results: list[Result], args: Any, step: int) -> None:
-        name = self._name or training_name(Path(args.output_dir))
+        folder = training_name(Path(args.output_dir))
+        name = self._name or re.sub(rf"[-_/.]seed[-_=]?{args.seed}(?![0-9])", "", folder)
         try:
             self._run_id = log_results(
                 results,
                 model=name,
                 step=step,
                 seed=args.seed,
-                run_name=args.run_name or name,
+                run_name=args.run_name or folder,
                 experiment=self._experiment,
                 tracking_uri=self._tracking_uri,
                 run_id=active_run_id(Address.of(self._tracking_uri)) or self._run_id,

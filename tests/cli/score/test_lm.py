@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -10,6 +9,7 @@ import pytest
 import evalcore as ec
 
 from support.bigrams import documents, pad, predict
+from support.processes import torchrun
 from support.tiny_lm import TEXTS, save_model
 
 pytestmark = pytest.mark.models
@@ -54,14 +54,6 @@ def score(cli, tracking_uri):
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
-
-
-def torchrun(processes, *arguments, cwd=None):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*launcher, f"--nproc-per-node={processes}", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=900)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def test_a_table_and_a_folder_of_the_same_texts_give_one_result(score, model, table, tmp_path):
