@@ -1,25 +1,36 @@
-"""Loss and rank from logits beside torch, and scoring documents beside lm-eval."""
+"""Loss and rank from logits beside torch, scoring beside lm-eval, and the memory of 10 million tokens."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import ctypes
 import io
 import json
 import logging
 import math
+import multiprocessing
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from scipy import special
 
 import evalcore as ec
-from benchmarks.harness import heading, measure, measure_in_turn, show, target
+from benchmarks.harness import Measured, heading, measure, measure_in_turn, show, target
+from evalcore.metrics.likelihood.ranks import Ranks
+from evalcore.metrics.likelihood.scored import Setup
+from evalcore.metrics.likelihood.sums import lists
+from evalcore.metrics.likelihood.tokenizers import describe_tokenizer, spans_at
 from evalcore.metrics.suites import language_metrics
 from evalcore.models.language.causal_lm import CausalLM, load_causal_lm
+from evalcore.protocol import Setting
 
 POSITIONS, VOCABULARY = 4096, 50257
 MODEL = "distilbert/distilgpt2"
@@ -99,10 +110,93 @@ def score_documents(count: int, batch_sizes: tuple[int, ...]) -> None:
     target("times lm-eval's tokens/s at its best batch size", best / ours.seconds, at_least=1.3)
 
 
+def made_up_predictions(documents: int, length: int, *, run: str) -> ec.Predictions:
+    """As `score_texts` makes them, of one text of random words, which are tokens of 4.5 bytes on average.
+
+    The run "masked" leaves each document's first tenth unscored, and "retokenized" has other token ids.
+    """
+    rng, first = np.random.default_rng(0), length // 10 if run == "masked" else 0
+    letters = np.array(list("etaoinshrdlucmfwé"))
+    words = np.array(
+        [" " + "".join(rng.choice(letters, rng.integers(2, 6))) for _ in range(VOCABULARY)], object
+    )
+    tokens = ((rng.zipf(1.2, (documents, length)) - 1) % VOCABULARY).astype(np.int32)
+    sizes, at = np.array([len(word.encode()) for word in words]), np.arange(first, length, dtype=np.int32)
+    spans = np.stack([spans_at(np.append(0, sizes[row].cumsum()), at) for row in tokens])
+    counts, positions = np.full(documents, len(at)), np.tile(at, documents)
+    rows = {
+        "text": pa.array(["".join(words[row]) for row in tokens], pa.large_string()),
+        "tokens": lists(tokens.ravel() + (run == "retokenized"), np.full(documents, length)),
+        "positions": lists(positions, counts),
+        "context_lengths": lists(positions % 1024 + 1, counts),
+        "padded": pa.array([False] * documents),
+        "spans": lists(spans.ravel(), 2 * counts),
+    }
+    ranks, rng = Ranks.zeros(len(positions)), np.random.default_rng(len(run))
+    ranks.nll[:], ranks.above[:] = rng.exponential(3, len(positions)), rng.geometric(0.3, len(positions)) - 1
+    ranks.tied[:] = 1
+    setup = Setup(
+        sequences=True,
+        label_count=VOCABULARY + 1,
+        dataset="words",
+        model=Setting(run),
+        tokenizer=describe_tokenizer("other" if run == "retokenized" else "words"),
+        context=Setting("window 1024"),
+    )
+    return ec.Predictions(setup, pa.table(rows), ranks)
+
+
+def _alone(call: Callable[[], Any]) -> Measured[Any]:
+    """Memory that setting up has freed is first given back, or the call would use it unseen."""
+    pa.default_memory_pool().release_unused()
+    ctypes.CDLL(None).malloc_trim(0)
+    return measure(call, repeats=1)
+
+
+def _measure_and_log(store: str, run: str, documents: int, length: int) -> Measured[Any]:
+    def work(predictions: ec.Predictions, name: str) -> str:
+        return ec.log(language_metrics(predictions), run_name=name, tracking_uri=store)
+
+    work(made_up_predictions(4, 50, run=run), f"small {run}")  # imports are not the work
+    return _alone(partial(work, made_up_predictions(documents, length, run=run), run))
+
+
+def _bridge(store: str, run: str) -> Measured[Any]:
+    def work(*results: ec.Result) -> str:
+        bridge = ec.compare(*results).bridge
+        assert bridge is not None
+        return bridge.kind
+
+    catalog = ec.Catalog(store)
+    work(*(catalog.run(f"small {name}").result("perplexity") for name in ("baseline", run)))
+    return _alone(partial(work, *(catalog.run(name).result("perplexity") for name in ("baseline", run))))
+
+
+def many_tokens(documents: int, length: int) -> None:
+    heading(f"{documents:,} × {length:,} tokens, with their text, in an SQLite store")
+    fresh = {"mp_context": multiprocessing.get_context("spawn"), "max_tasks_per_child": 1}
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, **fresh) as pool:  # type: ignore[call-overload]
+        store, runs = f"sqlite:///{folder}/mlflow.db", ("baseline", "retokenized", "masked")
+        logged = [pool.submit(_measure_and_log, store, run, documents, length).result() for run in runs]
+        show("five metrics, measured and logged", logged[0])
+        target("extra memory, MB", max(each.extra_mb for each in logged), at_most=400)
+        for run in runs[1:]:
+            bridged = pool.submit(_bridge, store, run).result()
+            show(f"two stored perplexities, bridged by {bridged.value}", bridged)
+            target("extra memory, MB", bridged.extra_mb, at_most=200)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true", help="more documents and more batch sizes")
-    full = parser.parse_args().full
+    parser.add_argument("--memory", action="store_true", help="only the memory of 10 million tokens")
+    arguments = parser.parse_args()
+    full = arguments.full
+    many_tokens(10_000, 1000)
+    if full:
+        many_tokens(1, 10_000_000)
+    if arguments.memory:
+        return
     reduce_logits()
     score_documents(*((128, (1, 2, 4, 8, 16)) if full else (48, (1, 2, 4))))
 

@@ -1,16 +1,19 @@
 """For a grey comparison, the nearest honest one that the stored evidence allows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
 from evalcore._util.text import counted
 from evalcore.comparison.families import FAMILIES
 from evalcore.comparison.families.base import BridgeCandidate, Overlap, Related, with_settings
+from evalcore.comparison.families.shared_tokens import BY_EXAMPLE, Side, narrow
 from evalcore.comparison.pairing import Pairer
 from evalcore.comparison.settings import differing_counts
 from evalcore.comparison.verdicts import BridgeKind
+from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import Evidence, has_sums
 from evalcore.protocol import Setting, sample_count
 from evalcore.result import ERRORED, Estimator, Result
@@ -39,15 +42,7 @@ def bridge_candidates(pairer: Pairer, differing: set[str], related: Related) -> 
             label = "the full estimates, which are unbiased in n"
             yield BridgeCandidate(BridgeKind.FULL_ESTIMATES, label, *sides)
     elif differing <= _OVERLAP_FIELDS and (unbiased or "samples" not in counts):
-        overlap = _overlap(pairer, differing)
-        if overlap and (count := len(overlap.baseline)):
-            shared = {**overlap.settings, "sample_count": sample_count(examples=count)}
-            yield BridgeCandidate(
-                overlap.kind,
-                overlap.label or f"both on the {counted(count, 'example')} that they share",
-                with_settings(_rescored(baseline, overlap.baseline), shared),
-                with_settings(_rescored(candidate, overlap.candidate), shared),
-            )
+        yield from _on_overlap(pairer, differing)
 
 
 def _with_reference_noise(stand_in: Result, original: Result) -> Result:
@@ -64,17 +59,59 @@ def _with_reference_noise(stand_in: Result, original: Result) -> Result:
     return replace(stand_in, details={REFERENCE_NOISE: original.details[REFERENCE_NOISE], **stand_in.details})
 
 
-def _overlap(pairer: Pairer, differing: set[str]) -> Overlap | None:
-    if Estimator.WHOLE_SET in (pairer.baseline.definition.estimator, pairer.candidate.definition.estimator):
+def _on_overlap(pairer: Pairer, differing: set[str]) -> Iterator[BridgeCandidate]:
+    results = pairer.baseline, pairer.candidate
+    # The tokens of sequences can take gigabytes, so they are left in the store until someone looks at them.
+    columns = BY_EXAMPLE if all("shifted" in result.details for result in results) else None
+    try:
+        overlap = _overlap(pairer, differing, columns)
+    except EvidenceUnavailableError:
+        return
+    if not (overlap and (count := len(overlap.baseline))):
+        return
+    shared, sides = {**overlap.settings, "sample_count": sample_count(examples=count)}, []
+    for index, table in enumerate((overlap.baseline, overlap.candidate)):
+        side = with_settings(_rescored(results[index], table), shared)
+        if columns:
+            side = replace(
+                side, evidence=Evidence(partial(_shared_evidence, table, results, differing, index))
+            )
+        sides.append(side)
+    label = overlap.label or f"both on the {counted(count, 'example')} that they share"
+    yield BridgeCandidate(overlap.kind, label, sides[0], sides[1])
+
+
+def _overlap(pairer: Pairer, differing: set[str], columns: Sequence[str] | None) -> Overlap | None:
+    baseline, candidate = pairer.baseline, pairer.candidate
+    if Estimator.WHOLE_SET in (baseline.definition.estimator, candidate.definition.estimator):
         return None
-    pairing = pairer.pair(None)
+    pairing = pairer.load(columns)
     if not pairing or (pairing.is_complete and "dataset" in differing):
         return None
-    tables = pairing.shared()
-    overlap = Overlap(*tables, {"dataset": Setting("shared")}) if has_sums(*tables) else None
-    for family in FAMILIES:
-        overlap = overlap and family.narrow(pairer.candidate, differing, overlap)
-    return overlap
+    first, second = pairing.shared()
+    if not (has_sums(first, second) and baseline.evidence and candidate.evidence):
+        return None
+    return narrow(
+        candidate,
+        differing,
+        Side(first, pairing.baseline_rows, baseline.evidence),
+        Side(second, pairing.candidate_rows, candidate.evidence),
+    )
+
+
+def _shared_evidence(
+    table: pa.Table,
+    results: tuple[Result, Result],
+    differing: set[str],
+    side: int,
+    columns: Sequence[str] | None,
+) -> pa.Table:
+    """One side's evidence on the overlap. `table` has its columns by example; the rest are made anew."""
+    if columns is None or not set(columns) <= set(BY_EXAMPLE):
+        overlap = _overlap(Pairer(*results), differing, columns and [*BY_EXAMPLE, *columns])
+        if overlap:
+            table = overlap.candidate if side else overlap.baseline
+    return Evidence.of(table).table(columns)
 
 
 def _rescored(result: Result, table: pa.Table) -> Result:

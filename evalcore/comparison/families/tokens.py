@@ -12,36 +12,26 @@ import numpy as np
 import pyarrow as pa
 
 from evalcore._util.arrays import Integers
-from evalcore._util.text import counted
-from evalcore.comparison.families.base import BridgeCandidate, Family, Overlap, Related, with_settings
+from evalcore.comparison.families.base import BridgeCandidate, Family, Related, with_settings
 from evalcore.comparison.families.lost_text import (
     loses_unalike,
     loss_matters,
     masking_with_loss,
-    rows_kept_alike,
 )
+from evalcore.comparison.families.shared_tokens import is_by_token
 from evalcore.comparison.settings import field_agrees, field_differs
 from evalcore.comparison.verdicts import BridgeKind, Reason
 from evalcore.errors import EvidenceUnavailableError
-from evalcore.evidence import with_column
 from evalcore.metrics.likelihood.padding import IGNORED
 from evalcore.metrics.likelihood.perplexity import COVERAGE_NOTE, bits_per_byte_from
 from evalcore.metrics.likelihood.scored import FULL_CONTEXT
-from evalcore.metrics.likelihood.sums import lists, split_lists, sum_columns
+from evalcore.metrics.likelihood.sums import split_lists
 from evalcore.protocol import FIELDS, Scheme, Setting
 from evalcore.result import Result
 
 if TYPE_CHECKING:
     from evalcore.comparison.pairing import Pairer
 
-_BY_SCORED_TOKEN = (
-    "positions",
-    "token_values",
-    "token_weights",
-    "token_bytes",
-    "token_texts",
-    "context_lengths",
-)
 _AMBIGUOUS = -1
 
 
@@ -125,34 +115,6 @@ class Tokens(Family):
                 label = "bits per byte over the same text"
                 yield BridgeCandidate(BridgeKind.BITS_PER_BYTE, label, first, second, prefix="bits per byte")
 
-    def narrow(self, candidate: Result, fields: set[str], overlap: Overlap) -> Overlap | None:
-        first, second, settings, kind, label = overlap
-        in_both = set(first.column_names) & set(second.column_names)
-        is_masked = "masking" in candidate.definition.protocol
-        if not _is_by_token(candidate) and not (alike := rows_kept_alike(first, second)).all():
-            first, second = first.filter(alike), second.filter(alike)
-            if not (len(first) and _scored_alike(first, second, in_both, candidate)):
-                return None
-            label = f"both on the {counted(len(first), 'example')} that their tokenizers keep alike"
-        elif is_masked and "positions" not in in_both:
-            # An example that is scored as a whole is masked as a whole.
-            scored = (first["weight"].to_numpy() > 0) & (second["weight"].to_numpy() > 0)
-            first, second = first.filter(scored), second.filter(scored)
-        elif "masking" in fields or (is_masked and not _scored_alike(first, second, in_both, candidate)):
-            by_token = in_both >= {"tokens", "positions", "token_values"}
-            if not (by_token and (shared := _on_shared_positions(first, second))):
-                return None
-            first, second = shared
-            kind = BridgeKind.SHARED_POSITIONS
-            label = "both on the positions that both scored with the same context"
-        # Tokens that have been seen to agree prove the tokenizer.
-        proven = {"masking": is_masked, "tokenizer": _is_by_token(candidate) and "tokens" in in_both}
-        settings = {**settings, **{field: Setting("shared") for field, holds in proven.items() if holds}}
-        if "token_hash" in in_both:
-            # Each side hashed the tokens that it saw, and the rows must still pair.
-            second = with_column(second, "token_hash", first["token_hash"])
-        return Overlap(first, second, settings, kind, label)
-
 
 def _column(result: Result, name: str) -> pa.ChunkedArray | None:
     """One column of a result's evidence, if it has it and it can be read now."""
@@ -195,7 +157,7 @@ def _retokenized(baseline: Result, candidate: Result) -> bool:
 def _counted_unalike(baseline: Result, candidate: Result) -> bool:
     """Whether, of the same examples, two results without token ids scored other numbers of tokens."""
     return (
-        _is_by_token(candidate)
+        is_by_token(candidate)
         and all(
             "masking" in side.protocol and side.protocol["masking"].doubt for side in (baseline, candidate)
         )
@@ -237,7 +199,7 @@ def _cut_differently(baseline: Result, candidate: Result) -> bool:
 def _counted_masking(baseline: Result, candidate: Result) -> Reason | None:
     """Two maskings that go by one label, told apart by how many tokens each scored."""
     first, second = baseline.protocol.get("masking"), candidate.protocol.get("masking")
-    if not (first and second and first.label == second.label and _is_by_token(candidate)):
+    if not (first and second and first.label == second.label and is_by_token(candidate)):
         return None
     labels = []
     for side in (baseline, candidate):
@@ -264,82 +226,6 @@ def _bits_per_byte(result: Result, related: Sequence[Result]) -> Result | None:
     own = {name: setting for name, setting in result.protocol.items() if name not in FIELDS}
     found = next(measured_alike, None)
     return with_settings(found, own) if found else bits_per_byte_from(result)
-
-
-def _is_by_token(result: Result) -> bool:
-    return "tokenizer" in result.definition.protocol
-
-
-def _scored_alike(first: pa.Table, second: pa.Table, in_both: set[str], result: Result) -> bool:
-    """Masking that other examples hid from the rule shows once the examples are the same."""
-    telling = {"token_hash", "positions", "weight"} if _is_by_token(result) else {"weight"}
-    return all(first[column].equals(second[column]) for column in telling & in_both)
-
-
-class _Sequence(NamedTuple):
-    tokens: Integers
-    positions: Integers
-    contexts: Integers | None
-
-
-def _on_shared_positions(baseline: pa.Table, candidate: pa.Table) -> tuple[pa.Table, pa.Table] | None:
-    """Both tables as if only the shared positions had been scored, or None if there are none.
-
-    The rows must be in step. Those left with nothing are dropped.
-    """
-    shared = list(map(_shared, _sequences(baseline), _sequences(candidate)))
-    if not any(len(ours) for ours, _ in shared):
-        return None
-    return _keep(baseline, [ours for ours, _ in shared]), _keep(candidate, [theirs for _, theirs in shared])
-
-
-def _sequences(table: pa.Table) -> list[_Sequence]:
-    known = "context_lengths" in table.column_names
-    contexts = split_lists(table["context_lengths"]) if known else [None] * len(table)
-    return list(map(_Sequence, split_lists(table["tokens"]), split_lists(table["positions"]), contexts))
-
-
-def _shared(first: _Sequence, second: _Sequence) -> tuple[Integers, Integers]:
-    """Which of each side's scored tokens the other scored too."""
-    shift = _shift_between(first.tokens, second.tokens)
-    if shift is None:
-        return np.empty(0, np.int64), np.empty(0, np.int64)
-    _, ours, theirs = np.intersect1d(first.positions, second.positions + shift, return_indices=True)
-    if first.contexts is None or second.contexts is None:
-        return ours, theirs
-    alike = first.contexts[ours] == second.contexts[theirs]
-    return ours[alike], theirs[alike]
-
-
-def _shift_between(first: Integers, second: Integers) -> int | None:
-    """Where `second` starts within `first`. Targets of -100 may have hidden either end of one of them."""
-    overlap, spare = min(len(first), len(second)), len(first) - len(second)
-    for shift in (spare, 0, *range(min(spare, 0) + 1, max(spare, 0))):
-        ours, theirs = first[max(shift, 0) :][:overlap], second[max(-shift, 0) :][:overlap]
-        if ((ours == theirs) | (ours == IGNORED) | (theirs == IGNORED)).all():
-            return shift
-    return None
-
-
-def _keep(table: pa.Table, kept: list[Integers]) -> pa.Table:
-    lengths = table["positions"].combine_chunks().value_lengths().to_numpy()
-    flat = np.concatenate([own + start for own, start in zip(kept, lengths.cumsum() - lengths, strict=True)])
-    counts = np.array([len(own) for own in kept if len(own)])
-    by_token = {
-        name: table[name].combine_chunks().flatten().take(flat)
-        for name in _BY_SCORED_TOKEN
-        if name in table.column_names
-    }
-    by_text = "token_weights" in by_token
-    sums = sum_columns(
-        by_token["token_values"].to_numpy(),
-        by_token["token_weights"].to_numpy() if by_text else np.ones(len(flat)),
-        counts,
-        sizes=by_token["token_bytes"].to_numpy() if by_text else None,
-    )
-    rows = table.filter([len(own) > 0 for own in kept])
-    columns = {name: rows[name] for name in rows.column_names if not name.startswith("block_")}
-    return pa.table(columns | {name: lists(values, counts) for name, values in by_token.items()} | sums)
 
 
 def _excerpts(baseline: Result, candidate: Result) -> Excerpts | None:

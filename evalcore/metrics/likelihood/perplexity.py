@@ -3,18 +3,20 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from evalcore._util.arrays import Floats, Integers
 from evalcore.errors import EvalcoreError, EvidenceUnavailableError
+from evalcore.evidence import Evidence
 from evalcore.metrics.estimates import result_from_evidence, with_protocol
 from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
 from evalcore.metrics.likelihood.scored import TRIVIAL_LOSS, ScoredText, describe_loss
-from evalcore.metrics.likelihood.sums import join_lists, lists, sum_columns
-from evalcore.metrics.likelihood.tokenizers import Spans, spans_at, words_in
+from evalcore.metrics.likelihood.sums import lists, sum_columns
+from evalcore.metrics.likelihood.token_evidence import column_of, derived, flat, lengths, row_batches
+from evalcore.metrics.likelihood.tokenizers import words_in
 from evalcore.protocol import FIELDS, Setting, SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result
 
@@ -63,8 +65,7 @@ def perplexity(predictions: Predictions, *, protocol: Mapping[str, SettingLike] 
     unit = "token" if predictions.setup.sequences else "example"
     details: dict[str, object] = {"scored": len(nll)}
     if isinstance(text := scored.text, ScoredText):
-        sizes = [np.diff(spans)[:, 0] for spans in _spans(text, scored.counts)]
-        columns["token_bytes"] = join_lists(sizes)
+        columns["token_bytes"] = lists(scored.token_bytes, scored.counts)
         details["scored_bytes"] = {
             "label": text.masking.label,
             "fingerprints": list(text.masking.fingerprints),
@@ -98,47 +99,68 @@ def bits_per_byte_from(result: Result) -> Result | None:
     covered = result.details.get("scored_bytes")
     if not covered or result.evidence is None:
         return None
+    source = result.evidence
     try:
-        table = result.evidence.table()
+        sums = _bit_sums(source)
+        groups = source.table(["cluster"])
     except EvidenceUnavailableError:
         return None
-    counts = pc.list_value_length(table["token_bytes"]).to_numpy()
-    nll, sizes = (pc.list_flatten(table[name]).to_numpy() for name in ("token_values", "token_bytes"))
-    if not sizes.any():
+    if not (size := int(sums["weight"].to_numpy().sum())):
         return None
-    columns = {name: table[name] for name in table.column_names if name != "token_texts"}
-    columns |= _weighted(nll / math.log(2), sizes, sizes, counts)
+    columns = {name: sums[name] for name in sums.column_names}
+    by_token = {
+        "token_values": partial(_in_bits, source),
+        "token_weights": partial(column_of, source, "token_bytes"),
+    }
     masking = Setting(covered["label"], tuple(covered["fingerprints"]), covered.get("details", {}))
     measured = result_from_evidence(
         BITS_PER_BYTE,
-        pa.table(columns),
+        pa.table(columns | {name: groups[name] for name in groups.column_names}),
         dataset=result.dataset,
         protocol={**result.protocol, "masking": masking, "scorer": _BYTE_SCORER},
-        caption=f"{sizes.sum():,} bytes",
+        caption=f"{size:,} bytes",
         notes=(*result.notes, *_coverage_notes(masking, assumed=covered["assumed"])),
         details={name: value for name, value in result.details.items() if name != "scored_bytes"},
     )
     shared = ("conditions", "n", "variant", "step", "seed", "split")
     own = {name: setting for name, setting in result.protocol.items() if name not in FIELDS}
-    measured = replace(measured, protocol={**measured.protocol, **own})
+    evidence = derived(source, columns | by_token, without=["token_texts"])
+    measured = replace(measured, protocol={**measured.protocol, **own}, evidence=evidence)
     return clip_interval(0.0, replace(measured, **{name: getattr(result, name) for name in shared}))
+
+
+def _bit_sums(evidence: Evidence) -> pa.Table:
+    """Each example's bits and bytes, from a perplexity's evidence."""
+    parts = []
+    for batch in row_batches(evidence, ["token_values", "token_bytes"]):
+        bits, sizes = flat(batch["token_values"]) / math.log(2), flat(batch["token_bytes"])
+        parts.append(pa.table(sum_columns(bits, sizes, lengths(batch["token_bytes"]), sizes=sizes)))
+    # Only a lone text has blocks.
+    return (
+        parts[0] if len(parts) == 1 else pa.concat_tables(part.select(["total", "weight"]) for part in parts)
+    )
+
+
+def _in_bits(evidence: Evidence) -> pa.Array:
+    nats = column_of(evidence, "token_values")
+    return lists(flat(nats) / math.log(2), lengths(nats))
 
 
 def word_perplexity(predictions: Predictions, *, protocol: Mapping[str, SettingLike] | None = None) -> Result:
     """exp(ΣNLL / the words that the scored tokens cover), counted as in lm-eval. It needs `texts`."""
     text, scored = _text_of(predictions, WORD_PERPLEXITY), predictions.scored
-    spans = _spans(text, scored.counts)
-    words = np.concatenate(list(map(words_in, text.texts, spans)))
+    words, start = np.zeros(scored.counts.sum(), np.int32), 0
+    for own in map(words_in, text.each(), scored.spans()):
+        words[start : (start := start + len(own))] = own
     if not words.any():
         raise EvalcoreError("Word perplexity cannot be computed: no word ends within the scored tokens.")
-    sizes = np.diff(np.concatenate(spans))[:, 0]
     masking = text.masking
     if masking.details:
         masking = replace(masking, details={**masking.details, "words": int(words.sum())})
     result = result_of(
         predictions,
         WORD_PERPLEXITY,
-        {**scored.columns, **_weighted(predictions.ranks.nll, words, sizes, scored.counts)},
+        {**scored.columns, **_weighted(predictions.ranks.nll, words, scored.token_bytes, scored.counts)},
         scorer="mean loss by word",
         settings={"unit": "word"},
         masking=masking,
@@ -170,14 +192,6 @@ def _weighted(values: Floats, weights: Integers, sizes: Integers, counts: Intege
     return {
         **sum_columns(values, weights, counts, sizes=sizes),
         "token_values": lists(values, counts),
-        "token_weights": lists(weights.astype(np.int32), counts),
-        "token_bytes": lists(sizes.astype(np.int32), counts),
+        "token_weights": lists(weights, counts),
+        "token_bytes": lists(sizes, counts),
     }
-
-
-def _spans(text: ScoredText, counts: Integers) -> list[Spans]:
-    """Without offsets a text is split evenly. Its total is still exact, and only its blocks are rough."""
-    return text.spans or [
-        spans_at(np.arange(count + 1) * len(entry.encode()) // max(count, 1), np.arange(count))
-        for entry, count in zip(text.texts, counts, strict=True)
-    ]

@@ -17,10 +17,11 @@ from evalcore.metrics.likelihood.batches import BatchOptions, reduce_batch
 from evalcore.metrics.likelihood.ranks import NO_LABEL, Divergence, Ranks, Scale
 from evalcore.metrics.likelihood.scored import Scored, ScoredText, Setup, scored_examples, scored_sequences
 from evalcore.metrics.likelihood.sums import lists, sum_columns
+from evalcore.metrics.likelihood.token_evidence import with_packed_values
 from evalcore.metrics.likelihood.token_rows import TokenOptions, reduce_token_rows, scored_token_rows
-from evalcore.metrics.likelihood.tokenizers import texts_of
+from evalcore.metrics.likelihood.tokenizers import token_texts
 from evalcore.protocol import Setting, digest
-from evalcore.result import Metric, Result
+from evalcore.result import Estimator, Metric, Result
 
 _ARGUMENTS = {
     "sequences": "number of dimensions",
@@ -185,13 +186,11 @@ def _identity(value: object) -> object:
 def evidence_of(predictions: Predictions, values: Floats, *, readable: bool = False) -> dict[str, pa.Array]:
     """The evidence of a mean over scored positions. `readable` adds each token's text, if it is known."""
     scored, ranks = predictions.scored, predictions.ranks
-    columns = {**scored.columns, **sum_columns(values, np.ones(len(values)), scored.counts)}
+    columns = {**scored.columns, **sum_columns(values, None, scored.counts)}
     if predictions.setup.sequences:
         columns["token_values"] = lists(values, scored.counts)
         if readable and isinstance(scored.text, ScoredText) and scored.text.spans is not None:
-            columns["token_texts"] = pa.array(
-                map(texts_of, scored.text.texts, scored.text.spans), pa.large_list(pa.string())
-            )
+            columns["token_texts"] = token_texts(scored.text.texts, scored.text.spans)
         return columns
     each = pa.array(scored.counts.cumsum() - 1, mask=scored.counts == 0)
     predicted = pa.array(predictions.setup.label_names()).take(
@@ -236,6 +235,8 @@ def result_of(
         details={**scored.details, **(details or {})},
         **extras,
     )
+    if setup.sequences and metric.estimator is Estimator.RATE and result.evidence:
+        result = replace(result, evidence=with_packed_values(result.evidence))
     return replace(result, n=int(np.count_nonzero(table["weight"].to_numpy())))
 
 

@@ -78,7 +78,8 @@ class Ranks(NamedTuple):
 
     def within_top(self, k: int) -> Floats:
         """The chance that the target is among the top `k`, if ties are broken at random."""
-        return np.clip((float(k) - self.above) / self.tied, 0.0, 1.0)
+        room = np.subtract(k, self.above, dtype=np.float64)
+        return np.clip(np.divide(room, self.tied, out=room), 0.0, 1.0, out=room)
 
 
 class Divergence(NamedTuple):

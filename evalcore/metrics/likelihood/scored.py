@@ -1,7 +1,8 @@
 """What was scored and how: the identity, protocol and evidence that every likelihood metric shares."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from evalcore._util.arrays import Integers
 from evalcore.metrics.examples import Examples
 from evalcore.metrics.likelihood.padding import IGNORED, find_padding, run_length, touches_padding
 from evalcore.metrics.likelihood.sums import join_lists, split_lists
-from evalcore.metrics.likelihood.tokenizers import Spans, TokenizerInfo, merge_spans
+from evalcore.metrics.likelihood.tokenizers import Spans, TokenizerInfo, merge_spans, spans_at
 from evalcore.protocol import Scheme, Setting, digest, fingerprint, fingerprint_set, sample_count
 
 FULL_CONTEXT = Setting("full")
@@ -69,12 +70,15 @@ class ScoredText:
         spans: For each example. None when the tokenizer was only named, and every text is taken as covered.
     """
 
-    texts: list[str]
+    texts: pa.ChunkedArray
     spans: list[Spans] | None
     masking: Setting
 
+    def each(self) -> Iterator[str]:
+        return (text.as_py() for text in self.texts)
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Scored:
     """The examples of some predictions, without their padding.
 
@@ -93,6 +97,23 @@ class Scored:
     text: ScoredText | str = "it is for sequences, and these predictions are a classifier's"
     notes: tuple[str, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def token_bytes(self) -> Integers:
+        """How many bytes each scored token covers, if the text is known."""
+        sizes, start = np.zeros(self.counts.sum(), np.int32), 0
+        for spans in self.spans():
+            np.subtract(spans[:, 1], spans[:, 0], out=sizes[start : (start := start + len(spans))])
+        return sizes
+
+    def spans(self) -> Iterator[Spans]:
+        """Without offsets a text is split evenly. Its total is still exact, and only its blocks are rough."""
+        if isinstance(text := self.text, str):
+            return
+        yield from text.spans or (
+            spans_at(np.arange(count + 1) * len(entry.encode()) // max(count, 1), np.arange(count))
+            for entry, count in zip(text.each(), self.counts, strict=True)
+        )
 
 
 def _optional_column(rows: pa.Table, column: str) -> list[str] | None:
@@ -117,7 +138,9 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
     kept = [row for row, span in enumerate(own) if ids or texts or span.start < span.stop]
     rows = rows if len(kept) == len(rows) else rows.take(kept)
     tokens = [padded[row][own[row]] for row in kept]
-    positions = [padded_positions[row] - own[row].start for row in kept]
+    positions = [
+        padded_positions[row] - own[row].start if own[row].start else padded_positions[row] for row in kept
+    ]
 
     examples = Examples(
         ids=ids,
@@ -129,7 +152,9 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
     dataset = (replace(examples, ids=None) if texts else examples).dataset(setup.dataset)
     if partial and (ids or texts):
         examples = replace(examples, token_hashes=None)
-    columns = {**examples.columns(), "tokens": join_lists(tokens), "positions": join_lists(positions)}
+    columns = {**examples.columns(), "tokens": rows["tokens"], "positions": rows["positions"]}
+    if any(own[row] != slice(0, len(padded[row])) for row in kept):
+        columns |= {"tokens": join_lists(tokens), "positions": join_lists(positions)}
     columns |= {"input": rows["text"]} if texts else {}
     columns |= {name: rows[name] for name in ("slice", "context_lengths") if name in rows.column_names}
     if _lost_bytes(rows):
@@ -216,7 +241,7 @@ def _scored_text(
         size = sum(stop - start for row in covered for start, stop in row)
         decoded = digest(",".join(sorted(filter(None, rows["decoded_hash"].to_pylist()))))
         details = {"lost_bytes": min(lost, size), "bytes": size, "decoded": decoded}
-    return ScoredText(texts, spans, Setting(called, fingerprints, details))
+    return ScoredText(rows["text"], spans, Setting(called, fingerprints, details))
 
 
 def _lost_bytes(rows: pa.Table) -> int:
@@ -242,7 +267,7 @@ def _token_hash(tokens: Integers, special_ids: frozenset[int]) -> str:
 
 def _positions_hash(tokens: Integers, positions: Integers) -> str:
     """The scored tokens and the gaps between them, which are the same however the rest was hidden."""
-    return digest(np.concatenate([tokens[positions], np.diff(positions)]).astype("<i4").tobytes())
+    return digest(np.concatenate([tokens[positions], np.diff(positions)], dtype="<i4").data)
 
 
 def scored_examples(rows: pa.Table, setup: Setup) -> Scored:

@@ -1,9 +1,8 @@
 """A tokenizer's identity by content, and which bytes and words of a text its tokens cover."""
 
 import json
-import re
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -17,6 +16,7 @@ import pyarrow as pa
 from evalcore._util.arrays import Integers
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.likelihood.padding import IGNORED, run_length
+from evalcore.metrics.likelihood.sums import CHUNK_VALUES, lists
 from evalcore.protocol import Scheme, Setting, digest
 
 # Case, accents, spacing and digits: what normalisers and pre-tokenizers treat differently. Their effect is
@@ -220,21 +220,55 @@ def spans_column(rows: Sequence[Spans | None]) -> pa.Array:
 
 def merge_spans(spans: Spans) -> list[list[int]]:
     """The same bytes as the fewest spans, which no longer depend on how the text was tokenized."""
-    spans = spans[spans[:, 0] < spans[:, 1]]
-    if not len(spans):
-        return []
-    breaks = [0, *(np.flatnonzero(spans[1:, 0] != spans[:-1, 1]) + 1), len(spans)]
-    return [[int(spans[first, 0]), int(spans[stop - 1, 1])] for first, stop in pairwise(breaks)]
+    merged: list[list[int]] = []
+    for chunk in _chunks(spans):
+        if len(full := chunk[chunk[:, 0] < chunk[:, 1]]):
+            breaks = [0, *(np.flatnonzero(full[1:, 0] != full[:-1, 1]) + 1), len(full)]
+            runs = [[int(full[first, 0]), int(full[stop - 1, 1])] for first, stop in pairwise(breaks)]
+            if merged and merged[-1][1] == runs[0][0]:
+                merged[-1][1] = runs.pop(0)[1]
+            merged += runs
+    return merged
+
+
+def _chunks(spans: Spans) -> Iterator[Spans]:
+    return (spans[start : start + CHUNK_VALUES] for start in range(0, len(spans), CHUNK_VALUES))
 
 
 def words_in(text: str, spans: Spans) -> Integers:
     """How many words end in each span. A whole text has `len(re.split(r"\\s+", text))`, as in lm-eval."""
-    ends = [*(space.start() for space in re.finditer(r"\s+", text)), len(text)]
-    last_bytes = np.maximum(_character_edges(text)[ends] - 1, 0)
-    return np.diff(np.searchsorted(last_bytes, spans), axis=1)[:, 0]
+    # A word ends where a run of spaces starts, and where the text ends.
+    ends, size, after_space = [], 0, False
+    for start in range(0, len(text), CHUNK_VALUES):
+        piece = text[start : start + CHUNK_VALUES]
+        is_space = np.strings.isspace(np.frombuffer(piece.encode("utf-32-le"), "<U1"))
+        edges = _character_edges(piece) + size
+        ends.append(edges[:-1][is_space & ~np.append(after_space, is_space[:-1])])
+        size, after_space = edges[-1], is_space[-1]
+    last_bytes = np.concatenate([*ends, [size]])
+    np.maximum(last_bytes, 1, out=last_bytes)
+    counts = (np.diff(last_bytes.searchsorted(chunk, side="right"))[:, 0] for chunk in _chunks(spans))
+    return np.concatenate([np.empty(0, np.int32), *(count.astype(np.int32) for count in counts)])
 
 
-def texts_of(text: str, spans: Spans) -> list[str]:
-    """Each span's text. A character that is split between tokens is shown with the last of them."""
-    characters = np.searchsorted(_character_edges(text), spans, side="right") - 1
-    return [text[start:stop] for start, stop in characters.tolist()]
+def token_texts(texts: pa.ChunkedArray, spans: Sequence[Spans]) -> pa.Array:
+    """Each span's text, a list a text. A character that is split between tokens is shown with the last."""
+    counts = np.array([len(own) for own in spans])
+    offsets, data, done = np.zeros(counts.sum() + 1, np.int32), bytearray(), 0
+    for text, own in zip(texts, spans, strict=True):
+        source = np.frombuffer(text.as_buffer(), np.uint8)
+        for chunk in _chunks(own):
+            edges = np.minimum(chunk, len(source))
+            while (
+                len(source)
+                and (inside := (source.take(edges, mode="clip") & 0xC0 == 0x80) & (edges < len(source))).any()
+            ):
+                edges -= inside
+            sizes = np.maximum(edges[:, 1] - edges[:, 0], 0)
+            ends = sizes.cumsum()
+            if len(data) + ends[-1] >= 2**31:
+                offsets = offsets.astype(np.int64, copy=False)
+            offsets[done + 1 : (done := done + len(chunk)) + 1] = len(data) + ends
+            data += source[np.arange(ends[-1]) + np.repeat(edges[:, 0] - ends + sizes, sizes)].data
+    kind = pa.string() if offsets.dtype == np.int32 else pa.large_string()
+    return lists(pa.Array.from_buffers(kind, done, [None, pa.py_buffer(offsets), pa.py_buffer(data)]), counts)

@@ -1,0 +1,100 @@
+"""Evidence with a value for every token, made and read a part at a time, as a column may take 80 MB."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from evalcore._util.arrays import Integers
+from evalcore.evidence import Evidence
+from evalcore.metrics.likelihood.sums import CHUNK_VALUES, lists
+
+Column: TypeAlias = pa.Array | pa.ChunkedArray | Callable[[], pa.Array]
+
+
+def derived(source: Evidence, columns: Mapping[str, Column], *, without: Collection[str] = ()) -> Evidence:
+    """`source` with other columns. One that is a function is made whenever it is read, and is not kept."""
+    return Evidence(_Derived(source, columns, without))
+
+
+@dataclass(frozen=True)
+class _Derived:
+    source: Evidence
+    columns: Mapping[str, Column]
+    without: Collection[str]
+
+    def __call__(self, wanted: Sequence[str] | None) -> pa.Table:
+        own = {name: column for name, column in self.columns.items() if wanted is None or name in wanted}
+        table = self.source.table(wanted and [name for name in wanted if name not in (*own, *self.without)])
+        found = {name: table[name] for name in table.column_names if name not in self.without}
+        found |= {name: column() if callable(column) else column for name, column in own.items()}
+        ordered = {name: found[name] for name in wanted or found if name in found}
+        return pa.table(ordered, metadata=table.schema.metadata) if ordered else table
+
+
+def column_of(evidence: Evidence, name: str) -> pa.ChunkedArray:
+    return evidence.table([name])[name]
+
+
+def with_packed_values(evidence: Evidence) -> Evidence:
+    """Evidence whose `token_values` take few values, as hits do, held in about a byte each."""
+    table = evidence.table()
+    values, counts = flat(table["token_values"]), lengths(table["token_values"])
+    levels = np.sort(pc.unique(values).to_numpy())
+    codes = np.empty(len(values), np.min_scalar_type(len(levels)))
+    for start in range(0, len(values), CHUNK_VALUES):
+        codes[start : start + CHUNK_VALUES] = levels.searchsorted(values[start : start + CHUNK_VALUES])
+    rest = Evidence.of(table.drop_columns("token_values"))
+    return derived(rest, {"token_values": partial(_unpacked, levels, codes, counts)})
+
+
+def _unpacked(levels: NDArray[Any], codes: NDArray[Any], counts: Integers) -> pa.Array:
+    return lists(levels[codes], counts)
+
+
+def flat(column: pa.ChunkedArray) -> NDArray[Any]:
+    """A list column's values, row after row. Those of one chunk are not copied."""
+    values: NDArray[Any] = pc.list_flatten(column).to_numpy()
+    return values
+
+
+def lengths(column: pa.ChunkedArray) -> Integers:
+    return np.asarray(pc.list_value_length(column).fill_null(0).to_numpy(), np.int64)
+
+
+def row_batches(evidence: Evidence, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """Those of `columns` that the evidence has, some rows at a time. There is at least one batch."""
+    table = evidence.table(columns)
+    step = max(8 * CHUNK_VALUES * len(table) // max(table.nbytes, 1), 1)
+    return (table.slice(start, step) for start in range(0, len(table) or 1, step))
+
+
+def rows_in_parts(
+    evidence: Evidence, columns: Sequence[str], parts: Sequence[Integers]
+) -> Iterator[pa.Table]:
+    """The rows of each part. If they all ascend, as they mostly do, only one part is read at a time."""
+    batches = row_batches(evidence, columns)
+    batch, start = next(batches), 0
+    if not batch.column_names:
+        yield from [batch] * len(parts)
+        return
+    if (np.diff(np.concatenate(parts)) <= 0).any():
+        yield from map(evidence.table(columns).take, parts)
+        return
+    for rows in parts:
+        taken = []
+        while rows[-1] >= start + len(batch):
+            taken.append(_take(batch, rows[(rows >= start) & (rows < start + len(batch))] - start))
+            start, batch = start + len(batch), next(batches)
+        yield pa.concat_tables([*taken, _take(batch, rows[rows >= start] - start)])
+
+
+def _take(table: pa.Table, rows: Integers) -> pa.Table:
+    """Ascending rows. A run of them is not copied."""
+    is_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+    return table.slice(rows[0], len(rows)) if is_run else table.take(rows)
