@@ -14,7 +14,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.protocol import digest
 
 DTYPES = ("float32", "bfloat16", "float16", "auto")
-ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 CHECKSUM_ROW = 1 << 16
 CHECKSUM_BLOCK = 1 << 24
 MAX_REMEMBERED_DIGESTS = 100_000
@@ -108,6 +108,8 @@ def model_source(name_or_folder: str | Path) -> str:
             if any(path.glob("*.gguf")):
                 raise EvalcoreError(f"The model in {source!r} {_GGUF}")
             raise EvalcoreError(f"The folder {source!r} holds no model: it has no config.json.")
+        if (path / ADAPTER_CONFIG).is_file():
+            require_adapter_weights(source, found=(path / ADAPTER_WEIGHTS).is_file())
         return str(path)
     if path.is_file():
         if path.suffix.lower() == ".gguf":
@@ -116,6 +118,12 @@ def model_source(name_or_folder: str | Path) -> str:
     if isinstance(name_or_folder, Path) or source.startswith((".", "/", "~")) or source.count("/") > 1:
         raise EvalcoreError(f"The model folder {source!r} does not exist.")
     return source
+
+
+def require_adapter_weights(source: str, *, found: bool) -> None:
+    """Refuse an adapter without safetensors, for which peft and transformers would fall back on a pickle."""
+    if not found:
+        raise EvalcoreError(f"The adapter {source!r} has no {ADAPTER_WEIGHTS}, and a pickle is never loaded.")
 
 
 def require_weights(source: str, missing: Collection[str], *, kind: str) -> None:

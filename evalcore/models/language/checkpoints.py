@@ -8,15 +8,16 @@ from evalcore.errors import EvalcoreError
 from evalcore.models.language.refusals import auto_class, quantization_method
 from evalcore.models.loading import (
     ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
     first_line,
     loading_quietly,
     model_source,
+    require_adapter_weights,
     require_peft,
     require_transformers,
     require_weights,
 )
 
-_ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _LANGUAGE_TASKS = (None, "CAUSAL_LM", "SEQ_2_SEQ_LM")
 
 
@@ -78,11 +79,7 @@ def _read_adapter(source: str, file: Path, revision: str | None, dtype: str, tru
         raise EvalcoreError(f"{source!r} is an adapter for {task}, and not for a language model.")
     if settings.get("peft_type") == "XLORA":
         raise EvalcoreError(f"{source!r} is an X-LoRA, which loads other adapters. Pass the model in memory.")
-    # peft would otherwise fall back on a pickle.
-    if not (weights := _file(source, _ADAPTER_WEIGHTS, revision)):
-        raise EvalcoreError(
-            f"The adapter {source!r} has no {_ADAPTER_WEIGHTS}, and a pickle is never loaded."
-        )
+    require_adapter_weights(source, found=_file(source, ADAPTER_WEIGHTS, revision) is not None)
     named, base_revision = settings.get("base_model_name_or_path"), settings.get("revision")
     advice = f"Set base_model_name_or_path in its {ADAPTER_CONFIG} to the base's hub name or folder."
     if not named:
@@ -99,8 +96,8 @@ def _read_adapter(source: str, file: Path, revision: str | None, dtype: str, tru
     own = any(_file(source, name, revision) for name in ("tokenizer_config.json", "tokenizer.json"))
     tokenizer = _read_tokenizer(source if own else base, revision if own else base_revision, trust)
     with loading_quietly(source):
-        _fit_vocabulary(model, weights)
-        folder, options = str(weights.parent), {"torch_device": "cpu", "strict_adapter_check": "ignore"}
+        _fit_vocabulary(model, file.with_name(ADAPTER_WEIGHTS))
+        folder, options = str(file.parent), {"torch_device": "cpu", "strict_adapter_check": "ignore"}
         misfit = f"The adapter {source!r} does not fit its base {base!r}"
         try:
             model = peft.PeftModel.from_pretrained(model, folder, **options)
