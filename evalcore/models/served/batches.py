@@ -36,7 +36,6 @@ def ask_all(
     shared: Mapping[str, Any],
     task: str,
     progress: Progress,
-    most: int | None = None,
 ) -> list[Reply]:
     """A reply to each request, from the cache where it has one. Failures are never cached.
 
@@ -44,9 +43,9 @@ def ask_all(
         requests: JSON values. Equal ones are asked once.
         trial: A request that any working server answers.
         shared: All else that the replies depend on.
-        most: The most requests at once, if that is fewer than the endpoint allows.
     """
-    most = min(most or endpoint.concurrency, endpoint.concurrency)
+    # More requests than slots would only queue, count that as latency, and evict each other's prompts.
+    at_once = min(endpoint.concurrency, served.slots or endpoint.concurrency)
     keys = [digest(json.dumps(request)) for request in requests]
     distinct = dict(zip(keys, requests, strict=True))
     name = digest(json.dumps([served.identity, shared], sort_keys=True))
@@ -63,12 +62,12 @@ def ask_all(
             disrupted.clear()
             fresh: list[str] = []
             held: dict[str, bytes] = {}
-            for key, reply in _in_threads(waiting, ask, most, must_pause):
-                replies[key] = reply
+            for key, reply in _in_threads(waiting, ask, at_once, must_pause):
+                replies[key] = reply._replace(at_once=at_once)
                 streak = streak + 1 if reply.failure else 0
                 if not reply.failure:
                     fresh.append(key)
-                    held[key] = json.dumps(reply).encode()
+                    held[key] = json.dumps(replies[key]).encode()
                 if not disrupted.is_set():  # After a restart, they wait until the model is known again.
                     cache.put(held)
                     held = {}

@@ -118,7 +118,7 @@ def draw_served(
             *(["The server takes no seed."] if (route, "seed") in endpoint.client.refused else []),
         ],
     )
-    samples.replies, samples.price, samples.concurrency = replies, endpoint.price, endpoint.concurrency
+    samples.replies, samples.price = replies, endpoint.price
     return samples
 
 
@@ -154,4 +154,6 @@ def _notes(replies: Sequence[Reply], served: Served, *, limit: int) -> list[str]
     notes = [f"{counted(count, 'sample')} {causes[name]}." for name, count in counts.items() if count]
     if served.software not in (*_NEUTRAL, OLLAMA):
         notes.append("The server may apply defaults that OpenAI's API has no setting for, such as a top-k.")
+    if not served.probe.has_logprobs:
+        notes.append(f"The model is known only by its {served.known_by}, which other weights may share.")
     return [*failure_notes(replies, "request"), *notes]

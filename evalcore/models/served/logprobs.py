@@ -95,10 +95,8 @@ def forced_tokens(endpoint: Endpoint, served: Served, tokenizer: Any, passage: P
             raise RequestError("a reply that has no log-probability of the token")
         _require_same_token(endpoint, tokenizer, token, entry.get("token"))
         logprobs.append(entry.get("logprob"))
-    given, written, seconds = (
-        sum(part or 0 for part in column) for column in list(zip(*spent, strict=True))[3:]
-    )
-    return Reply(_checked(logprobs), "", "", given, written, seconds)
+    costs = [(each.input_tokens or 0, each.output_tokens or 0, each.seconds or 0) for each in spent]
+    return Reply(_checked(logprobs), "", "", *map(sum, zip(*costs, strict=True)))
 
 
 def _entry_of(token: int, chosen: Any) -> dict[str, Any] | None:

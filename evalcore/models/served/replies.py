@@ -19,6 +19,7 @@ class Reply(NamedTuple):
         failure: Why, in a few words that many failures share.
         told: What the server said of the failure.
         input_tokens, output_tokens, seconds: None where they are not known.
+        at_once: How many requests could be under way with it.
     """
 
     value: Any
@@ -27,6 +28,7 @@ class Reply(NamedTuple):
     input_tokens: int | None = None
     output_tokens: int | None = None
     seconds: float | None = None
+    at_once: int = 1
 
     @classmethod
     def of(cls, response: Response, value: Any = None, *, failure: str = "", told: str = "") -> Reply:

@@ -200,8 +200,6 @@ def _ask_all(
         shared={"scoring": noun},
         task=f"Scoring {noun}s",
         progress=progress,
-        # With more, one window would take another's slot, which would then read all its tokens again.
-        most=served.slots,
     )
     # A likelihood of the rest would be that of another dataset.
     if failed := sum(bool(reply.failure) for reply in replies):

@@ -9,6 +9,7 @@ import numpy as np
 
 from evalcore._util.arrays import Floats
 from evalcore._util.text import counted
+from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.scores.mean import score_result
 from evalcore.metrics.text.samples import SAMPLED_CONDITIONS, Samples
 from evalcore.models.served.replies import Reply
@@ -52,7 +53,6 @@ class ServedSamples(Samples):
 
     replies: Sequence[Reply]
     price: Price | None
-    concurrency: int
 
 
 def usage_results(samples: Samples) -> list[Result]:
@@ -73,7 +73,7 @@ def usage_results(samples: Samples) -> list[Result]:
         measured.append((COST, 1000 * costs, told))
     if not np.isnan(seconds).all():
         median, slow = np.nanpercentile(seconds, [50, 95])
-        told = f"median {median:.3g}, 95th percentile {slow:.3g}, up to {samples.concurrency} at once"
+        told = f"median {median:.3g}, 95th percentile {slow:.3g}"
         measured.append((LATENCY, seconds, told))
     return [
         _result(metric, values, samples, caption)
@@ -87,6 +87,9 @@ def _result(metric: Metric, values: Floats, samples: ServedSamples, caption: str
     unknown = int(np.isnan(values).sum())
     notes = [f"It is not known for {counted(unknown, 'sample')}, and is over the rest."] if unknown else []
     details = {**result.details, **({"price": list(samples.price or ())} if metric is COST else {})}
+    if metric is LATENCY:  # Cached replies may have been asked under another load.
+        loads = sorted({reply.at_once for reply in samples.replies})
+        result = with_protocol(result, {"concurrency": " and ".join(map(str, loads))})
     low = result.low and max(result.low, 0.0)
     return replace(result, low=low, caption=caption, notes=tuple(notes), details=details)
 
@@ -94,9 +97,10 @@ def _result(metric: Metric, values: Floats, samples: ServedSamples, caption: str
 def usage_note(task: str, replies: Sequence[Reply], price: Price | None) -> str:
     """One sentence, for work whose usage is no result of the model's."""
     # Equal requests share one reply.
-    given, written, seconds = map(np.nansum, _columns(list({id(each): each for each in replies}.values())))
+    columns = _columns(list({id(each): each for each in replies}.values()))
+    given, written, seconds = map(np.nansum, columns)
     tokens = f"{given:,.0f} input and {written:,.0f} output tokens, and " if given else ""
-    cost = f", and cost {_money(_cost(given, written, price))}" if price and given else ""
+    cost = f", and cost {_money(np.nansum(_cost(columns[0], columns[1], price)))}" if price and given else ""
     return f"{task} took {tokens}{seconds:,.1f} s of requests{cost}."
 
 

@@ -152,7 +152,10 @@ def test_nothing_is_asked_twice_unless_the_cache_is_off(api):
     assert len(api.asked) == 12
 
 
-def test_ctrl_c_does_not_wait_for_the_server_and_what_was_answered_is_kept(api):
+@pytest.mark.parametrize(("ending", "seconds_between_saves"), [(signal.SIGINT, 1000), (signal.SIGKILL, 0)])
+def test_ctrl_c_or_a_kill_does_not_wait_for_the_server_and_the_run_resumes(
+    api, ending, seconds_between_saves
+):
     stuck, release = threading.Event(), threading.Event()
 
     def answer(body):
@@ -165,6 +168,8 @@ def test_ctrl_c_does_not_wait_for_the_server_and_what_was_answered_is_kept(api):
     script = f"""
 import signal, sys, evalcore as ec
 from evalcore.models.served.endpoint import Endpoint
+from evalcore.models import cache
+cache.SECONDS_BETWEEN_SAVES = {seconds_between_saves}
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.modules["torch"] = sys.modules["transformers"] = None
 ec.draw_samples(Endpoint("m", base_url={api.url!r}, concurrency=1), {PROMPTS}, samples=1)
@@ -172,7 +177,7 @@ ec.draw_samples(Endpoint("m", base_url={api.url!r}, concurrency=1), {PROMPTS}, s
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.DEVNULL) as process:
         try:
             assert stuck.wait(120)
-            process.send_signal(signal.SIGINT)
+            process.send_signal(ending)
             process.wait(120)
         finally:
             release.set()

@@ -123,6 +123,15 @@ def test_usage_is_a_mean_a_sample_and_a_cached_reply_keeps_its_own(api):
     assert not usage_results(ec.Samples(["local"]))
 
 
+def test_latency_under_another_load_is_not_compared(api):
+    def latency(**options):
+        return usage_results(ec.draw_samples(api.endpoint(**options), ["a", "b"]))[-1]
+
+    alone = latency(concurrency=1)
+    assert ec.compare(alone, latency(concurrency=4)).verdict == "comparable"  # It is the cached one.
+    assert ec.compare(alone, latency(concurrency=4, cache=False)).verdict == "incomparable"
+
+
 def test_usage_that_is_not_reported_is_not_invented(api):
     response = choice("fine")
     del response.body["usage"]
