@@ -128,8 +128,7 @@ def _ask(
 ) -> Asked:
     if not isinstance(rubric, str) or not rubric.strip():
         raise EvalcoreError("A judge needs a rubric: the text that says what to look for.")
-    if not (shown := [material for material in materials if material is not None]):
-        raise EvalcoreError("Every sample failed, so there is nothing to judge.")
+    shown = [material for material in materials if material is not None]
     served = endpoint.identify()
     if not served.chats:
         raise EvalcoreError(f"{endpoint.model} has no chat template, so it cannot be a judge.")

@@ -106,7 +106,7 @@ def usage_note(task: str, replies: Sequence[Reply], price: Price | None) -> str:
 
 def _columns(replies: Sequence[Reply]) -> list[Floats]:
     rows = [(reply.input_tokens, reply.output_tokens, reply.seconds) for reply in replies]
-    return list(np.array(rows, dtype=np.float64).T)
+    return list(np.array(rows, dtype=np.float64).reshape(-1, 3).T)
 
 
 def _cost(given: Floats, written: Floats, price: Price) -> Floats:

@@ -139,3 +139,27 @@ def test_the_command_audits_a_served_judge(api, cli, tmp_path, tracking_uri):
     assert audit(single)["judge_agreement_rate"] == pytest.approx(2 / 3)
     assert "--judge-url needs --rubric" in cli("score", "judge", pairs, *served).stderr
     assert "goes with --judge-url" in cli("score", "judge", pairs, "--judge-retries", 0).stderr
+
+
+def test_the_commands_repeat_a_judged_baseline_on_another_served_model(api, cli, tmp_path, tracking_uri):
+    (rubric := tmp_path / "rubric.txt").write_text(RUBRIC)
+    (prompts := tmp_path / "quiz.csv").write_text("prompt\none\ntwo\n")
+
+    def answer(body):
+        if body["model"] != "judge":
+            return f"{body['model']} says {prompt_of(body)}"
+        is_good = "new" in shown(body) or "one" in shown(body)
+        return ["1", "5"][is_good] if "one number" in prompt_of(body) else ["no", "yes"][is_good]
+
+    api.answer = answer
+    where = ["--base-url", api.url, "--judge-url", api.url, "--tracking-uri", tracking_uri]
+    asking = ["--draw", 2, "--model", "old", "--judge", "judge", "--rubric", rubric, "-k", 2]
+    judged = ["--check", "correct=judge", "--score", "grade=judge", "--bounds", 1, 5]
+    for command in (["score", "samples", prompts, *asking, *judged], ["run", "--like", "old", "new"]):
+        done = cli(*command, *where)
+        assert done.exit_code == 0, done.output
+    with ec.Catalog(tracking_uri) as catalog:
+        old, new = ({each.metric: each for each in catalog.run(name).results} for name in ("old", "new"))
+    for metric, values in {"correct_rate": (0.5, 1), "pass_at_2": (0.5, 1), "grade": (3, 5)}.items():
+        assert (old[metric].value, new[metric].value) == values
+        assert ec.compare(old[metric], new[metric]).verdict == "comparable"
