@@ -24,7 +24,7 @@ _APART = (
 
 def _values(*commands: str) -> dict[str, float]:
     """With a new store and an empty cache, so that nothing is skipped."""
-    found = {}
+    found: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as folder:
         settings = {"EVALCORE_HOME": folder, "MLFLOW_TRACKING_URI": str(Path(folder) / "mlflow.db")}
         for command in commands:

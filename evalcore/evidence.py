@@ -81,6 +81,12 @@ class Evidence:
         """The Arrow table, or those of `columns` that it has."""
         return self._load(columns)
 
+    def rows(self, rows: Sequence[int], columns: Sequence[str] | None = None) -> pa.Table:
+        """A few rows, in this order. A loader that has a `rows` of its own need not read the others."""
+        if own := getattr(self._load, "rows", None):
+            return own(rows, columns)
+        return some_rows(self.table(columns), rows)
+
     def to_pandas(self) -> pd.DataFrame:
         """The examples as a DataFrame."""
         frame: pd.DataFrame = self.table().to_pandas()
@@ -100,6 +106,13 @@ def prefetch(wanted: Iterable[Evidence | None]) -> None:
             wait([pool.submit(evidence.table, []) for evidence in remote], return_when=FIRST_EXCEPTION)
         finally:
             pool.shutdown(cancel_futures=True)  # An outage or Ctrl-C must not wait for the whole queue.
+
+
+def some_rows(table: pa.Table, rows: Sequence[int]) -> pa.Table:
+    """Slices, as `take` would join every chunk of a column first."""
+    import pyarrow as pa
+
+    return pa.concat_tables([table.slice(0, 0), *(table.slice(row, 1) for row in rows)])
 
 
 def with_column(table: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table:

@@ -7,9 +7,10 @@ import json
 import numbers
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 from evalcore.errors import EvalcoreError, require_whole
@@ -124,11 +125,12 @@ class Setting:
 
     def fingerprint(self, scheme: Scheme) -> str | None:
         """The fingerprint taken under `scheme`, if there is one."""
-        prefix = scheme + ":"
-        for entry in self.fingerprints:
-            if entry.startswith(prefix):
-                return entry
-        return None
+        return self.by_scheme.get(scheme)
+
+    @property
+    def by_scheme(self) -> Mapping[Scheme, str]:
+        """Its fingerprints of known schemes, strongest first."""
+        return _by_scheme(tuple(self.fingerprints))
 
     def __str__(self) -> str:
         return self.label
@@ -140,9 +142,20 @@ SettingLike = Setting | str | int | float | Mapping[str, Any]
 GIVEN_LABELS = Setting("given labels")
 
 
-def with_own_fields(known: Sequence[str], names: Iterable[str]) -> list[str]:
+@lru_cache(maxsize=2**13)
+def _by_scheme(fingerprints: tuple[str, ...]) -> dict[Scheme, str]:
+    """A table asks this of the same few settings a million times."""
+    named = {entry.partition(":")[0]: entry for entry in reversed(fingerprints) if ":" in entry}
+    return {scheme: named[scheme] for scheme in Scheme if scheme in named}
+
+
+def with_own_fields(known: tuple[str, ...], names: Iterable[str]) -> list[str]:
     """The `known` fields that are among these names, in their order, and then the user's own fields."""
-    given = set(names)
+    return list(_in_order(known, frozenset(names)))
+
+
+@lru_cache(maxsize=1024)
+def _in_order(known: tuple[str, ...], given: frozenset[str]) -> list[str]:
     return [name for name in known if name in given] + sorted(given.difference(FIELDS))
 
 

@@ -30,7 +30,10 @@ _SHOWN_ELSEWHERE = {
     *("input", "expected", "slice", "outputs", "outcomes", "scores", "thumbnail", "neighbour_thumbnail"),
 }
 
+_BY_TOKEN = ("token", "positions", "context_lengths")
+
 EXCERPT_TOKENS = 220
+_TOKENS_LOOKED_AT = 10_000
 
 MAX_THUMBNAILS = 96
 _THUMBNAIL_TYPES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg"}
@@ -60,17 +63,16 @@ class Example:
     row: Mapping[str, Any]
 
     @classmethod
-    def at(cls, table: pa.Table, index: int, readable: pa.Table | None) -> Example | None:
+    def at(cls, table: pa.Table, index: int, readable: pa.Table | None) -> Example:
         """`readable` lends the texts of the same tokens, where `table` has none."""
-        if index < 0:
-            return None
-        (row,) = table.slice(index, 1).to_pylist()
-        if readable is not None and isinstance(row.get("token_hash"), str):
-            for other in readable.filter(pc.field("token_hash") == row["token_hash"]).slice(0, 1).to_pylist():
-                texts = dict(zip(other["positions"], other["token_texts"] or (), strict=False))
-                row.setdefault(
-                    "token_texts", [texts.get(position, "") for position in row.get("positions") or ()]
-                )
+        row = _row(table, index)
+        if readable is not None and "token_texts" not in row and row.get("positions") is not None:
+            hashes = readable["token_hash"].to_pylist()
+            other = _row(readable, hashes.index(own)) if (own := row.get("token_hash")) in hashes else {}
+            if (texts := other.get("token_texts")) is not None and len(texts) == len(other["positions"]):
+                if not row["positions"].equals(other["positions"]):
+                    texts = texts.take(pc.index_in(row["positions"], other["positions"])).fill_null("")
+                row["token_texts"] = texts
         return cls(row)
 
     @property
@@ -119,24 +121,45 @@ class Example:
     @property
     def has_tokens(self) -> bool:
         texts, values = self.row.get("token_texts"), self.row.get("token_values")
-        return bool(texts and values and any(texts) and len(texts) == len(values))
+        if not (isinstance(texts, pa.Array) and isinstance(values, pa.Array) and len(texts) == len(values)):
+            return False
+        return pa.types.is_floating(values.type) and any(texts[:_TOKENS_LOOKED_AT].to_pylist())
 
     def losses(self, direction: Direction) -> Floats:
         """Each token's part of the value, signed so that more is worse."""
-        values: Floats = np.nan_to_num(
-            np.array(self.row["token_values"], dtype=float), posinf=1e6, neginf=-1e6
-        )
+        stored = self.row["token_values"].to_numpy(zero_copy_only=False)
+        values: Floats = np.nan_to_num(stored.astype(float), copy=False, posinf=1e6, neginf=-1e6)
         return -values if direction is Direction.HIGHER else values
 
 
-def readable_tokens(run: Run, dataset: str) -> pa.Table | None:
+def _row(table: pa.Table, index: int) -> dict[str, Any]:
+    """What there is one of for each token stays an Arrow array, as one text may have millions."""
+    cells = {name: table[name][index] for name in table.column_names}
+    return {
+        name: cell.values if name.startswith(_BY_TOKEN) and isinstance(cell, pa.ListScalar) else cell.as_py()
+        for name, cell in cells.items()
+    }
+
+
+def examples_at(rows: Sequence[int], result: Result | None, run: Run) -> list[Example | None]:
+    """Those of a result's examples that one page shows. The row -1 is none."""
+    present = [row for row in rows if row >= 0]
+    if not (present and result and result.evidence):
+        return [None] * len(rows)
+    table = result.evidence.rows(present)
+    needs_texts = {"token_hash", "token_texts"} & set(table.column_names) == {"token_hash"}
+    readable = _readable_tokens(run, result.dataset, table["token_hash"]) if needs_texts else None
+    return [None if row < 0 else Example.at(table, present.index(row), readable) for row in rows]
+
+
+def _readable_tokens(run: Run, dataset: str, hashes: pa.ChunkedArray) -> pa.Table | None:
     """A run stores its tokens' texts once for each dataset, with one of its results."""
     with suppress(EvidenceUnavailableError):
         for result in run.shown().values():
-            if result.dataset == dataset and result.evidence:
-                table = result.evidence.table(_READABLE)
-                if len(table.column_names) == len(_READABLE):
-                    return table
+            evidence = result.evidence if result.dataset == dataset else None
+            if evidence and evidence.rows([], _READABLE).num_columns == len(_READABLE):
+                rows = pc.index_in(hashes, evidence.table(["token_hash"])["token_hash"].combine_chunks())
+                return evidence.rows(rows.drop_null().to_pylist(), _READABLE)
     return None
 
 
@@ -192,7 +215,7 @@ class Excerpt(NamedTuple):
 def shaded_tokens(example: Example, direction: Direction) -> Excerpt:
     """The text from its start, darker where a token cost more."""
     losses = example.losses(direction)
-    hints = [number(value) for value in example.row["token_values"][:EXCERPT_TOKENS]]
+    hints = [number(value) for value in _values(example, 0)]
     return _excerpt(example, losses - losses.min(), 0, hints)
 
 
@@ -200,23 +223,25 @@ def shaded_change(baseline: Example, candidate: Example, direction: Direction) -
     """The stretch whose tokens changed most, where both sides scored the same tokens."""
     if not (baseline.has_tokens and candidate.has_tokens):
         return None
-    if baseline.row["token_texts"] != candidate.row["token_texts"]:
+    if not baseline.row["token_texts"].equals(candidate.row["token_texts"]):
         return None
     change = candidate.losses(direction) - baseline.losses(direction)
-    moved = np.convolve(np.abs(change), np.ones(min(EXCERPT_TOKENS, len(change))), "valid")
-    start = int(moved.argmax())
-    before, after = (
-        side.row["token_values"][start : start + EXCERPT_TOKENS] for side in (baseline, candidate)
-    )
+    sums, width = np.cumsum(np.append(0, np.abs(change))), min(EXCERPT_TOKENS, len(change))
+    start = int((sums[width:] - sums[:-width]).argmax())
+    before, after = _values(baseline, start), _values(candidate, start)
     hints = [f"{number(first)} → {number(second)}" for first, second in zip(before, after, strict=True)]
     return _excerpt(candidate, change, start, hints)
 
 
+def _values(example: Example, start: int) -> list[float]:
+    return list(example.row["token_values"][start : start + EXCERPT_TOKENS].to_numpy(zero_copy_only=False))
+
+
 def _excerpt(example: Example, values: Floats, start: int, hints: Sequence[str]) -> Excerpt:
     # One freak token must not wash out the rest, nor rounding noise look like a change.
-    darkest = max(float(np.quantile(np.abs(values), 0.98)), 0.5)
+    darkest = max(float(np.quantile(np.abs(values[:: len(values) // _TOKENS_LOOKED_AT + 1]), 0.98)), 0.5)
     shades = np.clip(values[start : start + len(hints)] / darkest, -1, 1).round(2).tolist()
-    texts = example.row["token_texts"][start : start + len(hints)]
+    texts = example.row["token_texts"][start : start + len(hints)].to_pylist()
     return Excerpt([Token(*token) for token in zip(texts, shades, hints, strict=True)], start, len(values))
 
 

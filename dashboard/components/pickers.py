@@ -62,10 +62,13 @@ def asked_runs(
         return None
     if len(references) > MAX_RUNS:
         view.problems.append(f"The link names {len(references):,} runs. The first {MAX_RUNS} are shown.")
+    # One query for all that are plain ids, as those of a large table are.
+    loaded = [] if find else site.catalog.load(references[:MAX_RUNS])
+    by_id = {run.run_id: run for run in loaded if run.results}
     found = {}
     for reference in references[:MAX_RUNS]:
         try:
-            run = (find or site.catalog.run)(reference)
+            run = by_id.get(reference) or (find or site.catalog.run)(reference)
             found[run.reference] = run
         except EvalcoreError as error:
             view.problems.append(str(error))

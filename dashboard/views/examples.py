@@ -1,12 +1,11 @@
 """The examples behind a result, with the worst regressions first."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import pandas as pd
-import pyarrow as pa
 import streamlit as st
 
 from evalcore.analysis.table import compare_runs
@@ -20,7 +19,7 @@ from evalcore.stats.prediction_powered import CORRECTION
 
 from ..components import examples, panels
 from ..components.drawer import comparison_of
-from ..components.examples import Example, galleries_of
+from ..components.examples import examples_at, galleries_of
 from ..components.links import View
 from ..components.pickers import RunPicker, as_options, asked_runs, choose_experiment, choose_series, toolbar
 from ..server.site import Site
@@ -58,10 +57,8 @@ def show(site: Site, view: View) -> None:
     frame = _filtered(view, changes, paired=baseline is not None)
     page, pages = view.page_of(len(frame), each=EXAMPLES_PER_PAGE)
     listed = frame.iloc[(page - 1) * EXAMPLES_PER_PAGE : page * EXAMPLES_PER_PAGE]
-    before = _rows(
-        changes.baseline, listed.baseline_row, baseline or run, (comparison and comparison.baseline) or result
-    )
-    after = _rows(changes.candidate, listed.candidate_row, run, result)
+    before = examples_at(listed.baseline_row.tolist(), changes.basis.baseline, baseline or run)
+    after = examples_at(listed.candidate_row.tolist(), changes.basis.candidate, run)
     definition = changes.basis.candidate.definition
     panels.show(
         "examples",
@@ -87,11 +84,6 @@ def _as_in_its_table(view: View, comparison: Comparison) -> Comparison:
             view.show(holm=repr(adjusted))
             return replace(comparison, adjusted_p_value=adjusted)
     return comparison
-
-
-def _rows(table: pa.Table, rows: Iterable[int], run: Run, result: Result) -> list[Example | None]:
-    readable = examples.readable_tokens(run, result.dataset)
-    return [Example.at(table, row, readable) for row in rows]
 
 
 def _choose(site: Site, view: View) -> tuple[Run | None, Run, Result]:

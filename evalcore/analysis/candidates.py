@@ -229,7 +229,7 @@ class _Row:
     def takes(self, job: Job, baseline: Job | None) -> bool:
         if self.jobs[0].run.has_failed:  # They come last, and have nothing sound to be left out of.
             return False
-        rivals = set()
+        rivals, repeated = set(), set()
         for key, result in job.evals.items():
             if not (holders := self._holders.get(key)):
                 continue
@@ -239,8 +239,9 @@ class _Row:
                 return False
             if again is None and first.evals[key].step != result.step and not job.run.has_failed:
                 return False
-            if again and (again is baseline or not _may_supersede(again, job)):
-                return False
+            repeated.add(again)
+        if any(again is baseline or not _may_supersede(again, job) for again in filter(None, repeated)):
+            return False
         own = comparable_params(eval_params(job.run)) if rivals else {}
         return not any(_conflict(own, comparable_params(eval_params(rival.run))) for rival in rivals)
 

@@ -85,9 +85,8 @@ class Job:
 
 def weights_of(model: Setting | None) -> tuple[str, ...]:
     """The fingerprints that show a model's weights, strongest first."""
-    schemes = (scheme for scheme in Scheme if scheme not in (Scheme.SETTINGS, Scheme.ALL_SETTINGS))
-    prints = (model.fingerprint(scheme) for scheme in schemes if model)
-    return tuple(filter(None, prints))
+    found = model.by_scheme.items() if model else ()
+    return tuple(entry for scheme, entry in found if scheme not in (Scheme.SETTINGS, Scheme.ALL_SETTINGS))
 
 
 def _how_loaded(model: Setting, step: int | None) -> str:
@@ -100,7 +99,8 @@ def _how_loaded(model: Setting, step: int | None) -> str:
 def _conditions(results: Sequence[Result]) -> Iterator[tuple[str, tuple[Hashable, str]]]:
     """The conditions on which all the results that depend on them agree."""
     found: dict[str, dict[Hashable, str]] = defaultdict(dict)
-    for result in results:
+    alike = {(each.definition.conditions, *each.conditions.items()): each for each in results}
+    for result in alike.values():
         if len(result.conditions) > ("model" in result.conditions):
             for name, identity in condition_identities(result).items():
                 if name != "model":

@@ -14,7 +14,7 @@ from evalcore.analysis.criteria import Criteria, Requirement
 from evalcore.analysis.params import comparable_params, hyperparameters, seed_of
 from evalcore.analysis.series import condition_identities
 from evalcore.analysis.standing import Assessment, Standing, assess, best_first
-from evalcore.analysis.table import ComparisonTable, column_filter, compare_runs
+from evalcore.analysis.table import ComparisonTable, Remember, afresh, column_filter, compare_runs
 from evalcore.comparison.verdicts import Reason, Verdict
 from evalcore.result import Result, ResultKey
 from evalcore.run import Run
@@ -114,6 +114,7 @@ def review_runs(
     *,
     is_recent: Callable[[Result], bool] = lambda _: True,
     is_whole: bool = False,
+    remember: Remember = afresh,
 ) -> Review:
     """Review the candidates that have a recent result in one of the new runs.
 
@@ -144,7 +145,8 @@ def review_runs(
         return key in required or usual(key)
 
     candidates = [run for run in candidates if any(map(keep, run.shown()))]
-    table, unmet = compare_runs(whole, candidates, keep=keep, fold=False), criteria.unmet(whole)
+    table = compare_runs(whole, candidates, keep=keep, fold=False, remember=remember)
+    unmet = criteria.unmet(whole)
     ranked = best_first(assess(table, required, is_blocked=bool(unmet)))
     found, against_runner_up = _head_to_head(ranked, criteria)
     table = replace(table, rows=[each.row for each in found])

@@ -53,7 +53,7 @@ def condition_identities(result: Result) -> dict[str, Hashable]:
         if (setting := result.conditions.get(name))
     }
     if model := result.conditions.get("model"):
-        keys["model"] = next(filter(None, map(model.fingerprint, Scheme)), model.label)
+        keys["model"] = next(iter(model.by_scheme.values()), model.label)
     keys["model"] = keys.get("model"), result.step or 0
     return keys
 

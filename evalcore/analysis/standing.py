@@ -11,6 +11,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -189,7 +190,7 @@ class Check:
         return _examples_needed(found.n, reach, wanted)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Assessment:
     """One candidate under the criteria.
 
@@ -210,21 +211,21 @@ class Assessment:
     def run(self) -> Run:
         return self.row.run
 
-    @property
+    @cached_property
     def gains(self) -> list[Check]:
         """In what should improve."""
         return [check for check in self.checks if check.is_goal and check.is_gain]
 
-    @property
+    @cached_property
     def losses(self) -> list[Check]:
         """Those that no margin excuses."""
         return [check for check in self.checks if check.is_worse]
 
-    @property
+    @cached_property
     def lacking(self) -> list[Check]:
         return [check for check in self.checks if check.is_lacking and check.has_direction]
 
-    @property
+    @cached_property
     def open_margins(self) -> list[Check]:
         return [each for each in self.checks if each.margin_state is MarginState.OPEN and not each.is_lacking]
 
@@ -248,12 +249,12 @@ class Assessment:
         directed = (cell for cell in others if cell.candidate.definition.direction is not Direction.NONE)
         return [cell for cell in directed if cell.verdict is not Verdict.COMPARABLE]
 
-    @property
+    @cached_property
     def is_unsound(self) -> bool:
         """Whether its results are of a job that broke, or not all of them can be read."""
         return self.run.has_failed or self.run.has_diverged or bool(self.run.problems)
 
-    @property
+    @cached_property
     def standing(self) -> Standing:
         if all(cell.verdict is not Verdict.COMPARABLE for cell in self.row.cells.values()):
             return Standing.NOT_COMPARABLE

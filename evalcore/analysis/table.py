@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from evalcore._util.text import listed
 from evalcore.analysis.candidates import build_candidates, each_seed, told_apart
@@ -22,6 +23,13 @@ from evalcore.result import Direction, Metric, Result, ResultKey, errored_sample
 from evalcore.run import Run
 
 MAX_NAMES_LISTED = 20
+
+#: Given all that a row depends on, and the work that makes it, returns the row.
+Remember = Callable[[Hashable, Callable[[], "Row"]], "Row"]
+
+
+def afresh(_key: Hashable, work: Callable[[], Row]) -> Row:
+    return work()
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +83,7 @@ def compare_runs(
     *,
     keep: Callable[[ResultKey], bool] | None = None,
     fold: bool = True,
+    remember: Remember = afresh,
 ) -> ComparisonTable:
     """Compare each result of each candidate with the baseline's.
 
@@ -82,6 +91,7 @@ def compare_runs(
         keep: Which columns to make. The others cost nothing.
         fold: Whether the runs of one candidate become one row. They stay apart if that would leave only
             the baseline.
+        remember: Lets a table reuse the rows of earlier ones.
     """
     others = list({run.reference or id(run): run for run in candidates}.values())
     others = [run for run in others if not run.run_id or run.reference != baseline.reference]
@@ -89,10 +99,16 @@ def compare_runs(
         baseline, *others = folded
     baseline, *others = told_apart([baseline, *others])
     shown = baseline.shown()
-    rows = _greyed_against_each_other([_with_doubts(_row(run, shown, keep), baseline) for run in others])
+    kept = frozenset(filter(keep, chain(shown, *(run.shown() for run in others))))
+
+    def row(run: Run) -> Row:
+        key = "row", baseline, run, kept.intersection([*shown, *run.shown()])
+        return remember(key, lambda: _with_doubts(_row(run, shown, keep), baseline))
+
+    rows = _greyed_against_each_other(list(map(row, others)))
     definitions = {key: result.definition for key, result in shown.items() if keep is None or keep(key)}
-    for row in rows:
-        for key, cell in row.cells.items():
+    for each in rows:
+        for key, cell in each.cells.items():
             definitions.setdefault(key, cell.candidate.definition)
     datasets = {name: place for place, name in enumerate(dict.fromkeys(key.dataset for key in definitions))}
     columns = [
@@ -251,6 +267,7 @@ def choose_table(
     datasets: Sequence[str] = (),
     subtasks: bool = False,
     fold: bool = True,
+    remember: Remember = afresh,
 ) -> ComparisonTable:
     """Compare runs on the chosen columns, which come in the order in which they are named.
 
@@ -269,7 +286,7 @@ def choose_table(
     keep = column_filter(runs, metrics=metrics, datasets=datasets, subtasks=subtasks)
     if keys and not any(map(keep, keys)):
         raise EvalcoreError(f"None of these runs has {' or '.join(metrics)} on {' or '.join(datasets)}.")
-    table = compare_runs(baseline, candidates, keep=keep, fold=fold)
+    table = compare_runs(baseline, candidates, keep=keep, fold=fold, remember=remember)
     seen = list(dict.fromkeys(column.key.dataset for column in table.columns))
 
     def place(key: ResultKey) -> tuple[int, int, int]:

@@ -80,7 +80,7 @@ def _unrecorded_note(baseline: Result, candidate: Result) -> str:
 
 def _doubt_about_examples(baseline: Result, candidate: Result) -> str:
     first, second = baseline.protocol["dataset"], candidate.protocol["dataset"]
-    agreeing = {scheme for scheme in Scheme if fingerprints_agree(first, second, scheme)}
+    agreeing = {scheme for scheme in first.by_scheme if fingerprints_agree(first, second, scheme)}
     if agreeing == {Scheme.CLASS_COUNTS}:
         return "Without example ids on both sides the test is not paired, and so misses small differences."
     unnamed = first.details.get("unnamed") or second.details.get("unnamed")

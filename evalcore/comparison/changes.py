@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
@@ -16,7 +17,7 @@ from evalcore.comparison.compare import Comparison, compare
 from evalcore.comparison.pairing import Pairer
 from evalcore.comparison.verdicts import BridgeKind
 from evalcore.errors import EvalcoreError
-from evalcore.evidence import IDENTITY_COLUMNS, has_sums
+from evalcore.evidence import IDENTITY_COLUMNS, SUM_COLUMNS, has_sums
 from evalcore.metrics.scores.suite import is_suite
 from evalcore.result import Direction, Estimator, Result
 from evalcore.stats.prediction_powered import CORRECTION
@@ -24,6 +25,10 @@ from evalcore.stats.resampling import RESAMPLES
 
 if TYPE_CHECKING:
     import pandas as pd
+
+#: What orders the examples. Their tokens, which are most of the evidence, are read for one page at a time.
+SCORE_COLUMNS = (*IDENTITY_COLUMNS, *SUM_COLUMNS, "slice", "input")
+_LISTED_COLUMNS = (*SCORE_COLUMNS, "scores", "expected", "predicted", "outputs")
 
 
 class Change(StrEnum):
@@ -47,6 +52,7 @@ class ExampleChanges:
         frame: A row an example: `id`, `change`, its value for the `baseline` and the `candidate`, their
             `delta`, its `input` and `slice` if known, and its `baseline_row` and `candidate_row` in the
             evidence below, which are -1 where that side lacks it.
+        baseline, candidate: The columns of the evidence that the list is made from.
         basis: The comparison that the values come from. For a grey one this may be its bridge.
     """
 
@@ -63,10 +69,13 @@ class ExampleChanges:
         )
 
 
-def example_changes(comparison: Comparison) -> ExampleChanges:
+def example_changes(comparison: Comparison, columns: Sequence[str] = _LISTED_COLUMNS) -> ExampleChanges:
     """List the examples that got worse, got better or are unmatched, by how much each moved the result.
 
     Those that have scores of their own go by how far the score moved.
+
+    Args:
+        columns: What to read of the evidence.
 
     Raises:
         EvalcoreError: If the examples cannot be set side by side. The message says why.
@@ -79,7 +88,7 @@ def example_changes(comparison: Comparison) -> ExampleChanges:
         raise EvalcoreError("This is the average of a suite. Its members have the examples.")
     if is_whole_set and not _shows_examples(basis.candidate):
         raise EvalcoreError("This metric describes a whole set, so no single example causes its difference.")
-    pairing = Pairer(*_with_evidence(basis)).load(None)
+    pairing = Pairer(*_with_evidence(basis)).load(columns)
     if pairing is None:
         raise EvalcoreError("These examples have neither ids nor content, so they cannot be matched.")
     tables = pairing.baseline, pairing.candidate
@@ -123,7 +132,7 @@ def examples_alone(result: Result) -> ExampleChanges:
     """One result's examples, worst first, with no baseline to set them beside."""
     import pandas as pd
 
-    table = result.evidence.table() if result.evidence else pa.table({})
+    table = result.evidence.table(_LISTED_COLUMNS) if result.evidence else pa.table({})
     if not len(table):
         raise EvalcoreError("This result was logged without examples.")
     rows, absent = np.arange(len(table)), np.full(len(table), -1)

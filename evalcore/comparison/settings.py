@@ -32,7 +32,8 @@ def known_to_differ(first: Setting | None, second: Setting | None) -> bool:
 
 def same_weights(first: Setting | None, second: Setting | None) -> bool | None:
     """Whether two models are one by their content. None unless both have a fingerprint of it."""
-    found = (fingerprints_agree(first, second, scheme) for scheme in Scheme if scheme is not Scheme.SETTINGS)
+    schemes = first.by_scheme if first else ()
+    found = (fingerprints_agree(first, second, scheme) for scheme in schemes if scheme is not Scheme.SETTINGS)
     return next((agree for agree in found if agree is not None), None)
 
 
@@ -48,7 +49,7 @@ def same_content(first: Setting, second: Setting, *, excused: Collection[Scheme]
         excused: Schemes whose difference has a known cause elsewhere, and so says nothing about this field.
     """
     found = None
-    for scheme in Scheme if first.fingerprints and second.fingerprints else ():
+    for scheme in first.by_scheme:
         agree = fingerprints_agree(first, second, scheme)
         if agree is False and scheme not in excused and scheme not in _ONLY_PROVE_SAME:
             return False

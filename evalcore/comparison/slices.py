@@ -1,21 +1,18 @@
 """Where a difference lies: the examples that flipped, and the slices that moved."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from evalcore.comparison.changes import ExampleChanges, example_changes
+from evalcore.comparison.changes import SCORE_COLUMNS, ExampleChanges, example_changes
 from evalcore.comparison.compare import Comparison
 from evalcore.comparison.pairing import Pairing
 from evalcore.comparison.verdicts import Outcome, Verdict, claim
-from evalcore.evidence import IDENTITY_COLUMNS, SUM_COLUMNS, Evidence
-from evalcore.result import Result
 from evalcore.stats.corrections import holm
 from evalcore.stats.estimators import Clusters
 from evalcore.stats.significance import Difference, paired_difference
 
 # More are ids under another name.
 MAX_SLICES = 500
-_LIGHT_COLUMNS = (*IDENTITY_COLUMNS, *SUM_COLUMNS, "input", "slice")
 
 
 class SliceChange(NamedTuple):
@@ -42,21 +39,8 @@ class Movement:
 
 def movement(comparison: Comparison) -> Movement:
     """Raises EvalcoreError if the examples cannot be set side by side. The message says why."""
-    light = replace(
-        comparison,
-        baseline=comparison.baseline and _without_outputs(comparison.baseline),
-        candidate=_without_outputs(comparison.candidate),
-    )
-    changes = example_changes(light)
+    changes = example_changes(comparison, SCORE_COLUMNS)
     return Movement(changes, _slices(changes) if changes.basis.verdict is Verdict.COMPARABLE else [])
-
-
-def _without_outputs(result: Result) -> Result:
-    """Tokens and samples are most of the evidence, and none of them is needed here."""
-    if (evidence := result.evidence) is None:
-        return result
-    light = Evidence(lambda columns: evidence.table(_LIGHT_COLUMNS if columns is None else columns))
-    return replace(result, evidence=light)
 
 
 def _slices(changes: ExampleChanges) -> list[SliceChange]:

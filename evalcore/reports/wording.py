@@ -7,7 +7,7 @@ from evalcore._util.text import counted, listed, truncate
 from evalcore.comparison.compare import Bridge, Comparison
 from evalcore.comparison.other_settings import also_changed_note
 from evalcore.comparison.verdicts import Outcome, Reason, Scope, Verdict, abbreviated, field_names
-from evalcore.protocol import Scheme, Setting, digest
+from evalcore.protocol import Setting, digest
 from evalcore.reports.numbers import (
     decimals_near,
     delta_decimals,
@@ -272,7 +272,7 @@ def _short(name: str, setting: Setting | None) -> str:
     if len(label) > MAX_LABEL_LENGTH:
         label, mark = truncate(label, MAX_LABEL_LENGTH), digest(label)
     if name in _KNOWN_BY_CONTENT and setting.fingerprints:
-        mark = next(filter(None, map(setting.fingerprint, Scheme)), mark)
+        mark = next(iter(setting.by_scheme.values()), mark)
     return (
         label
         + (f" #{mark[-6:]}" if mark else "")

@@ -13,7 +13,8 @@ from support import measured
 
 
 def text(losses, words=None):
-    return Example({"token_values": losses, "token_texts": words or [f" w{at}" for at in range(len(losses))]})
+    words = words or [f" w{at}" for at in range(len(losses))]
+    return Example.at(pa.table({"token_values": [losses], "token_texts": [words]}), 0, None)
 
 
 def test_the_first_samples_show_every_outcome_with_its_count():
@@ -40,7 +41,7 @@ def test_texts_are_lent_by_position_and_only_for_the_same_tokens():
     table = pa.table(
         {"token_hash": ["h", "other"], "positions": [[2, 3]] * 2, "token_values": [[0.5, 1]] * 2}
     )
-    assert Example.at(table, 0, readable).row["token_texts"] == ["b", "c"]
+    assert Example.at(table, 0, readable).row["token_texts"].to_pylist() == ["b", "c"]
     assert not Example.at(table, 1, readable).has_tokens
 
 

@@ -215,7 +215,7 @@ def _combined(settings: Mapping[str, Setting | None], label: str = "") -> Settin
 
 def _identity(setting: Setting) -> object:
     """The strongest fingerprint decides, as in the rule. After ids or class counts, the rest still count."""
-    strongest = next(filter(None, map(setting.fingerprint, Scheme)), None)
+    strongest = next(iter(setting.by_scheme.values()), None)
     if strongest is None or strongest.startswith((Scheme.IDS, Scheme.CLASS_COUNTS)):
         return [setting.label, *setting.fingerprints]
     return under_older_scheme(strongest)

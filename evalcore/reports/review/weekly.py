@@ -10,6 +10,7 @@ from evalcore.analysis.criteria import Criteria
 from evalcore.analysis.period import Period
 from evalcore.analysis.review import Review, default_baseline, review_runs
 from evalcore.analysis.standing import Assessment
+from evalcore.analysis.table import Remember, afresh
 from evalcore.catalog import FullCatalog
 from evalcore.catalog.baselines import lost_baseline, pinned_baseline, promote
 from evalcore.catalog.periods import latest_week, other_runs_of, runs_of_period
@@ -35,6 +36,7 @@ def current_review(
     experiment: str | None = None,
     period: Period | None = None,
     baseline: Run | None = None,
+    remember: Remember = afresh,
 ) -> ReviewReport:
     """Review a period as the store now has it.
 
@@ -56,7 +58,9 @@ def current_review(
         earlier += other_runs_of(catalog, experiment, baseline, {run.run_id for run in (*new, *earlier)})
     saved = catalog.criteria(experiment)
     criteria = saved.criteria if saved else Criteria()
-    review = review_runs(baseline, new, earlier, criteria, is_recent=period.holds, is_whole=bool(pinned))
+    review = review_runs(
+        baseline, new, earlier, criteria, is_recent=period.holds, is_whole=bool(pinned), remember=remember
+    )
     layout, scorecard, summary = None, None, f"No result was logged in this {period.noun}."
     if review.table and review.table.columns and any(run.results for run in new):
         writer = ScorecardWriter(review)
