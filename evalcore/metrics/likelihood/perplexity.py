@@ -15,8 +15,15 @@ from evalcore.metrics.estimates import result_from_evidence, with_protocol
 from evalcore.metrics.likelihood.predictions import Predictions, evidence_of, require_predictions, result_of
 from evalcore.metrics.likelihood.scored import TRIVIAL_LOSS, ScoredText, describe_loss
 from evalcore.metrics.likelihood.sums import lists, sum_columns
-from evalcore.metrics.likelihood.token_evidence import column_of, derived, flat, lengths, row_batches
-from evalcore.metrics.likelihood.tokenizers import words_in
+from evalcore.metrics.likelihood.token_evidence import (
+    column_of,
+    derived,
+    flat,
+    lengths,
+    row_batches,
+    with_packed,
+)
+from evalcore.metrics.likelihood.tokenizers import token_texts, words_in
 from evalcore.protocol import FIELDS, Setting, SettingLike
 from evalcore.result import Direction, Estimator, Metric, Result
 
@@ -61,7 +68,7 @@ def perplexity(predictions: Predictions, *, protocol: Mapping[str, SettingLike] 
     4.0
     """
     scored, nll = require_predictions(predictions).scored, predictions.ranks.nll
-    columns = evidence_of(predictions, nll, readable=True)
+    columns = evidence_of(predictions, nll)
     unit = "token" if predictions.setup.sequences else "example"
     details: dict[str, object] = {"scored": len(nll)}
     if isinstance(text := scored.text, ScoredText):
@@ -83,6 +90,9 @@ def perplexity(predictions: Predictions, *, protocol: Mapping[str, SettingLike] 
         notes=[f"{impossible:,} of {len(nll):,} targets were given probability 0."] if impossible else [],
         details=details,
     )
+    if isinstance(text, ScoredText) and text.spans is not None and result.evidence:
+        readable = {"token_texts": partial(token_texts, text.texts, text.spans)}
+        result = replace(result, evidence=derived(result.evidence, readable))
     return with_protocol(clip_interval(1.0, result), protocol)
 
 
@@ -167,6 +177,7 @@ def word_perplexity(predictions: Predictions, *, protocol: Mapping[str, SettingL
         caption=f"{words.sum():,} words",
         notes=_coverage_notes(masking, assumed=text.spans is None),
     )
+    result = replace(result, evidence=result.evidence and with_packed(result.evidence, "token_weights"))
     return with_protocol(clip_interval(1.0, result), protocol)
 
 

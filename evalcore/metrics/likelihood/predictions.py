@@ -15,11 +15,10 @@ from evalcore.errors import EvalcoreError, NotApplicableError
 from evalcore.metrics.estimates import result_from_evidence
 from evalcore.metrics.likelihood.batches import BatchOptions, reduce_batch
 from evalcore.metrics.likelihood.ranks import NO_LABEL, Divergence, Ranks, Scale
-from evalcore.metrics.likelihood.scored import Scored, ScoredText, Setup, scored_examples, scored_sequences
+from evalcore.metrics.likelihood.scored import Scored, Setup, scored_examples, scored_sequences
 from evalcore.metrics.likelihood.sums import lists, sum_columns
-from evalcore.metrics.likelihood.token_evidence import with_packed_values
+from evalcore.metrics.likelihood.token_evidence import with_packed
 from evalcore.metrics.likelihood.token_rows import TokenOptions, reduce_token_rows, scored_token_rows
-from evalcore.metrics.likelihood.tokenizers import token_texts
 from evalcore.protocol import Setting, digest
 from evalcore.result import Estimator, Metric, Result
 
@@ -183,14 +182,12 @@ def _identity(value: object) -> object:
     return value.fingerprints or value.label if isinstance(value, Setting) else value
 
 
-def evidence_of(predictions: Predictions, values: Floats, *, readable: bool = False) -> dict[str, pa.Array]:
-    """The evidence of a mean over scored positions. `readable` adds each token's text, if it is known."""
+def evidence_of(predictions: Predictions, values: Floats) -> dict[str, pa.Array]:
+    """The evidence of a mean over scored positions."""
     scored, ranks = predictions.scored, predictions.ranks
     columns = {**scored.columns, **sum_columns(values, None, scored.counts)}
     if predictions.setup.sequences:
         columns["token_values"] = lists(values, scored.counts)
-        if readable and isinstance(scored.text, ScoredText) and scored.text.spans is not None:
-            columns["token_texts"] = token_texts(scored.text.texts, scored.text.spans)
         return columns
     each = pa.array(scored.counts.cumsum() - 1, mask=scored.counts == 0)
     predicted = pa.array(predictions.setup.label_names()).take(
@@ -236,7 +233,7 @@ def result_of(
         **extras,
     )
     if setup.sequences and metric.estimator is Estimator.RATE and result.evidence:
-        result = replace(result, evidence=with_packed_values(result.evidence))
+        result = replace(result, evidence=with_packed(result.evidence, "token_values"))
     return replace(result, n=int(np.count_nonzero(table["weight"].to_numpy())))
 
 

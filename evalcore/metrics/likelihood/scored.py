@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from evalcore._util.arrays import Integers
 from evalcore.metrics.examples import Examples
@@ -134,8 +135,9 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
     own, partial = find_padding(
         padded, padded_positions, special_ids=special_ids, shifted=setup.shifted, guess=guess
     )
-    ids, texts = _optional_column(rows, "id"), _optional_column(rows, "text")
-    kept = [row for row, span in enumerate(own) if ids or texts or span.start < span.stop]
+    ids = _optional_column(rows, "id")
+    contents = [digest(text.as_buffer()) for text in rows["text"]] if "text" in rows.column_names else None
+    kept = [row for row, span in enumerate(own) if ids or contents or span.start < span.stop]
     rows = rows if len(kept) == len(rows) else rows.take(kept)
     tokens = [padded[row][own[row]] for row in kept]
     positions = [
@@ -144,18 +146,18 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
 
     examples = Examples(
         ids=ids,
-        contents=[digest(text) for text in texts] if texts else None,
+        contents=contents,
         token_hashes=[_token_hash(row, special_ids) for row in tokens],
         groups=_optional_column(rows, "group"),
     )
     # Beside texts, ids add nothing, and they are often file names or row numbers.
-    dataset = (replace(examples, ids=None) if texts else examples).dataset(setup.dataset)
-    if partial and (ids or texts):
+    dataset = (replace(examples, ids=None) if contents else examples).dataset(setup.dataset)
+    if partial and (ids or contents):
         examples = replace(examples, token_hashes=None)
     columns = {**examples.columns(), "tokens": rows["tokens"], "positions": rows["positions"]}
     if any(own[row] != slice(0, len(padded[row])) for row in kept):
         columns |= {"tokens": join_lists(tokens), "positions": join_lists(positions)}
-    columns |= {"input": rows["text"]} if texts else {}
+    columns |= {"input": rows["text"]} if contents else {}
     columns |= {name: rows[name] for name in ("slice", "context_lengths") if name in rows.column_names}
     if _lost_bytes(rows):
         columns["decoded_hash"] = rows["decoded_hash"]
@@ -182,7 +184,7 @@ def scored_sequences(rows: pa.Table, setup: Setup) -> Scored:
         columns=columns,
         counts=np.array([len(at) for at in positions]),
         protocol=protocol,
-        text=_scored_text(rows, texts, called, special_ids, whole=whole),
+        text=_scored_text(rows, contents, called, special_ids, whole=whole),
         notes=(f"{suspect:,} of the sequences {_PADDING_NOTE}",) if suspect else (),
         details=_visibility_details(tokens, positions, special_ids, shifted=setup.shifted, partial=partial),
     )
@@ -208,19 +210,20 @@ def _visibility_details(
 
 
 def _scored_text(
-    rows: pa.Table, texts: list[str] | None, called: str, special_ids: frozenset[int], *, whole: bool
+    rows: pa.Table, contents: list[str] | None, called: str, special_ids: frozenset[int], *, whole: bool
 ) -> ScoredText | str:
-    if not texts:
+    if not contents:
         return "it needs the texts, so pass texts= with the predictions"
-    sizes = [len(text.encode()) for text in texts]
+    sizes = pc.binary_length(rows["text"]).to_pylist()
     if "spans" not in rows.column_names:
         if not whole:
             return "only some tokens are scored, and finding their bytes needs the tokenizer, not its name"
         spans, covered = None, [[[0, size]] if size else [] for size in sizes]
-        at_end = end_tokens = [0] * len(texts)
+        at_end = end_tokens = [0] * len(contents)
     elif rows["spans"].null_count:
         row = rows["spans"].is_null().to_pylist().index(True)
-        return f"the scored tokens of sequence {row} are not among those of its text, {texts[row][:40]!r}"
+        opening = rows["text"][row].as_py()[:40]
+        return f"the scored tokens of sequence {row} are not among those of its text, {opening!r}"
     else:
         spans = [row.reshape(-1, 2) for row in split_lists(rows["spans"])]
         covered = list(map(merge_spans, spans))
@@ -229,7 +232,6 @@ def _scored_text(
         parts = zip(split_lists(rows["tokens"]), split_lists(rows["positions"]), spans, sizes, strict=True)
         last = [tokens[at[row[:, 0] == size]].tolist() for tokens, at, row, size in parts]
         at_end, end_tokens = list(map(len, last)), [sum(map(special_ids.__contains__, row)) for row in last]
-    contents = list(map(digest, texts))
     fingerprints = tuple(
         fingerprint_set(
             scheme, (digest(f"{row[0]}{row[1:]}") for row in zip(contents, covered, ends, strict=True))

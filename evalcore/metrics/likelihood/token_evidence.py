@@ -41,16 +41,16 @@ def column_of(evidence: Evidence, name: str) -> pa.ChunkedArray:
     return evidence.table([name])[name]
 
 
-def with_packed_values(evidence: Evidence) -> Evidence:
-    """Evidence whose `token_values` take few values, as hits do, held in about a byte each."""
+def with_packed(evidence: Evidence, name: str) -> Evidence:
+    """Evidence in which a column of few values, such as hits or word counts, is held in a byte each."""
     table = evidence.table()
-    values, counts = flat(table["token_values"]), lengths(table["token_values"])
+    values, counts = flat(table[name]), lengths(table[name])
     levels = np.sort(pc.unique(values).to_numpy())
     codes = np.empty(len(values), np.min_scalar_type(len(levels)))
     for start in range(0, len(values), CHUNK_VALUES):
         codes[start : start + CHUNK_VALUES] = levels.searchsorted(values[start : start + CHUNK_VALUES])
-    rest = Evidence.of(table.drop_columns("token_values"))
-    return derived(rest, {"token_values": partial(_unpacked, levels, codes, counts)})
+    rest = Evidence.of(table.drop_columns(name))
+    return derived(rest, {name: partial(_unpacked, levels, codes, counts)})
 
 
 def _unpacked(levels: NDArray[Any], codes: NDArray[Any], counts: Integers) -> pa.Array:

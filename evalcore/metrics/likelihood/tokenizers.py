@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from evalcore._util.arrays import Integers
 from evalcore.errors import EvalcoreError
@@ -254,21 +255,26 @@ def words_in(text: str, spans: Spans) -> Integers:
 def token_texts(texts: pa.ChunkedArray, spans: Sequence[Spans]) -> pa.Array:
     """Each span's text, a list a text. A character that is split between tokens is shown with the last."""
     counts = np.array([len(own) for own in spans])
-    offsets, data, done = np.zeros(counts.sum() + 1, np.int32), bytearray(), 0
+    # Spans do not overlap, so the texts' own size is room enough.
+    data = np.empty(texts.nbytes, np.uint8)
+    kind, width = (pa.string(), np.int32) if len(data) < 2**31 else (pa.large_string(), np.int64)
+    offsets, done = np.zeros(counts.sum() + 1, width), 0
     for text, own in zip(texts, spans, strict=True):
         source = np.frombuffer(text.as_buffer(), np.uint8)
         for chunk in _chunks(own):
-            edges = np.minimum(chunk, len(source))
-            while (
-                len(source)
-                and (inside := (source.take(edges, mode="clip") & 0xC0 == 0x80) & (edges < len(source))).any()
-            ):
-                edges -= inside
-            sizes = np.maximum(edges[:, 1] - edges[:, 0], 0)
+            starts, stops = _character_starts(source, chunk).T
+            sizes, filled = stops - starts, offsets[done]
             ends = sizes.cumsum()
-            if len(data) + ends[-1] >= 2**31:
-                offsets = offsets.astype(np.int64, copy=False)
-            offsets[done + 1 : (done := done + len(chunk)) + 1] = len(data) + ends
-            data += source[np.arange(ends[-1]) + np.repeat(edges[:, 0] - ends + sizes, sizes)].data
-    kind = pa.string() if offsets.dtype == np.int32 else pa.large_string()
+            offsets[done + 1 : (done := done + len(chunk)) + 1] = filled + ends
+            data[filled : filled + ends[-1]] = source[np.arange(ends[-1]) + np.repeat(stops - ends, sizes)]
     return lists(pa.Array.from_buffers(kind, done, [None, pa.py_buffer(offsets), pa.py_buffer(data)]), counts)
+
+
+def _character_starts(text: NDArray[np.uint8], places: Integers) -> Integers:
+    """Each place in some UTF-8, moved back to the start of its character."""
+    places = np.minimum(places, len(text))
+    while (
+        len(text) and (within := (text.take(places, mode="clip") & 0xC0 == 0x80) & (places < len(text))).any()
+    ):
+        places -= within
+    return places
