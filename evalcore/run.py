@@ -8,10 +8,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from evalcore._util.text import listed
+from evalcore._util.text import listed, truncate
 from evalcore.errors import EvalcoreError
 from evalcore.result import Result, ResultKey, is_training_log
 
+#: MLflow's own limit, which SQLite and folders do not enforce.
+MAX_NAME_LENGTH = 250
 _LOSS = re.compile(r"loss|nll|ppl|^perplexity", re.IGNORECASE)
 
 
@@ -72,7 +74,8 @@ class Run:
     @property
     def label(self) -> str:
         """What names this run, at this step, in a table."""
-        return self.name if self.step is None else f"{self.name}@{self.step}"
+        name = truncate(self.name, MAX_NAME_LENGTH)
+        return name if self.step is None else f"{name}@{self.step}"
 
     @property
     def last_step(self) -> int | None:

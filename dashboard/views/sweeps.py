@@ -43,6 +43,7 @@ _COSTS = (
     "train.*(runtime|seconds|time)",
     "flos|flops",
     "param(eter)?s",
+    "^cost",
     "latency",
     "cost|time|memory|tokens",
 )

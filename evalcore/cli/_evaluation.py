@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ import click
 
 from evalcore._util.text import counted, listed
 from evalcore.analysis.authored import AuthoredTable
-from evalcore.analysis.table import compare_runs
+from evalcore.analysis.table import choose_table
 from evalcore.catalog import FullCatalog
 from evalcore.catalog.suites import SuiteRun, open_store
 from evalcore.cli._endpoints import endpoint, judge_endpoint
@@ -30,6 +31,7 @@ from evalcore.models.served.endpoint import Endpoint
 from evalcore.models.suites.checks import function_check
 from evalcore.models.suites.evals import Eval, Model
 from evalcore.models.suites.files import read_suite
+from evalcore.models.suites.recipes import server_settings
 from evalcore.models.suites.repeats import Supplies, repeats_of
 from evalcore.reports.paper.table import Table
 from evalcore.reports.runs import logged_as_text, runs_as_json
@@ -112,6 +114,8 @@ class Evaluation:
         if not evals:
             lines = [f"No eval of {baseline.label} can be repeated.", *(told or ["It has no results."])]
             raise EvalcoreError("\n".join(map(printable, lines)))
+        further = {json.dumps(each) for each in map(server_settings, baseline.evals().values()) if each}
+        told += [f"Its server also sampled with {each}. To match that, use --extra-body." for each in further]
         for line in [*baseline.problems, *told]:
             _say(line)
         _say(f"Repeating {counted(len(evals), 'eval')} of {baseline.label}, on data of the same fingerprint.")
@@ -220,8 +224,7 @@ class Evaluation:
         if self.scoring.as_json:
             emit(runs_as_json(runs), None)
         elif plan.baseline and (others := [run for run in runs if run.run_id not in plan.baseline.run_ids]):
-            measured = {key[:2] for run in others for key in run.shown()}
-            table = compare_runs(plan.baseline, others, keep=lambda key: key[:2] in measured)
+            table = choose_table(plan.baseline, others)
             emit(Table(AuthoredTable.of(table)).export("text", style="default"), None)
 
 

@@ -16,7 +16,15 @@ from evalcore.comparison.families.lost_text import loss_matters
 from evalcore.comparison.settings import same_setting
 from evalcore.models.loading import DTYPES
 from evalcore.models.suites.evals import CONTEXT_LIMIT
-from evalcore.models.suites.recipes import NotRepeatableError, Recipe, is_uncut, recipe_of
+from evalcore.models.suites.recipes import (
+    TOP_K,
+    NotRepeatableError,
+    Recipe,
+    is_served,
+    is_uncut,
+    recipe_of,
+    server_settings,
+)
 from evalcore.protocol import Setting
 from evalcore.result import Result
 from evalcore.run import Run, short_id
@@ -63,6 +71,7 @@ def _like_command(baseline: Run, run: Run, wanted: Iterable[Result], own: Result
     for recipe in recipes:
         options |= {"--against": recipe.reference} if recipe.reference else {}
         options |= {"--check": f"python:FILE.py:{recipe.function}"} if recipe.function else {}
+        options |= {"--served-tokenizer": "NAME"} if recipe.windows and is_served(own) else {}
         options |= {"--judge-url": "URL"} if recipe.rubric else {}
     pairs = [(name, str(value)) for name, value in options.items() if value is not None]
     # Without the weights to go by, or with other runs of its name, they say which candidate it is.
@@ -79,6 +88,8 @@ def _can_be_measured_as(old: Result, new: Result) -> bool:
     first, second = old.conditions.get("model"), new.conditions.get("model")
     if first and second and same_setting(first, second) and (old.step == new.step or first.fingerprints):
         return False  # That would be the baseline once more.
+    if server_settings(old) or server_settings(new) or (is_served(new) and TOP_K.fullmatch(old.metric)):
+        return False
     ours, theirs = old.protocol.get("tokenizer"), new.protocol.get("tokenizer")
     if (ours and theirs and not same_setting(ours, theirs)) or loss_matters(old, new):
         return False

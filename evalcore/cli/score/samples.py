@@ -154,12 +154,6 @@ def command(
             *rating["higher"],
             *(each.behaviour for each in checked if each.behaviour in tests),
         ]
-        is_unanswered = table.source.is_batch and None in (samples.outputs or ())
-        if rating["ks"] and is_unanswered and rating["count_failed_as"] is not False:
-            raise EvalcoreError(
-                "pass@k would count the requests that failed as wrong answers. Send them again and join the "
-                "files, leave out -k, or accept that with --count-failed-as no."
-            )
         results = rate_results(checked, **rating)
         options = {"scorer": scorer, "bounds": bounds, "count_missing_as": count_missing_as}
         results += score_results(table, scored, samples, directions=directions, **options)

@@ -34,8 +34,8 @@ def pass_at_k(
     """The chance that at least one of k samples passes, averaged over prompts.
 
     A prompt with c passes in n samples gives 1 − C(n − c, k) / C(n, k), the unbiased estimate of Chen and
-    others (2021). Every prompt needs at least k samples. One whose check failed does not pass. One with no
-    output, or with no verdict from a served judge, is left out, unless `count_failed_as` says what it is.
+    others (2021). Every prompt needs at least k samples. A failed sample does not pass, but one whose
+    request to a served model or judge failed is left out. `count_failed_as` overrides both.
     The other arguments are those of `behaviour_rate`.
 
     >>> pass_at_k([1, 0, 0, 0], prompt_ids=["a"] * 4, k=2).value

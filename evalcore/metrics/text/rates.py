@@ -104,8 +104,8 @@ class Outcomes:
 
     @property
     def unanswered(self) -> Flags:
-        """The failed samples that say nothing of the model, as no output or no verdict came back."""
-        if self.asked or self.samples.outputs is None:
+        """The failed samples that say nothing of the model, as a server gave no output or no verdict."""
+        if self.asked or not self.samples.were_requested or self.samples.outputs is None:
             return self.failed & self.asked
         absent: Flags = np.array([output is None for output in self.samples.outputs])
         return self.failed & absent

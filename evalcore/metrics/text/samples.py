@@ -60,6 +60,9 @@ class Samples:
     <Samples: 3 for 2 prompts>
     """
 
+    #: Whether an absent output is a request that failed, and so no fault of the model's.
+    were_requested = False
+
     def __init__(
         self,
         outputs: Iterable[object] | None = None,

@@ -51,6 +51,7 @@ USAGE_METRICS = frozenset(metric.name for metric in (INPUT_TOKENS, OUTPUT_TOKENS
 class ServedSamples(Samples):
     """Samples from an Endpoint, with the reply that brought each."""
 
+    were_requested = True
     replies: Sequence[Reply]
     price: Price | None
 

@@ -20,13 +20,23 @@ from evalcore.models.language.documents import Corpus
 from evalcore.models.language.sampling import draw_samples
 from evalcore.models.language.scoring import score_texts
 from evalcore.models.served.endpoint import Endpoint
-from evalcore.models.served.usage import usage_results
+from evalcore.models.served.usage import USAGE_METRICS, usage_results
 from evalcore.protocol import digest
-from evalcore.result import Result
+from evalcore.result import Result, errored_samples, settings_of
 
 Model = CausalLM | Endpoint
 #: In a result's details: the eval and the model that it is of, and the most tokens that the model can read.
 EVAL_KEY, CONTEXT_LIMIT = "eval", "context_limit"
+_UNFINISHED = "-unfinished"
+
+
+def _lacks_answers(result: Result) -> bool:
+    is_served = any("server" in each.details for each in settings_of(result).values())
+    return (
+        is_served
+        and result.metric not in USAGE_METRICS
+        and bool(errored_samples(result)[0] or result.details.get("failed") or result.details.get("missing"))
+    )
 
 
 def model_key(model: Model) -> str:
@@ -73,11 +83,12 @@ class Eval(ABC):
         world: World | None = None,
         progress: Progress = silent,
     ) -> list[Result]:
-        """Its results, each marked with the `key`."""
+        """Its results, each marked with the `key`, or with another while some requests have failed."""
         world, key = world or World(), self.key(model_key(model))
         results = self.measure(model, seed=seed, world=world, progress=progress if world.leads else silent)
+        mark = {EVAL_KEY: key + _UNFINISHED * any(map(_lacks_answers, results))}
         return [
-            replace(each, split=self.split or each.split, details={**each.details, EVAL_KEY: key})
+            replace(each, split=self.split or each.split, details={**each.details, **mark})
             for each in all_with_protocol(results, self.protocol)
         ]
 

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
@@ -13,7 +14,7 @@ import msgspec
 from msgspec import Meta
 
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.likelihood.scored import uncut_fingerprint
+from evalcore.metrics.likelihood.scored import FULL_CONTEXT, uncut_fingerprint
 from evalcore.metrics.text import checks
 from evalcore.metrics.text.diversity import distinct_n, duplicate_outputs, repetition, self_bleu
 from evalcore.metrics.text.rates import Outcomes
@@ -32,7 +33,7 @@ PASS_AT_K = re.compile(r"pass_(at|all)_([0-9]{1,9})")
 _LIKELIHOOD = re.compile(
     rf"perplexity|bits_per_byte|word_perplexity|{TOP_K.pattern}|{'|'.join(OF_REFERENCE)}"
 )
-_REFINED = re.compile(r", (k=[0-9]+|failed=(yes|no))$")
+_REFINED = re.compile(r"(, (k=[0-9]+|failed=(yes|no))){1,2}$")
 _BY_LABEL = {
     "exact match": checks.exact_match,
     "normalised match": checks.normalised_match,
@@ -53,7 +54,7 @@ class Windows(msgspec.Struct, frozen=True, kw_only=True):
     window: Count | None
     stride: Count | None
     convention: Literal["lm-eval", "transformers"]
-    bos: bool
+    bos: bool | None
     template: bool
 
 
@@ -89,6 +90,7 @@ class Rubric(msgspec.Struct, frozen=True):
 
     judge: Text
     rubric: Text
+    server: Text
     bounds: tuple[float, float] | None = None
 
 
@@ -126,6 +128,17 @@ def recipe_of(result: Result) -> Recipe:
     return _with_scorer(Recipe(drawing=_drawing(result)), result)
 
 
+def is_served(result: Result) -> bool:
+    return "model" in result.conditions and "server" in result.conditions["model"].details
+
+
+def server_settings(result: Result) -> dict[str, Any]:
+    """Sampling settings that only a server has. They go into requests, so the user must give them."""
+    sampling = result.conditions.get("sampling")
+    given = sampling.details if sampling and is_served(result) else {}
+    return {name: value for name, value in given.items() if name not in Decoding.__struct_fields__}
+
+
 def is_uncut(result: Result) -> bool:
     """Whether its window cut no text, so that any other that cuts none is the same."""
     return bool((context := result.protocol.get("context")) and context.fingerprint(Scheme.UNCUT))
@@ -135,6 +148,8 @@ def _windows(result: Result) -> Windows:
     context, masking = result.protocol.get("context"), result.protocol.get("masking")
     if context and (windows := _converted(context, Windows)):
         return windows
+    if is_served(result) and context == FULL_CONTEXT:
+        return Windows(window=None, stride=None, convention="lm-eval", bos=None, template=False)
     for bos in (True, False):
         if context and uncut_fingerprint(bos=bos) in context.fingerprints and str(masking) == "all tokens":
             return Windows(window=None, stride=None, convention="lm-eval", bos=bos, template=False)
@@ -145,7 +160,9 @@ def _windows(result: Result) -> Windows:
 
 def _drawing(result: Result) -> dict[str, Any]:
     prompting = _converted(result.conditions["prompt"], _Prompting)
-    decoding = _converted(result.conditions.get("sampling"), Decoding)
+    sampling, further = result.conditions.get("sampling"), server_settings(result)
+    own = {name: value for name, value in sampling.details.items() if name not in further} if sampling else {}
+    decoding = _converted(sampling and replace(sampling, details=own), Decoding)
     counts = _converted(result.protocol.get("sample_count"), _Counts)
     if not (prompting and decoding and counts and decoding.max_new_tokens):
         raise NotRepeatableError("Its samples were drawn elsewhere, and it does not record every setting.")

@@ -320,9 +320,10 @@ def _checked_as(result: Result, check: Check, drawn: _Drawn) -> Result:
 
 
 def _counted_as(result: Result, outcomes: Outcomes) -> Result:
-    if found := recipes.PASS_AT_K.fullmatch(result.metric):
-        return (pass_at_k if found[1] == "at" else pass_all_k)(outcomes, k=int(found[2]))
     failed = {"yes": True, "no": False}.get(str(result.protocol["scorer"].details.get("failed")))
+    if found := recipes.PASS_AT_K.fullmatch(result.metric):
+        measure = pass_at_k if found[1] == "at" else pass_all_k
+        return measure(outcomes, k=int(found[2]), count_failed_as=failed)
     return rate_result(result.definition, outcomes, count_failed_as=failed)
 
 

@@ -64,7 +64,9 @@ class SampleFile(ColumnRoles):
                 lists["prompt_ids"] = self.table.row_numbers
         given = {name: value for name, value in settings.items() if value is not None}
         notes = (*self.source.notes, *self._empty_prompts())
-        return Samples(outputs, **lists, **{**self.source.conditions, **given}, notes=notes)
+        samples = Samples(outputs, **lists, **{**self.source.conditions, **given}, notes=notes)
+        samples.were_requested = self.source.is_batch
+        return samples
 
     def _empty_prompts(self) -> list[str]:
         """An empty prompt may be meant, as in unconditional sampling. It may also be a text that was lost."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from evalcore._util.text import counted
+from evalcore._util.text import counted, truncate
 from evalcore.analysis.table import Column, ComparisonTable
 from evalcore.comparison.compare import Bridge, Comparison
 from evalcore.comparison.difference import spread
@@ -27,7 +27,7 @@ from evalcore.reports.wording import (
     with_command,
 )
 from evalcore.result import Result, ResultKey
-from evalcore.run import Run, short_id
+from evalcore.run import MAX_NAME_LENGTH, Run, short_id
 
 
 def lay_out(
@@ -62,7 +62,7 @@ def run_headings(runs: Sequence[Run]) -> list[Heading]:
     for index, run in enumerate(runs):
         details = [
             "baseline" if index == 0 else "",
-            run.model if run.model and run.model not in run.name else "",
+            truncate(run.model, MAX_NAME_LENGTH) if run.model and run.model not in run.name else "",
             *candidate_facts(run),
         ]
         headings.append(

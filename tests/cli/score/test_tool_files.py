@@ -73,7 +73,7 @@ def test_failed_requests_are_not_wrong_answers(tmp_path, score, cli, tracking_ur
         {"id": "b", "custom_id": "late", "response": None, "error": {"code": "batch_expired"}},
     ]
     arguments = write_lines(tmp_path / "out.jsonl", lines), "--check", "sorry=regex:^Sorry"
-    rate = score(*arguments)["sorry_rate"]
+    rate, passing = map(score(*arguments, "-k", "1").get, ["sorry_rate", "pass_at_1"])
     assert (rate.value, rate.caption, rate.conditions["model"].label) == (
         0.8,
         "4 of 5 samples, 3 failed",
@@ -81,8 +81,7 @@ def test_failed_requests_are_not_wrong_answers(tmp_path, score, cli, tracking_ur
     )
     assert "3 requests got no answer: rate_limit (1), content_filter (1) and batch_expired (1)." in rate.notes
     assert "1 sample reached the token limit." in rate.notes
-    refused = cli("score", "samples", *arguments, "-k", "1", "--tracking-uri", tracking_uri)
-    assert "would count the requests that failed as wrong answers" in refused.output
+    assert passing.value == 0.8
 
 
 def test_requests_and_answers_are_joined_by_id(tmp_path, score, cli, tracking_uri):

@@ -8,7 +8,7 @@ import pytest
 import evalcore as ec
 from evalcore.analysis.criteria import Criteria
 from evalcore.errors import EvalcoreError
-from evalcore.models.served.usage import USAGE_METRICS, usage_results
+from evalcore.models.served.usage import ServedSamples, USAGE_METRICS, usage_results
 
 from support.mock_api import choice, error, prompt_of
 
@@ -153,7 +153,7 @@ def checked(rows):
     """Outcomes from a text a prompt, in which 1 passes, 0 does not, and ? got no answer."""
     outputs = [None if mark == "?" else mark for row in rows for mark in row]
     prompts = [f"q{number}" for number, row in enumerate(rows) for _ in row]
-    return ec.checks.contains(ec.Samples(outputs, prompts=prompts, dataset="quiz"), "1")
+    return ec.checks.contains(ServedSamples(outputs, prompts=prompts, dataset="quiz"), "1")
 
 
 def test_pass_at_k_is_over_the_samples_that_were_answered():
