@@ -8,7 +8,7 @@ import pytest
 import evalcore as ec
 from evalcore.analysis.criteria import Criteria
 from evalcore.errors import EvalcoreError
-from evalcore.models.served.usage import ServedSamples, USAGE_METRICS, usage_results
+from evalcore.models.served.usage import USAGE_METRICS, ServedSamples, usage_results
 
 from support.mock_api import choice, error, prompt_of
 
