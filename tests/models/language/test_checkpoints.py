@@ -109,6 +109,7 @@ def test_an_adapter_needs_peft_and_safetensors(base, tmp_path, monkeypatch):
     adapted(base).save_pretrained(tmp_path, safe_serialization=False)
     with pytest.raises(ec.EvalcoreError, match="a pickle is never loaded"):
         load_causal_lm(tmp_path)
+    save(tmp_path, adapted(base))
     monkeypatch.setitem(sys.modules, "peft", None)
     with pytest.raises(ec.EvalcoreError, match="pip install peft"):
         load_causal_lm(tmp_path)
