@@ -25,7 +25,7 @@ These are for the eye, as is any other column:
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Literal
@@ -39,6 +39,7 @@ SUM_COLUMNS = ("cluster", "total", "weight", "samples", "missing", "block_totals
 
 _CHARTS_KEY = b"evalcore.charts"
 MAX_CONCURRENT_FETCHES = 8
+BATCH_BYTES = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +88,15 @@ class Evidence:
             return own(rows, columns)
         return some_rows(self.table(columns), rows)
 
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """As `table`, some rows at a time, so a stored one is never held whole. It yields at least once."""
+        if stream := getattr(self._load, "batches", None):
+            yield from stream(columns)
+            return
+        table = self.table(columns)
+        step = rows_within(BATCH_BYTES, len(table), table.nbytes)
+        yield from (table.slice(start, step) for start in range(0, len(table) or 1, step))
+
     def to_pandas(self) -> pd.DataFrame:
         """The examples as a DataFrame."""
         frame: pd.DataFrame = self.table().to_pandas()
@@ -113,6 +123,11 @@ def some_rows(table: pa.Table, rows: Sequence[int]) -> pa.Table:
     import pyarrow as pa
 
     return pa.concat_tables([table.slice(0, 0), *(table.slice(row, 1) for row in rows)])
+
+
+def rows_within(limit: int, rows: int, size: int) -> int:
+    """How many of `rows` that take `size` bytes fit in `limit`. At least one."""
+    return max(limit * rows // max(size, 1), 1)
 
 
 def with_column(table: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table:

@@ -182,6 +182,11 @@ def condition_fields(*results: Result) -> list[str]:
     )
 
 
+def has_reference_set(result: Result) -> bool:
+    """Whether its `reference` is a set of images. For a metric by token it is a model."""
+    return "reference" in result.definition.protocol and "tokenizer" not in result.definition.protocol
+
+
 def is_folded(result: Result) -> bool:
     """Whether a result is the mean of several seeds."""
     return "replicates" in result.details

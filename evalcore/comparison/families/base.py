@@ -110,10 +110,6 @@ class Family:
         """Its own ways round the fields that differ."""
         return ()
 
-    def narrow(self, candidate: Result, fields: set[str], overlap: Overlap) -> Overlap | None:
-        """The part of the shared examples that both measured alike. None if there is none."""
-        return overlap
-
 
 def with_settings(result: Result, settings: Mapping[str, Setting]) -> Result:
     return replace(result, protocol={**result.protocol, **settings})

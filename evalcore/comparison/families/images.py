@@ -12,7 +12,7 @@ from evalcore.comparison.verdicts import BridgeKind, Reason
 from evalcore.inputs.images.storage import QUALITY_UNKNOWN, describe_storage, stored_differently
 from evalcore.metrics.images.measurement import STORED_AS
 from evalcore.protocol import Scheme, sample_count
-from evalcore.result import Result
+from evalcore.result import Result, has_reference_set
 from evalcore.stats.intervals import normal_estimate
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Images(Family):
     ) -> set[str]:
         if "extractor" in fields and all(map(_has_own_preprocessing, (baseline, candidate))):
             fields = fields - {"preprocessing"}
-        return fields - {"dataset"} if "reference" in fields else fields
+        return fields - {"dataset"} if "reference" in fields and has_reference_set(candidate) else fields
 
     def reason(self, baseline: Result, candidate: Result, field: str, *, use_evidence: bool) -> Reason | None:
         if not _stored_differently(baseline, candidate, field):
@@ -56,7 +56,7 @@ class Images(Family):
         return Reason(field, *labels)
 
     def caveats(self, baseline: Result, candidate: Result, fields: Sequence[str]) -> Iterator[str]:
-        if "reference" in fields and not candidate.definition.unbiased_in_n:
+        if "reference" in fields and has_reference_set(candidate) and not candidate.definition.unbiased_in_n:
             yield "The difference holds at these numbers of images."
         for field in _OF_GENERATED:
             if kinds := QUALITY_UNKNOWN & {*_storage(baseline, field)} & {*_storage(candidate, field)}:
@@ -64,7 +64,7 @@ class Images(Family):
 
     def may_pair(self, result: Result) -> bool:
         """Against a reference, each side has images of its own."""
-        return "reference" not in result.definition.protocol
+        return not has_reference_set(result)
 
     def bridges(
         self, baseline: Result, candidate: Result, fields: set[str], related: Related

@@ -14,7 +14,7 @@ from evalcore.comparison.verdicts import BridgeKind
 from evalcore.evidence import IDENTITY_COLUMNS, SUM_COLUMNS, Evidence, with_column
 from evalcore.metrics.likelihood.padding import IGNORED
 from evalcore.metrics.likelihood.sums import CHUNK_VALUES, lists, split_lists, sum_columns
-from evalcore.metrics.likelihood.token_evidence import flat, lengths, row_batches, rows_in_parts
+from evalcore.metrics.likelihood.token_evidence import flat, lengths, rows_in_parts
 from evalcore.protocol import Setting
 from evalcore.result import Result
 
@@ -35,9 +35,7 @@ class Side(NamedTuple):
         return Side(self.table.filter(kept), self.rows[kept], self.evidence)
 
     def has(self, name: str) -> bool:
-        return (
-            name in self.table.column_names or name in next(row_batches(self.evidence, [name])).column_names
-        )
+        return name in self.table.column_names or name in next(self.evidence.batches([name])).column_names
 
     def in_parts(self, cuts: Integers, columns: Sequence[str]) -> Iterator[pa.Table]:
         """The table, cut before these rows, with those of `columns` that the evidence has."""

@@ -20,7 +20,6 @@ from evalcore.metrics.likelihood.token_evidence import (
     derived,
     flat,
     lengths,
-    row_batches,
     with_packed,
 )
 from evalcore.metrics.likelihood.tokenizers import token_texts, words_in
@@ -142,7 +141,7 @@ def bits_per_byte_from(result: Result) -> Result | None:
 def _bit_sums(evidence: Evidence) -> pa.Table:
     """Each example's bits and bytes, from a perplexity's evidence."""
     parts = []
-    for batch in row_batches(evidence, ["token_values", "token_bytes"]):
+    for batch in evidence.batches(["token_values", "token_bytes"]):
         bits, sizes = flat(batch["token_values"]) / math.log(2), flat(batch["token_bytes"])
         parts.append(pa.table(sum_columns(bits, sizes, lengths(batch["token_bytes"]), sizes=sizes)))
     # Only a lone text has blocks.

@@ -67,18 +67,11 @@ def lengths(column: pa.ChunkedArray) -> Integers:
     return np.asarray(pc.list_value_length(column).fill_null(0).to_numpy(), np.int64)
 
 
-def row_batches(evidence: Evidence, columns: Sequence[str]) -> Iterator[pa.Table]:
-    """Those of `columns` that the evidence has, some rows at a time. There is at least one batch."""
-    table = evidence.table(columns)
-    step = max(8 * CHUNK_VALUES * len(table) // max(table.nbytes, 1), 1)
-    return (table.slice(start, step) for start in range(0, len(table) or 1, step))
-
-
 def rows_in_parts(
     evidence: Evidence, columns: Sequence[str], parts: Sequence[Integers]
 ) -> Iterator[pa.Table]:
     """The rows of each part. If they all ascend, as they mostly do, only one part is read at a time."""
-    batches = row_batches(evidence, columns)
+    batches = evidence.batches(columns)
     batch, start = next(batches), 0
     if not batch.column_names:
         yield from [batch] * len(parts)

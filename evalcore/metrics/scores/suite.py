@@ -22,7 +22,7 @@ from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.scores.values import as_number
 from evalcore.metrics.text.samples import SAMPLED_CONDITIONS
 from evalcore.protocol import Scheme, Setting, SettingLike, digest, fingerprint, under_older_scheme
-from evalcore.result import Metric, Result, is_folded, merged_settings, protocol_fields
+from evalcore.result import Metric, Result, has_reference_set, is_folded, merged_settings, protocol_fields
 from evalcore.stats.averages import average_reach, correlations
 from evalcore.stats.intervals import Estimate, Reach
 
@@ -326,7 +326,7 @@ def _joined_evidence(parts: Sequence[Result]) -> tuple[pa.Table | None, Integers
 
 def _named_rows(part: Result) -> pa.Table | None:
     """Its examples, if they have names. Against a reference set, each model has images of its own."""
-    if part.evidence is None or "reference" in part.definition.protocol:
+    if part.evidence is None or has_reference_set(part):
         return None
     table = part.evidence.table([*IDENTITY_COLUMNS, "cluster", *_SUMS])
     table = table.drop_columns(
@@ -350,7 +350,7 @@ def _keys(part: Result, table: pa.Table) -> Iterator[pa.Array]:
 def _marks(part: Result) -> list[str]:
     """What two members that share examples have in common, even without evidence."""
     marks = [part.dataset, *part.details.get("subtasks", ())]
-    for field in ("dataset", "reference"):
+    for field in ("dataset", "reference") if has_reference_set(part) else ("dataset",):
         if (setting := part.protocol.get(field)) and setting.fingerprints:
             # One fingerprint alone may be only that of a repository, which all of MMLU's tasks share.
             marks.append(setting.fingerprint(Scheme.CONTENT) or " ".join(setting.fingerprints))

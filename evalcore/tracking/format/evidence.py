@@ -2,8 +2,10 @@
 
 import functools
 import hashlib
+import io
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +14,13 @@ import pyarrow.parquet as pq
 from cachetools import LRUCache, cached
 
 from evalcore.errors import EvalcoreError, EvidenceUnavailableError
-from evalcore.evidence import Evidence
+from evalcore.evidence import BATCH_BYTES, Evidence, rows_within
 from evalcore.protocol import digest, is_digest
 from evalcore.result import Result
 
 _CACHE_BYTES = 256 * 2**20
+# Parquet's writer and reader work on a row group at once, in several times its size.
+_ROW_GROUP_BYTES = 16 * 2**20
 
 
 def save_evidence(results: Sequence[Result], save: Callable[[str, pa.Buffer], None]) -> list[str | None]:
@@ -25,19 +29,25 @@ def save_evidence(results: Sequence[Result], save: Callable[[str, pa.Buffer], No
     for result in results:
         name = None
         if result.evidence is not None:
-            sink = pa.BufferOutputStream()
-            pq.write_table(
-                result.evidence.table(),
-                sink,
-                compression="zstd",
-                write_statistics=False,
-                write_page_checksum=True,
-            )
-            content = sink.getvalue()
+            content = _as_parquet(result.evidence.table())
             if (name := digest(content)) not in names:
                 save(f"{name}.parquet", content)
+            del content  # before the next is made
         names.append(name)
     return names
+
+
+def _as_parquet(table: pa.Table) -> pa.Buffer:
+    sink = io.BytesIO()  # it grows in place, where Arrow's own stream doubles and copies
+    pq.write_table(
+        table,
+        sink,
+        row_group_size=rows_within(_ROW_GROUP_BYTES, len(table), table.nbytes),
+        compression="zstd",
+        write_statistics=False,
+        write_page_checksum=True,
+    )
+    return pa.py_buffer(sink.getbuffer())
 
 
 def stored_evidence(
@@ -53,6 +63,24 @@ class _Loader:
     find: Callable[[str], Path]
 
     def __call__(self, columns: Sequence[str] | None) -> pa.Table:
+        with self._checked() as path:
+            return _read(path, path.stat().st_mtime_ns, None if columns is None else tuple(columns))
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        with self._checked() as path, pa.OSFile(str(path)) as source:
+            file = pq.ParquetFile(
+                source, page_checksum_verification=True, pre_buffer=False, buffer_size=BATCH_BYTES
+            )
+            names = [name for name in dict.fromkeys(columns) if name in file.schema_arrow.names]
+            if not (names and (rows := file.metadata.num_rows)):
+                yield self(names)
+                return
+            step = rows_within(4 * BATCH_BYTES, rows, path.stat().st_size)
+            for batch in file.iter_batches(step, columns=names, use_threads=False):
+                yield pa.Table.from_batches([batch])
+
+    @contextmanager
+    def _checked(self) -> Iterator[Path]:
         try:
             if not is_digest(self.name):
                 raise EvalcoreError("Its record does not name a file of this run.")
@@ -62,7 +90,7 @@ class _Loader:
                     f"{path.name} is damaged, or is not the file that was logged. "
                     "Restore the run's artifacts from a backup, or score it again."
                 )
-            return _read(path, path.stat().st_mtime_ns, None if columns is None else tuple(columns))
+            yield path
         except EvalcoreError as error:
             raise EvidenceUnavailableError(f"The examples of this result cannot be read. {error}") from None
         except (OSError, pa.ArrowException) as error:

@@ -22,6 +22,7 @@ DOCUMENTS = [*TEXTS, " a\u00a0\u2003b \n"]
 def _small_parts(request, monkeypatch):
     for module in (sums, token_evidence, tokenizers, shared_tokens):
         monkeypatch.setattr(module, "CHUNK_VALUES", request.param)
+    monkeypatch.setattr("evalcore.evidence.BATCH_BYTES", 8 * request.param)
 
 
 @pytest.fixture(scope="module")
@@ -72,3 +73,14 @@ def test_a_bridge_on_shared_positions_in_any_order(tokenizer, texts):
         assert {row["input"]: row["token_values"] for row in rows} == {
             text: own.tolist() for text, own in kept.items()
         }
+
+
+def test_stored_evidence_is_bridged_a_batch_at_a_time(tokenizer, tracking_uri, monkeypatch):
+    monkeypatch.setattr("evalcore.tracking.format.evidence.BATCH_BYTES", 64)
+    monkeypatch.setattr("evalcore.tracking.format.evidence._ROW_GROUP_BYTES", 2000)
+    results = [ec.perplexity(predict(tokenizer, DOCUMENTS, skip=skip)) for skip in (0, 1)]
+    runs = [ec.log(result, tracking_uri=tracking_uri) for result in results]
+    stored = [ec.Catalog(tracking_uri).run(run).result("perplexity") for run in runs]
+    assert len(list(stored[0].evidence.batches(["tokens"]))) > 1
+    kept = np.concatenate([losses(tokenizer, text)[1:] for text in DOCUMENTS])
+    assert ec.compare(*stored).bridge.baseline.value == pytest.approx(math.exp(kept.mean()))

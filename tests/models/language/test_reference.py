@@ -109,7 +109,14 @@ def test_the_other_metrics_are_exactly_what_they_are_without_a_reference(score):
 @pytest.mark.parametrize("metric", [kl_divergence, top_1_agreement])
 def test_only_results_against_one_reference_on_one_text_compare(score, reference, metric):
     coarse, fine = score(), rounded(reference, 64)
-    assert verdict(coarse, score(fine), metric) == "comparable"
+    compared = ec.compare(metric(coarse), metric(score(fine)))
+    assert compared.verdict == "comparable"
+    assert not any("images" in note for note in compared.notes)
+    assert compared.method.startswith("paired")
+    assert verdict(coarse, score(texts=[text.upper() for text in TEXTS], against=fine), metric) == [
+        "dataset",
+        "reference",
+    ]
     assert verdict(coarse, score(fine, [text.upper() for text in TEXTS]), metric) == ["dataset"]
     grey = ec.compare(metric(coarse), metric(score(against=fine)))
     assert ([reason.field for reason in grey.reasons], grey.bridge) == (["reference"], None)
