@@ -30,6 +30,7 @@ MEMBERS = {
     "Catalog": "baseline close experiments problems refresh results run runs sql",
     "Comparison": "also_changed baseline bridge candidate changed delta detectable examples_needed high low "
     "method n notes outcome p_value reasons relative remedy verdict",
+    "Endpoint": "grade judge",
     "Features": "concat load",
     "FeatureStatistics": "load",
     "Predictions": "concat from_logits from_logprobs from_probs from_token_logprobs",

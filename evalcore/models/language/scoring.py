@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
-import pyarrow as pa
 
 from evalcore._util.arrays import Integers
 from evalcore._util.progress import Progress, silent
@@ -19,28 +16,21 @@ from evalcore.metrics.examples import Examples, as_ids
 from evalcore.metrics.likelihood.batches import identity_columns
 from evalcore.metrics.likelihood.predictions import Predictions
 from evalcore.metrics.likelihood.ranks import Divergence, Ranks, start_ranking
-from evalcore.metrics.likelihood.round_trip import TokenizedText, round_trip_columns
-from evalcore.metrics.likelihood.scored import Setup, uncut_fingerprint
-from evalcore.metrics.likelihood.sums import join_lists
-from evalcore.metrics.likelihood.tokenizers import Spans, describe_tokenizer, spans_at, spans_column
 from evalcore.models.cache import OutputCache
 from evalcore.models.distributed import World, torchrun_world
 from evalcore.models.language.architectures import is_encoder_decoder
 from evalcore.models.language.causal_lm import CausalLM, LoadOptions, as_causal_lm, evaluating
 from evalcore.models.language.forward import Scorer
+from evalcore.models.language.reading import DEFAULT_WINDOW, Reading, TextsToScore
 from evalcore.models.language.reference import Comparer, as_reference, reference_setting
 from evalcore.models.language.tokenization import (
     Tokenized,
-    adds_bos,
-    tokenize,
-    tokenize_chats,
-    tokenize_pairs,
 )
-from evalcore.models.language.windows import Window, Windowing, batches_by_length
+from evalcore.models.language.windows import Window, batches_by_length
 from evalcore.models.loading import require_torch
-from evalcore.protocol import Scheme, Setting, digest, fingerprint
-
-DEFAULT_WINDOW = 2048
+from evalcore.models.served.endpoint import Endpoint
+from evalcore.models.served.scoring import score_served
+from evalcore.protocol import digest
 
 
 def score_texts(
@@ -67,7 +57,7 @@ def score_texts(
     """Score each text with a language model. A named model's interrupted run resumes when repeated.
 
     Args:
-        model: A hub name, a folder, or a Hugging Face model, which then needs `tokenizer`.
+        model: A hub name, a folder, an Endpoint, or a Hugging Face model, which then needs `tokenizer`.
         prompts: One for each text. The texts are then completions, and only they are scored. An
             encoder-decoder model needs them.
         against: A reference model with the same tokenizer, for `kl_divergence` and `top_1_agreement`. A name
@@ -94,41 +84,56 @@ def score_texts(
         raise EvalcoreError("A chat needs prompts and completions, and its template decides on the BOS.")
     size = None if batch_size is None else require_count(batch_size, name="batch_size")
 
+    given = TextsToScore(
+        texts=texts,
+        prompts=asked,
+        whole=whole,
+        columns=columns,
+        dataset=dataset,
+        window=window,
+        stride=stride,
+        convention=convention,
+        bos=bos,
+        chat_template=chat_template,
+    )
+    if isinstance(model, Endpoint):
+        if loading or against is not None or tokenizer is not None:
+            raise EvalcoreError(
+                "A served model takes no against= or loading options, and its Endpoint has the tokenizer."
+            )
+        with torchrun_world() if distributed else nullcontext(World()) as world:
+            found = world.broadcast(score_served(model, given, progress) if world.leads else None)
+        assert found is not None
+        return found if world.leads else Predictions(found.setup, found.rows[:0], Ranks.concat([]))
+
     trusted = loading.get("trust_remote_code", False)
     if isinstance(against, str | Path) and not isinstance(model, str | Path):
         loading.pop("trust_remote_code", None)  # it is for the reference alone
     lm = as_causal_lm(model, tokenizer, loading)
     reference = None if against is None else as_reference(against, lm, whole, trust_remote_code=trusted)
-    if chat_template and not getattr(lm.tokenizer, "chat_template", None):
-        raise EvalcoreError("This model has no chat template, so it cannot be scored as a chat.")
-    window = _window(lm, window)
-    windowing = Windowing(window, window if stride is None else stride, convention)
-    if is_encoder_decoder(lm.model):
-        if asked is None or bos is False:
-            raise EvalcoreError(
-                f"{lm.setting} is an encoder-decoder model, which scores a completion given a prompt. "
-                + (
-                    "Give a table with prompt and completion, or prompts=."
-                    if asked is None
-                    else "It always does so from its start token, so it takes no --no-bos."
-                )
-            )
-        # No completion is cut, so neither a stride nor a convention has any effect.
-        bos, windowing = not chat_template, Windowing(window, window, "lm-eval")
-        documents = tokenize_pairs(lm.model, lm.tokenizer, texts, asked, window=window, chat=chat_template)
-    elif chat_template and asked:
-        bos, documents = False, tokenize_chats(lm.tokenizer, texts, asked)
-    else:
-        bos = (convention == "lm-eval" or adds_bos(lm.tokenizer)) if bos is None else bos
-        documents = tokenize(lm.tokenizer, texts, asked, bos=bos)
-    plan = [
-        list(windowing.cut(index, len(entry.inputs), entry.first)) for index, entry in enumerate(documents)
-    ]
-    if not any(plan):
-        raise EvalcoreError("Nothing is scored: the documents are empty, or have no token after their first.")
+    return _score_locally(lm, reference, given, size, distributed, progress)
 
-    locate = cache(lambda index: _locate(documents[index], plan[index]))
-    windows = [cut for cuts in plan for cut in cuts]
+
+def _score_locally(
+    lm: CausalLM,
+    reference: CausalLM | None,
+    given: TextsToScore,
+    size: int | None,
+    distributed: bool,
+    progress: Progress,
+) -> Predictions:
+    has_encoder = is_encoder_decoder(lm.model)
+    if has_encoder and (given.prompts is None or given.bos is False):
+        raise EvalcoreError(
+            f"{lm.setting} is an encoder-decoder model, which scores a completion given a prompt. "
+            + (
+                "Give a table with prompt and completion, or prompts=."
+                if given.prompts is None
+                else "It always does so from its start token, so it takes no --no-bos."
+            )
+        )
+    reading = Reading(given, lm.tokenizer, _window(lm, given.window), lm.model if has_encoder else None)
+    documents, windows = reading.documents, reading.windows
     models = [lm] if reference is None else [lm, reference]
     if reference:
         _window(reference, max(max(cut.length, len(documents[cut.document].source)) for cut in windows))
@@ -137,26 +142,13 @@ def score_texts(
             stack.enter_context(evaluating(each.model))
         world = stack.enter_context(torchrun_world() if distributed else nullcontext(World()))
         scorers = [Scorer(each.model) for each in models]
-        scores = _score_windows(scorers, models, documents, windows, size, progress, world, meanwhile=locate)
-    setup = Setup(
-        sequences=True,
-        label_count=scorers[0].vocabulary,
-        shifted=not (bos or chat_template),
-        dataset=dataset,
-        model=lm.setting,
-        tokenizer=describe_tokenizer(lm.tokenizer),
-        context=_context(windowing, documents, plan, bos=bos, chat=chat_template),
-        masking=None if asked is None else "completions",
-        reference=None if reference is None else reference_setting(reference),
+        scores = _score_windows(
+            scorers, models, documents, windows, size, progress, world, meanwhile=reading.locate
+        )
+    setup = reading.setup(
+        lm.setting, label_count=scorers[0].vocabulary, reference=reference and reference_setting(reference)
     )
-    located = list(map(locate, range(len(documents))))
-    tokenized = [
-        TokenizedText(text, document.own.tokens, document.own.tokens[at.positions], at.spans)
-        for text, document, at in zip(whole, documents, located, strict=True)
-    ]
-    rows = pa.table(
-        columns | _token_columns(documents, located) | round_trip_columns(lm.tokenizer, tokenized, ())
-    )
+    rows = reading.rows()
     return Predictions(setup, rows if world.leads else rows[:0], *scores)
 
 
@@ -262,65 +254,6 @@ def _cache_name(
         return None
     tokens = (digest(part.tobytes()) for part in (*inputs, np.array(windows)))
     return digest(",".join([*keys, *tokens]))
-
-
-class _Located(NamedTuple):
-    """For each scored token of a document: its position, how many tokens it was predicted from, its bytes."""
-
-    positions: Integers
-    context_lengths: Integers
-    spans: Spans | None
-
-
-def _locate(document: Tokenized, windows: Sequence[Window]) -> _Located:
-    scored = [np.arange(window.first, window.stop) for window in windows]
-    seen = [at - window.start + len(document.source) for at, window in zip(scored, windows, strict=True)]
-    positions, edges = np.concatenate([np.empty(0, np.int64), *scored]) - document.added, document.own.edges
-    spans = None if edges is None else spans_at(edges, positions)
-    return _Located(positions, np.concatenate([np.empty(0, np.int64), *seen]), spans)
-
-
-def _token_columns(documents: Sequence[Tokenized], located: Sequence[_Located]) -> dict[str, pa.Array]:
-    positions, context_lengths, spans = map(list, zip(*located, strict=True))
-    columns = {
-        "tokens": join_lists([document.own.tokens for document in documents]),
-        "positions": join_lists(positions),
-        "context_lengths": join_lists(context_lengths),
-        "padded": pa.array([False] * len(documents)),
-    }
-    return columns if spans[0] is None else columns | {"spans": spans_column(spans)}
-
-
-def _context(
-    windowing: Windowing,
-    documents: Sequence[Tokenized],
-    plan: Sequence[Sequence[Window]],
-    *,
-    bos: bool,
-    chat: bool,
-) -> Setting:
-    window, stride, convention = windowing.window, windowing.stride, windowing.convention
-    words = [f"window {window}", *([f"stride {stride}"] if stride != window else [])]
-    words += [
-        "chat template" if chat else "BOS" if bos else "no BOS",
-        *([convention] if convention != "lm-eval" else []),
-    ]
-    values = {"window": window, "stride": stride, "convention": convention, "bos": bos, "template": chat}
-    if any(len(document.source) for document in documents):
-        # An encoder reads the prompt both ways and apart from the completion, as no causal model does.
-        cut = any(document.source_cut for document in documents)
-        label = f"window {window}{', chat template' * chat}, prompts {'cut for' if cut else 'in'} an encoder"
-        setting = Setting.of(values | {"encoder": True}, label=label)
-        proof = () if cut else (fingerprint(Scheme.UNCUT, {"encoder": True, "template": chat}),)
-        return replace(setting, fingerprints=(*proof, *setting.fingerprints))
-    setting = Setting.of(values, label=", ".join(words))
-    uncut = all(
-        len(windows) == 1 and windows[0].start == 0 and windows[0].stop == len(document.inputs)
-        for document, windows in zip(documents, plan, strict=True)
-        if document.first < len(document.inputs)
-    )
-    proof = (uncut_fingerprint(bos=bos, template=chat),) if uncut else ()
-    return replace(setting, fingerprints=(*proof, *setting.fingerprints))
 
 
 def _window(lm: CausalLM, wanted: int | None) -> int:

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from evalcore._util.progress import Progress, silent
+from evalcore._util.progress import Progress
 from evalcore._util.text import counted, encodable
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.examples import Examples, as_ids
-from evalcore.metrics.likelihood.batches import identity_columns
 from evalcore.metrics.likelihood.predictions import Predictions
 from evalcore.metrics.likelihood.ranks import Ranks
-from evalcore.metrics.likelihood.round_trip import TokenizedText, round_trip_columns
-from evalcore.metrics.likelihood.scored import Scored, Setup
+from evalcore.metrics.likelihood.scored import Scored
 from evalcore.metrics.likelihood.token_rows import reduce_token_rows
-from evalcore.metrics.likelihood.tokenizers import describe_tokenizer, encode_texts
-from evalcore.models.language.tokenization import adds_bos, tokenize, tokenize_chats
-from evalcore.models.language.windows import Windowing
+from evalcore.metrics.likelihood.tokenizers import encode_texts
+from evalcore.models.language.reading import DEFAULT_WINDOW, Reading, TextsToScore
 from evalcore.models.served.batches import ask_all
 from evalcore.models.served.client import RequestError
 from evalcore.models.served.endpoint import Endpoint
@@ -47,57 +42,24 @@ class ServedPredictions(Predictions):
         return replace(scored, notes=(*scored.notes, self.usage))
 
 
-def score_served(
-    endpoint: Endpoint,
-    texts: Iterable[str],
-    *,
-    prompts: Iterable[str] | None = None,
-    window: int | None = None,
-    stride: int | None = None,
-    convention: str = "lm-eval",
-    bos: bool | None = None,
-    chat_template: bool = False,
-    dataset: str | None = None,
-    example_ids: Iterable[object] | None = None,
-    groups: Iterable[object] | None = None,
-    slices: Iterable[object] | None = None,
-    progress: Progress = silent,
-) -> Predictions:
+def score_served(endpoint: Endpoint, given: TextsToScore, progress: Progress) -> Predictions:
     """`score_texts` for an Endpoint. With its tokenizer, the server reads what a local model would.
 
     Without, the server is given each text whole, and the tokenizer is not known.
     """
-    # Imported here, as `score_texts` calls this.
-    from evalcore.models.language.scoring import DEFAULT_WINDOW, _context, _locate, _token_columns
-
-    texts = as_ids(texts, name="texts")
-    asked = None if prompts is None else as_ids(prompts, name="prompts", count=len(texts))
-    whole = texts if asked is None else list(map(str.__add__, asked, texts))
-    given = {"texts": whole, "example_ids": example_ids, "groups": groups, "slices": slices}
-    columns = identity_columns(given, len(texts))
-    Examples(ids=columns["id"].to_pylist() if "id" in columns else None)  # repeated ids are refused at once
-    if chat_template and (asked is None or bos is not None):
-        raise EvalcoreError("A chat needs prompts and completions, and its template decides on the BOS.")
     if endpoint.tokenizer is None:
         needs: dict[str, object] = {
-            "completions": asked,
-            "a window": window,
-            "a stride": stride,
-            "a choice of BOS": bos,
+            "completions": given.prompts,
+            "a window": given.window,
+            "a stride": given.stride,
+            "a choice of BOS": given.bos,
+            "a convention": None if given.convention == "lm-eval" else given.convention,
         }
-        needs |= {"a convention": None if convention == "lm-eval" else convention}
         if need := next((name for name, value in needs.items() if value is not None), None):
             raise _needs_tokenizer(f"Scoring a served model with {need}")
-        return _score_whole(endpoint, texts, columns, dataset, progress)
+        return _score_whole(endpoint, given, progress)
 
-    tokenizer = _loaded(endpoint.tokenizer)
-    if chat_template and not getattr(tokenizer, "chat_template", None):
-        raise EvalcoreError("This tokenizer has no chat template, so the model cannot be scored as a chat.")
-    if chat_template and asked:
-        bos, documents = False, tokenize_chats(tokenizer, texts, asked)
-    else:
-        bos = (convention == "lm-eval" or adds_bos(tokenizer)) if bos is None else bos
-        documents = tokenize(tokenizer, texts, asked, bos=bos)
+    tokenizer, window = _loaded(endpoint.tokenizer), given.window
     served = endpoint.identify()
     is_forced = served.software == LLAMA_CPP
     # The server must have room to write one token, and an echo holds the last scored one too.
@@ -105,10 +67,8 @@ def score_served(
     if window is None:  # A tokenizer that knows of no limit says 1e30.
         stated = served.longest_context or tokenizer.model_max_length
         window = int(stated) - spare if stated < 1e9 else DEFAULT_WINDOW
-    windowing = Windowing(window, window if stride is None else stride, convention)
-    plan = [list(windowing.cut(at, len(each.inputs), each.first)) for at, each in enumerate(documents)]
-    if not (windows := [cut for cuts in plan for cut in cuts]):
-        raise EvalcoreError("Nothing is scored: the documents are empty, or have no token after their first.")
+    reading = Reading(given, tokenizer, window)
+    documents, windows = reading.documents, reading.windows
     if served.longest_context and max(cut.length for cut in windows) + spare > served.longest_context:
         raise EvalcoreError(
             f"The window is {window:,} tokens, but the server has room for "
@@ -122,34 +82,14 @@ def score_served(
     ask = partial(forced_tokens if is_forced else echoed_tokens, endpoint, served, tokenizer)
     trial = Passage(encode_texts(tokenizer, [_TRIAL])[0].tokens.tolist(), 1)
     replies = _ask_all(endpoint, served, passages, ask, trial, "window", progress)
-    setup = Setup(
-        sequences=True,
-        label_count=0,
-        shifted=not (bos or chat_template),
-        dataset=dataset,
-        model=endpoint.describe(served),
-        tokenizer=describe_tokenizer(tokenizer),
-        context=_context(windowing, documents, plan, bos=bos, chat=chat_template),
-        masking=None if asked is None else "completions",
-    )
-    located = list(map(_locate, documents, plan))
-    tokenized = [
-        TokenizedText(text, document.own.tokens, document.own.tokens[at.positions], at.spans)
-        for text, document, at in zip(whole, documents, located, strict=True)
-    ]
-    rows = columns | _token_columns(documents, located) | round_trip_columns(tokenizer, tokenized, ())
+    setup = reading.setup(endpoint.describe(served), label_count=0)
     nll = 0.0 - np.concatenate([reply.value for reply in replies])
     usage = usage_note("Scoring", replies, endpoint.price)
-    return ServedPredictions(setup, pa.table(rows), Ranks.zeros(len(nll))._replace(nll=nll), usage=usage)
+    return ServedPredictions(setup, reading.rows(), Ranks.zeros(len(nll))._replace(nll=nll), usage=usage)
 
 
-def _score_whole(
-    endpoint: Endpoint,
-    texts: list[str],
-    columns: dict[str, pa.Array],
-    dataset: str | None,
-    progress: Progress,
-) -> Predictions:
+def _score_whole(endpoint: Endpoint, given: TextsToScore, progress: Progress) -> Predictions:
+    texts = given.texts
     served = endpoint.identify()
     if served.software == LLAMA_CPP:
         raise _needs_tokenizer(
@@ -159,7 +99,7 @@ def _score_whole(
         raise EvalcoreError("Nothing is scored: the documents are empty.")
     replies = _ask_all(endpoint, served, filled, partial(echoed_text, endpoint), _TRIAL, "text", progress)
     echoes = (reply.value for reply in replies)
-    named = {name: each.to_pylist() for name, each in columns.items()}
+    named = {name: each.to_pylist() for name, each in given.columns.items()}
     setup, rows, ranks = reduce_token_rows(
         [next(echoes) if text else [] for text in texts],
         {
@@ -169,7 +109,7 @@ def _score_whole(
             "slices": named.get("slice"),
             "context": "full",
             "model": endpoint.describe(served),
-            "dataset": dataset,
+            "dataset": given.dataset,
         },
     )
     return ServedPredictions(setup, rows, ranks, usage=usage_note("Scoring", replies, endpoint.price))

@@ -8,7 +8,6 @@ from scipy import stats
 import evalcore as ec
 from evalcore.errors import EvalcoreError
 from evalcore.models.served.endpoint import Endpoint
-from evalcore.models.served.scoring import score_served
 from evalcore.models.served.usage import usage_results
 
 from support.llama_server import CHAT_MODEL, llama_server, require_llama_server, write_gguf
@@ -81,15 +80,15 @@ def test_a_prompt_that_leaves_no_room_is_a_failed_sample(url):
 
 def test_each_tokens_loss_is_the_local_models(lm, url):
     texts = ["Paris is 你好 🦩.", "", "Bread needs flour and salt.<|im_end|> zygote"]
-    served = score_served(Endpoint("served", base_url=url, tokenizer=CHAT_MODEL), texts, window=8)
+    served = ec.score_texts(Endpoint("served", base_url=url, tokenizer=CHAT_MODEL), texts, window=8)
     local = ec.score_texts(lm, texts, window=8)
     # The server keeps its keys and values in float16.
     assert served.ranks.nll == pytest.approx(local.ranks.nll, abs=0.03)
     assert ec.perplexity(served).protocol == ec.perplexity(local).protocol
     with pytest.raises(EvalcoreError, match="needs the model's tokenizer"):
-        score_served(Endpoint("served", base_url=url), texts)
+        ec.score_texts(Endpoint("served", base_url=url), texts)
     with pytest.raises(EvalcoreError, match="do not belong together"):
-        score_served(Endpoint("served", base_url=url, tokenizer="openai-community/gpt2"), texts)
+        ec.score_texts(Endpoint("served", base_url=url, tokenizer="openai-community/gpt2"), texts)
 
 
 def test_a_restart_keeps_the_identity_unless_the_weights_moved(lm, tmp_path):

@@ -6,7 +6,6 @@ import pytest
 
 import evalcore as ec
 from evalcore.errors import EvalcoreError
-from evalcore.models.served.scoring import score_served
 
 from support import tiny_lm
 from support.mock_api import Raw, error
@@ -25,22 +24,22 @@ def by_letters(body):
 
 def test_without_a_tokenizer_each_text_is_scored_whole(api):
     api.answer = by_letters
-    predictions = score_served(api.endpoint(), ["abc", "", "de"], dataset="letters")
+    predictions = ec.score_texts(api.endpoint(), ["abc", "", "de"], dataset="letters")
     result = ec.perplexity(predictions)
     assert (result.value, ec.bits_per_byte(predictions).value) == pytest.approx((4, 2))
     assert "tokenizer" not in result.protocol
     assert "Scoring took 7 input and 2 output tokens" in result.notes[-1]
     with pytest.raises(EvalcoreError, match="with a window needs the model's tokenizer"):
-        score_served(api.endpoint(), ["abc"], window=2)
+        ec.score_texts(api.endpoint(), ["abc"], window=2)
 
 
 def test_a_text_that_failed_is_never_left_out_and_only_it_is_asked_again(api):
     for response in (error(500), echo(["<s>", "d", "e"], [-1, -9999.0]), echo(["<s>", "d", "e"], [-1, None])):
         api.answer = lambda body, response=response: response if body["prompt"] == "de" else by_letters(body)
         with pytest.raises(EvalcoreError, match="1 of 2 texts could not be scored"):
-            score_served(api.endpoint(), ["abc", "de"])
+            ec.score_texts(api.endpoint(), ["abc", "de"])
     api.answer = by_letters
-    assert ec.perplexity(score_served(api.endpoint(), ["abc", "de"])).value == pytest.approx(4)
+    assert ec.perplexity(ec.score_texts(api.endpoint(), ["abc", "de"])).value == pytest.approx(4)
     assert [body["prompt"] for body in api.asked].count("abc") == 1
 
 
@@ -54,7 +53,7 @@ ONLY_WRITTEN = {
 def test_a_server_that_gives_no_echo_is_refused(api, response):
     api.answer = lambda body: response
     with pytest.raises(EvalcoreError, match="needs the log-probabilities of a prompt"):
-        score_served(api.endpoint(), ["abc", "de"])
+        ec.score_texts(api.endpoint(), ["abc", "de"])
     assert len(api.asked) == 1
 
 
@@ -77,16 +76,16 @@ def test_with_the_tokenizer_a_served_model_is_scored_as_a_local_one(api, options
         [tokenizer.decode([token]) for token in body["prompt"]],
         [-float(loss) for loss in tiny_lm.token_losses(model, body["prompt"])],
     )
-    served = score_served(api.endpoint(tokenizer=tokenizer), tiny_lm.TEXTS, **options)
+    served = ec.score_texts(api.endpoint(tokenizer=tokenizer), tiny_lm.TEXTS, **options)
     local = ec.score_texts(model, tiny_lm.TEXTS, tokenizer=tokenizer, **options)
     for measure in (ec.perplexity, ec.bits_per_byte):
         assert measure(served).value == pytest.approx(measure(local).value, rel=1e-5)
         assert ec.compare(measure(local), measure(served)).verdict == "comparable"
 
     with pytest.raises(EvalcoreError, match="do not belong together"):
-        score_served(
+        ec.score_texts(
             api.endpoint(tokenizer=tiny_lm.make_tokenizer(270).train_new_from_iterator(["ke lam"], 270)),
             ["a"],
         )
     with pytest.raises(EvalcoreError, match="has room for 254"):
-        score_served(api.endpoint(tokenizer=tokenizer), [20 * tiny_lm.TEXTS[0]], window=256)
+        ec.score_texts(api.endpoint(tokenizer=tokenizer), [20 * tiny_lm.TEXTS[0]], window=256)
