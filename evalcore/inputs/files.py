@@ -26,6 +26,9 @@ MARKDOWN_SUFFIXES = {".md", ".markdown"}
 # With more candidates, a few accents are taken for Baltic or Cyrillic.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _ENCODING_ADVICE = "save it as UTF-8, or name its encoding with --encoding"
+_NO_MEMORY = re.compile(
+    r"out of memory|not enough memory|(cannot|unable to) allocate|bad_alloc", re.IGNORECASE
+)
 
 #: Readers warn here of whatever they guess or leave out.
 logger = logging.getLogger("evalcore.inputs")
@@ -167,8 +170,15 @@ def damage_errors(path: Path, what: str, *kinds: type[Exception]) -> Iterator[No
     """Turn the errors that a library raises on a damaged file into a message for the user."""
     try:
         yield
-    except kinds as error:
+    except (MemoryError, *kinds) as error:
+        if is_out_of_memory(error):
+            raise EvalcoreError(f"{path}: there is not enough memory to read the {what}.") from error
         raise EvalcoreError(f"{path}: the {what} is damaged or cut short ({error}).") from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Libraries in C report a failed allocation with the same types as a damaged file."""
+    return isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)) is not None
 
 
 def files_under(folder: Path) -> list[Path]:

@@ -6,12 +6,18 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import evalcore as ec
 from evalcore.catalog.catalog import FullCatalog
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import Evidence, prefetch
+from evalcore.inputs.files import InputFile
+from evalcore.inputs.images.decoding import decode
+from evalcore.inputs.tables.parquet import parquet_tables
 from evalcore.tracking import reviews
 
 from support.stores import client_of, rate
@@ -47,6 +53,24 @@ def test_a_damaged_file_says_what_to_do():
     file.write_bytes(file.read_bytes()[:100])
     with pytest.raises(EvidenceUnavailableError, match="score it again"):
         evidence_of(run_id).table()
+
+
+def test_running_out_of_memory_is_not_taken_for_damage(monkeypatch):
+    def exhausted(*_, **__):
+        pa.allocate_buffer(2**60)
+
+    evidence = evidence_of(ec.log(rate()))
+    pq.write_table(pa.table({"value": [1]}), "sound.parquet")
+    Image.new("RGB", (2, 2)).save("sound.png")
+    monkeypatch.setattr(pq, "ParquetFile", exhausted)
+    monkeypatch.setattr(Image, "open", exhausted)
+
+    with pytest.raises(EvidenceUnavailableError, match="not enough memory"):
+        evidence.table()
+    with pytest.raises(ec.EvalcoreError, match="not enough memory"):
+        list(parquet_tables(InputFile.at(Path("sound.parquet")), size=10, streamed=False))
+    with pytest.raises(MemoryError, match=r"sound\.png"):
+        decode(Path("sound.png").read_bytes(), where="sound.png")
 
 
 def test_a_sound_file_with_other_content_is_not_taken_for_the_evidence(cli):

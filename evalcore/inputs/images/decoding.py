@@ -9,6 +9,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from evalcore._util.arrays import copy_to_numpy
 from evalcore.errors import EvalcoreError
+from evalcore.inputs.files import is_out_of_memory
 
 #: The values that stand for black and for white.
 PixelRange = tuple[float, float]
@@ -49,6 +50,8 @@ def decode(encoded: bytes, *, where: str) -> Image.Image:
     except EvalcoreError:
         raise
     except Exception as error:  # each decoder fails with types of its own
+        if is_out_of_memory(error):  # Not an EvalcoreError, for which a sound image could be skipped.
+            raise MemoryError(f"{where}: there is not enough memory to decode the image.") from error
         raise EvalcoreError(f"{where}: the image is damaged or cut short ({error}).") from error
 
 

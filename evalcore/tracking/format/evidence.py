@@ -65,10 +65,18 @@ class _Loader:
             return _read(path, path.stat().st_mtime_ns, None if columns is None else tuple(columns))
         except EvalcoreError as error:
             raise EvidenceUnavailableError(f"The examples of this result cannot be read. {error}") from None
-        except (OSError, pa.ArrowException) as error:
+        except MemoryError as error:
             raise EvidenceUnavailableError(
-                f"The examples of this result cannot be read: {self.name}.parquet is missing or damaged. "
+                "There is not enough memory to read the examples of this result."
+            ) from error
+        except FileNotFoundError as error:
+            raise EvidenceUnavailableError(
+                f"The examples of this result cannot be read: {self.name}.parquet is missing. "
                 "Restore the run's artifacts from a backup, or score it again."
+            ) from error
+        except (OSError, pa.ArrowException) as error:  # Damage would have shown in the digest.
+            raise EvidenceUnavailableError(
+                f"The examples of this result cannot be read from {self.name}.parquet: {error}."
             ) from error
 
 
