@@ -61,6 +61,7 @@ PAGES: dict[str, tuple[str, str, Page]] = {
 _REACHED_BY_LINKS = ("run", "declare")
 _LOGO = str(panels.ASSETS / "logo.svg")
 _POLL_SECONDS = 3
+_REMOTE_POLL_SECONDS = 1  # so that an open page soon says that its store hangs
 BACKOFF_FACTOR = 4
 MAX_BACKOFF_SECONDS = 20
 MAX_PROBLEMS = 5
@@ -96,6 +97,8 @@ def draw(site: Site, path: str) -> None:
     view, stamp, began = View(path), site.stamp, time.monotonic()
     # A place of its own, so that a notice which comes and goes does not rebuild the page below it.
     notices = st.container()
+    with notices:
+        is_stale = _say_if_stale(site)
     try:
         has_runs = site.is_open and site.cached("count", site.catalog.count_runs)
         (PAGES[path][2] if has_runs else welcome.show)(site.at_current_version(), view)
@@ -106,20 +109,23 @@ def draw(site: Site, path: str) -> None:
         advice = "This view could not be drawn. Choose another, and report the error in the server's log."
         panels.notice(advice, key="error", tone="caution")
     with notices:
-        _notices(site, view)
+        is_stale = is_stale or _say_if_stale(site)
+        if view.problems:
+            panels.notice(" ".join(view.problems[:MAX_PROBLEMS]), key="link", tone="caution")
     panels.show("status", view=view, hosting=site.hosting, signed_in=st.user.get("email"))
     # In a store that never rests, a slow page must not take all of the server's time.
     rest = min(BACKOFF_FACTOR * (time.monotonic() - began), MAX_BACKOFF_SECONDS)
-    _poll_store(site, stamp, time.monotonic() + max(rest, 1))
+    poll = st.fragment(_poll_store, run_every=_POLL_SECONDS if site.address.path else _REMOTE_POLL_SECONDS)
+    poll(site, stamp, is_stale, time.monotonic() + max(rest, 1))
 
 
-def _notices(site: Site, view: View) -> None:
-    if site.is_open and (status := site.catalog.status).error:
-        snapshot = f"Showing the last snapshot, from {format_time(status.synced)} ({_age(status.age)} old)."
-        advice = "The page catches up by itself when the store is back."
-        panels.notice(f"{snapshot} {status.error} {advice}", key="stale", tone="caution")
-    if view.problems:
-        panels.notice(" ".join(view.problems[:MAX_PROBLEMS]), key="link", tone="caution")
+def _say_if_stale(site: Site) -> bool:
+    if not (site.is_open and (status := site.catalog.status).error):
+        return False
+    snapshot = f"Showing the last snapshot, from {format_time(status.synced)} ({_age(status.age)} old)."
+    advice = "The page catches up by itself when the store is back."
+    panels.notice(f"{snapshot} {status.error} {advice}", key="stale", tone="caution")
+    return True
 
 
 def _age(age: timedelta) -> str:
@@ -129,9 +135,8 @@ def _age(age: timedelta) -> str:
     return "under a minute"
 
 
-@st.fragment(run_every=_POLL_SECONDS)
-def _poll_store(site: Site, drawn: Hashable, not_before: float) -> None:
-    if site.stamp != drawn and time.monotonic() > not_before:
+def _poll_store(site: Site, drawn: Hashable, said_stale: bool, not_before: float) -> None:
+    if (site.is_stale and not said_stale) or (site.stamp != drawn and time.monotonic() > not_before):
         st.rerun()
 
 

@@ -6,6 +6,8 @@ import copy
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from dataclasses import replace
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from cachetools import TTLCache
@@ -20,6 +22,10 @@ from .sign_in import Admitted
 T = TypeVar("T")
 
 _RETRY_SECONDS = 2
+# After this long with no answer from the store, pages go on with the snapshot.
+PATIENCE_SECONDS = 2
+SYNC_SECONDS = 1.5
+_MINUTE = timedelta(minutes=1)
 CACHE_SIZE = 64
 # Evidence can go missing or come back without the catalog changing.
 CACHE_TTL_SECONDS = 300
@@ -35,7 +41,7 @@ class Site:
 
     def __init__(self, hosting: Hosting) -> None:
         self.hosting = hosting
-        self.address = Address.of(hosting.tracking_uri)
+        self.address = replace(Address.of(hosting.tracking_uri), patience=PATIENCE_SECONDS)
         self.failure: EvalcoreError | None = None
         self.admitted = Admitted()
         self.tried = threading.Event()
@@ -56,12 +62,17 @@ class Site:
         return self._catalog
 
     @property
+    def is_stale(self) -> bool:
+        """Whether pages show a snapshot of a store that cannot be read now."""
+        return self._catalog is not None and self._catalog.status.error is not None
+
+    @property
     def stamp(self) -> Hashable:
         """Changes whenever a page may have to be drawn again."""
         if self._catalog is None:
             return str(self.failure)
         status = self._catalog.status
-        return self._catalog.version, status.error and status.age.total_seconds() // 60
+        return self._catalog.version, self._catalog.recoveries, status.error and (status.age // _MINUTE,)
 
     def at_current_version(self) -> Site:
         """The same site, which files its answers under the store's present state even if that moves on.
@@ -78,7 +89,8 @@ class Site:
         Args:
             lasting: Whether `key` holds all that the work reads, so that other runs' changes do not matter.
         """
-        key = key if lasting else (self._held_stamp or self.stamp, key)
+        recoveries = self._catalog.recoveries if self._catalog else 0
+        key = (recoveries, key) if lasting else (self._held_stamp or self.stamp, key)
         mine: Future[T] = Future()
         with self._lock:
             answer: Future[T] = self._answers.setdefault(key, mine)
@@ -101,7 +113,7 @@ class Site:
         while self._catalog is None and not self._closed.is_set():
             try:
                 self._catalog = FullCatalog(self.address, allow_stale=True)
-                self._catalog.start_polling()
+                self._catalog.start_polling(SYNC_SECONDS)
             except EvalcoreError as error:
                 self.failure = error
             finally:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 import msgspec
 
@@ -24,6 +23,8 @@ from evalcore.errors import EvalcoreError, StoreUnavailableError
 from evalcore.result import ResultKey
 from evalcore.run import Run, short_id
 from evalcore.tracking.backend.address import Address, StoreLike
+from evalcore.tracking.backend.client import require_answering
+from evalcore.tracking.backend.watchdog import recoveries
 from evalcore.tracking.config import read_config
 from evalcore.tracking.evaluations.lazy import as_logged
 from evalcore.tracking.format.documents import (
@@ -53,6 +54,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
+
+T = TypeVar("T")
 
 MAX_NESTING = 5
 _NEWEST_FIRST = "started DESC, run_id"
@@ -114,9 +117,7 @@ class Catalog:
 
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
         """Answer one SELECT over `results`, `runs`, `params`, `history` and the other tables."""
-        with self._query(query, parameters) as answer:
-            frame: pd.DataFrame = answer.df()
-        return frame
+        return self._query(query, parameters, lambda answer: answer.df())
 
     def results(self, **filters: Unpack[RunFilters]) -> pd.DataFrame:
         """A row for each result at each step, oldest run first."""
@@ -168,6 +169,7 @@ class Catalog:
     def _load(
         self, run_ids: Iterable[str], series: Collection[ResultKey] | None = None, step: int | None = None
     ) -> list[Run]:
+        self._sync.watch(run_ids := list(run_ids))
         found = self._index.stored(run_ids)
         if step is None:
             return self._read(found, series)
@@ -221,10 +223,10 @@ class Catalog:
         return f"Its steps run from {min(steps)} to {max(steps)}, and the nearest is {nearest}."
 
     def _query(
-        self, query: str, parameters: Sequence[object]
-    ) -> AbstractContextManager[duckdb.DuckDBPyRelation]:
+        self, query: str, parameters: Sequence[object], fetch: Callable[[duckdb.DuckDBPyRelation], T]
+    ) -> T:
         self._index.add_long_views(self._histories.read_for_sql)
-        return self._index.read_only_query(query, parameters)
+        return self._index.read_only_query(query, parameters, fetch, on_interrupt=self._histories.interrupt)
 
     def _frame(self, statement: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
         with self._index.cursor() as cursor:
@@ -261,6 +263,7 @@ class FullCatalog(Catalog):
 
     def __init__(self, tracking_uri: StoreLike = None, *, allow_stale: bool = False) -> None:
         self._error: str | None = None
+        self._recoveries = 0
         try:
             super().__init__(tracking_uri)
         except StoreUnavailableError as error:
@@ -276,6 +279,7 @@ class FullCatalog(Catalog):
         """Refresh. If the store is down, `status` says so."""
         try:
             self.refresh(thorough=thorough)
+            self._recoveries += self._error is not None
             self._error = None
         except EvalcoreError as error:
             self._error = str(error)
@@ -297,14 +301,21 @@ class FullCatalog(Catalog):
 
     @property
     def status(self) -> Status:
-        return Status(
-            str(self.address), datetime.fromtimestamp(self._sync.state.synced or 0, UTC), self._error
-        )
+        error = self._error
+        try:
+            require_answering(self.address)  # A page may find that out before a refresh does.
+        except StoreUnavailableError as silence:
+            error = error or str(silence)
+        return Status(str(self.address), datetime.fromtimestamp(self._sync.state.synced or 0, UTC), error)
+
+    @property
+    def recoveries(self) -> int:
+        """A number that changes when an outage ends, as what was worked out during it may lack evidence."""
+        return self._recoveries + recoveries()
 
     def arrow(self, query: str, parameters: Sequence[object] = ()) -> pa.Table:
         """The answer of `sql` as an Arrow table, which unlike a DataFrame tells NULL from NaN."""
-        with self._query(query, parameters) as answer:
-            return answer.to_arrow_table()
+        return self._query(query, parameters, lambda answer: answer.to_arrow_table())
 
     def count_runs(self, **filters: Unpack[RunFilters]) -> int:
         condition, parameters = run_condition(self._index, filters)

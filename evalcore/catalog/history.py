@@ -46,6 +46,7 @@ class Histories:
         self._cache: OrderedDict[MetricId, _Entry] = OrderedDict()
         self._bytes = 0
         self._closed = False
+        self._interruptions = 0
 
     def points(self, run: StoredRun, key: str, *, beside: Sequence[StoredRun] = ()) -> pa.Table:
         """step, time, value, model_id, dataset and digest, by step and then time. No link is a null.
@@ -93,14 +94,20 @@ class Histories:
         by_key: dict[str, list[tuple[MetricId, bool]]] = {}
         for metric, is_linked in zip(metrics, linked.to_pylist(), strict=True):
             by_key.setdefault(metric.key, []).append((metric, is_linked))
-        lists = {}
+        lists, interruptions = {}, self._interruptions
         for wanted in by_key.values():
             for start in range(0, len(wanted), RUNS_PER_READ):
+                if self._interruptions != interruptions:
+                    raise EvalcoreError("The query was interrupted.")
                 for metric, points in self._read(dict(wanted[start : start + RUNS_PER_READ])).items():
                     timed = points.set_column(1, "time", points["time"].cast(pa.timestamp("ms", "UTC")))
                     rows = timed.select(["step", "time", "value", "dataset", "model_id"]).to_struct_array()
                     lists[metric] = pa.ListArray.from_arrays([0, len(rows)], rows.combine_chunks())
         return pa.concat_arrays([lists[metric] for metric in metrics])
+
+    def interrupt(self) -> None:
+        """Stop reading for SQL. DuckDB only looks for an interrupt after thousands of histories."""
+        self._interruptions += 1
 
     def forget(self) -> None:
         with self._lock:

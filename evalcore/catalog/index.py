@@ -3,8 +3,9 @@
 import hashlib
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import msgspec
@@ -21,6 +22,9 @@ from evalcore.tracking.plain_metrics import PlainReader
 from evalcore.tracking.reading import user_tags
 from evalcore.tracking.reviews import pinned_reference
 
+T = TypeVar("T")
+
+_TABLES_ADVICE = f"\nThe tables are {listed(USER_TABLES)}."
 _READING_STATEMENTS = ("SELECT", "MULTI")  # The second is how DuckDB reads a PIVOT.
 
 _POINTS = "STRUCT(step BIGINT, time TIMESTAMPTZ, value DOUBLE, dataset VARCHAR, model_id VARCHAR)[]"
@@ -74,20 +78,37 @@ class Index:
         with self.cursor() as cursor:
             return cursor.execute(statement, parameters).fetchall()
 
-    @contextmanager
-    def read_only_query(self, query: str, parameters: Sequence[object]) -> Iterator[duckdb.DuckDBPyRelation]:
-        """The answer to a query that may be wrong, and may not write."""
-        try:
-            with self.cursor() as cursor:
-                statements = cursor.extract_statements(storable(query))
-                if len(statements) != 1 or statements[0].type.name not in _READING_STATEMENTS:
-                    raise EvalcoreError("The catalog can only be read: give one SELECT statement.")
-                cursor.execute("BEGIN TRANSACTION READ ONLY")
-                answer = cursor.sql(statements[0].query, params=parameters or None)
-                # Columns of one name get suffixes, so that each can be told from the others.
-                yield answer.select("*")
-        except duckdb.Error as error:
-            raise EvalcoreError(f"{error}\nThe tables are {listed(USER_TABLES)}.") from None
+    def read_only_query(
+        self,
+        query: str,
+        parameters: Sequence[object],
+        fetch: Callable[[duckdb.DuckDBPyRelation], T],
+        *,
+        on_interrupt: Callable[[], None],
+    ) -> T:
+        """The answer to a query that may be wrong, may never end, and may not write."""
+
+        def run() -> T:
+            statements = cursor.extract_statements(storable(query))
+            if len(statements) != 1 or statements[0].type.name not in _READING_STATEMENTS:
+                raise EvalcoreError("The catalog can only be read: give one SELECT statement.")
+            cursor.execute("BEGIN TRANSACTION READ ONLY")
+            # Columns of one name get suffixes, so that each can be told from the others.
+            return fetch(cursor.sql(statements[0].query, params=parameters or None).select("*"))
+
+        # In another thread, as Python cannot see Ctrl-C while this one is inside DuckDB.
+        with self.cursor() as cursor, ThreadPoolExecutor(1, "evalcore-sql") as pool:
+            answer = pool.submit(run)
+            try:
+                return answer.result()
+            except duckdb.Error as error:
+                advice = "" if isinstance(error, duckdb.OutOfMemoryException) else _TABLES_ADVICE
+                raise EvalcoreError(f"{error}{advice}") from None
+            finally:
+                while not answer.done():
+                    cursor.interrupt()
+                    on_interrupt()
+                    wait([answer], 0.1)
 
     def stored(self, run_ids: Iterable[str]) -> Iterator[StoredRun]:
         """Those of these runs that exist, in the order given, with their experiments' declarations."""
@@ -114,6 +135,10 @@ class Index:
 
     def run_ids(self) -> set[str]:
         return {run_id for (run_id,) in self.fetch("SELECT run_id FROM cache.runs")}
+
+    def newest(self, count: int) -> list[str]:
+        statement = "SELECT run_id FROM cache.runs ORDER BY started DESC LIMIT ?"
+        return [run_id for (run_id,) in self.fetch(statement, [count])]
 
     def count(self) -> int:
         return int(self.fetch("SELECT count(*) FROM cache.runs")[0][0])

@@ -8,7 +8,7 @@ import gc
 import itertools
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from evalcore.catalog.index import RUNS_PER_BATCH
@@ -35,6 +35,7 @@ class Sync:
         self._snapshot = Snapshot(address, config)
         self._lock = threading.Lock()
         self._opening = True
+        self._viewed: list[str] = []
         self.closed = threading.Event()
         self.index, self.state = self._snapshot.load(PlainReader(config))
         self._saved_version = self.index.version
@@ -50,6 +51,11 @@ class Sync:
                 if isinstance(error, EvalcoreError):
                     raise
                 raise unavailable(self._source.address, error) from None
+
+    def watch(self, run_ids: Sequence[str]) -> None:
+        """Note runs that someone looks at, whose changes should not wait for the next reconciling."""
+        if most := self._source.watched_runs:
+            self._viewed = list(dict.fromkeys([*run_ids[:most], *self._viewed]))[:most]
 
     def close(self) -> None:
         """Cut short any sync, and wait for it: Python aborts if it exits while a thread is inside DuckDB."""
@@ -91,7 +97,10 @@ class Sync:
         now = self._source.checkpoint()
         self.index.set_experiments(self._source.experiments())
         seen = self._take(self._source.touched(before))
-        self._read_again({run_id for run_id, _ in before.unsettled.items() ^ now.unsettled.items()} - seen)
+        doubtful = {run_id for run_id, _ in before.unsettled.items() ^ now.unsettled.items()}
+        if self._source.watched_runs:
+            doubtful.update(self._viewed, self.index.newest(self._source.watched_runs))
+        self._read_again((doubtful - seen) | self._source.gone(self.index.run_ids))
         self.state.checkpoint = now
 
     def _reconcile(self) -> None:

@@ -35,7 +35,8 @@ from evalcore.tracking.format.documents import (
 )
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.format.variants import with_variants
-from evalcore.tracking.reading import read_records, read_run
+from evalcore.tracking.ledger import open_ledger
+from evalcore.tracking.reading import read_run
 from evalcore.tracking.revising import counterpart, origin_family, revised, with_own_origin
 from evalcore.tracking.writing import Writer
 
@@ -68,11 +69,13 @@ class Delivery:
             writer = Writer(client, self.address)
             if not self.run.run_id:
                 return self._complete(writer, None)
-            stored = writer.existing(self.run.run_id)
-            if conflict := self._conflict(stored):
-                raise EvalcoreError(conflict)
-            latest_id = documents.moved_after(self.record_id, _record_ids(stored))
-            return read_run(self._add_to_users_run(writer, stored, latest_id), self.address, experiment=None)
+            with open_ledger(writer, self.run) as ledger:
+                if ledger is None:
+                    raise EvalcoreError(f"The run {self.run.run_id} is deleted, or is not in {self.address}.")
+                if conflict := self._conflict(ledger.stored):
+                    raise EvalcoreError(conflict)
+                added = ledger.add(writer, self.run, documents.moved_after(self.record_id, [ledger.last_id]))
+            return read_run(added, self.address, experiment=None)
 
     def store_if_missing(self) -> tuple[str, bool]:
         """Store whatever is still missing. Returns the run's id, and whether the results were missing.
@@ -81,12 +84,12 @@ class Delivery:
         """
         with connected(self.address, create=True) as client, self._lock():
             writer = Writer(client, self.address)
-            if self.run.run_id and (stored := writer.find(self.run.run_id)):
-                if any(documents.same_id(self.record_id, other) for other in _record_ids(stored)):
-                    return stored.run_id, False
-                if not self._conflict(stored):
-                    self._add_to_users_run(writer, stored, self.record_id)
-                    return stored.run_id, True
+            with open_ledger(writer, self.run) as ledger:
+                if ledger and ledger.has(self.record_id):
+                    return self.run.run_id, False
+                if ledger and not self._conflict(ledger.stored):
+                    ledger.add(writer, self.run, self.record_id)
+                    return self.run.run_id, True
             found = writer.find_origin(self.run.origin) if self.run.origin else None
             missing = found is None or not _record_ids(found)
             return self._complete(writer, found).run_id, missing
@@ -127,19 +130,6 @@ class Delivery:
                 )
         return ""
 
-    def _add_to_users_run(self, writer: Writer, stored: StoredRun, record_id: str) -> StoredRun:
-        steps = {result.step for result in self.run.results}
-        measurements = read_records(stored).measurements
-        last = {each.series.key: each for each in measurements}
-        # A long training run holds many results, and only these can decide a variant.
-        logged = [
-            each.result()
-            for each in measurements
-            if each.entry.step in steps or last[each.series.key] is each
-        ]
-        run = replace(self.run, results=with_variants(self.run.results, logged=logged))
-        return writer.add_results(stored, run, record_id, own_run=False)
-
     def _complete(self, writer: Writer, stored: StoredRun | None) -> Run:
         """Take a run of our own from wherever an earlier attempt left it to its end."""
         run = replace(
@@ -148,7 +138,7 @@ class Delivery:
         if stored is None:
             experiment = writer.experiment(run.experiment)
             run = replace(run, experiment=experiment.name)
-            stored = writer.start(run, experiment.experiment_id)
+            stored = writer.start(run, experiment)
         if not _record_ids(stored):
             added = writer.add_results(stored, run, self.record_id, own_run=True)
             stored.tags, stored.params = stored.tags | added.tags, added.params
@@ -169,6 +159,7 @@ class _Destination(Document, kw_only=True):
     store: str
     run_id: str
     record_id: str
+    workspace: str | None = None
 
 
 @dataclass(frozen=True)
@@ -185,9 +176,12 @@ class OutboxEntry:
             raise EvalcoreError(f"{self.folder} holds no results that wait to be sent.") from None
         except UnreadableError as error:
             raise EvalcoreError(f"{self.folder / _LABEL} {error}.") from None
-        intended = Address.of(label.store)
+        intended = Address.of(label.store).in_workspace(label.workspace)
         # The default store's URI may hold the password that was left out of the label.
-        address = Address.of(tracking_uri) if tracking_uri or intended.is_default else intended
+        given = Address.of(tracking_uri) if tracking_uri or Address.of(label.store).is_default else intended
+        address = given.in_workspace(label.workspace)
+        if tracking_uri and (given.workspace or address.key != intended.key):
+            address = given
         run = replace(load_bundle(self.folder), run_id=label.run_id if address.key == intended.key else "")
         return Delivery(run, address, label.record_id)
 
@@ -219,7 +213,11 @@ def save_to_outbox(delivery: Delivery) -> str:
 def _save(delivery: Delivery, parent: Callable[[], Path]) -> Path | None:
     run, folder = delivery.run, None
     label = _Destination(
-        format=FORMAT, store=delivery.address.without_secrets, run_id=run.run_id, record_id=delivery.record_id
+        format=FORMAT,
+        store=delivery.address.without_secrets,
+        run_id=run.run_id,
+        record_id=delivery.record_id,
+        workspace=delivery.address.workspace,
     )
     try:
         folder = parent() / delivery.record_id

@@ -45,6 +45,7 @@ from evalcore.tracking.reading import as_datetime, read_documents
 from evalcore.tracking.writing import Writer
 
 NOTE_LIMIT = 100_000
+_RESAVE_MILLISECONDS = 86_400_000
 
 _DESCRIPTION = (
     "evalcore keeps this experiment's criteria, promotions, notes, frozen reviews and tables here. "
@@ -234,7 +235,14 @@ def add_note(
         reference=reference,
         subject=subject,
     )
-    return _add_document(experiment, NOTE, note, tracking_uri)
+    with _in_experiment(experiment, tracking_uri) as (writer, experiment_id):
+        stored = _reviews_run(writer, experiment_id)
+        # A server that hung may have stored it after all, and its author then saves it again.
+        for note_id, last in list(read_documents(stored, NOTE, NoteDocument, []).items())[-1:]:
+            is_recent = abs(note.written - last.written) < _RESAVE_MILLISECONDS
+            if is_recent and msgspec.structs.replace(last, written=note.written) == note:
+                return note_id
+        return writer.add_document(stored, NOTE, note)
 
 
 def _check_length(text: str) -> None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -16,11 +18,11 @@ from evalcore._util.text import truncate
 from evalcore.errors import EvalcoreError, StoreUnavailableError
 from evalcore.protocol import digest
 from evalcore.run import Run
-from evalcore.tracking.backend.address import Address, Backend
+from evalcore.tracking.backend.address import DEFAULT_WORKSPACE, Address, Backend, workspaces_enabled
 from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.backend.databases import ARTIFACT_FOLDER, artifact_location
 from evalcore.tracking.format import display, documents
-from evalcore.tracking.format.documents import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
+from evalcore.tracking.format.documents import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG, WRITER_TAG
 from evalcore.tracking.format.evidence import save_evidence
 from evalcore.tracking.format.records import write_record
 from evalcore.tracking.format.stored_run import StoredRun
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 _NAME_LIMIT = 250
 TAGS_PER_REQUEST = 25  # so that it stays under MLflow's 1 MB, even in four-byte characters
 MAX_CONCURRENT_UPLOADS = 8
+#: A server may limit either.
+TAG_SIZES: tuple[Callable[[str], int], ...] = (len, lambda text: len(text.encode()))
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Writer:
         if not name and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")) and self.address.is_default:
             name = self.client.get_experiment(chosen).name
         name = documents.storable(name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "")
+        if not name and self.address.workspace not in (None, DEFAULT_WORKSPACE):
+            name = "Default"  # The first experiment is in the default workspace.
         found = self.client.get_experiment_by_name(name) if name else self.client.get_experiment("0")
         if found is None:
             try:
@@ -89,10 +95,13 @@ class Writer:
         runs = self.client.search_runs(experiments, condition) if experiments else []
         return [_with_params(run) for run in runs if f"{run.data.tags[ORIGIN_TAG]}#".startswith(f"{origin}#")]
 
-    def start(self, run: Run, experiment_id: str) -> StoredRun:
+    def start(self, run: Run, experiment: Any) -> StoredRun:
+        if any(result.evidence is not None for result in run.results):
+            location = f"{experiment.artifact_location.rstrip('/')}/new/artifacts"
+            Artifacts(self.address, "new", location).check_reachable()
         started = None if run.started is None else max(round(run.started.timestamp() * 1000), 1)
         created = self.client.create_run(
-            experiment_id,
+            experiment.experiment_id,
             start_time=started,
             tags={ORIGIN_TAG: run.origin, **display.tags(run)},
             run_name=truncate(documents.storable(run.name), _NAME_LIMIT),
@@ -107,13 +116,40 @@ class Writer:
         stored.status = run.status
         self.client.set_terminated(stored.run_id, run.status, stored.started if run.started else None)
 
+    def claim(self, run_id: str) -> str:
+        """Mark a run with a new token, which every other writer of results replaces."""
+        self.client.set_tag(run_id, WRITER_TAG, token := secrets.token_hex(8), synchronous=True)
+        return token
+
+    def holds_claim(self, stored: StoredRun, token: str) -> bool:
+        """Asked in reverse, as a run that is found comes with all of its tags."""
+        others = f"attributes.run_id = '{stored.run_id}' AND tags.`{WRITER_TAG}` != '{token}'"
+        return not self.client.search_runs([stored.experiment_id], others, max_results=1)
+
     def add_results(
-        self, stored: StoredRun, run: Run, record_id: str, *, own_run: bool, replaces: bool = False
+        self,
+        stored: StoredRun,
+        run: Run,
+        record_id: str,
+        *,
+        own_run: bool,
+        replaces: bool = False,
+        claimed: bool = False,
     ) -> StoredRun:
-        """Evidence first, then what MLflow's UI shows, then the record. Returns the run with that alone."""
+        """Evidence first, then what MLflow's UI shows, then the record. Returns the run with that alone.
+
+        Args:
+            claimed: Whether the caller sees to the run's claim. Otherwise any claim ends with this record.
+        """
         from mlflow.entities import Metric, Param
 
-        record = write_record(run, self._save_evidence(stored, run), replaces=replaces)
+        try:
+            evidence = self._save_evidence(stored, run)
+        except Exception:
+            if own_run:
+                self._withdraw(stored)
+            raise
+        record = write_record(run, evidence, replaces=replaces)
         series = documents.as_tags(SERIES, digest(record.series), record.series)
         results = documents.as_tags(RESULTS, record_id, record.results)
         # Earlier records rest on this one, and may have cut it into parts of another length.
@@ -122,12 +158,14 @@ class Writer:
         )
         # Params cannot be changed, so one of ours could break the user's own logging.
         params = {**(display.parameters(run) if own_run else {}), **run.params}
-        now = documents.now_in_milliseconds()
+        now, as_file = documents.now_in_milliseconds(), self.address.backend is Backend.FOLDER
         self._add_tags(
             stored,
             results if is_stored else series | results,
+            ends_claim=not (own_run or claimed),
             metrics=[
-                Metric(display.metric_key(r.key), float(r.value), now, int(r.step or 0)) for r in run.results
+                Metric(display.metric_key(r.key, as_file=as_file), float(r.value), now, int(r.step or 0))
+                for r in run.results
             ],
             params=[Param(*item) for item in params.items() if item[0] not in stored.params],
         )
@@ -139,7 +177,16 @@ class Writer:
         self._add_tags(stored, documents.as_tags(kind, identifier, documents.encode(document)))
         return identifier
 
-    def _add_tags(self, stored: StoredRun, tags: Mapping[str, str], **others: Any) -> None:
+    def _withdraw(self, stored: StoredRun) -> None:
+        """Take back a run of our own that is still empty. A user who may not delete it can still end it."""
+        with suppress(Exception):  # The caller reports the first failure.
+            self.client.delete_tag(stored.run_id, ORIGIN_TAG)
+            self.client.set_terminated(stored.run_id, "FAILED")
+            self.client.delete_run(stored.run_id)
+
+    def _add_tags(
+        self, stored: StoredRun, tags: Mapping[str, str], *, ends_claim: bool = False, **others: Any
+    ) -> None:
         """Write documents. The last tag is the commit marker, and goes alone, as a batch is not atomic."""
         from mlflow.entities import RunTag
 
@@ -149,8 +196,9 @@ class Writer:
             batch = parts[start : start + TAGS_PER_REQUEST]
             self.client.log_batch(stored.run_id, tags=batch, synchronous=True, **({} if start else others))
         updated = RunTag(UPDATED_TAG, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
-        self.client.log_batch(stored.run_id, tags=[updated, marker], synchronous=True)
-        if self.address.backend is Backend.SERVER:
+        claim = [RunTag(WRITER_TAG, "none")] if ends_claim else []
+        self.client.log_batch(stored.run_id, tags=[updated, *claim, marker], synchronous=True)
+        if self.address.backend is Backend.SERVER and not _is_known_to_fit(tags, stored):
             self._read_back(stored.run_id, tags, marker.key)
 
     def _read_back(self, run_id: str, tags: Mapping[str, str], marker: str) -> None:
@@ -175,23 +223,34 @@ class Writer:
             yield from page
 
     def _save_evidence(self, stored: StoredRun, run: Run) -> list[str | None]:
-        save = self.artifacts(stored).save
-        if self.address.path:
+        save = (artifacts := self.artifacts(stored)).save
+        if not artifacts.are_remote:
             return save_evidence(run.results, save)
         with ThreadPoolExecutor(MAX_CONCURRENT_UPLOADS) as pool:
-            uploads = []
-            names = save_evidence(run.results, lambda *file: uploads.append(pool.submit(save, *file)))
+            uploads: list[Future[None]] = []
+
+            def upload_file(name: str, content: bytes) -> None:
+                uploads.append(pool.submit(save, name, content))
+                uploads[0].result()  # The first makes the folder, or finds that nothing can be stored.
+
+            names = save_evidence(run.results, upload_file)
             for upload in uploads:
                 upload.result()
         return names
 
     def _artifact_location(self) -> str | None:
         """MLflow would choose a folder under the working directory, which a store does not take with it."""
-        if self.address.backend is not Backend.SQLITE or self.address.path is None:
+        if self.address.backend is not Backend.SQLITE or self.address.path is None or workspaces_enabled():
             return None
         folder = self.address.path.with_name(ARTIFACT_FOLDER)
         folder.mkdir(exist_ok=True)
         return artifact_location(folder)
+
+
+def _is_known_to_fit(tags: Mapping[str, str], stored: StoredRun) -> bool:
+    """Whether the run holds a tag as long as any of these, which shows that the server keeps them."""
+    ours = [text for name, text in stored.tags.items() if name.startswith(documents.PREFIX)]
+    return all(max(map(size, tags.values())) <= max(map(size, ours), default=0) for size in TAG_SIZES)
 
 
 def _with_params(run: Any) -> StoredRun:

@@ -2,8 +2,10 @@
 
 import math
 import random
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,12 +21,14 @@ from evalcore.catalog.catalog import FullCatalog
 from evalcore.catalog.sources import server as server_source
 from evalcore.catalog.sources import source_for
 from evalcore.run import Run
-from evalcore.tracking import log_run, reviews
+from evalcore.tracking import ledger, log_run, reviews
+from evalcore.tracking.backend import address
 from evalcore.tracking.backend.address import Address
-from evalcore.tracking.backend.client import using_mlflow
+from evalcore.tracking.backend.client import answered, using_mlflow
 from evalcore.tracking.format.documents import BASELINE_TAG
+from evalcore.tracking.writing import Writer
 
-from support.stores import PASSWORD, USER, client_of, plain_run, postgres_uri, rate
+from support.stores import PASSWORD, USER, client_of, eventually, plain_run, postgres_uri, rate
 
 
 def test_a_result_comes_back_whole(store):
@@ -381,6 +385,204 @@ def test_an_outage_loses_nothing_and_shows_no_password(remote, cli, tmp_path):
     catalog.try_refresh()
     assert catalog.status.error is None
     assert catalog.run("during").results[0].evidence.table().equals(rate(4).evidence.table())
+
+
+def is_back(catalog):
+    catalog.try_refresh()
+    return catalog.status.error is None
+
+
+def in_own_run(uri, monkeypatch):
+    run_id = client_of(uri).create_run("0", run_name="training").info.run_id
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    monkeypatch.setenv("MLFLOW_RUN_ID", run_id)
+    return run_id
+
+
+@pytest.mark.parametrize("hangs_at", [None, b"evalcore.updated"])
+def test_a_loop_waits_once_for_a_store_that_hangs_and_all_arrives_once(remote, hangs_at, monkeypatch, cli):
+    """In the second case the commit marker is on its way, and arrives when the store is back."""
+    uri, relay = remote
+    run_id = in_own_run(uri, monkeypatch)
+    ec.log(rate(0), step=0)
+    catalog, requests = FullCatalog(uri), []
+    monkeypatch.setattr("evalcore.tracking.backend.watchdog.PATIENCE_SECONDS", 1.5)
+
+    with relay.hung(at=hangs_at):
+        for step, events in ((1, 1), (2, 9), (2, 2), (3, 3)):
+            with pytest.raises(ec.StoreUnavailableError, match=r"(?s)stopped answering.*evalcore send"):
+                ec.log(rate(events), step=step)
+        with pytest.raises(ec.StoreUnavailableError):
+            answered(catalog.address, lambda: requests.append("sent"))
+        assert not requests
+        assert "stopped answering" in catalog.status.error
+        for use in (lambda: reviews.add_note("Default", "ship", tracking_uri=uri), catalog.refresh):
+            with pytest.raises(ec.StoreUnavailableError, match="stopped answering"):
+                use()
+        assert FullCatalog(uri, allow_stale=True).results()["value"].tolist() == [0]
+
+    monkeypatch.setattr("evalcore.tracking.backend.watchdog.PATIENCE_SECONDS", 15)
+    eventually(lambda: is_back(catalog) and (not hangs_at or len(catalog.results()) == 2))
+    ec.log(rate(4), step=3)
+    assert cli("send").output.count("was already") == bool(hangs_at)
+    catalog.refresh()
+    assert catalog.results()["value"].tolist() == [0, 0.1, 0.2, 0.4]
+    assert sum(tag.startswith("evalcore.results.") for tag in client_of(uri).get_run(run_id).data.tags) == 6
+
+
+def test_a_note_that_arrived_after_all_is_not_stored_twice(remote):
+    uri, relay = remote
+    ec.log(rate(), tracking_uri=uri)
+    catalog = FullCatalog(uri)
+    hasty = replace(catalog.address, patience=1)
+    with relay.hung(at=b"evalcore.updated"), pytest.raises(ec.StoreUnavailableError):
+        reviews.add_note("Default", "ship it", tracking_uri=hasty)
+    eventually(lambda: is_back(catalog) and catalog.notes("Default"))
+
+    for text in ("ship it", "hold", "ship it"):
+        reviews.add_note("Default", text, tracking_uri=uri)
+
+    catalog.refresh()
+    assert [note.text for note in catalog.notes("Default")] == ["ship it", "hold", "ship it"]
+
+
+def test_a_store_that_is_only_busy_is_waited_for(remote):
+    ec.log(rate(), tracking_uri=remote[0])
+    hasty = replace(Address.of(remote[0]), patience=1.5)
+    assert answered(hasty, lambda: time.sleep(2) or "slow") == "slow"
+
+
+def test_a_write_that_never_ends_is_waited_for_once_while_reads_go_on(postgres, monkeypatch, cli):
+    import psycopg2
+
+    ec.log(rate(0), step=0, tracking_uri=postgres)
+    monkeypatch.setattr("evalcore.tracking.backend.watchdog.WRITE_SECONDS", 1)
+    with closing(psycopg2.connect(postgres)) as blocker:
+        blocker.cursor().execute("LOCK TABLE metrics IN SHARE MODE")
+        for step, told in ((1, "a request had no answer"), (2, "an earlier write")):
+            with pytest.raises(ec.StoreUnavailableError, match=told):
+                ec.log(rate(step), step=step, tracking_uri=postgres)
+        assert ec.Catalog(postgres).results()["value"].tolist() == [0]
+
+    eventually(lambda: cli("send", "--tracking-uri", postgres).exit_code == 0)
+    rows = ec.Catalog(postgres).results()
+    assert (rows["value"].tolist(), set(rows["status"])) == ([0, 0.1, 0.2], {"FINISHED"})
+
+
+@pytest.mark.parametrize("driver", ["psycopg2", "psycopg", "pg8000"])
+def test_postgres_works_with_each_driver(postgres, driver, monkeypatch):
+    pytest.importorskip(driver)
+    monkeypatch.setattr("evalcore.catalog.sources.database.PostgresSource.few_runs", -1)
+    uri = postgres.replace("postgresql:", f"postgresql+{driver}:")
+    catalog, client = FullCatalog(uri), client_of(uri)
+    run_id = in_own_run(uri, monkeypatch)
+    model = client.create_logged_model("0", "model", run_id).model_id
+    client.log_batch(run_id, [Metric("loss", 4 / step, 1, step, model) for step in (1, 2)])
+    for step in (1, 2):
+        assert ec.log(rate(step), step=step, tracking_uri=postgres if step == 1 else uri) == run_id
+
+    catalog.refresh()
+
+    assert sorted(catalog.results()["value"]) == [0.1, 0.2, 2]
+    assert catalog.curves([run_id], ["loss"])[0].values.tolist() == [4, 2]
+
+
+@pytest.mark.parametrize("installed", ["psycopg", "pg8000"])
+def test_a_postgres_uri_with_no_driver_takes_the_one_that_is_installed(postgres, installed, monkeypatch):
+    pytest.importorskip(installed)
+    monkeypatch.setattr(address, "find_spec", installed.__eq__)
+    monkeypatch.setattr(address, "_installed_driver", address._installed_driver.__wrapped__)
+    ec.log(rate(), tracking_uri=postgres)
+    catalog = FullCatalog(postgres)
+    assert catalog.address.uri.startswith(f"postgresql+{installed}:")
+    assert (len(catalog.results()), catalog.status.store) == (1, postgres.replace(f":{PASSWORD}", ""))
+
+
+def test_a_loop_reads_its_run_again_only_after_another_writer(store, monkeypatch):
+    from mlflow import MlflowClient
+
+    run_id, reads, get_run = in_own_run(store, monkeypatch), [], MlflowClient.get_run
+    ec.log(rate(), step=10, prompt="ours")
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "get_run", lambda *given: reads.append(1) or get_run(*given))
+        for step in range(11, 14):
+            ec.log(rate(), step=step, prompt="ours")
+    assert len(reads) == 3 * store.startswith("file:")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ledger, "_ledgers", {})  # as in another process
+        ec.log(rate(1, dataset="other"), step=13, prompt="theirs")
+    ec.log(rate(2, dataset="other"), step=13, prompt="ours")
+    client_of(store).log_param(run_id, "lr", 0.1)
+    with pytest.raises(ec.StoreUnavailableError, match=r"has lr=0\.1"):
+        ec.log(rate(), step=14, params={"lr": 0.2})
+
+    rows = ec.Catalog(store).results(dataset="other")
+    assert rows[["variant", "value"]].to_numpy().tolist() == [["", 0.1], ["prompt=ours", 0.2]]
+
+
+def test_a_record_that_lands_after_another_writer_read_the_run_is_not_overlooked(sqlite, monkeypatch):
+    in_own_run(sqlite, monkeypatch)
+    theirs, add_results = {}, Writer.add_results
+
+    def other_process(*results, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(ledger, "_ledgers", theirs)
+            patch.setattr(Writer, "add_results", add_results)
+            ec.log(*results, **options)
+
+    def overtaken(*given, **named):
+        other_process(rate(dataset="other"))
+        return add_results(*given, **named)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Writer, "add_results", overtaken)
+        ec.log(rate(1), prompt="ours")
+    other_process(rate(2), prompt="theirs")
+
+    assert ec.Catalog(sqlite).results(dataset="probes")["value"].tolist() == [0.1, 0.2]
+
+
+@pytest.mark.usefixtures("as_if_large")
+def test_renames_and_deletions_show_at_once_without_comparing_every_run(store, monkeypatch):
+    monkeypatch.setattr("evalcore.catalog.sync.BACKOFF_FACTOR", math.inf)
+    monkeypatch.setattr(server_source.ServerSource, "watched_runs", 1)
+    client = client_of(store)
+    ids = [client.create_run("0", start_time=n + 1, run_name=f"run {n}").info.run_id for n in range(4)]
+    for run_id in ids:
+        client.set_terminated(run_id, end_time=10)
+    catalog = FullCatalog(store)
+    catalog.refresh(thorough=True)
+    catalog.run("run 1")
+    monkeypatch.setattr(type(source_for(catalog.address)), "all_runs", None)
+
+    client.delete_run(ids[0])
+    if store.startswith("sqlite"):  # It keeps no trace of an edit, and is quick to compare.
+        expected = ["run 3", "run 2", "run 1"]
+    else:
+        client.update_run(ids[1], name="viewed")
+        client.update_run(ids[3], name="newest")
+        expected = ["newest", "run 2", "viewed"]
+
+    assert catalog.refresh()
+    assert catalog.runs()["name"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        "mlflow-artifacts://localhost:{port}/lab",
+        "http://localhost:{port}/api/2.0/mlflow-artifacts/artifacts/lab",
+    ],
+)
+def test_a_location_on_localhost_means_the_server_itself(server, _server, location, monkeypatch):  # noqa: PT019
+    """Older servers let anyone give an experiment such a location."""
+    for name in ("USERNAME", "PASSWORD"):
+        monkeypatch.delenv(f"MLFLOW_TRACKING_{name}")
+    uri = server.replace("http://", f"http://{USER}:{PASSWORD}@")
+    client_of(_server[1]).create_experiment("lab", location.format(port=_server[0]))
+    run_id = ec.log(rate(), experiment="lab", tracking_uri=uri)
+    assert ec.Catalog(uri).run(run_id).results[0].evidence.table().equals(rate().evidence.table())
 
 
 def test_wrong_credentials_say_which_to_set(server, monkeypatch):

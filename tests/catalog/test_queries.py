@@ -1,5 +1,8 @@
 import json
 import math
+import os
+import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -17,7 +20,7 @@ from evalcore.tracking import log_run, reviews
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.format.documents import BASELINE_TAG
 
-from support.stores import client_of, rate
+from support.stores import client_of, eventually, rate
 
 RUNS = {
     "Alpha 100%": ("lab", "gpt2", "FINISHED", [rate(1), rate(2, dataset="other")]),
@@ -269,3 +272,21 @@ def test_a_run_gives_one_result_at_the_step_that_names_it(catalog):
         ec.EvalcoreError, match=r"has no perplexity on any dataset\. It has .*refusal_rate on other"
     ):
         alpha.result("perplexity")
+
+
+def test_ctrl_c_stops_a_query_that_would_never_end(sqlite, cli):
+    endless = "WITH RECURSIVE t(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM t) SELECT count(*) FROM t"
+
+    def interrupt():
+        eventually(lambda: any(each.name.startswith("evalcore-sql") for each in threading.enumerate()))
+        time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    try:
+        threading.Thread(target=interrupt, daemon=True).start()
+        done = cli("sql", endless, "--tracking-uri", sqlite)
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+    assert (done.exit_code, done.output.strip()) == (1, "Aborted!")

@@ -63,6 +63,13 @@ def empty(database_uri):
     engine.dispose()
 
 
+def eventually(is_so):
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not is_so():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -71,7 +78,7 @@ def free_port():
 @contextmanager
 def mlflow_server(folder):
     """`mlflow server` with proxied artifacts and basic authentication. Yields its port."""
-    port, database = free_port(), f"sqlite:///{folder}/mlflow.db"
+    database = f"sqlite:///{folder}/mlflow.db"
     client_of(database)
     with closing(sqlite3.connect(folder / "mlflow.db")) as connection, connection:
         connection.execute("UPDATE experiments SET artifact_location = 'mlflow-artifacts:/0'")
@@ -79,21 +86,28 @@ def mlflow_server(folder):
         "[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///auth.db\n"
         f"auth_cache_ttl_seconds = 600\nadmin_username = {USER}\nadmin_password = {PASSWORD}\n"
     )
-    environment = os.environ | {
+    settings = {
         "MLFLOW_AUTH_CONFIG_PATH": str(folder / "auth.ini"),
         "MLFLOW_FLASK_SERVER_SECRET_KEY": "only-for-tests",
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        "MLFLOW_DISABLE_TELEMETRY": "true",
     }
-    command = [sys.executable, "-m", "mlflow", "server", "--app-name", "basic-auth", "--workers", "1"]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--backend-store-uri", database]
+    with open_server(folder, "--app-name", "basic-auth", "--backend-store-uri", database, **settings) as port:
+        yield port
+
+
+@contextmanager
+def open_server(folder, *options, **settings):
+    """`mlflow server` with these options and environment variables. Yields its port."""
+    port = free_port()
+    settings |= {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    command = [sys.executable, "-m", "mlflow", "server", *options, "--workers", "1"]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
     # MLflow's client never retries a create, which fails if the server closes an idle connection just then.
     command += ["--uvicorn-opts", "--timeout-keep-alive 3600"]
 
     def answers():
         return requests.get(f"http://127.0.0.1:{port}/health", timeout=5).ok
 
-    with _running(command, folder, answers, signal.SIGKILL, env=environment):
+    with _running(command, folder, answers, signal.SIGKILL, env=os.environ | settings):
         yield port
 
 
@@ -151,10 +165,12 @@ def _running(command, folder, answers, stop_signal, **options):
 
 
 class Relay:
-    """A port that leads to one of the servers above, and that a test can cut."""
+    """A port that leads to one of the servers above, and that a test can cut or make hang."""
 
     def __init__(self, server_port):
         self._server_port, self._sockets, self._is_cut = server_port, [], False
+        self._flowing, self._last_words = threading.Event(), None
+        self._flowing.set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -167,6 +183,21 @@ class Relay:
             yield
         finally:
             self._is_cut = False
+
+    @contextmanager
+    def hung(self, *, at=None):
+        """Accept connections and pass nothing on, from now or from when the bytes `at` are sent.
+
+        What was held back arrives afterwards, as it does when a stopped server is resumed.
+        """
+        self._last_words = at
+        if at is None:
+            self._flowing.clear()
+        try:
+            yield
+        finally:
+            self._last_words = None
+            self._flowing.set()
 
     def close(self):
         self._hang_up(self._listener, *self._sockets)
@@ -187,6 +218,9 @@ class Relay:
     def _pump(self, source, sink):
         with suppress(OSError):
             while data := source.recv(65536):
+                if self._last_words and self._last_words in data:
+                    self._flowing.clear()
+                self._flowing.wait()
                 sink.sendall(data)
         self._hang_up(source, sink)
 

@@ -1,4 +1,6 @@
+import ast
 import errno
+import inspect
 import itertools
 import os
 import shutil
@@ -15,6 +17,7 @@ import evalcore as ec
 from benchmarks.faults import kill_writers, write_together
 from evalcore.catalog.catalog import FullCatalog
 from evalcore.tracking import delivery
+from evalcore.tracking.backend.address import Address
 
 from support.stores import client_of, rate
 
@@ -230,10 +233,44 @@ def test_another_versions_store_is_read_but_never_migrated():
 
     with ec.Catalog() as catalog:
         assert catalog.results()[["run_name", "value"]].to_numpy().tolist() == [["from 2019", 0.5]]
-    with pytest.raises(ec.StoreUnavailableError, match="another version of MLflow"):
+    with pytest.raises(
+        ec.StoreUnavailableError, match=r"another version of MLflow, older.*mlflow db upgrade"
+    ):
         ec.log(rate())
 
     assert Path("mlflow.db").read_bytes() == before
+
+
+def test_a_newer_store_is_read_and_the_advice_is_to_upgrade_mlflow():
+    ec.log(rate(), tracking_uri="made.db")
+    shutil.copy("made.db", "mlflow.db")
+    with closing(sqlite3.connect("mlflow.db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = 'f00dfeedf00d'")
+
+    with pytest.raises(ec.StoreUnavailableError, match=r"newer.*pip install --upgrade mlflow") as raised:
+        ec.log(rate())
+
+    assert "db upgrade" not in str(raised.value)
+    assert len(ec.Catalog().results()) == 1
+
+
+def test_mlflow_still_has_the_private_names_that_we_use():
+    from mlflow.store.artifact.artifact_repo import ArtifactRepository
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    ec.log(rate())
+    assert SqlAlchemyStore._engine_map[Address.of(None).uri].url.database == str(Path("mlflow.db").resolve())
+    assert len(inspect.signature(ArtifactRepository._download_file).parameters) == 3
+    imports = (
+        node
+        for file in Path(ec.__file__).parent.rglob("*.py")
+        if "from mlflow" in (source := file.read_text())
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("mlflow")
+    )
+    names = {f"{node.module}.{each.name}" for node in imports for each in node.names}
+    assert "mlflow.MlflowClient" in names
+    assert [name for name in names if "._" in name and not name.endswith("__")] == []
 
 
 @pytest.mark.parametrize("content", [b"run,value\n" * 100, None])

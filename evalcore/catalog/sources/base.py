@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -64,6 +64,8 @@ class Source(ABC):
 
     #: Up to this many runs, reading them all is quick enough to do whenever anything may have changed.
     few_runs: int
+    #: Where a rename leaves no trace, each sync reads this many of the newest runs, and of the last viewed.
+    watched_runs = 0
 
     def __init__(self, address: Address) -> None:
         self.address = address
@@ -90,6 +92,10 @@ class Source(ABC):
     @abstractmethod
     def touched(self, since: Checkpoint) -> Iterator[StoredRun]:
         """The runs that are cheap to find as changed: new ones and those with new records, at least."""
+
+    def gone(self, known: Callable[[], set[str]]) -> set[str]:
+        """After `touched`, those known runs that are cheap to find as deleted, beyond a checkpoint's."""
+        return set()
 
     @abstractmethod
     def history(self, metric: MetricId) -> Sequence[Sample]:

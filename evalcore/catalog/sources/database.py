@@ -10,7 +10,14 @@ from typing import Any
 
 from evalcore.catalog.sources.base import Checkpoint, Links, MetricId, Sample, Source
 from evalcore.tracking.backend.address import Address
-from evalcore.tracking.backend.databases import check_tables, is_read_only, no_store, open_database, query
+from evalcore.tracking.backend.databases import (
+    check_tables,
+    is_read_only,
+    no_store,
+    open_database,
+    query,
+    workspace_in,
+)
 from evalcore.tracking.dataset_digests import is_covered
 from evalcore.tracking.format.documents import BASELINE_TAG, METRIC_PREFIX
 from evalcore.tracking.format.stored_run import (
@@ -30,13 +37,15 @@ RUNS_PER_QUERY = 250
 _ROWS_PER_LOOKUP = 30
 # Some file systems keep times only this finely, so a younger file may change again without its time changing.
 _SETTLED_SECONDS = 2
+# Each sync starts with the marks, which are quick, so a dead connection is soon given up on.
+_MARKS_SECONDS = 10
 
 _RUNS = """
     SELECT run_uuid, coalesce(nullif(name, ''), (
                SELECT value FROM tags WHERE key = 'mlflow.runName' AND tags.run_uuid = runs.run_uuid), ''),
            CAST(experiment_id AS TEXT), coalesce(status, 'FINISHED'), coalesce(start_time, 0),
            coalesce(artifact_uri, '')
-    FROM runs WHERE lifecycle_stage = 'active' AND run_uuid {among}"""
+    FROM runs WHERE lifecycle_stage = 'active' AND run_uuid {among} {in_workspace}"""
 _TAGS = f"SELECT run_uuid, key, value FROM tags WHERE run_uuid {{among}} AND key NOT IN {IGNORED_TAGS}"
 _PARAMS = "SELECT run_uuid, key, value FROM params WHERE run_uuid {among}"
 _PLAIN_METRIC = " AND ".join(f"substr(key, 1, {len(p)}) <> '{p}'" for p in IGNORED_METRIC_PREFIXES)
@@ -69,7 +78,7 @@ _EXPERIMENTS = f"""
     SELECT CAST(e.experiment_id AS TEXT), e.name, t.value
     FROM experiments e
     LEFT JOIN experiment_tags t ON t.experiment_id = e.experiment_id AND t.key = '{BASELINE_TAG}'
-    WHERE e.lifecycle_stage = 'active' ORDER BY e.experiment_id"""
+    WHERE e.lifecycle_stage = 'active' {{in_workspace}} ORDER BY e.experiment_id"""
 
 
 class _DatabaseSource(Source):
@@ -80,16 +89,20 @@ class _DatabaseSource(Source):
         super().__init__(address)
         self._connection: Any = None
         self._tables: set[str] = set()
+        self._workspace: str | None = None
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.marks(), self._position(), dict(self._query(_UNSETTLED)))
 
     def experiments(self) -> list[StoredExperiment]:
-        return [StoredExperiment(*row) for row in self._query(_EXPERIMENTS)]
+        self._workspace = workspace_in(self._connect(), self.address, self._tables)
+        statement = _EXPERIMENTS.format(in_workspace=self._in_workspace("e"))
+        return [StoredExperiment(*row) for row in self._query(statement)]
 
     def all_runs(self) -> Iterator[StoredRun]:
         # In the order of the table, so that neighbouring rows are read together.
-        return self.runs(self._run_ids("SELECT run_uuid FROM runs WHERE lifecycle_stage = 'active'"))
+        active = f"SELECT run_uuid FROM runs WHERE lifecycle_stage = 'active' {self._in_workspace('runs')}"
+        return self.runs(self._run_ids(active))
 
     def runs(self, run_ids: Collection[str]) -> Iterator[StoredRun]:
         wanted = list(run_ids)
@@ -133,7 +146,8 @@ class _DatabaseSource(Source):
     def _read(self, run_ids: list[str]) -> Collection[StoredRun]:
         among, parameters = self._among(run_ids)
         heads, tags, params = (
-            self._query(each.format(among=among), parameters) for each in (_RUNS, _TAGS, _PARAMS)
+            self._query(each.format(among=among, in_workspace=self._in_workspace("runs")), parameters)
+            for each in (_RUNS, _TAGS, _PARAMS)
         )
         metrics = (
             self._query(_METRICS.format(among=among), parameters) if self._may_have_plain_metrics() else []
@@ -152,6 +166,12 @@ class _DatabaseSource(Source):
                     used = DatasetInput(name, digest, context, is_covered(digest, *shape))
                     run.inputs = tuple(sorted([*run.inputs, used]))
         return runs.values()
+
+    def _in_workspace(self, table: str) -> str:
+        """A further condition on a table's experiment."""
+        name = (self._workspace or "").replace("'", "''")
+        own = f"SELECT experiment_id FROM experiments WHERE workspace = '{name}'"
+        return f"AND {table}.experiment_id IN ({own})" if self._workspace else ""
 
     def _run_ids(self, statement: str, parameters: Sequence[object] = ()) -> list[str]:
         return [run_id for (run_id,) in self._query(statement, parameters)]
@@ -241,7 +261,7 @@ class PostgresSource(_DatabaseSource):
         """The set of finished transactions, which is shared by every database of the server."""
         statement = """SELECT pg_current_snapshot()::text, pg_postmaster_start_time()::text,
                               'runs'::regclass::oid"""
-        return frozenset({str(self._query(statement))})
+        return frozenset({str(self._connect().query(statement, limit=_MARKS_SECONDS))})
 
     def touched(self, since: Checkpoint) -> Iterator[StoredRun]:
         """Each row names the transaction that wrote it. Deleted rows leave no trace."""

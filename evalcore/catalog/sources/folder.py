@@ -1,7 +1,7 @@
 """A legacy `mlruns` folder. MLflow's own reader refuses these by default, and writes to those it opens."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,7 @@ class FolderSource(Source):
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self._running: set[str] = set()  # A line that is added to a file changes no folder's time.
+        self._present: set[str] = set()
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(position=(now_in_milliseconds(),))
@@ -62,11 +63,15 @@ class FolderSource(Source):
 
     def touched(self, since: Checkpoint) -> Iterator[StoredRun]:
         after = (since.position[0] - _COARSE_TIMES_MILLISECONDS) / 1000
-        return self._read(
-            folder
-            for folder in self._run_folders()
-            if folder.name in self._running or _modified(folder) > after
-        )
+        folders = list(self._run_folders())
+        changed = [each for each in folders if each.name in self._running or _modified(each) > after]
+        self._present = {each.name for each in folders} - {each.name for each in changed}
+        for run in self._read(changed):
+            self._present.add(run.run_id)
+            yield run
+
+    def gone(self, known: Callable[[], set[str]]) -> set[str]:
+        return known() - self._present
 
     def history(self, metric: MetricId) -> Sequence[Sample]:
         return [point[1:4] for point in self._points(metric)]

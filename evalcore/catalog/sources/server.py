@@ -1,12 +1,12 @@
 """An MLflow server's REST API. Its JSON is used as it comes, since building MLflow's entities is slow."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from evalcore.catalog.sources.base import Checkpoint, Links, MetricId, Sample, Source
 from evalcore.errors import StoreUnavailableError
-from evalcore.tracking.backend.client import using_mlflow
+from evalcore.tracking.backend.client import server_request, using_mlflow
 from evalcore.tracking.dataset_digests import is_covered
 from evalcore.tracking.format.documents import BASELINE_TAG, UPDATED_TAG, now_in_milliseconds
 from evalcore.tracking.format.stored_run import (
@@ -25,11 +25,13 @@ _PAGE = 500
 _MODELS_PAGE = 50  # the most that some servers allow
 _HISTORY_PAGE = 25_000
 IDS_PER_SEARCH = 100
+DELETED_PER_SYNC = 100
 _CLOCK_SKEW_MILLISECONDS = 60_000
 
 
 class ServerSource(Source):
     few_runs = 100
+    watched_runs = 30
     _experiments: Sequence[StoredExperiment] = ()  # A search for runs must list them.
     _links: Links | None = None  # Read once a sync, since a search cannot ask for those of one run.
 
@@ -65,6 +67,18 @@ class ServerSource(Source):
         conditions += [f"tags.`{UPDATED_TAG}` LIKE '{prefix}%'" for prefix in _time_prefixes(after)]
         for condition in conditions:
             yield from self._runs(condition)
+
+    def gone(self, known: Callable[[], set[str]]) -> set[str]:
+        """No search can ask when a run was deleted, so these are the newest of those that are."""
+        if not self._experiments:
+            return set()
+        request = {
+            "experiment_ids": [each.experiment_id for each in self._experiments],
+            "run_view_type": "DELETED_ONLY",
+            "max_results": DELETED_PER_SYNC,
+        }
+        deleted = self._request("/api/2.0/mlflow/runs/search", request).get("runs", ())
+        return {run["info"]["run_id"] for run in deleted} & known() if deleted else set()
 
     def history(self, metric: MetricId) -> Sequence[Sample]:
         request = {"run_id": metric.run_id, "metric_key": metric.key, "max_results": _HISTORY_PAGE}
@@ -133,15 +147,11 @@ class ServerSource(Source):
             request["page_token"] = page["next_page_token"]
 
     def _request(self, endpoint: str, request: dict[str, object]) -> Any:
-        # Each sync starts with the experiments, which are quick, so a server that hangs is soon given up on.
+        # Each sync starts with the experiments, which are quick, so a dead connection is soon given up on.
         patience = {"timeout": 10, "retry_read_errors": False} if "experiments" in endpoint else {}
+        method, part = ("POST", "json") if endpoint.endswith("search") else ("GET", "params")
         with using_mlflow(self.address):
-            from mlflow.utils.credentials import get_default_host_creds
-            from mlflow.utils.rest_utils import http_request_safe
-
-            credentials = get_default_host_creds(self.address.uri)
-            method, part = ("POST", "json") if endpoint.endswith("search") else ("GET", "params")
-            return http_request_safe(credentials, endpoint, method, **{part: request}, **patience).json()
+            return server_request(self.address, endpoint, method, **{part: request}, **patience)
 
 
 def _by_key(pairs: Any) -> dict[str, str]:

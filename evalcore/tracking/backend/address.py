@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-from dataclasses import dataclass, field
+import sys
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import url2pathname
@@ -17,7 +20,11 @@ from evalcore.protocol import digest
 _DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _USER = re.compile(r"://(?P<name>[^:/@]*)(?::(?P<password>.*))?@")
 _WRAPPING_LIBRARIES = ("mlflow", "sqlalchemy", "requests", "urllib3")
+_POSTGRES_DRIVERS = ("psycopg2", "psycopg", "pg8000")
+_POSTGRES_SCHEME = re.compile(r"^postgresql\+\w+")
 _SECRET_QUERY = re.compile(r"(?<=[?&])\w*(?:password|token)=[^&]*&?")
+
+DEFAULT_WORKSPACE = "default"
 
 
 class Backend(Enum):
@@ -34,11 +41,15 @@ class Address:
     Attributes:
         uri: What MLflow is given, with any password.
         path: The database file or folder of a local store.
+        workspace: The one of MLflow's workspaces that is meant, if any was chosen.
+        patience: The seconds after which to give up on a server that answers nothing, if fewer than usual.
     """
 
     backend: Backend
     uri: str = field(repr=False)
     path: Path | None = None
+    workspace: str | None = None
+    patience: float | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, tracking_uri: StoreLike) -> Address:
@@ -46,6 +57,14 @@ class Address:
         if isinstance(tracking_uri, Address):
             return tracking_uri
         uri = os.fspath(tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or _default_store()).strip()
+        return cls._parse(uri).in_workspace(chosen_workspace())
+
+    def in_workspace(self, workspace: str | None) -> Address:
+        """The same store in another workspace. A legacy folder has none."""
+        return self if self.backend is Backend.FOLDER else replace(self, workspace=workspace)
+
+    @classmethod
+    def _parse(cls, uri: str) -> Address:
         if not uri.startswith(("sqlite:", "file:")):
             uri = _USER.sub(_with_escaped_password, uri, count=1)
         scheme, separator, rest = uri.partition("://")
@@ -53,8 +72,8 @@ class Address:
             case "sqlite":
                 return cls._database(_sqlite_file(rest.partition("?")[0].removeprefix("/")))
             case "postgresql" | "postgres":
-                # SQLAlchemy defaults to another driver than the one that our extra installs.
-                return cls(Backend.POSTGRES, f"{scheme if '+' in scheme else 'postgresql+psycopg2'}://{rest}")
+                driver = scheme.partition("+")[2] or _installed_driver()
+                return cls(Backend.POSTGRES, f"postgresql+{driver}://{rest}")
             case "http" | "https":
                 return cls(Backend.SERVER, uri.rstrip("/"))
             case None if not uri.lower().startswith(("sqlite:", "http:", "https:", "databricks")):
@@ -93,7 +112,8 @@ class Address:
     @property
     def key(self) -> str:
         """A name for this store's files in caches."""
-        return digest(self.without_secrets)
+        store = _POSTGRES_SCHEME.sub("postgresql", self.without_secrets)
+        return digest(store if self.workspace in (None, DEFAULT_WORKSPACE) else f"{store} {self.workspace}")
 
     @property
     def is_default(self) -> bool:
@@ -115,15 +135,32 @@ class Address:
         return redact(text)[:300].rstrip(".")
 
     def __str__(self) -> str:
-        return self.without_secrets.replace("postgresql+psycopg2:", "postgresql:")
+        return self.without_secrets.replace(f"postgresql+{_installed_driver()}:", "postgresql:")
 
 
 StoreLike = Address | str | os.PathLike[str] | None
 
 
+def chosen_workspace() -> str | None:
+    """The workspace that MLflow would use now. Once imported, it may have another for each thread."""
+    in_thread = getattr(sys.modules.get("mlflow.utils.workspace_context"), "get_request_workspace", None)
+    return in_thread() if in_thread else os.environ.get("MLFLOW_WORKSPACE", "").strip() or None
+
+
+def workspaces_enabled() -> bool:
+    """Whether MLflow's client keeps workspaces apart in a database that it opens itself."""
+    return os.environ.get("MLFLOW_ENABLE_WORKSPACES", "").lower() in ("true", "1")
+
+
 def is_mlruns(folder: Path) -> bool:
     """Whether a folder is a legacy store, and not just a place for artifacts."""
     return any(folder.glob("[0-9]*/meta.yaml"))
+
+
+@functools.cache
+def _installed_driver() -> str:
+    """For a URI that names none. SQLAlchemy would insist on one, and not the same one in every version."""
+    return next(filter(find_spec, _POSTGRES_DRIVERS), _POSTGRES_DRIVERS[0])
 
 
 def _sqlite_file(written: str) -> str:

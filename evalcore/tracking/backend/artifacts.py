@@ -7,20 +7,18 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
-from evalcore._util.files import atomic_write, cache_folder, write_atomically
+from evalcore._util.files import cache_folder, write_atomically
 from evalcore.errors import EvalcoreError
 from evalcore.tracking.backend.address import Address, Backend
 from evalcore.tracking.backend.client import using_mlflow
 from evalcore.tracking.backend.databases import ARTIFACT_FOLDER
+from evalcore.tracking.backend.repositories import Repository, is_remote
 from evalcore.tracking.format.evidence import matches_digest
 
 _FOLDER = "evalcore"
-_SERVER_SCHEMES = ("mlflow-artifacts", "http", "https")
-_CLOUD_SCHEMES = ("s3", "gs", "wasbs", "abfss", "r2", "b2", "hdfs", "viewfs")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,16 +36,17 @@ class Artifacts:
     @property
     def are_remote(self) -> bool:
         """Whether they lie on a server or in cloud storage."""
-        scheme = self.uri.partition(":")[0]
-        return scheme in _CLOUD_SCHEMES or (scheme in _SERVER_SCHEMES and not self.address.path)
+        return is_remote(self.address, self.uri)
+
+    def check_reachable(self) -> None:
+        """Raise EvalcoreError if evalcore would refuse the place where they are."""
+        if not _local_folders(self):
+            Repository.of(self.address, self.uri)
 
     def save(self, name: str, content: bytes) -> None:
-        """Store a file. Call it within `using_mlflow`."""
         self._check_uri()
         if (recorded := self._recorded_folder()) is None:
-            with tempfile.TemporaryDirectory() as folder:
-                (Path(folder) / name).write_bytes(content)
-                self._repository().log_artifact(str(Path(folder) / name), _FOLDER)
+            Repository.of(self.address, self.uri).upload(_FOLDER, name, content)
             return
         # In a store that has moved, new runs are still recorded under their experiment's old folder.
         folders = self._folders_in_moved_store(recorded)
@@ -73,8 +72,9 @@ class Artifacts:
         if ".." in name or "\\" in name or PurePosixPath(name).is_absolute():
             raise EvalcoreError(f"{name} is not among the run's artifacts.")
         if not (folders := _local_folders(self)):
-            with using_mlflow(self.address), tempfile.TemporaryDirectory() as copies:
-                return Path(self._repository().download_artifacts(name, copies)).read_bytes()
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as copies:
+                Repository.of(self.address, self.uri).download(name, copy := Path(copies) / "copy")
+                return copy.read_bytes()
         for _, folder, run_folder in folders:
             if (path := folder / name).is_file():
                 if not path.resolve().is_relative_to(run_folder.parent.resolve() / run_folder.name):
@@ -94,7 +94,7 @@ class Artifacts:
             raise EvalcoreError("The run's artifact location is not a folder of its own.")
 
     def _recorded_folder(self) -> Path | None:
-        if self.address.path and self.uri.startswith("mlflow-artifacts:"):
+        if self.uri.startswith("mlflow-artifacts:") and self.address.path and not self.are_remote:
             # A server's database, opened directly. Its files are where `mlflow server` puts them by default.
             return self.address.path.with_name(ARTIFACT_FOLDER) / urlsplit(self.uri).path.lstrip("/")
         if self.uri.startswith("file:"):
@@ -112,24 +112,8 @@ class Artifacts:
     def _download(self, name: str) -> Path:
         path = cache_folder("artifacts") / self.address.key / self.run_id / name
         if not (path.is_file() and matches_digest(path)):
-            with using_mlflow(self.address), atomic_write(path) as draft:
-                # Every repository implements this. `download_artifacts` would list the path first.
-                self._repository()._download_file(f"{_FOLDER}/{name}", str(draft))
+            Repository.of(self.address, self.uri).download(f"{_FOLDER}/{name}", path)
         return path
-
-    def _repository(self) -> Any:
-        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
-        parts = urlsplit(self.uri)
-        server = urlsplit(self.address.without_secrets).netloc
-        proxied = parts.scheme in _SERVER_SCHEMES and parts.netloc in ("", server)
-        if not (proxied or parts.scheme in _CLOUD_SCHEMES):
-            # MLflow would send the user's credentials to whichever host the run names.
-            raise EvalcoreError(
-                f"The run's artifacts are at {parts.scheme}://{parts.hostname}, which is neither this "
-                "store's server nor cloud storage."
-            )
-        return get_artifact_repository(self.uri, tracking_uri=self.address.uri)
 
 
 @functools.lru_cache(maxsize=1024)  # A table asks for each of its cells.

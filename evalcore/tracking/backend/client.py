@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from evalcore.errors import EvalcoreError, StoreNotFoundError, StoreUnavailableError
-from evalcore.tracking.backend.address import Address, Backend, is_mlruns
+from evalcore.tracking.backend import watchdog
+from evalcore.tracking.backend.address import (
+    DEFAULT_WORKSPACE,
+    Address,
+    Backend,
+    chosen_workspace,
+    is_mlruns,
+    workspaces_enabled,
+)
 from evalcore.tracking.backend.databases import checkpoint, prepare_database
+from evalcore.tracking.backend.postgres import postgres_watchdog
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+
+T = TypeVar("T")
 
 _SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -68,7 +80,8 @@ def using_mlflow(address: Address) -> Iterator[None]:
     """Apply our settings, and turn whatever MLflow and its drivers raise into one clear error."""
     with _settings:
         try:
-            yield
+            with _in_workspace(address):
+                yield
         except EvalcoreError:
             raise
         except Exception as error:
@@ -89,15 +102,88 @@ def connected(address: Address, *, create: bool = False) -> Iterator[MlflowClien
             prepare_database(address, create=create)
         from mlflow import MlflowClient
 
-        yield MlflowClient(address.uri)
+        if address.path:
+            yield MlflowClient(address.uri)
+        else:
+            client = answered(address, lambda: MlflowClient(address.uri))
+            yield cast(MlflowClient, _WatchedClient(client, address))
         if address.backend is Backend.SQLITE and address.path:
             checkpoint(address.path)
+
+
+def answered(address: Address, work: Callable[[], T], **limits: Any) -> T:
+    """Make one call to a remote store, as `Watchdog.call` does."""
+    return _watchdog(address).call(work, patience=address.patience, **limits)
+
+
+def require_answering(address: Address) -> None:
+    """Raise StoreUnavailableError if this process has found that a store hangs, and it still does."""
+    if not address.path:
+        _watchdog(address).check(address.patience)
+
+
+def server_request(address: Address, endpoint: str, method: str, **options: Any) -> Any:
+    """The JSON that a server answers. Call it within `using_mlflow`."""
+    from mlflow.utils.credentials import get_default_host_creds
+    from mlflow.utils.rest_utils import http_request_safe
+
+    credentials = get_default_host_creds(address.uri)
+    return answered(address, lambda: http_request_safe(credentials, endpoint, method, **options)).json()
+
+
+def _watchdog(address: Address) -> watchdog.Watchdog:
+    if address.backend is Backend.POSTGRES:
+        return postgres_watchdog(address)
+    return watchdog.watchdog(address.key, f"The store {address}", functools.partial(_probe_server, address))
+
+
+def _probe_server(address: Address) -> None:
+    """Unlike /health, this needs the server's database. A refusal is an answer too."""
+    from mlflow.utils.credentials import get_default_host_creds
+    from mlflow.utils.rest_utils import http_request
+
+    http_request(
+        get_default_host_creds(address.uri),
+        "/api/2.0/mlflow/experiments/get",
+        "GET",
+        params={"experiment_id": "0"},
+        max_retries=0,
+        timeout=watchdog.PATIENCE_SECONDS,
+    )
+
+
+class _WatchedClient:
+    """MLflow's client. Each call is watched on its own, so that none follows one that was given up on."""
+
+    def __init__(self, client: MlflowClient, address: Address) -> None:
+        self._client, self._address = client, address
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._client, name)
+        if not callable(found):
+            return found
+        # A search for traces fetches every one's spans.
+        limits = {} if name == "search_traces" else {"limit": watchdog.WRITE_SECONDS, "writes": True}
+        return lambda *given, **named: answered(self._address, lambda: found(*given, **named), **limits)
+
+
+def _in_workspace(address: Address) -> AbstractContextManager[object]:
+    """For this thread alone, whichever workspace the user has chosen since."""
+    is_needed = workspaces_enabled() and address.backend is not Backend.SERVER
+    if not (address.workspace or chosen_workspace() or is_needed):
+        return nullcontext()
+    from mlflow.utils.workspace_context import ServerWorkspaceContext
+
+    context: AbstractContextManager[object] = ServerWorkspaceContext(address.workspace or DEFAULT_WORKSPACE)
+    return context
 
 
 def unavailable(address: Address, error: Exception) -> StoreUnavailableError:
     """Say why a store cannot be used. Raise it `from None`, as the cause may quote a password."""
     cause = address.explain(error)
     advice = ""
+    if isinstance(error, MemoryError):
+        cause = "this process ran out of memory"
     if address.backend is Backend.SERVER and _REFUSED_CREDENTIALS.search(str(error)):
         cause = "it did not accept the credentials"
         advice = " Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."

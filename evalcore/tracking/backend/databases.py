@@ -12,11 +12,12 @@ from typing import Any
 from filelock import FileLock
 
 from evalcore._util.files import atomic_write
+from evalcore._util.text import listed
 from evalcore.errors import StoreNotFoundError, StoreUnavailableError
-from evalcore.tracking.backend.address import Address
+from evalcore.tracking.backend.address import DEFAULT_WORKSPACE, Address, workspaces_enabled
+from evalcore.tracking.backend.postgres import PostgresConnection
 
 _BUSY_SECONDS = 30
-_POSTGRES_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
 
 ARTIFACT_FOLDER = "mlartifacts"  # beside the database
 
@@ -24,13 +25,13 @@ _MOUNTS = Path("/proc/mounts")
 _POSTGRES_LOCK = int.from_bytes(b"evalcore")
 _NETWORK_FILE_SYSTEMS = re.compile(r"nfs.*|cifs|smb.*|lustre|gpfs|beegfs|ceph|afs|9p|virtiofs|wekafs|fuse.*")
 
-_prepared: dict[str, int] = {}
+_prepared: dict[Address, int] = {}
 
 
 def open_database(address: Address) -> Any:
-    """A DB-API connection that can only read, and that holds no transaction between statements."""
+    """A connection for `query` to read with, which holds no transaction between statements."""
     if address.path is None:
-        return _open_postgres(address)
+        return PostgresConnection(address)
     if not address.path.is_file():
         raise no_store(address)
     # mode=ro would fail on the journal that a killed writer leaves, which only a writable connection undoes.
@@ -52,13 +53,10 @@ def is_read_only(path: Path) -> bool:
 
 
 def query(connection: Any, statement: str, parameters: Any = ()) -> list[Any]:
-    cursor = connection.cursor()
-    try:
-        cursor.execute(statement, parameters)
-        rows: list[Any] = cursor.fetchall()
-        return rows
-    finally:
-        cursor.close()
+    if isinstance(connection, PostgresConnection):
+        return connection.query(statement, parameters)
+    with closing(connection.execute(statement, parameters)) as cursor:
+        return cursor.fetchall()  # type: ignore[no-any-return]
 
 
 def _table_names(connection: Any) -> set[str]:
@@ -86,20 +84,19 @@ def no_store(address: Address) -> StoreNotFoundError:
     )
 
 
-def _open_postgres(address: Address) -> Any:
-    try:
-        import psycopg2
-    except ImportError:
-        raise StoreUnavailableError(
-            "A PostgreSQL store needs its driver: pip install psycopg2-binary"
-        ) from None
-    from sqlalchemy import make_url
-
-    url = make_url(address.uri)
-    arguments = url.translate_connect_args(username="user", database="dbname")
-    connection = psycopg2.connect(**{**_POSTGRES_TIMEOUTS, **arguments, **url.query})
-    connection.set_session(readonly=True, autocommit=True)
-    return connection
+def workspace_in(connection: Any, address: Address, tables: set[str]) -> str | None:
+    """The workspace to read, or None if the database has no other. MLflow then ignores the choice of one."""
+    known = {DEFAULT_WORKSPACE}
+    if "workspaces" in tables:
+        statement = "SELECT name FROM workspaces UNION SELECT workspace FROM experiments"
+        known.update(name for (name,) in query(connection, statement) if name)
+    if (chosen := address.workspace or DEFAULT_WORKSPACE) not in known and (
+        len(known) > 1 or workspaces_enabled()
+    ):
+        raise StoreNotFoundError(
+            f"The store {address} has no workspace {chosen!r}. It has {listed(sorted(known), most=12)}."
+        )
+    return chosen if len(known) > 1 else None
 
 
 def prepare_database(address: Address, *, create: bool) -> None:
@@ -107,10 +104,10 @@ def prepare_database(address: Address, *, create: bool) -> None:
     if create and address.path and _is_empty(address.path):
         _create_sqlite(address.path)
     inode = address.path.stat().st_ino if address.path and address.path.exists() else 0
-    if _prepared.get(address.uri) != inode:
+    if _prepared.get(address) != inode:
         _check(address, create=create)
         _forget_connections(address)
-        _prepared[address.uri] = inode
+        _prepared[address] = inode
 
 
 def checkpoint(path: Path) -> None:
@@ -134,15 +131,25 @@ def _check(address: Address, *, create: bool) -> None:
     with closing(open_database(address)) as connection:
         if create and not address.path:
             _create_postgres_tables(address, connection)
-        check_tables(connection, address)
-        revisions = query(connection, "SELECT version_num FROM alembic_version")
-    if revisions != [(_current_revision(),)]:
+        workspace = workspace_in(connection, address, check_tables(connection, address))
+        revisions = {revision for (revision,) in query(connection, "SELECT version_num FROM alembic_version")}
+    if revisions != set(_migrations().get_heads()):
         from mlflow import __version__
 
+        is_older = revisions <= {each.revision for each in _migrations().walk_revisions()}
+        advice = (
+            "back it up and run `mlflow db upgrade` on it, after which its other users must upgrade too"
+            if is_older
+            else "upgrade MLflow here to the version that its other users have: pip install --upgrade mlflow"
+        )
         raise StoreUnavailableError(
-            f"The store {address} was made by another version of MLflow than {__version__}, and writing "
-            "would change its schema for everyone. It can still be read. To write to it, log through the "
-            "MLflow server that owns it, or back it up and run `mlflow db upgrade` on it."
+            f"The store {address} was made by another version of MLflow, {'older' if is_older else 'newer'} "
+            f"than {__version__}. It can still be read. To write to it, log through the MLflow server that "
+            f"owns it, or {advice}."
+        )
+    if workspace not in (None, DEFAULT_WORKSPACE) and not workspaces_enabled():
+        raise StoreUnavailableError(
+            f"To write to the workspace {workspace!r} of {address}, set MLFLOW_ENABLE_WORKSPACES=true."
         )
 
 
@@ -190,18 +197,21 @@ def _create_postgres_tables(address: Address, connection: Any) -> None:
     """The lock is released when the connection closes."""
     from mlflow import MlflowClient
 
-    query(connection, "SELECT pg_advisory_lock(%s)", [_POSTGRES_LOCK])
     # MLflow makes its first tables, then migrates them in one transaction, which a kill undoes.
-    tables = _table_names(connection)
-    if tables <= {"experiments", "runs", "tags", "metrics", "params"}:
-        MlflowClient(address.uri)
+    first = {"experiments", "runs", "tags", "metrics", "params"}
+    if _table_names(connection) <= first:
+        connection.wait_for("SELECT pg_advisory_lock(%s)", [_POSTGRES_LOCK])
+        if _table_names(connection) <= first:
+            MlflowClient(address.uri)
 
 
 @functools.cache
-def _current_revision() -> str:
-    from mlflow.store.db.utils import _get_latest_schema_revision
+def _migrations() -> Any:
+    """The changes to the schema that the installed MLflow knows."""
+    from alembic.script import ScriptDirectory
+    from mlflow.store import db_migrations
 
-    return str(_get_latest_schema_revision())
+    return ScriptDirectory(db_migrations.__path__[0])
 
 
 def _is_on_local_disk(path: Path) -> bool:

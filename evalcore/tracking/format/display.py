@@ -14,14 +14,19 @@ _PARAM_LIMIT = 500
 _SHOWN_AS_PARAMS = (*CONDITION_FIELDS, "step", "seed", *PROTOCOL_FIELDS)
 
 
-def metric_key(key: ResultKey) -> str:
+def metric_key(key: ResultKey, *, as_file: bool = False) -> str:
     """A name that MLflow accepts and that no other series has. Other characters become `-XX-`, in hex.
+
+    Args:
+        as_file: Whether the store keeps it as a path, where a metric's file cannot hold its variants.
 
     >>> metric_key(ResultKey("katas", "pass@1", ""))
     'evalcore/katas/pass-40-1'
     """
     parts = key if key.variant else key[:2]
     name = METRIC_PREFIX + "/".join(map(_escaped, parts))
+    if as_file and key.variant:
+        name = "-2F-".join(name.rsplit("/", 1))
     if len(name.encode()) <= _KEY_LIMIT:
         return name
     return f"{name.encode()[: _KEY_LIMIT - 20].decode(errors='ignore')}-{digest(name)}"

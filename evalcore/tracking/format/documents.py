@@ -39,6 +39,7 @@ DECLARATION_PREFIX = f"{PREFIX}{DECLARATION}."
 
 ORIGIN_TAG = "evalcore.origin"
 UPDATED_TAG = "evalcore.updated"
+WRITER_TAG = "evalcore.writer"
 REVIEWS_TAG = "evalcore.reviews"
 BASELINE_TAG = "mlflow.evaluation.baselineRunId"
 METRIC_PREFIX = "evalcore/"
@@ -77,8 +78,9 @@ def moved_after(identifier: str, others: Iterable[str]) -> str:
     return f"{max([int(identifier[:13]), *later]):013d}{identifier[13:]}"
 
 
-def same_id(first: str, second: str) -> bool:
-    return first[13:] == second[13:]
+def random_part(identifier: str) -> str:
+    """What stays of an id when it is moved."""
+    return identifier[13:]
 
 
 def encode(document: Document) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from evalcore.tracking.format.documents import METRIC_PREFIX, UPDATED_TAG
+from evalcore.tracking.format.documents import METRIC_PREFIX, UPDATED_TAG, WRITER_TAG
 
 #: Metrics that only repeat evalcore's records, or that describe the machine.
 IGNORED_METRIC_PREFIXES = (METRIC_PREFIX, "system/")
@@ -19,6 +19,7 @@ IGNORED_TAGS = (
     "mlflow.runName",
     "mlflow.source.git.diff",
     UPDATED_TAG,
+    WRITER_TAG,
 )
 CONTEXT_TAG = "mlflow.data.context"
 PARENT_TAG = "mlflow.parentRunId"
