@@ -1,15 +1,17 @@
-"""Reading and logging at a lab's scale, against MLflow's own client. `--full` adds larger stores."""
+"""Reading and logging at a lab's scale, against MLflow's own client."""
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,35 +19,114 @@ from typing import Any, TypeVar
 import mlflow
 
 from benchmarks.dashboard import _seconds as seconds_to_paint
-from benchmarks.harness import Measured, heading, measure, show, support_module, target
-from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs, add_training_runs, synthetic_results
+from benchmarks.harness import Measured, heading, measure, measure_in_turn, show, support_module, target
+from benchmarks.synthetic_store import (
+    EXPERIMENT,
+    add_long_run,
+    add_synthetic_runs,
+    add_training_runs,
+    copy_to_postgres,
+    synthetic_results,
+)
 from dashboard.components.links import link
 from evalcore._util.files import cache_folder
 from evalcore.analysis.table import compare_runs
 from evalcore.catalog import FullCatalog
-from evalcore.tracking import log
+from evalcore.tracking import log, log_results
+from evalcore.tracking.backend.address import Address
 
 RESULTS = 20
+PARAMS = 20
+PARTS = ("logging", "long-run", "comparing", "cold-load", "reading", "curves")
 T = TypeVar("T")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"some of {', '.join(PARTS)}; by default all"
+    )
+    parser.add_argument(
         "--full", action="store_true", help="also read 100,000 runs and 20 million points, in 10 GB of disk"
     )
-    full = parser.parse_args().full
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(EVALCORE_HOME=folder, MLFLOW_DISABLE_TELEMETRY="true")
-        _logging(Path(folder) / "logging" / "mlflow.db")
-        _comparing(Path(folder) / "server")
-        store = Path(folder) / "reading" / "mlflow.db"
-        cold, restart = _reading(store, 10_000)
-        training = Path(folder) / "training" / "mlflow.db"
-        add_training_runs(training, 200 if full else 20, metrics=50, steps=2000)
-        _curves(training)
-        if full:
-            _scaling(store, cold, restart)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part named {min(unknown)}")
+    parts = options.parts or PARTS
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        os.environ.update(EVALCORE_HOME=name, MLFLOW_DISABLE_TELEMETRY="true")
+        if "logging" in parts:
+            _logging(folder / "logging" / "mlflow.db")
+        if "long-run" in parts:
+            _long_runs(folder / "long" / "mlflow.db")
+        if "comparing" in parts:
+            _comparing(folder / "server")
+        if "cold-load" in parts:
+            _cold_loads(folder / "cold" / "mlflow.db")
+        if "reading" in parts:
+            cold, restart = _reading(store := folder / "reading" / "mlflow.db", 10_000)
+            if options.full:
+                _scaling(store, cold, restart)
+        if "curves" in parts:
+            training = folder / "training" / "mlflow.db"
+            add_training_runs(training, 200 if options.full else 20, metrics=50, steps=2000)
+            _curves(training)
+
+
+def _in_each_store(path: Path) -> Iterator[tuple[str, str]]:
+    """The name and the URI of each kind of store, with the runs of this one."""
+    stores = support_module("stores")
+    served = Path(shutil.copytree(path.parent, path.parent.with_name(f"served-{path.parent.name}")))
+    yield "SQLite", f"sqlite:///{path}"
+    with stores.postgres_server() as port:
+        with chdir(served):  # MLflow makes ./mlruns.
+            copy_to_postgres(served / path.name, stores.postgres_uri(port))
+        yield "PostgreSQL", stores.postgres_uri(port)
+    with stores.open_server(served, "--backend-store-uri", f"sqlite:///{served / path.name}") as port:
+        yield "`mlflow server`", f"http://127.0.0.1:{port}"
+
+
+def _long_runs(store: Path) -> None:
+    ids = {size: add_long_run(store, size) for size in (100, 1000, 10_000)}
+    results, steps = synthetic_results(0, 1), itertools.count(10_000)
+
+    def log_to(uri: str, run_id: str) -> Callable[[], object]:
+        return lambda: log_results(results, model="model", step=next(steps), tracking_uri=uri, run_id=run_id)
+
+    for name, uri in _in_each_store(store):
+        heading(f"A run that has logged a result at each step, in {name}")
+        read = _in_new_process(_read_long_run, uri)
+        assert read.value == 10_000
+        log(*results, tracking_uri=uri)  # Imports are not timed.
+        calls = [log_to(uri, run_id) for run_id in ids.values()]
+        first, later = measure_in_turn(*calls, rounds=1), measure_in_turn(*calls, rounds=20)
+        for size, once, again in zip(ids, first, later, strict=True):
+            show(f"log into {size:,} results, a process's first call", once)
+            show(f"log into {size:,} results, its later calls", again)
+        seconds = [each.seconds for each in later]
+        target("later calls, the slowest over the quickest", max(seconds) / min(seconds), at_most=1.5)
+        target("a cold Catalog and the run of 10,000, seconds", read.seconds, at_most=1)
+
+
+def _read_long_run(uri: str) -> Measured[int]:
+    def read() -> int:
+        shutil.rmtree(cache_folder("catalog"))
+        return len(FullCatalog(uri).run("long-10000").results)
+
+    return measure(read)
+
+
+def _cold_loads(store: Path) -> None:
+    add_synthetic_runs(store, 10_000, results=RESULTS, params=PARAMS)
+    for name, uri in _in_each_store(store):
+        heading(f"A cold load of 10,000 runs of {RESULTS} results and {PARAMS} params from {name}")
+        theirs = _in_new_process(_search_runs, uri)
+        cold = min((_in_new_process(_cold_load, uri) for _ in range(2)), key=lambda each: each.seconds)
+        assert theirs.value * RESULTS == cold.value == 10_000 * RESULTS
+        show("mlflow.search_runs", theirs)
+        show("Catalog, cold, with its snapshot written", cold)
+        target("cold load, times as fast", theirs.seconds / cold.seconds, at_least=12)
 
 
 def _logging(store: Path) -> None:
@@ -81,8 +162,8 @@ def _comparing(folder: Path) -> None:
 
 
 def _reading(store: Path, runs: int) -> tuple[Measured[int], Measured[int]]:
-    heading(f"Reading {runs:,} runs of {RESULTS} results from SQLite")
-    add_synthetic_runs(store, runs, results=RESULTS)
+    heading(f"Reading {runs:,} runs of {RESULTS} results and {PARAMS} params from SQLite")
+    add_synthetic_runs(store, runs, results=RESULTS, params=PARAMS)
     theirs = _in_new_process(_search_runs, store)
     show("mlflow.search_runs", theirs)
     cold, restart, unchanged, added = _catalog_figures(store)
@@ -150,7 +231,7 @@ def _curves_page(store: Path, ids: list[str]) -> None:
 
 def _scaling(store: Path, small_cold: Measured[int], small_restart: Measured[int]) -> None:
     heading(f"Reading 100,000 runs of {RESULTS} results from SQLite")
-    add_synthetic_runs(store, 100_000 - FullCatalog(store).count_runs(), results=RESULTS)
+    add_synthetic_runs(store, 100_000 - FullCatalog(store).count_runs(), results=RESULTS, params=PARAMS)
     cold, restart, *_ = _catalog_figures(store)
     target("cold load, times as long as for 10,000", cold.seconds / small_cold.seconds, at_most=10)
     target("restart, times as long as for 10,000", restart.seconds / small_restart.seconds, at_most=10)
@@ -165,7 +246,7 @@ def _catalog_figures(store: Path) -> tuple[Measured[int], ...]:
     unchanged = measure(lambda: int(catalog.refresh()), repeats=20)
     attempts = []
     for _ in range(3):
-        add_synthetic_runs(store, 100, results=RESULTS)
+        add_synthetic_runs(store, 100, results=RESULTS, params=PARAMS)
         before = catalog.count_runs()
         attempts.append(measure(lambda: int(catalog.refresh()), repeats=1))
         assert catalog.count_runs() == before + 100
@@ -184,24 +265,24 @@ def _catalog_figures(store: Path) -> tuple[Measured[int], ...]:
     return cold, restart, unchanged, added
 
 
-def _in_new_process(call: Callable[[Path], T], store: Path) -> T:
+def _in_new_process(call: Callable[[str], T], store: Path | str) -> T:
     """Memory that one measurement has freed would hide what the next one needs. Imports are not timed."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(call, store).result()
+        return pool.submit(call, Address.of(store).uri).result()
 
 
-def _search_runs(store: Path) -> Measured[int]:
-    mlflow.set_tracking_uri(f"sqlite:///{store}")
+def _search_runs(uri: str) -> Measured[int]:
+    mlflow.set_tracking_uri(uri)
     mlflow.search_runs(experiment_names=[EXPERIMENT], max_results=1)
     return measure(lambda: len(mlflow.search_runs(experiment_names=[EXPERIMENT])), repeats=1)
 
 
-def _cold_load(store: Path) -> Measured[int]:
+def _cold_load(store: str) -> Measured[int]:
     shutil.rmtree(cache_folder("catalog"))
     return _open(store, repeats=1)
 
 
-def _open(store: Path, repeats: int = 3) -> Measured[int]:
+def _open(store: str, repeats: int = 3) -> Measured[int]:
     measured: Measured[Any] = measure(lambda: FullCatalog(store), repeats=repeats)
     return replace(measured, value=int(measured.value.sql("SELECT count(*) FROM results").iloc[0, 0]))
 

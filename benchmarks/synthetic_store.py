@@ -70,10 +70,12 @@ def synthetic_results(model: int, count: int) -> list[Result]:
     return results[:count]
 
 
-def add_synthetic_runs(path: Path, runs: int, *, results: int = 20, with_evidence: int = 0) -> list[str]:
+def add_synthetic_runs(
+    path: Path, runs: int, *, results: int = 20, with_evidence: int = 0, params: int = 0
+) -> list[str]:
     """Add runs spread over the past year to a store, which is created if need be. Returns ids, oldest first.
 
-    Only the newest `with_evidence` runs get their evidence files.
+    Only the newest `with_evidence` runs get their evidence files. Each run has `params` hyperparameters.
     """
     address = Address.of(path)
     with connected(address, create=True) as client:
@@ -85,6 +87,10 @@ def add_synthetic_runs(path: Path, runs: int, *, results: int = 20, with_evidenc
         for number in range(first, first + runs):
             run_id, left = random.Random(number).randbytes(16).hex(), first + runs - number
             template = _template(number % _MODELS, results)
+            if params:
+                chance = random.Random(number)
+                chosen = {f"optimizer.option_{n}": f"{chance.random():.{n % 4 + 1}g}" for n in range(params)}
+                template = replace(template, params=template.params | chosen)
             location = f"{experiment.artifact_location}/{run_id}/artifacts"
             started = now - left * _YEAR_MILLISECONDS // (first + runs)
             head = (run_id, f"{template.run.name}-{number}", started, location, experiment.experiment_id)
@@ -133,6 +139,50 @@ def add_training_runs(path: Path, runs: int, *, metrics: int, steps: int) -> lis
                 database.executemany(f"INSERT INTO {table} ({columns}) VALUES (?, ?, ?, ?, ?, ?)", part)
             database.commit()
     return ids
+
+
+def add_long_run(path: Path, results: int) -> str:
+    """Add a running run that has logged one result at each of this many steps, a call a step."""
+    address = Address.of(path)
+    with connected(address, create=True) as client:
+        run_id = str(client.create_run("0", run_name=f"long-{results}").info.run_id)
+    (result,), first = synthetic_results(0, 1), documents.now_in_milliseconds() - results
+    key, files = display.metric_key(result.key), save_evidence([result], lambda *_: None)
+    tags: dict[str, str] = {}
+    for step in range(results):
+        logged = replace(result, step=step, conditions=condition_settings(model="model"))
+        record = write_record(Run(name="", model="model", results=(logged,), provenance=provenance()), files)
+        tags |= documents.as_tags(SERIES, digest(record.series), record.series)
+        tags |= documents.as_tags(RESULTS, f"{first + step}-{step:012x}", record.results)
+    with closing(sqlite3.connect(path)) as database, database:
+        database.executemany(
+            "INSERT INTO tags (key, value, run_uuid) VALUES (?, ?, ?)",
+            [(*tag, run_id) for tag in tags.items()],
+        )
+        database.executemany(
+            "INSERT INTO metrics (key, value, run_uuid, timestamp, step, is_nan) VALUES (?, ?, ?, ?, ?, 0)",
+            [(key, result.value, run_id, first + step, step) for step in range(results)],
+        )
+    return run_id
+
+
+def copy_to_postgres(path: Path, uri: str) -> None:
+    """Copy the runs of a SQLite store into an empty PostgreSQL database."""
+    import psycopg2
+    from psycopg2.extras import execute_values
+
+    with connected(Address.of(uri), create=True):
+        pass
+    with closing(sqlite3.connect(path)) as source, closing(psycopg2.connect(uri)) as copy:
+        copy.autocommit, cursor = True, copy.cursor()
+        cursor.execute("DELETE FROM experiments")
+        for table in ("experiments", "runs", "tags", "params", "metrics", "latest_metrics"):
+            rows = source.execute(f"SELECT * FROM {table}")
+            names = [column[0] for column in rows.description]
+            template = ", ".join("%s::boolean" if name == "is_nan" else "%s" for name in names)
+            statement = f"INSERT INTO {table} ({', '.join(names)}) VALUES %s"
+            execute_values(cursor, statement, rows, f"({template})", page_size=2000)
+        cursor.execute("VACUUM ANALYZE")
 
 
 @functools.cache

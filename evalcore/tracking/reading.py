@@ -164,9 +164,8 @@ def read_run(
 
 def user_tags(stored: StoredRun) -> dict[str, str]:
     """The tags that neither MLflow nor evalcore set, without secrets."""
-    return redact_values(
-        {key: text for key, text in stored.tags.items() if not key.startswith(_RESERVED_TAGS)}
-    )
+    own = {key: text for key, text in stored.tags.items() if not key.startswith(_RESERVED_TAGS)}
+    return own and redact_values(own)
 
 
 def run_name(stored: StoredRun) -> str:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from evalcore.catalog.sources.base import Checkpoint, Links, MetricId, Sample, Source
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.databases import (
@@ -47,7 +49,8 @@ _RUNS = """
            coalesce(artifact_uri, '')
     FROM runs WHERE lifecycle_stage = 'active' AND run_uuid {among} {in_workspace}"""
 _TAGS = f"SELECT run_uuid, key, value FROM tags WHERE run_uuid {{among}} AND key NOT IN {IGNORED_TAGS}"
-_PARAMS = "SELECT run_uuid, key, value FROM params WHERE run_uuid {among}"
+# As JSON, since a run has many, and each row costs Python more than its content does.
+_PARAMS = "SELECT run_uuid, {as_object} FROM params WHERE run_uuid {among} GROUP BY run_uuid"
 _PLAIN_METRIC = " AND ".join(f"substr(key, 1, {len(p)}) <> '{p}'" for p in IGNORED_METRIC_PREFIXES)
 _METRICS = f"""
     SELECT run_uuid, key, value, is_nan, step, coalesce(timestamp, 0) FROM latest_metrics
@@ -84,6 +87,7 @@ _EXPERIMENTS = f"""
 class _DatabaseSource(Source):
     few_runs = 1000
     _PLACEHOLDER: str
+    _AS_OBJECT: str
 
     def __init__(self, address: Address) -> None:
         super().__init__(address)
@@ -145,10 +149,8 @@ class _DatabaseSource(Source):
 
     def _read(self, run_ids: list[str]) -> Collection[StoredRun]:
         among, parameters = self._among(run_ids)
-        heads, tags, params = (
-            self._query(each.format(among=among, in_workspace=self._in_workspace("runs")), parameters)
-            for each in (_RUNS, _TAGS, _PARAMS)
-        )
+        parts = {"among": among, "in_workspace": self._in_workspace("runs"), "as_object": self._AS_OBJECT}
+        heads, tags, params = (self._query(each.format(**parts), parameters) for each in (_RUNS, _TAGS, _PARAMS))
         metrics = (
             self._query(_METRICS.format(among=among), parameters) if self._may_have_plain_metrics() else []
         )
@@ -156,8 +158,8 @@ class _DatabaseSource(Source):
         deleted = StoredRun("", "", "", "", 0, "")
         for run_id, key, value in tags:
             runs.get(run_id, deleted).tags[key] = value or ""
-        for run_id, key, value in params:
-            runs.get(run_id, deleted).params[key] = value
+        for run_id, text in params:
+            runs.get(run_id, deleted).params = msgspec.json.decode(text)
         for run_id, key, value, is_nan, step, logged in metrics:
             runs.get(run_id, deleted).metrics[key] = (metric_value("NaN" if is_nan else value), step, logged)
         if metrics and "inputs" in self._tables:  # Older versions of MLflow have none.
@@ -193,6 +195,7 @@ def _linked_point(row: Sequence[Any]) -> tuple[str, Point]:
 
 class SqliteSource(_DatabaseSource):
     _PLACEHOLDER = "?"
+    _AS_OBJECT = "json_group_object(key, value)"
     _APPENDED = ("runs", "tags", "params", "metrics")
 
     def __init__(self, address: Address) -> None:
@@ -256,6 +259,7 @@ class SqliteSource(_DatabaseSource):
 
 class PostgresSource(_DatabaseSource):
     _PLACEHOLDER = "%s"
+    _AS_OBJECT = "json_object_agg(key, value)::text"
 
     def marks(self) -> frozenset[str]:
         """The set of finished transactions, which is shared by every database of the server."""

@@ -121,12 +121,12 @@ def as_tags(kind: str, identifier: str, text: str) -> dict[str, str]:
 def from_tags(tags: Mapping[str, str]) -> dict[str, dict[str, str]]:
     """The committed documents among these tags, by kind and then by id, oldest first."""
     found: dict[str, dict[str, str]] = {}
-    for name in sorted([name for name in tags if name.startswith(PREFIX)]):
-        if named := _NAME.fullmatch(name):
-            parts = [tags[name]]
-            while (part := tags.get(f"{name}.{len(parts)}")) is not None:
-                parts.append(part)
-            found.setdefault(named[1], {})[named[2]] = "".join(parts)
+    for named in filter(None, map(_NAME.fullmatch, sorted(tags))):
+        name = named.string
+        parts = [tags[name]]
+        while (part := tags.get(f"{name}.{len(parts)}")) is not None:
+            parts.append(part)
+        found.setdefault(named[1], {})[named[2]] = "".join(parts)
     return found
 
 

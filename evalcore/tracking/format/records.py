@@ -169,8 +169,10 @@ def _read_series(text: str) -> list[Series]:
 def _read_details(text: msgspec.Raw) -> dict[str, Any]:
     """Details only add to a result, so one whose details are damaged is still shown."""
     with suppress(msgspec.DecodeError, RecursionError):
-        if text and isinstance(details := restored_details(msgspec.json.decode(text)), dict):
-            return details
+        if text and isinstance(details := msgspec.json.decode(text), dict):
+            is_plain = b"$float" not in bytes(text)
+            if is_plain or isinstance(details := restored_details(details), dict):
+                return details
     return {}
 
 
