@@ -58,6 +58,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_NESTING = 5
+STALLED_SECONDS = 15
 _NEWEST_FIRST = "started DESC, run_id"
 
 
@@ -117,7 +118,8 @@ class Catalog:
 
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
         """Answer one SELECT over `results`, `runs`, `params`, `history` and the other tables."""
-        return self._query(query, parameters, lambda answer: answer.df())
+        frame: pd.DataFrame = self._query(query, parameters, lambda answer: answer.df())
+        return frame
 
     def results(self, **filters: Unpack[RunFilters]) -> pd.DataFrame:
         """A row for each result at each step, oldest run first."""
@@ -306,6 +308,8 @@ class FullCatalog(Catalog):
             require_answering(self.address)  # A page may find that out before a refresh does.
         except StoreUnavailableError as silence:
             error = error or str(silence)
+        if not error and self._sync.stalled_seconds > STALLED_SECONDS:  # It answers some requests only.
+            error = f"The store {self.address} is slow to say what has changed."
         return Status(str(self.address), datetime.fromtimestamp(self._sync.state.synced or 0, UTC), error)
 
     @property

@@ -8,7 +8,7 @@ import gc
 import itertools
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from evalcore.catalog.index import RUNS_PER_BATCH
@@ -25,6 +25,8 @@ from evalcore.tracking.plain_metrics import PlainReader
 # Reconciling waits this many times its own duration, so that it takes a small share of the store's time.
 # While new runs keep coming they go first, for up to the longer wait.
 BACKOFF_FACTOR, MAX_BACKOFF_FACTOR = 10, 30
+# Reconciling a large server takes a minute, during which new runs are still taken in this often.
+INTERLUDE_SECONDS = 3
 
 
 class Sync:
@@ -36,6 +38,7 @@ class Sync:
         self._lock = threading.Lock()
         self._opening = True
         self._viewed: list[str] = []
+        self._progressed: float | None = None
         self.closed = threading.Event()
         self.index, self.state = self._snapshot.load(PlainReader(config))
         self._saved_version = self.index.version
@@ -45,12 +48,21 @@ class Sync:
         with self._lock:
             try:
                 self._check_open()
+                self._progressed = time.monotonic()
                 self._run(reconcile)
             except Exception as error:
                 self._source.close()
                 if isinstance(error, EvalcoreError):
                     raise
                 raise unavailable(self._source.address, error) from None
+            finally:
+                self._progressed = None
+
+    @property
+    def stalled_seconds(self) -> float:
+        """How long the sync that is under way has waited for its next runs."""
+        progressed = self._progressed
+        return 0 if progressed is None else time.monotonic() - progressed
 
     def watch(self, run_ids: Sequence[str]) -> None:
         """Note runs that someone looks at, whose changes should not wait for the next reconciling."""
@@ -107,7 +119,15 @@ class Sync:
         started = time.monotonic()
         now = self._source.checkpoint()
         self.index.set_experiments(self._source.experiments())
-        seen = self._take(self._source.all_runs())
+        rested = started + INTERLUDE_SECONDS
+
+        def take_recent() -> None:
+            nonlocal rested
+            if not self._opening and self.state.checkpoint and (began := time.monotonic()) >= rested:
+                self._take_recent(self.state.checkpoint)
+                rested = 2 * time.monotonic() - began + INTERLUDE_SECONDS
+
+        seen = self._take(self._source.all_runs(), between=take_recent)
         # A run can be missed when another is deleted between two pages, so ask before dropping it.
         self._read_again(self.index.run_ids() - seen)
         state = self.state
@@ -118,14 +138,17 @@ class Sync:
         if run_ids:
             self.index.remove(set(run_ids) - self._take(self._source.runs(run_ids)))
 
-    def _take(self, runs: Iterator[StoredRun]) -> set[str]:
+    def _take(self, runs: Iterator[StoredRun], between: Callable[[], None] | None = None) -> set[str]:
         seen: set[str] = set()
         while True:
             with _without_cycle_collection():
                 batch = self._take_batch(runs)
+            self._progressed = time.monotonic()
             if not batch:
                 return seen
             seen.update(batch)
+            if between and len(batch) == RUNS_PER_BATCH:
+                between()
 
     def _take_batch(self, runs: Iterator[StoredRun]) -> list[str]:
         self._check_open()

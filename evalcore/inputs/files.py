@@ -170,7 +170,9 @@ def damage_errors(path: Path, what: str, *kinds: type[Exception]) -> Iterator[No
     """Turn the errors that a library raises on a damaged file into a message for the user."""
     try:
         yield
-    except (MemoryError, *kinds) as error:
+    except Exception as error:
+        if not isinstance(error, (MemoryError, *kinds)):
+            raise
         if is_out_of_memory(error):
             raise EvalcoreError(f"{path}: there is not enough memory to read the {what}.") from error
         raise EvalcoreError(f"{path}: the {what} is damaged or cut short ({error}).") from error

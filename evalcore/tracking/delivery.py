@@ -82,7 +82,7 @@ class Delivery:
 
         If the user's run has gone meanwhile, or has other params, the results get a run of their own.
         """
-        with connected(self.address, create=True) as client, self._lock():
+        with connected(self.address, create=True, unhurried=True) as client, self._lock():
             writer = Writer(client, self.address)
             with open_ledger(writer, self.run) as ledger:
                 if ledger and ledger.has(self.record_id):
@@ -96,7 +96,7 @@ class Delivery:
 
     def store_or_revise(self) -> Stored:
         """Store an imported run. If the store has its counterpart, that gets whatever it lacks."""
-        with connected(self.address, create=True) as client, self._lock():
+        with connected(self.address, create=True, unhurried=True) as client, self._lock():
             writer = Writer(client, self.address)
             family = writer.find_origins(origin_family(self.run.origin)) if self.run.origin else []
             runs = [read_run(each, self.address, experiment=None) for each in family if _record_ids(each)]

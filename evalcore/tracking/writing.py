@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from evalcore.protocol import digest
 from evalcore.run import Run
 from evalcore.tracking.backend.address import DEFAULT_WORKSPACE, Address, Backend, workspaces_enabled
 from evalcore.tracking.backend.artifacts import Artifacts
+from evalcore.tracking.backend.client import connected
 from evalcore.tracking.backend.databases import ARTIFACT_FOLDER, artifact_location
 from evalcore.tracking.format import display, documents
 from evalcore.tracking.format.documents import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG, WRITER_TAG
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _NAME_LIMIT = 250
+_WITHDRAWAL_SECONDS = 3
 TAGS_PER_REQUEST = 25  # so that it stays under MLflow's 1 MB, even in four-byte characters
 MAX_CONCURRENT_UPLOADS = 8
 #: A server may limit either.
@@ -179,10 +181,12 @@ class Writer:
 
     def _withdraw(self, stored: StoredRun) -> None:
         """Take back a run of our own that is still empty. A user who may not delete it can still end it."""
-        with suppress(Exception):  # The caller reports the first failure.
-            self.client.delete_tag(stored.run_id, ORIGIN_TAG)
-            self.client.set_terminated(stored.run_id, "FAILED")
-            self.client.delete_run(stored.run_id)
+        # The caller reports the first failure, and may have waited long for it.
+        hasty = replace(self.address, patience=_WITHDRAWAL_SECONDS)
+        with suppress(Exception), connected(hasty) as client:
+            client.delete_tag(stored.run_id, ORIGIN_TAG)
+            client.set_terminated(stored.run_id, "FAILED")
+            client.delete_run(stored.run_id)
 
     def _add_tags(
         self, stored: StoredRun, tags: Mapping[str, str], *, ends_claim: bool = False, **others: Any

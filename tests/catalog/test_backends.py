@@ -469,6 +469,40 @@ def test_a_write_that_never_ends_is_waited_for_once_while_reads_go_on(postgres, 
     assert (rows["value"].tolist(), set(rows["status"])) == ([0, 0.1, 0.2], {"FINISHED"})
 
 
+def test_a_refresh_that_stalls_is_not_called_fresh(postgres, monkeypatch):
+    import psycopg2
+
+    catalog = FullCatalog(postgres)
+    ec.log(rate(), tracking_uri=postgres)
+    monkeypatch.setattr("evalcore.catalog.catalog.STALLED_SECONDS", 0.2)
+    with ThreadPoolExecutor(1) as pool, closing(psycopg2.connect(postgres)) as blocker:
+        blocker.cursor().execute("LOCK TABLE params")
+        pool.submit(catalog.try_refresh)
+        eventually(lambda: "slow to say" in (catalog.status.error or ""))
+    assert (catalog.status.error, catalog.count_runs()) == (None, 1)
+
+
+def test_new_runs_show_while_every_run_is_being_compared(sqlite, monkeypatch):
+    for name in ("one", "two"):
+        ec.log(rate(), run_name=name, tracking_uri=sqlite)
+    catalog, counts = FullCatalog(sqlite), []
+    all_runs = (source := type(source_for(catalog.address))).all_runs
+
+    def slowly(self):
+        first, *rest = all_runs(self)
+        ec.log(rate(), run_name="meanwhile", tracking_uri=sqlite)
+        yield first
+        counts.append(catalog.count_runs())
+        yield from rest
+
+    monkeypatch.setattr(source, "all_runs", slowly)
+    monkeypatch.setattr("evalcore.catalog.sync.RUNS_PER_BATCH", 1)
+    monkeypatch.setattr("evalcore.catalog.sync.INTERLUDE_SECONDS", 0)
+    catalog.refresh(thorough=True)
+
+    assert counts == [catalog.count_runs()] == [3]
+
+
 @pytest.mark.parametrize("driver", ["psycopg2", "psycopg", "pg8000"])
 def test_postgres_works_with_each_driver(postgres, driver, monkeypatch):
     pytest.importorskip(driver)

@@ -1,5 +1,6 @@
 """Artifacts on S3, SFTP and artifacts-only servers, and MLflow's workspaces."""
 
+import gc
 import shutil
 import socket
 import sqlite3
@@ -82,7 +83,7 @@ def test_s3_that_hangs_is_given_up_on_and_the_store_is_still_read(s3):
     assert evidence.table().equals(rate().evidence.table())
 
 
-@pytest.mark.filterwarnings("ignore:Failed to load HostKeys")
+@pytest.mark.filterwarnings("ignore:Failed to load HostKeys", "ignore:.*Connection.__del__")
 def test_sftp_is_used_only_for_a_known_host(tmp_path, monkeypatch):
     pytest.importorskip("pysftp")
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -93,6 +94,8 @@ def test_sftp_is_used_only_for_a_known_host(tmp_path, monkeypatch):
         with pytest.raises(ec.StoreUnavailableError, match="No hostkey") as raised:
             ec.log(rate(), experiment="lab")
         assert PASSWORD not in str(raised.value)
+        del raised
+        gc.collect()  # pysftp cannot finalise a connection that it refused.
         assert (connections, len(ec.Catalog().runs())) == ([], 0)
 
         Path(".ssh/known_hosts").write_text(known_host)
@@ -184,6 +187,18 @@ def test_a_host_is_not_trusted_for_its_looks(location, monkeypatch):
     monkeypatch.setenv("EVALCORE_ARTIFACT_HOSTS", "listed.invalid:80")
     with pytest.raises(ec.EvalcoreError, match="neither this store's server nor cloud storage"):
         Repository.of(Address.of(None), location)
+
+
+@pytest.mark.parametrize(
+    ("location", "resolved"),
+    [
+        ("mlflow-artifacts:////files.invalid/a", "mlflow-artifacts:/files.invalid/a"),
+        ("https:.files.invalid/a", "https://store.invalid/.files.invalid/a"),
+        ("http://store.invalid/a", "https://store.invalid/a"),
+    ],
+)
+def test_a_location_on_the_store_stays_there_and_stays_encrypted(location, resolved):
+    assert Repository.of(Address.of("https://store.invalid"), location).uri == resolved
 
 
 def test_workspaces_are_kept_apart(team_server, monkeypatch, cli):

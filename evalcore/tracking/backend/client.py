@@ -39,6 +39,7 @@ _SETTINGS = {
     "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0.5",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }
+_UNHURRIED_SECONDS = 300
 _REFUSED_CREDENTIALS = re.compile(r"error code 401|401 Client Error|UNAUTHENTICATED")
 # These announce each migration, and print the traceback of errors that they also raise.
 _NOISY_LOGGERS = ("mlflow.store.db.utils", "urllib3.connectionpool")
@@ -62,6 +63,7 @@ class _Settings:
                 os.environ[name] = _SETTINGS[name]
                 self._undo.callback(os.environ.pop, name, None)
             for logger in map(logging.getLogger, _NOISY_LOGGERS):
+                logger.addFilter(_is_users)  # for good, as a call that was given up on may fail later
                 logger.addFilter(_drop)
                 self._undo.callback(logger.removeFilter, _drop)
 
@@ -89,8 +91,12 @@ def using_mlflow(address: Address) -> Iterator[None]:
 
 
 @contextmanager
-def connected(address: Address, *, create: bool = False) -> Iterator[MlflowClient]:
-    """A client to write with. Reading needs none: see `evalcore.catalog.sources`."""
+def connected(address: Address, *, create: bool = False, unhurried: bool = False) -> Iterator[MlflowClient]:
+    """A client to write with. Reading needs none: see `evalcore.catalog.sources`.
+
+    Args:
+        unhurried: Whether a call may take minutes while the store answers others. No training loop waits.
+    """
     with using_mlflow(address):
         if address.backend is Backend.FOLDER:
             if not (address.path and is_mlruns(address.path)):
@@ -106,7 +112,7 @@ def connected(address: Address, *, create: bool = False) -> Iterator[MlflowClien
             yield MlflowClient(address.uri)
         else:
             client = answered(address, lambda: MlflowClient(address.uri))
-            yield cast(MlflowClient, _WatchedClient(client, address))
+            yield cast(MlflowClient, _WatchedClient(client, address, unhurried))
         if address.backend is Backend.SQLITE and address.path:
             checkpoint(address.path)
 
@@ -118,8 +124,7 @@ def answered(address: Address, work: Callable[[], T], **limits: Any) -> T:
 
 def require_answering(address: Address) -> None:
     """Raise StoreUnavailableError if this process has found that a store hangs, and it still does."""
-    if not address.path:
-        _watchdog(address).check(address.patience)
+    watchdog.check(address.key, address.patience)
 
 
 def server_request(address: Address, endpoint: str, method: str, **options: Any) -> Any:
@@ -155,15 +160,16 @@ def _probe_server(address: Address) -> None:
 class _WatchedClient:
     """MLflow's client. Each call is watched on its own, so that none follows one that was given up on."""
 
-    def __init__(self, client: MlflowClient, address: Address) -> None:
+    def __init__(self, client: MlflowClient, address: Address, unhurried: bool) -> None:
         self._client, self._address = client, address
+        self._limit = _UNHURRIED_SECONDS if unhurried else watchdog.WRITE_SECONDS
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._client, name)
         if not callable(found):
             return found
         # A search for traces fetches every one's spans.
-        limits = {} if name == "search_traces" else {"limit": watchdog.WRITE_SECONDS, "writes": True}
+        limits = {} if name == "search_traces" else {"limit": self._limit, "writes": True}
         return lambda *given, **named: answered(self._address, lambda: found(*given, **named), **limits)
 
 
@@ -188,6 +194,10 @@ def unavailable(address: Address, error: Exception) -> StoreUnavailableError:
         cause = "it did not accept the credentials"
         advice = " Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
     return StoreUnavailableError(f"The store {address} cannot be used: {cause}.{advice}")
+
+
+def _is_users(record: logging.LogRecord) -> bool:
+    return record.threadName != watchdog.THREAD_NAME
 
 
 def _drop(record: logging.LogRecord) -> bool:

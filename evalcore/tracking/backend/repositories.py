@@ -74,10 +74,14 @@ class Repository:
             own = _host(store, store.scheme)
             # Written on the server's machine, or by another name for this one.
             is_alias = host and own and host[0] in _LOOPBACK and host[1] == own[1]
-            if not parts.netloc or (host and host == own) or (is_alias and not _is_listed(host)):
-                if parts.scheme == "mlflow-artifacts":
-                    return cls(address, f"mlflow-artifacts:{parts.path}")
-                return cls(address, f"{store.scheme}://{store.netloc}{parts.path}")
+            is_own = parts.netloc in ("", store.netloc.rpartition("@")[2]) or (host and host == own)
+            if is_own or (is_alias and not _is_listed(host)):
+                origin = (
+                    f"{store.scheme}://{store.netloc}"
+                    if parts.scheme != "mlflow-artifacts"
+                    else "mlflow-artifacts:"
+                )
+                return cls(address, f"{origin}/{parts.path.lstrip('/')}")  # No path can then pass for a host.
             if host and not _is_listed(host) and _default_host(address) == (parts.scheme, host):
                 return cls(address, uri)
         if _is_listed(host):

@@ -26,6 +26,7 @@ PATIENCE_SECONDS = 15.0
 #: How long one small write may take, even while the server answers others.
 WRITE_SECONDS = 20.0
 
+THREAD_NAME = "evalcore-request"
 PROBE_INTERVAL_SECONDS = 0.5
 _TICK_SECONDS = 0.1
 _PROMPT_ERROR_SECONDS = 2  # A later error may be a timeout, which is no sign of life.
@@ -107,7 +108,7 @@ class Watchdog:
         with self._lock:
             self._unanswered_since = self._unanswered_since or started
         context = contextvars.copy_context()
-        threading.Thread(target=context.run, args=[run], name="evalcore-request", daemon=True).start()
+        threading.Thread(target=context.run, args=[run], name=THREAD_NAME, daemon=True).start()
         return answer
 
     def _heard(self, asked: float) -> None:
@@ -144,6 +145,12 @@ def watchdog(key: Hashable, name: str, probe: Callable[[], object]) -> Watchdog:
     found = _watchdogs.get(key) or _watchdogs.setdefault(key, Watchdog(name, probe))
     found.probe = probe  # The latest has the credentials that are in use.
     return found
+
+
+def check(key: Hashable, patience: float | None) -> None:
+    """As `Watchdog.check`, for a server that may never have been called."""
+    if found := _watchdogs.get(key):
+        found.check(patience)
 
 
 def recoveries() -> int:
