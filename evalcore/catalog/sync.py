@@ -9,6 +9,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from evalcore.catalog.index import RUNS_PER_BATCH
@@ -119,20 +120,29 @@ class Sync:
         started = time.monotonic()
         now = self._source.checkpoint()
         self.index.set_experiments(self._source.experiments())
-        rested = started + INTERLUDE_SECONDS
-
-        def take_recent() -> None:
-            nonlocal rested
-            if not self._opening and self.state.checkpoint and (began := time.monotonic()) >= rested:
-                self._take_recent(self.state.checkpoint)
-                rested = 2 * time.monotonic() - began + INTERLUDE_SECONDS
-
-        seen = self._take(self._source.all_runs(), between=take_recent)
+        seen = self._take_all()
         # A run can be missed when another is deleted between two pages, so ask before dropping it.
         self._read_again(self.index.run_ids() - seen)
         state = self.state
         state.checkpoint, state.behind = now, False
         state.reconciled, state.reconcile_seconds = time.time(), time.monotonic() - started
+
+    def _take_all(self) -> set[str]:
+        rested = time.monotonic() + INTERLUDE_SECONDS
+
+        def take_recent() -> None:
+            nonlocal rested
+            if self.state.checkpoint and (began := time.monotonic()) >= rested:
+                self._take_recent(self.state.checkpoint)
+                rested = 2 * time.monotonic() - began + INTERLUDE_SECONDS
+
+        runs = self._source.all_runs()
+        if not self._opening:
+            return self._take(runs, between=take_recent)
+        if self._source.address.path:  # This process does the reading too.
+            return self._take(runs)
+        with ThreadPoolExecutor(1, "evalcore-read") as pool:
+            return self._take(_read_ahead(runs, pool))
 
     def _read_again(self, run_ids: Collection[str]) -> None:
         if run_ids:
@@ -155,6 +165,14 @@ class Sync:
         batch = list(itertools.islice(runs, RUNS_PER_BATCH))
         self.index.update(batch)
         return [run.run_id for run in batch]
+
+
+def _read_ahead(runs: Iterator[StoredRun], pool: ThreadPoolExecutor) -> Iterator[StoredRun]:
+    """The store works on the next batch while this process works on the last."""
+    coming = pool.submit(list, itertools.islice(runs, RUNS_PER_BATCH))
+    while batch := coming.result():
+        coming = pool.submit(list, itertools.islice(runs, RUNS_PER_BATCH))
+        yield from batch
 
 
 @contextmanager
