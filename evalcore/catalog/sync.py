@@ -8,7 +8,8 @@ import gc
 import itertools
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from evalcore.catalog.index import RUNS_PER_BATCH
@@ -25,6 +26,8 @@ from evalcore.tracking.plain_metrics import PlainReader
 # Reconciling waits this many times its own duration, so that it takes a small share of the store's time.
 # While new runs keep coming they go first, for up to the longer wait.
 BACKOFF_FACTOR, MAX_BACKOFF_FACTOR = 10, 30
+# Reconciling a large server takes a minute, during which new runs are still taken in this often.
+INTERLUDE_SECONDS = 3
 
 
 class Sync:
@@ -35,6 +38,8 @@ class Sync:
         self._snapshot = Snapshot(address, config)
         self._lock = threading.Lock()
         self._opening = True
+        self._viewed: list[str] = []
+        self._progressed: float | None = None
         self.closed = threading.Event()
         self.index, self.state = self._snapshot.load(PlainReader(config))
         self._saved_version = self.index.version
@@ -44,12 +49,26 @@ class Sync:
         with self._lock:
             try:
                 self._check_open()
+                self._progressed = time.monotonic()
                 self._run(reconcile)
             except Exception as error:
                 self._source.close()
                 if isinstance(error, EvalcoreError):
                     raise
                 raise unavailable(self._source.address, error) from None
+            finally:
+                self._progressed = None
+
+    @property
+    def stalled_seconds(self) -> float:
+        """How long the sync that is under way has waited for its next runs."""
+        progressed = self._progressed
+        return 0 if progressed is None else time.monotonic() - progressed
+
+    def watch(self, run_ids: Sequence[str]) -> None:
+        """Note runs that someone looks at, whose changes should not wait for the next reconciling."""
+        if most := self._source.watched_runs:
+            self._viewed = list(dict.fromkeys([*run_ids[:most], *self._viewed]))[:most]
 
     def close(self) -> None:
         """Cut short any sync, and wait for it: Python aborts if it exits while a thread is inside DuckDB."""
@@ -91,38 +110,69 @@ class Sync:
         now = self._source.checkpoint()
         self.index.set_experiments(self._source.experiments())
         seen = self._take(self._source.touched(before))
-        self._read_again({run_id for run_id, _ in before.unsettled.items() ^ now.unsettled.items()} - seen)
+        doubtful = {run_id for run_id, _ in before.unsettled.items() ^ now.unsettled.items()}
+        if self._source.watched_runs:
+            doubtful.update(self._viewed, self.index.newest(self._source.watched_runs))
+        self._read_again((doubtful - seen) | self._source.gone(self.index.run_ids))
         self.state.checkpoint = now
 
     def _reconcile(self) -> None:
         started = time.monotonic()
         now = self._source.checkpoint()
         self.index.set_experiments(self._source.experiments())
-        seen = self._take(self._source.all_runs())
+        seen = self._take_all()
         # A run can be missed when another is deleted between two pages, so ask before dropping it.
         self._read_again(self.index.run_ids() - seen)
         state = self.state
         state.checkpoint, state.behind = now, False
         state.reconciled, state.reconcile_seconds = time.time(), time.monotonic() - started
 
+    def _take_all(self) -> set[str]:
+        rested = time.monotonic() + INTERLUDE_SECONDS
+
+        def take_recent() -> None:
+            nonlocal rested
+            if self.state.checkpoint and (began := time.monotonic()) >= rested:
+                self._take_recent(self.state.checkpoint)
+                rested = 2 * time.monotonic() - began + INTERLUDE_SECONDS
+
+        runs = self._source.all_runs()
+        if not self._opening:
+            return self._take(runs, between=take_recent)
+        if self._source.address.path:  # This process does the reading too.
+            return self._take(runs)
+        with ThreadPoolExecutor(1, "evalcore-read") as pool:
+            return self._take(_read_ahead(runs, pool))
+
     def _read_again(self, run_ids: Collection[str]) -> None:
         if run_ids:
             self.index.remove(set(run_ids) - self._take(self._source.runs(run_ids)))
 
-    def _take(self, runs: Iterator[StoredRun]) -> set[str]:
+    def _take(self, runs: Iterator[StoredRun], between: Callable[[], None] | None = None) -> set[str]:
         seen: set[str] = set()
         while True:
             with _without_cycle_collection():
                 batch = self._take_batch(runs)
+            self._progressed = time.monotonic()
             if not batch:
                 return seen
             seen.update(batch)
+            if between and len(batch) == RUNS_PER_BATCH:
+                between()
 
     def _take_batch(self, runs: Iterator[StoredRun]) -> list[str]:
         self._check_open()
         batch = list(itertools.islice(runs, RUNS_PER_BATCH))
         self.index.update(batch)
         return [run.run_id for run in batch]
+
+
+def _read_ahead(runs: Iterator[StoredRun], pool: ThreadPoolExecutor) -> Iterator[StoredRun]:
+    """The store works on the next batch while this process works on the last."""
+    coming = pool.submit(list, itertools.islice(runs, RUNS_PER_BATCH))
+    while batch := coming.result():
+        coming = pool.submit(list, itertools.islice(runs, RUNS_PER_BATCH))
+        yield from batch
 
 
 @contextmanager

@@ -8,9 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from evalcore.catalog.sources.base import Checkpoint, Links, MetricId, Sample, Source
 from evalcore.tracking.backend.address import Address
-from evalcore.tracking.backend.databases import check_tables, is_read_only, no_store, open_database, query
+from evalcore.tracking.backend.databases import (
+    check_tables,
+    is_read_only,
+    no_store,
+    open_database,
+    query,
+    workspace_in,
+)
 from evalcore.tracking.dataset_digests import is_covered
 from evalcore.tracking.format.documents import BASELINE_TAG, METRIC_PREFIX
 from evalcore.tracking.format.stored_run import (
@@ -30,15 +39,18 @@ RUNS_PER_QUERY = 250
 _ROWS_PER_LOOKUP = 30
 # Some file systems keep times only this finely, so a younger file may change again without its time changing.
 _SETTLED_SECONDS = 2
+# Each sync starts with the marks, which are quick, so a dead connection is soon given up on.
+_MARKS_SECONDS = 10
 
 _RUNS = """
     SELECT run_uuid, coalesce(nullif(name, ''), (
                SELECT value FROM tags WHERE key = 'mlflow.runName' AND tags.run_uuid = runs.run_uuid), ''),
            CAST(experiment_id AS TEXT), coalesce(status, 'FINISHED'), coalesce(start_time, 0),
            coalesce(artifact_uri, '')
-    FROM runs WHERE lifecycle_stage = 'active' AND run_uuid {among}"""
+    FROM runs WHERE lifecycle_stage = 'active' AND run_uuid {among} {in_workspace}"""
 _TAGS = f"SELECT run_uuid, key, value FROM tags WHERE run_uuid {{among}} AND key NOT IN {IGNORED_TAGS}"
-_PARAMS = "SELECT run_uuid, key, value FROM params WHERE run_uuid {among}"
+# As JSON, since a run has many, and each row costs Python more than its content does.
+_PARAMS = "SELECT run_uuid, {as_object} FROM params WHERE run_uuid {among} GROUP BY run_uuid"
 _PLAIN_METRIC = " AND ".join(f"substr(key, 1, {len(p)}) <> '{p}'" for p in IGNORED_METRIC_PREFIXES)
 _METRICS = f"""
     SELECT run_uuid, key, value, is_nan, step, coalesce(timestamp, 0) FROM latest_metrics
@@ -69,27 +81,32 @@ _EXPERIMENTS = f"""
     SELECT CAST(e.experiment_id AS TEXT), e.name, t.value
     FROM experiments e
     LEFT JOIN experiment_tags t ON t.experiment_id = e.experiment_id AND t.key = '{BASELINE_TAG}'
-    WHERE e.lifecycle_stage = 'active' ORDER BY e.experiment_id"""
+    WHERE e.lifecycle_stage = 'active' {{in_workspace}} ORDER BY e.experiment_id"""
 
 
 class _DatabaseSource(Source):
     few_runs = 1000
     _PLACEHOLDER: str
+    _AS_OBJECT: str
 
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self._connection: Any = None
         self._tables: set[str] = set()
+        self._workspace: str | None = None
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.marks(), self._position(), dict(self._query(_UNSETTLED)))
 
     def experiments(self) -> list[StoredExperiment]:
-        return [StoredExperiment(*row) for row in self._query(_EXPERIMENTS)]
+        self._workspace = workspace_in(self._connect(), self.address, self._tables)
+        statement = _EXPERIMENTS.format(in_workspace=self._in_workspace("e"))
+        return [StoredExperiment(*row) for row in self._query(statement)]
 
     def all_runs(self) -> Iterator[StoredRun]:
         # In the order of the table, so that neighbouring rows are read together.
-        return self.runs(self._run_ids("SELECT run_uuid FROM runs WHERE lifecycle_stage = 'active'"))
+        active = f"SELECT run_uuid FROM runs WHERE lifecycle_stage = 'active' {self._in_workspace('runs')}"
+        return self.runs(self._run_ids(active))
 
     def runs(self, run_ids: Collection[str]) -> Iterator[StoredRun]:
         wanted = list(run_ids)
@@ -132,9 +149,8 @@ class _DatabaseSource(Source):
 
     def _read(self, run_ids: list[str]) -> Collection[StoredRun]:
         among, parameters = self._among(run_ids)
-        heads, tags, params = (
-            self._query(each.format(among=among), parameters) for each in (_RUNS, _TAGS, _PARAMS)
-        )
+        parts = {"among": among, "in_workspace": self._in_workspace("runs"), "as_object": self._AS_OBJECT}
+        heads, tags, params = (self._query(each.format(**parts), parameters) for each in (_RUNS, _TAGS, _PARAMS))
         metrics = (
             self._query(_METRICS.format(among=among), parameters) if self._may_have_plain_metrics() else []
         )
@@ -142,8 +158,8 @@ class _DatabaseSource(Source):
         deleted = StoredRun("", "", "", "", 0, "")
         for run_id, key, value in tags:
             runs.get(run_id, deleted).tags[key] = value or ""
-        for run_id, key, value in params:
-            runs.get(run_id, deleted).params[key] = value
+        for run_id, text in params:
+            runs.get(run_id, deleted).params = msgspec.json.decode(text)
         for run_id, key, value, is_nan, step, logged in metrics:
             runs.get(run_id, deleted).metrics[key] = (metric_value("NaN" if is_nan else value), step, logged)
         if metrics and "inputs" in self._tables:  # Older versions of MLflow have none.
@@ -152,6 +168,12 @@ class _DatabaseSource(Source):
                     used = DatasetInput(name, digest, context, is_covered(digest, *shape))
                     run.inputs = tuple(sorted([*run.inputs, used]))
         return runs.values()
+
+    def _in_workspace(self, table: str) -> str:
+        """A further condition on a table's experiment."""
+        name = (self._workspace or "").replace("'", "''")
+        own = f"SELECT experiment_id FROM experiments WHERE workspace = '{name}'"
+        return f"AND {table}.experiment_id IN ({own})" if self._workspace else ""
 
     def _run_ids(self, statement: str, parameters: Sequence[object] = ()) -> list[str]:
         return [run_id for (run_id,) in self._query(statement, parameters)]
@@ -173,6 +195,7 @@ def _linked_point(row: Sequence[Any]) -> tuple[str, Point]:
 
 class SqliteSource(_DatabaseSource):
     _PLACEHOLDER = "?"
+    _AS_OBJECT = "json_group_object(key, value)"
     _APPENDED = ("runs", "tags", "params", "metrics")
 
     def __init__(self, address: Address) -> None:
@@ -236,12 +259,13 @@ class SqliteSource(_DatabaseSource):
 
 class PostgresSource(_DatabaseSource):
     _PLACEHOLDER = "%s"
+    _AS_OBJECT = "json_object_agg(key, value)::text"
 
     def marks(self) -> frozenset[str]:
         """The set of finished transactions, which is shared by every database of the server."""
         statement = """SELECT pg_current_snapshot()::text, pg_postmaster_start_time()::text,
                               'runs'::regclass::oid"""
-        return frozenset({str(self._query(statement))})
+        return frozenset({str(self._connect().query(statement, limit=_MARKS_SECONDS))})
 
     def touched(self, since: Checkpoint) -> Iterator[StoredRun]:
         """Each row names the transaction that wrote it. Deleted rows leave no trace."""

@@ -39,6 +39,7 @@ DECLARATION_PREFIX = f"{PREFIX}{DECLARATION}."
 
 ORIGIN_TAG = "evalcore.origin"
 UPDATED_TAG = "evalcore.updated"
+WRITER_TAG = "evalcore.writer"
 REVIEWS_TAG = "evalcore.reviews"
 BASELINE_TAG = "mlflow.evaluation.baselineRunId"
 METRIC_PREFIX = "evalcore/"
@@ -77,8 +78,9 @@ def moved_after(identifier: str, others: Iterable[str]) -> str:
     return f"{max([int(identifier[:13]), *later]):013d}{identifier[13:]}"
 
 
-def same_id(first: str, second: str) -> bool:
-    return first[13:] == second[13:]
+def random_part(identifier: str) -> str:
+    """What stays of an id when it is moved."""
+    return identifier[13:]
 
 
 def encode(document: Document) -> str:
@@ -119,12 +121,12 @@ def as_tags(kind: str, identifier: str, text: str) -> dict[str, str]:
 def from_tags(tags: Mapping[str, str]) -> dict[str, dict[str, str]]:
     """The committed documents among these tags, by kind and then by id, oldest first."""
     found: dict[str, dict[str, str]] = {}
-    for name in sorted([name for name in tags if name.startswith(PREFIX)]):
-        if named := _NAME.fullmatch(name):
-            parts = [tags[name]]
-            while (part := tags.get(f"{name}.{len(parts)}")) is not None:
-                parts.append(part)
-            found.setdefault(named[1], {})[named[2]] = "".join(parts)
+    for named in filter(None, map(_NAME.fullmatch, sorted(tags))):
+        name = named.string
+        parts = [tags[name]]
+        while (part := tags.get(f"{name}.{len(parts)}")) is not None:
+            parts.append(part)
+        found.setdefault(named[1], {})[named[2]] = "".join(parts)
     return found
 
 
