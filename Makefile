@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS ?= statistics scores decisions likelihood suites text images imports catalog faults dashboard gpu_language gpu_images
+BENCHMARKS ?= statistics scores decisions likelihood suites text images imports catalog faults dashboard dashboard_load gpu_language gpu_images
 
 .PHONY: demo install test test-models test-wheel lint bench
 

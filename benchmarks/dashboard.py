@@ -64,7 +64,7 @@ def main() -> None:
                     _crowd(page.context, address, database, wide)
 
 
-def _seconds(page: Any, address: str, selector: str) -> float:
+def seconds_to_show(page: Any, address: str, selector: str) -> float:
     page.locator("[data-test-script-state=notRunning]").wait_for()
     start = time.perf_counter()
     page.evaluate(_FOLLOW, address)
@@ -75,11 +75,11 @@ def _seconds(page: Any, address: str, selector: str) -> float:
 
 def _time_pages(page: Any, database: Path, other_baseline: str, limit: float) -> None:
     def visit_every_page() -> list[float]:
-        return [_seconds(page, link(path), shown) for path, shown in _PAGES.items()]
+        return [seconds_to_show(page, link(path), shown) for path, shown in _PAGES.items()]
 
     visit_every_page()
     # Another baseline leaves the server no answer to reuse.
-    _seconds(page, link("run", run=other_baseline), ".results")
+    seconds_to_show(page, link("run", run=other_baseline), ".results")
     pin_baseline(EXPERIMENT, other_baseline, tracking_uri=database)
     page.locator(".badge").get_by_text("baseline").wait_for()
     for path, first, again in zip(_PAGES, visit_every_page(), visit_every_page(), strict=True):
@@ -88,9 +88,9 @@ def _time_pages(page: Any, database: Path, other_baseline: str, limit: float) ->
 
 def _time_large_comparison(page: Any, runs: list[str], limit: float) -> None:
     table, last_row = link("compare", baseline=runs[0], run=runs[1:]), ".ec-dense tbody tr:nth-child(50)"
-    first = _seconds(page, table, last_row)
-    _seconds(page, link("runs"), _PAGES["runs"])
-    again = _seconds(page, table, last_row)
+    first = seconds_to_show(page, table, last_row)
+    seconds_to_show(page, link("runs"), _PAGES["runs"])
+    again = seconds_to_show(page, table, last_row)
     target(f"seconds for a 50 × 30 comparison ({again:.2f} the next time)", first, at_most=limit)
 
 

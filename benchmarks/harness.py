@@ -27,14 +27,14 @@ class Measured(Generic[T]):
 
 def measure(call: Callable[[], T], *, repeats: int = 3) -> Measured[T]:
     """Run `call` several times. The best time is the one least disturbed by other work. Needs Linux."""
-    before = _memory_mb("VmRSS")
+    before = memory_mb("VmRSS")
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
         value = call()
         times.append(time.perf_counter() - start)
-    return Measured(value, min(times), max(_memory_mb("VmHWM") - before, 0))
+    return Measured(value, min(times), max(memory_mb("VmHWM") - before, 0))
 
 
 def measure_in_turn(*calls: Callable[[], T], rounds: int) -> list[Measured[T]]:
@@ -61,8 +61,8 @@ def target(name: str, reached: float, *, at_least: float | None = None, at_most:
     print(f"  {'met   ' if met else 'MISSED'} {name}: {reached:,.2f} (target {wanted})", flush=True)
 
 
-def _memory_mb(field: str) -> float:
-    (kilobytes,) = re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
+def memory_mb(field: str, pid: str = "self") -> float:
+    (kilobytes,) = re.findall(rf"{field}:\s+(\d+)", Path("/proc", pid, "status").read_text())
     return int(kilobytes) / 1024
 
 

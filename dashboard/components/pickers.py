@@ -92,7 +92,9 @@ def other_checkpoints(site: Site, candidates: Sequence[Run]) -> list[Run]:
 
 def baseline_of(site: Site, experiment: str) -> Run | None:
     """The pinned baseline, as a whole candidate."""
-    return site.cached(("baseline", experiment), lambda: pinned_baseline(site.catalog, experiment))
+    return site.cached(
+        ("baseline", experiment), lambda: pinned_baseline(site.catalog, experiment), site.state_of(experiment)
+    )
 
 
 class RunPicker:
@@ -106,7 +108,9 @@ class RunPicker:
     def __init__(self, site: Site, experiment: str) -> None:
         self._pinned_run = site.catalog.baseline(experiment)
         self._candidates, self._older, left_out = site.cached(
-            ("candidates", experiment), lambda: _listed(site, experiment, baseline_of(site, experiment))
+            ("candidates", experiment),
+            lambda: _listed(site, experiment, baseline_of(site, experiment)),
+            site.state_of(experiment),
         )
         self.pinned = self._candidates[0] if self._pinned_run else None
         told = f"The {left_out:,} oldest runs are not listed. " if left_out else ""

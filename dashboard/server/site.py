@@ -5,17 +5,15 @@ from __future__ import annotations
 import copy
 import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, TypeVar
-
-from cachetools import TTLCache
+from typing import TypeVar
 
 from evalcore.catalog import FullCatalog
 from evalcore.errors import EvalcoreError
 from evalcore.tracking.backend.address import Address
 
+from .answers import Answers
 from .hosting import Hosting
 from .sign_in import Admitted
 
@@ -26,9 +24,6 @@ _RETRY_SECONDS = 2
 PATIENCE_SECONDS = 2
 SYNC_SECONDS = 1.5
 _MINUTE = timedelta(minutes=1)
-CACHE_SIZE = 64
-# Evidence can go missing or come back without the catalog changing.
-CACHE_TTL_SECONDS = 300
 
 
 class Site:
@@ -46,9 +41,8 @@ class Site:
         self.admitted = Admitted()
         self.tried = threading.Event()
         self._catalog: FullCatalog | None = None
-        self._answers: TTLCache[Hashable, Future[Any]] = TTLCache(CACHE_SIZE, CACHE_TTL_SECONDS)
+        self._answers = Answers()
         self._held_stamp: Hashable = None
-        self._lock = threading.Lock()
         self._closed = threading.Event()
         threading.Thread(target=self._open, name="evalcore-open", daemon=True).start()
 
@@ -81,27 +75,26 @@ class Site:
         """
         held = copy.copy(self)
         held._held_stamp = self.stamp
+        held._checksums()  # now, so that they are no later than any answer
         return held
 
-    def cached(self, key: Hashable, work: Callable[[], T], *, lasting: bool = False) -> T:
+    def cached(self, key: Hashable, work: Callable[[], T], state: Hashable = None) -> T:
         """Do `work` once for each state of the store, however many visitors ask at the same moment.
 
         Args:
-            lasting: Whether `key` holds all that the work reads, so that other runs' changes do not matter.
+            state: All that the work reads, if that is less than the store. No other change then matters.
         """
         recoveries = self._catalog.recoveries if self._catalog else 0
-        key = (recoveries, key) if lasting else (self._held_stamp or self.stamp, key)
-        mine: Future[T] = Future()
-        with self._lock:
-            answer: Future[T] = self._answers.setdefault(key, mine)
-        if answer is mine:
-            try:
-                mine.set_result(work())
-            except BaseException as error:
-                mine.set_exception(error)
-                with self._lock:
-                    self._answers.pop(key, None)
-        return answer.result()
+        return self._answers.get(
+            key, self._held_stamp or self.stamp if state is None else (recoveries, state), work
+        )
+
+    def state_of(self, experiment: str) -> Hashable:
+        """Changes only with an experiment's own runs, and with its baseline, which may be another's."""
+        return self._checksums().get(experiment), self.catalog.baseline(experiment)
+
+    def _checksums(self) -> dict[str, Hashable]:
+        return self.cached("checksums", self._catalog.checksums) if self._catalog else {}
 
     def close(self) -> None:
         """Stop following the store, for a process that goes on."""

@@ -75,17 +75,24 @@ def show(site: Site, view: View) -> None:
 
     def work() -> ComparisonTable:
         table = choose_table(
-            baseline, runs, metrics=metrics, datasets=datasets, subtasks=subtasks, fold=not seeds
+            baseline,
+            runs,
+            metrics=metrics,
+            datasets=datasets,
+            subtasks=subtasks,
+            fold=not seeds,
+            remember=site.cached,
         )
         return table.adjusted() if holm else table
 
-    key: Hashable = baseline, *runs, metrics, datasets, holm, seeds, subtasks
+    state = baseline, *runs
+    key: Hashable = *(run.reference for run in state), metrics, datasets, holm, seeds, subtasks
     with st.spinner("Testing each result against the baseline's"):
-        whole = site.cached(key, work, lasting=True)
+        whole = site.cached(key, work, state)
     with arranging:
         table = _arranged(site, view, whole)
     key = key, transposed, *(row.run.reference for row in table.rows), *(each.key for each in table.columns)
-    layout = site.cached(key, lambda: lay_out(table, transposed=transposed), lasting=True)
+    layout = site.cached(key, lambda: lay_out(table, transposed=transposed), state)
     with tabs:
         is_large = len(whole.rows) * len(whole.columns) > MAX_ROOMY_CELLS
         tab = view.switch("tab", "Show", _TABS, "dense" if is_large else "table")
@@ -100,7 +107,7 @@ def show(site: Site, view: View) -> None:
             "unverified", href=link("declare", run=[run.reference for run in (table.baseline, *unverified)])
         )
     if tab in ("table", "dense"):
-        _table(site, view, layout, key, dense=tab == "dense")
+        _table(site, view, layout, key, state, dense=tab == "dense")
     elif tab == "intervals":
         _intervals(view, table, top)
     elif tab == "settings":
@@ -165,7 +172,7 @@ def _choose_names(view: View, kind: str, runs: Sequence[Run]) -> tuple[str, ...]
     return chosen
 
 
-def _table(site: Site, view: View, layout: Layout, key: Hashable, *, dense: bool) -> None:
+def _table(site: Site, view: View, layout: Layout, key: Hashable, state: Hashable, *, dense: bool) -> None:
     parts = list(layout.parts(columns=len(layout.across) + 1, lines=LINES_PER_PAGE))
     page, pages = view.page_of(len(parts), each=1)
     order = view.asked("sort"), view.asked("reverse")
@@ -183,9 +190,7 @@ def _table(site: Site, view: View, layout: Layout, key: Hashable, *, dense: bool
         sort_link=sort_link,
         dense=dense,
     )
-    panels.show_html(
-        site.cached((key, page, dense, order), draw, lasting=True), key="table", base=view.link()
-    )
+    panels.show_html(site.cached((key, page, dense, order), draw, state), key="table", base=view.link())
     if pages > 1:
         panels.show("pager", view=view, page=page, pages=pages)
 

@@ -39,7 +39,9 @@ def show(site: Site, view: View) -> None:
         return leaderboard(runs, dataset, metric, baseline=pinned, top=top), count
 
     with st.spinner("Testing for ties"):
-        groups, count = site.cached(("leaderboard", experiment, dataset, metric, most, top), rank)
+        groups, count = site.cached(
+            ("leaderboard", experiment, dataset, metric, most, top), rank, site.state_of(experiment)
+        )
     if most and count > most:
         panels.show("latest", most=most, count=count, view=view)
     page, pages = view.page_of(len(groups), each=GROUPS_PER_PAGE)

@@ -152,10 +152,19 @@ def _live(site: Site, view: View, experiment: str, period: Period) -> ReviewRepo
     if asked and picker.pinned and first_run(asked.reference) == first_run(picker.pinned.reference):
         asked = None
     work = functools.partial(
-        current_review, site.catalog, experiment=experiment, period=period, baseline=asked
+        current_review,
+        site.catalog,
+        experiment=experiment,
+        period=period,
+        baseline=asked,
+        remember=site.cached,
     )
     with st.spinner("Testing the results"):
-        report = site.cached(("review", experiment, period, asked and asked.reference), work)
+        report = site.cached(
+            ("review", experiment, period, asked and asked.reference),
+            work,
+            (site.state_of(experiment), asked),
+        )
     if report.baseline:
         baseline = picker.led_by(first_run(report.baseline)) or site.catalog.run(report.baseline)
         view.select(

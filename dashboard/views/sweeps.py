@@ -60,7 +60,9 @@ def show(site: Site, view: View) -> None:
 
     with st.spinner("Testing for ties"):
         key = "sweep", experiment, dataset, metric, where, most
-        found, trainers, count = site.cached(key, lambda: _sweep(site, experiment, series, where, most))
+        found, trainers, count = site.cached(
+            key, lambda: _sweep(site, experiment, series, where, most), site.state_of(experiment)
+        )
     panels.show("sweep", answer=wording.answer(found), found=found, experiment=experiment, key="answer")
     if most and count > most:
         panels.show("latest", most=most, count=count, view=view)

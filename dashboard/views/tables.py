@@ -50,9 +50,9 @@ def show(site: Site, view: View) -> None:
         return
     try:
         table = site.cached(
-            ("table", spec, *runs),
+            ("table", spec),
             lambda: Table(compare_as_specified(spec, runs), site.address),
-            lasting=True,
+            tuple(runs),
         )
         with preview:
             _preview(table, tab)

@@ -24,11 +24,11 @@ from evalcore.run import Run
 
 MAX_NAMES_LISTED = 20
 
-#: Given all that a row depends on, and the work that makes it, returns the row.
-Remember = Callable[[Hashable, Callable[[], "Row"]], "Row"]
+#: Gives a row, from its name, the work that makes it, and all that it depends on.
+Remember = Callable[[Hashable, Callable[[], "Row"], Hashable], "Row"]
 
 
-def afresh(_key: Hashable, work: Callable[[], Row]) -> Row:
+def afresh(_key: Hashable, work: Callable[[], Row], _state: Hashable) -> Row:
     return work()
 
 
@@ -102,8 +102,8 @@ def compare_runs(
     kept = frozenset(filter(keep, chain(shown, *(run.shown() for run in others))))
 
     def row(run: Run) -> Row:
-        key = "row", baseline, run, kept.intersection([*shown, *run.shown()])
-        return remember(key, lambda: _with_doubts(_row(run, shown, keep), baseline))
+        key = "row", baseline.reference, run.reference, kept.intersection([*shown, *run.shown()])
+        return remember(key, lambda: _with_doubts(_row(run, shown, keep), baseline), (baseline, run))
 
     rows = _greyed_against_each_other(list(map(row, others)))
     definitions = {key: result.definition for key, result in shown.items() if keep is None or keep(key)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Self, TypeVar, Unpack
@@ -320,6 +320,13 @@ class FullCatalog(Catalog):
     def arrow(self, query: str, parameters: Sequence[object] = ()) -> pa.Table:
         """The answer of `sql` as an Arrow table, which unlike a DataFrame tells NULL from NaN."""
         return self._query(query, parameters, lambda answer: answer.to_arrow_table())
+
+    def checksums(self) -> dict[str, Hashable]:
+        """For each experiment by name, a value that changes whenever one of its runs does."""
+        statement = """SELECT e.name, (bit_xor(checksum), count(*), any_value(baseline))
+                       FROM cache.stored JOIN cache.runs USING (run_id)
+                       JOIN cache.experiments e USING (experiment_id) GROUP BY e.name"""
+        return dict(self._index.fetch(statement))
 
     def count_runs(self, **filters: Unpack[RunFilters]) -> int:
         condition, parameters = run_condition(self._index, filters)

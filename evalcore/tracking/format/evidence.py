@@ -4,9 +4,11 @@ import functools
 import hashlib
 import io
 import threading
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate, groupby
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,8 +21,8 @@ from evalcore.protocol import digest, is_digest
 from evalcore.result import Result
 
 _CACHE_BYTES = 256 * 2**20
-# Parquet's writer and reader work on a row group at once, in several times its size.
-_ROW_GROUP_BYTES = 16 * 2**20
+# Parquet's writer and reader work on a whole row group, and a page of examples reads one for each.
+_ROW_GROUP_BYTES = 2 * 2**20
 
 
 def save_evidence(results: Sequence[Result], save: Callable[[str, pa.Buffer], None]) -> list[str | None]:
@@ -78,6 +80,21 @@ class _Loader:
             step = rows_within(4 * BATCH_BYTES, rows, path.stat().st_size)
             for batch in file.iter_batches(step, columns=names, use_threads=False):
                 yield pa.Table.from_batches([batch])
+
+    def rows(self, rows: Sequence[int], columns: Sequence[str] | None) -> pa.Table:
+        """Only the row groups that hold them are read, one at a time."""
+        with self._checked() as path, pa.OSFile(str(path)) as source:
+            file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
+            known = file.schema_arrow.names
+            names = known if columns is None else [name for name in dict.fromkeys(columns) if name in known]
+            sizes = (file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
+            starts = list(accumulate(sizes, initial=0))
+            found: dict[int, pa.Table] = {}
+            for group, own in groupby(sorted(set(rows)), lambda row: bisect_right(starts, row) - 1):
+                table = file.read_row_group(group, names)
+                # A copy, as a slice would keep its whole group in memory.
+                found |= {row: table.take([row - starts[group]]) if len(table) > 1 else table for row in own}
+            return pa.concat_tables([file.schema_arrow.empty_table().select(names), *map(found.get, rows)])
 
     @contextmanager
     def _checked(self) -> Iterator[Path]:
