@@ -28,7 +28,7 @@ from evalcore.tracking.backend.client import answered, using_mlflow
 from evalcore.tracking.format.documents import BASELINE_TAG
 from evalcore.tracking.writing import Writer
 
-from support.stores import PASSWORD, USER, client_of, eventually, plain_run, postgres_uri, rate
+from support.stores import PASSWORD, USER, Relay, client_of, eventually, plain_run, postgres_uri, rate
 
 
 def test_a_result_comes_back_whole(store):
@@ -428,6 +428,21 @@ def test_a_loop_waits_once_for_a_store_that_hangs_and_all_arrives_once(remote, h
     catalog.refresh()
     assert catalog.results()["value"].tolist() == [0, 0.1, 0.2, 0.4]
     assert sum(tag.startswith("evalcore.results.") for tag in client_of(uri).get_run(run_id).data.tags) == 6
+
+
+def test_a_server_that_hangs_during_an_upload_is_waited_for_once(server, cli):
+    with closing(Relay(int(server.rpartition(":")[2]))) as relay:
+        uri = f"http://127.0.0.1:{relay.port}"
+        ec.log(rate(1), tracking_uri=uri)
+        catalog = FullCatalog(hasty := replace(Address.of(uri), patience=1))
+        with relay.hung(at=b"PUT /"):
+            with pytest.raises(ec.StoreUnavailableError, match="evalcore send"):
+                ec.log(rate(2), tracking_uri=hasty)
+            assert "stopped answering" in catalog.status.error
+
+        eventually(lambda: cli("send").exit_code == 0)
+        rows = ec.Catalog(uri).results()
+        assert (rows["value"].tolist(), set(rows["status"])) == ([0.1, 0.2], {"FINISHED"})
 
 
 def test_a_note_that_arrived_after_all_is_not_stored_twice(remote):

@@ -150,7 +150,9 @@ class _DatabaseSource(Source):
     def _read(self, run_ids: list[str]) -> Collection[StoredRun]:
         among, parameters = self._among(run_ids)
         parts = {"among": among, "in_workspace": self._in_workspace("runs"), "as_object": self._AS_OBJECT}
-        heads, tags, params = (self._query(each.format(**parts), parameters) for each in (_RUNS, _TAGS, _PARAMS))
+        heads, tags, params = (
+            self._query(each.format(**parts), parameters) for each in (_RUNS, _TAGS, _PARAMS)
+        )
         metrics = (
             self._query(_METRICS.format(among=among), parameters) if self._may_have_plain_metrics() else []
         )

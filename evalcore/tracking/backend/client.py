@@ -8,7 +8,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from evalcore.errors import EvalcoreError, StoreNotFoundError, StoreUnavailableError
@@ -125,6 +125,13 @@ def answered(address: Address, work: Callable[[], T], **limits: Any) -> T:
 def require_answering(address: Address) -> None:
     """Raise StoreUnavailableError if this process has found that a store hangs, and it still does."""
     watchdog.check(address.key, address.patience)
+
+
+def ping(address: Address) -> None:
+    """Raise StoreUnavailableError if a server hangs."""
+    with suppress(Exception):  # Any other error is an answer.
+        answered(address, functools.partial(_probe_server, address))
+    require_answering(address)
 
 
 def server_request(address: Address, endpoint: str, method: str, **options: Any) -> Any:

@@ -6,13 +6,14 @@ whichever host that names. So a host needs another reason to be trusted than tha
 
 from __future__ import annotations
 
-import functools
 import math
 import os
 import re
 import tempfile
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from evalcore._util.files import atomic_write
 from evalcore.errors import EvalcoreError, StoreUnavailableError
 from evalcore.tracking.backend import watchdog
 from evalcore.tracking.backend.address import Address, Backend
-from evalcore.tracking.backend.client import require_answering, server_request, using_mlflow
+from evalcore.tracking.backend.client import ping, require_answering, server_request, using_mlflow
 
 TRUSTED_HOSTS = "EVALCORE_ARTIFACT_HOSTS"
 
@@ -122,17 +123,34 @@ class Repository:
     def _call(self, work: Callable[[Any, str], None], limit: float = math.inf, writes: bool = False) -> None:
         address, parts = self.address, urlsplit(self.uri)
         host = parts.netloc.rpartition("@")[2]
-        name = f"The artifact store {parts.scheme}://{host}"
-        if parts.scheme in _SERVER_SCHEMES and parts.netloc in ("", urlsplit(address.uri).netloc):
+        is_proxied = parts.scheme in _SERVER_SCHEMES and parts.netloc in ("", urlsplit(address.uri).netloc)
+        name = (
+            f"The artifact store of {address}"
+            if is_proxied
+            else f"The artifact store {parts.scheme}://{host}"
+        )
+
+        def probe() -> None:
+            if is_proxied:
+                with suppress(StoreUnavailableError):  # A prompt error would count as an answer.
+                    ping(address)
+            self._use(lambda found, root: found.list_artifacts(f"{root}-"), "probe")
+
+        if is_proxied:
             require_answering(address)
-            name = f"The artifact store of {address}"
-        probe = functools.partial(self._use, lambda found, root: found.list_artifacts(f"{root}-"), "probe")
         with using_mlflow(address):
             import mlflow.store.artifact.artifact_repository_registry  # noqa: F401  (before the clock starts)
 
-            watchdog.watchdog((address.key, parts.scheme, host), name, probe).call(
-                lambda: self._use(work), patience=address.patience, limit=limit, writes=writes
-            )
+            started = time.monotonic()
+            try:
+                watchdog.watchdog((address.key, parts.scheme, host), name, probe).call(
+                    lambda: self._use(work), patience=address.patience, limit=limit, writes=writes
+                )
+            except StoreUnavailableError:
+                # If the whole server hangs, what the caller goes on to show is a snapshot.
+                if is_proxied and time.monotonic() - started > watchdog.PROBE_INTERVAL_SECONDS:
+                    ping(address)
+                raise
 
     def _use(self, work: Callable[[Any, str], object], purpose: str = "files") -> None:
         """`work` gets one of MLflow's repositories, and the path of the run's artifacts in it."""
