@@ -9,23 +9,22 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import mlflow
 
-from benchmarks.dashboard import _seconds as seconds_to_paint
+from benchmarks.dashboard import seconds_to_show
 from benchmarks.harness import Measured, heading, measure, measure_in_turn, show, support_module, target
 from benchmarks.synthetic_store import (
     EXPERIMENT,
     add_long_run,
     add_synthetic_runs,
     add_training_runs,
-    copy_to_postgres,
+    in_each_store,
     synthetic_results,
 )
 from dashboard.components.links import link
@@ -74,19 +73,6 @@ def main() -> None:
             _curves(training)
 
 
-def _in_each_store(path: Path) -> Iterator[tuple[str, str]]:
-    """The name and the URI of each kind of store, with the runs of this one."""
-    stores = support_module("stores")
-    served = Path(shutil.copytree(path.parent, path.parent.with_name(f"served-{path.parent.name}")))
-    yield "SQLite", f"sqlite:///{path}"
-    with stores.postgres_server() as port:
-        with chdir(served):  # MLflow makes ./mlruns.
-            copy_to_postgres(served / path.name, stores.postgres_uri(port))
-        yield "PostgreSQL", stores.postgres_uri(port)
-    with stores.open_server(served, "--backend-store-uri", f"sqlite:///{served / path.name}") as port:
-        yield "`mlflow server`", f"http://127.0.0.1:{port}"
-
-
 def _long_runs(store: Path) -> None:
     ids = {size: add_long_run(store, size) for size in (100, 1000, 10_000)}
     results, steps = synthetic_results(0, 1), itertools.count(10_000)
@@ -94,7 +80,7 @@ def _long_runs(store: Path) -> None:
     def log_to(uri: str, run_id: str) -> Callable[[], object]:
         return lambda: log_results(results, model="model", step=next(steps), tracking_uri=uri, run_id=run_id)
 
-    for name, uri in _in_each_store(store):
+    for name, uri in in_each_store(store):
         heading(f"A run that has logged a result at each step, in {name}")
         read = _in_new_process(_read_long_run, uri)
         assert read.value == 10_000
@@ -119,7 +105,7 @@ def _read_long_run(uri: str) -> Measured[int]:
 
 def _cold_loads(store: Path) -> None:
     add_synthetic_runs(store, 10_000, results=RESULTS, params=PARAMS)
-    for name, uri in _in_each_store(store):
+    for name, uri in in_each_store(store):
         heading(f"A cold load of 10,000 runs of {RESULTS} results and {PARAMS} params from {name}")
         theirs = _in_new_process(_search_runs, uri)
         cold = min((_in_new_process(_cold_load, uri) for _ in range(2)), key=lambda each: each.seconds)
@@ -212,9 +198,9 @@ def _curves_page(store: Path, ids: list[str]) -> None:
     support, chosen = support_module("browser"), ids[:: len(ids) // 20]
 
     def seconds(metric: str, **more: str) -> float:
-        seconds_to_paint(page, "./runs", "input[type=checkbox]")
+        seconds_to_show(page, "./runs", "input[type=checkbox]")
         address = link("curves", run=chosen, metric=metric, **{"each-seed": "1"}, **more)
-        return seconds_to_paint(page, address, ".js-plotly-plot .js-line")
+        return seconds_to_show(page, address, ".js-plotly-plot .js-line")
 
     with (
         support.chromium() as browser,

@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import evalcore as ec
-from benchmarks.catalog import _in_each_store as in_each_store
 from benchmarks.dashboard import seconds_to_show
 from benchmarks.harness import heading, memory_mb, support_module, target
 from benchmarks.likelihood import made_up_predictions
-from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs, synthetic_results
+from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs, in_each_store, synthetic_results
 from dashboard.components.links import link
 from evalcore.tracking.reviews import pin_baseline
 

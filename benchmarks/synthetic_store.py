@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import random
+import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import chdir, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import evalcore as ec
+from benchmarks.harness import support_module
 from evalcore.protocol import condition_settings, digest
 from evalcore.result import Result
 from evalcore.run import Run
@@ -164,6 +166,19 @@ def add_long_run(path: Path, results: int) -> str:
             [(key, result.value, run_id, first + step, step) for step in range(results)],
         )
     return run_id
+
+
+def in_each_store(path: Path) -> Iterator[tuple[str, str]]:
+    """The name and the URI of each kind of store, with the runs of this one."""
+    stores = support_module("stores")
+    served = Path(shutil.copytree(path.parent, path.parent.with_name(f"served-{path.parent.name}")))
+    yield "SQLite", f"sqlite:///{path}"
+    with stores.postgres_server() as port:
+        with chdir(served):  # MLflow makes ./mlruns.
+            copy_to_postgres(served / path.name, stores.postgres_uri(port))
+        yield "PostgreSQL", stores.postgres_uri(port)
+    with stores.open_server(served, "--backend-store-uri", f"sqlite:///{served / path.name}") as port:
+        yield "`mlflow server`", f"http://127.0.0.1:{port}"
 
 
 def copy_to_postgres(path: Path, uri: str) -> None:

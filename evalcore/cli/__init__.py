@@ -21,6 +21,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except EvalcoreError as error:
             raise _BadInput(str(error)) from error
+        except MemoryError as error:
+            raise _BadInput("This machine ran out of memory. Try less data at a time.") from error
 
 
 @click.group(
