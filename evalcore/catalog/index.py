@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from evalcore._util.redaction import redact_values
 from evalcore._util.text import listed
 from evalcore.catalog.tables import LONG_VIEWS, USER_TABLES, RowBuilder, as_table, new_database
 from evalcore.errors import EvalcoreError
+from evalcore.tracking.backend.threads import in_background
 from evalcore.tracking.format.documents import DECLARATION_PREFIX, PREFIX, REVIEWS_TAG, SERIES, storable
 from evalcore.tracking.format.stored_run import StoredExperiment, StoredRun
 from evalcore.tracking.plain_metrics import PlainReader
@@ -97,8 +98,8 @@ class Index:
             return fetch(cursor.sql(statements[0].query, params=parameters or None).select("*"))
 
         # In another thread, as Python cannot see Ctrl-C while this one is inside DuckDB.
-        with self.cursor() as cursor, ThreadPoolExecutor(1, "evalcore-sql") as pool:
-            answer = pool.submit(run)
+        with self.cursor() as cursor:
+            answer = in_background(run, "evalcore-sql", daemon=False)
             try:
                 return answer.result()
             except duckdb.Error as error:

@@ -4,12 +4,12 @@ No column of MLflow says when a run last changed. So a sync takes at once what i
 runs and results, and now and then it reconciles: it compares every run, which finds edits and removals.
 """
 
+import functools
 import gc
 import itertools
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from evalcore.catalog.index import RUNS_PER_BATCH
@@ -19,6 +19,7 @@ from evalcore.catalog.sources.base import Checkpoint
 from evalcore.errors import EvalcoreError
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.client import unavailable
+from evalcore.tracking.backend.threads import in_background
 from evalcore.tracking.config import Config
 from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.plain_metrics import PlainReader
@@ -141,8 +142,7 @@ class Sync:
             return self._take(runs, between=take_recent)
         if self._source.address.path:  # This process does the reading too.
             return self._take(runs)
-        with ThreadPoolExecutor(1, "evalcore-read") as pool:
-            return self._take(_read_ahead(runs, pool))
+        return self._take(_read_ahead(runs))
 
     def _read_again(self, run_ids: Collection[str]) -> None:
         if run_ids:
@@ -167,11 +167,14 @@ class Sync:
         return [run.run_id for run in batch]
 
 
-def _read_ahead(runs: Iterator[StoredRun], pool: ThreadPoolExecutor) -> Iterator[StoredRun]:
+def _read_ahead(runs: Iterator[StoredRun]) -> Iterator[StoredRun]:
     """The store works on the next batch while this process works on the last."""
-    coming = pool.submit(list, itertools.islice(runs, RUNS_PER_BATCH))
+    read = functools.partial(
+        in_background, lambda: list(itertools.islice(runs, RUNS_PER_BATCH)), "evalcore-read"
+    )
+    coming = read()
     while batch := coming.result():
-        coming = pool.submit(list, itertools.islice(runs, RUNS_PER_BATCH))
+        coming = read()
         yield from batch
 
 

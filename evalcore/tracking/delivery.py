@@ -5,8 +5,8 @@ Delivering them again, after any failure, never stores one twice.
 
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -82,8 +82,7 @@ class Delivery:
 
         If the user's run has gone meanwhile, or has other params, the results get a run of their own.
         """
-        with connected(self.address, create=True, unhurried=True) as client, self._lock():
-            writer = Writer(client, self.address)
+        with self._taking_turns() as writer:
             with open_ledger(writer, self.run) as ledger:
                 if ledger and ledger.has(self.record_id):
                     return self.run.run_id, False
@@ -96,8 +95,7 @@ class Delivery:
 
     def store_or_revise(self) -> Stored:
         """Store an imported run. If the store has its counterpart, that gets whatever it lacks."""
-        with connected(self.address, create=True, unhurried=True) as client, self._lock():
-            writer = Writer(client, self.address)
+        with self._taking_turns() as writer:
             family = writer.find_origins(origin_family(self.run.origin)) if self.run.origin else []
             runs = [read_run(each, self.address, experiment=None) for each in family if _record_ids(each)]
             if (same := counterpart(self.run, runs)) is None:
@@ -146,9 +144,12 @@ class Delivery:
             writer.finish(stored, run)
         return read_run(stored, self.address, experiment=run.experiment)
 
-    def _lock(self) -> FileLock:
+    @contextmanager
+    def _taking_turns(self) -> Iterator[Writer]:
         """MLflow has no unique tags, so this machine's senders take turns to look and then write."""
-        return FileLock(cache_folder("locks") / self.address.key)
+        address = replace(self.address, unhurried=True)
+        with connected(address, create=True) as client, FileLock(cache_folder("locks") / address.key):
+            yield Writer(client, address)
 
 
 def _record_ids(stored: StoredRun) -> list[str]:

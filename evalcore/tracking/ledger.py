@@ -20,7 +20,6 @@ from cachetools import LRUCache
 
 from evalcore.result import ResultKey
 from evalcore.run import Run
-from evalcore.tracking.backend.address import Backend
 from evalcore.tracking.format import documents
 from evalcore.tracking.format.documents import PREFIX, RESULTS, SERIES
 from evalcore.tracking.format.records import StoredMeasurement
@@ -107,8 +106,8 @@ def open_ledger(writer: Writer, run: Run) -> Iterator[Ledger | None]:
     with _lock:
         ledger = _ledgers.pop(key, None)
     if run.run_id and not (ledger and _is_current(ledger, writer, run)):
-        # A search in a legacy folder reads all of its runs, as does one on a server that keeps such a folder.
-        claims = ledger.is_worth_claiming if ledger else writer.address.backend is not Backend.FOLDER
+        # A server that keeps a legacy folder reads all of its runs to check a claim.
+        claims = ledger is None or ledger.is_worth_claiming
         if ledger := _read(writer, run.run_id, claims=claims):
             ledger.is_worth_claiming = claims
     yield ledger

@@ -125,8 +125,11 @@ def log_results(
         address = Address.of(tracking_uri)
         run = replace(run, run_id=run_id or active_run_id(address))
         return Delivery(run, address, record_id).store()
-    except EvalcoreError as error:
+    except (EvalcoreError, KeyboardInterrupt) as error:
         fate = save_to_outbox(Delivery(replace(run, started=datetime.now(UTC)), address, record_id))
+        if isinstance(error, KeyboardInterrupt):  # as someone presses who waits for a store that hangs
+            error.add_note(fate)
+            raise
         values = "".join(f"\n  {result!r}" for result in described[:MAX_VALUES_LISTED])
         raise StoreUnavailableError(f"{error}\n{fate}{values}") from None
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -22,6 +24,7 @@ from evalcore.tracking.backend.address import DEFAULT_WORKSPACE, Address, Backen
 from evalcore.tracking.backend.artifacts import Artifacts
 from evalcore.tracking.backend.client import connected
 from evalcore.tracking.backend.databases import ARTIFACT_FOLDER, artifact_location
+from evalcore.tracking.backend.threads import in_background
 from evalcore.tracking.format import display, documents
 from evalcore.tracking.format.documents import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG, WRITER_TAG
 from evalcore.tracking.format.evidence import save_evidence
@@ -112,6 +115,7 @@ class Writer:
 
     def rename(self, run_id: str, name: str) -> None:
         self.client.update_run(run_id, name=truncate(documents.storable(name), _NAME_LIMIT))
+        self.client.set_tag(run_id, UPDATED_TAG, _now(), synchronous=True)
 
     def finish(self, stored: StoredRun, run: Run) -> None:
         """A run that came with a date did not take from then until now."""
@@ -124,7 +128,10 @@ class Writer:
         return token
 
     def holds_claim(self, stored: StoredRun, token: str) -> bool:
-        """Asked in reverse, as a run that is found comes with all of its tags."""
+        if self.address.backend is Backend.FOLDER:  # A search there reads every run.
+            tag = Path(self.address.path or "", stored.experiment_id, stored.run_id, "tags", WRITER_TAG)
+            return tag.is_file() and tag.read_bytes() == token.encode()
+        # Asked in reverse, as a run that is found comes with all of its tags.
         others = f"attributes.run_id = '{stored.run_id}' AND tags.`{WRITER_TAG}` != '{token}'"
         return not self.client.search_runs([stored.experiment_id], others, max_results=1)
 
@@ -182,7 +189,7 @@ class Writer:
     def _withdraw(self, stored: StoredRun) -> None:
         """Take back a run of our own that is still empty. A user who may not delete it can still end it."""
         # The caller reports the first failure, and may have waited long for it.
-        hasty = replace(self.address, patience=_WITHDRAWAL_SECONDS)
+        hasty = replace(self.address, patience=_WITHDRAWAL_SECONDS, unhurried=False)
         with suppress(Exception), connected(hasty) as client:
             client.delete_tag(stored.run_id, ORIGIN_TAG)
             client.set_terminated(stored.run_id, "FAILED")
@@ -199,7 +206,7 @@ class Writer:
         for start in range(0, len(parts) or 1, TAGS_PER_REQUEST):
             batch = parts[start : start + TAGS_PER_REQUEST]
             self.client.log_batch(stored.run_id, tags=batch, synchronous=True, **({} if start else others))
-        updated = RunTag(UPDATED_TAG, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+        updated = RunTag(UPDATED_TAG, _now())
         claim = [RunTag(WRITER_TAG, "none")] if ends_claim else []
         self.client.log_batch(stored.run_id, tags=[updated, *claim, marker], synchronous=True)
         if self.address.backend is Backend.SERVER and not _is_known_to_fit(tags, stored):
@@ -230,16 +237,16 @@ class Writer:
         save = (artifacts := self.artifacts(stored)).save
         if not artifacts.are_remote:
             return save_evidence(run.results, save)
-        with ThreadPoolExecutor(MAX_CONCURRENT_UPLOADS) as pool:
-            uploads: list[Future[None]] = []
+        uploads: list[Future[None]] = []
 
-            def upload_file(name: str, content: bytes) -> None:
-                uploads.append(pool.submit(save, name, content))
-                uploads[0].result()  # The first makes the folder, or finds that nothing can be stored.
+        def upload_file(name: str, content: bytes) -> None:
+            uploads.append(in_background(functools.partial(save, name, content), "evalcore-upload"))
+            # The first goes alone: it makes the folder, or finds that nothing can be stored.
+            uploads[max(len(uploads) - MAX_CONCURRENT_UPLOADS, 0)].result()
 
-            names = save_evidence(run.results, upload_file)
-            for upload in uploads:
-                upload.result()
+        names = save_evidence(run.results, upload_file)
+        for upload in uploads:
+            upload.result()
         return names
 
     def _artifact_location(self) -> str | None:
@@ -249,6 +256,10 @@ class Writer:
         folder = self.address.path.with_name(ARTIFACT_FOLDER)
         folder.mkdir(exist_ok=True)
         return artifact_location(folder)
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _is_known_to_fit(tags: Mapping[str, str], stored: StoredRun) -> bool:

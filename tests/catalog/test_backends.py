@@ -2,6 +2,8 @@
 
 import math
 import random
+import subprocess
+import sys
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -20,12 +22,14 @@ from evalcore.analysis.table import compare_runs
 from evalcore.catalog.catalog import FullCatalog
 from evalcore.catalog.sources import server as server_source
 from evalcore.catalog.sources import source_for
+from evalcore.catalog.sources.database import SqliteSource
 from evalcore.run import Run
 from evalcore.tracking import ledger, log_run, reviews
 from evalcore.tracking.backend import address
 from evalcore.tracking.backend.address import Address
-from evalcore.tracking.backend.client import answered, using_mlflow
+from evalcore.tracking.backend.client import answered, using_mlflow, write_seconds
 from evalcore.tracking.format.documents import BASELINE_TAG
+from evalcore.tracking.logging import rename_runs
 from evalcore.tracking.writing import Writer
 
 from support.stores import PASSWORD, USER, Relay, client_of, eventually, plain_run, postgres_uri, rate
@@ -461,6 +465,53 @@ def test_a_note_that_arrived_after_all_is_not_stored_twice(remote):
     assert [note.text for note in catalog.notes("Default")] == ["ship it", "hold", "ship it"]
 
 
+def test_forked_workers_log_into_one_run_and_so_does_an_exit_hook(postgres, server, monkeypatch):
+    """Children inherit MLflow's connections, and at exit Python's thread pools take no more work."""
+    script = """if True:
+        import atexit, multiprocessing, sys
+        import evalcore as ec
+        from evalcore.catalog import Catalog
+
+        def log(worker, steps=5, uri=None):
+            result = ec.behaviour_rate([0, 1], prompt_ids=["a", "b"], behaviour="refusal", dataset="probes")
+            for step in range(steps):
+                ec.log(result, step=step, prompt=f"worker {worker}", tracking_uri=uri)
+
+        def at_exit():
+            log(0, 1, sys.argv[1])
+            print(Catalog(sys.argv[1]).sql("SELECT value FROM results")["value"].tolist())
+
+        log(0)
+        with multiprocessing.get_context("fork").Pool(3) as pool:
+            pool.map(log, [1, 2, 3])
+        atexit.register(at_exit)"""
+    in_own_run(postgres, monkeypatch)
+
+    done = subprocess.run([sys.executable, "-c", script, server], capture_output=True, text=True, timeout=180)
+
+    assert done.stdout == "[0.5]\n", done.stderr
+    assert ec.Catalog(postgres).results().groupby(["variant", "prompt"]).size().tolist() == [5] * 4
+
+
+def test_send_waits_for_an_upload_that_was_too_slow_for_log(server, monkeypatch, cli):
+    from mlflow.store.artifact.http_artifact_repo import HttpArtifactRepository
+
+    upload = HttpArtifactRepository.log_artifact
+    monkeypatch.setattr(
+        HttpArtifactRepository, "log_artifact", lambda *given: time.sleep(1) or upload(*given)
+    )
+    monkeypatch.setattr("evalcore.tracking.backend.repositories._SLOWEST_BYTES_PER_SECOND", math.inf)
+    monkeypatch.setattr(
+        "evalcore.tracking.backend.repositories.write_seconds", lambda store: write_seconds(store) / 40
+    )
+    with pytest.raises(ec.StoreUnavailableError, match="a request had no answer"):
+        ec.log(rate(), tracking_uri=server)
+
+    eventually(lambda: cli("send").exit_code == 0)
+
+    assert ec.Catalog(server).results()["value"].tolist() == [0.3]
+
+
 def test_a_store_that_is_only_busy_is_waited_for(remote):
     ec.log(rate(), tracking_uri=remote[0])
     hasty = replace(Address.of(remote[0]), patience=1.5)
@@ -556,7 +607,7 @@ def test_a_loop_reads_its_run_again_only_after_another_writer(store, monkeypatch
         patch.setattr(MlflowClient, "get_run", lambda *given: reads.append(1) or get_run(*given))
         for step in range(11, 14):
             ec.log(rate(), step=step, prompt="ours")
-    assert len(reads) == 3 * store.startswith("file:")
+    assert not reads
 
     with monkeypatch.context() as patch:
         patch.setattr(ledger, "_ledgers", {})  # as in another process
@@ -595,7 +646,8 @@ def test_a_record_that_lands_after_another_writer_read_the_run_is_not_overlooked
 @pytest.mark.usefixtures("as_if_large")
 def test_renames_and_deletions_show_at_once_without_comparing_every_run(store, monkeypatch):
     monkeypatch.setattr("evalcore.catalog.sync.BACKOFF_FACTOR", math.inf)
-    monkeypatch.setattr(server_source.ServerSource, "watched_runs", 1)
+    for source in (server_source.ServerSource, SqliteSource):
+        monkeypatch.setattr(source, "watched_runs", 1)
     client = client_of(store)
     ids = [client.create_run("0", start_time=n + 1, run_name=f"run {n}").info.run_id for n in range(4)]
     for run_id in ids:
@@ -606,15 +658,12 @@ def test_renames_and_deletions_show_at_once_without_comparing_every_run(store, m
     monkeypatch.setattr(type(source_for(catalog.address)), "all_runs", None)
 
     client.delete_run(ids[0])
-    if store.startswith("sqlite"):  # It keeps no trace of an edit, and is quick to compare.
-        expected = ["run 3", "run 2", "run 1"]
-    else:
-        client.update_run(ids[1], name="viewed")
-        client.update_run(ids[3], name="newest")
-        expected = ["newest", "run 2", "viewed"]
+    client.update_run(ids[1], name="viewed")
+    client.update_run(ids[3], name="newest")
+    rename_runs({ids[2]: "by evalcore"}, tracking_uri=store)
 
     assert catalog.refresh()
-    assert catalog.runs()["name"].tolist() == expected
+    assert catalog.runs()["name"].tolist() == ["newest", "by evalcore", "viewed"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -73,6 +74,17 @@ def test_a_failure_at_any_call_is_sent_later_exactly_once(in_users_run, took_eff
         assert catalog.results()["value"].tolist() == [0.2, 0.1]
         assert catalog.runs()["status"].tolist() == ["RUNNING" if in_users_run else "FINISHED"]
     assert failing_call >= 4
+
+
+def test_ctrl_c_while_logging_keeps_the_results(monkeypatch, cli):
+    with monkeypatch.context() as patch:
+        patch.setattr("mlflow.MlflowClient.log_batch", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt, match="evalcore send"):
+            ec.log(rate())
+
+    cli("send")
+
+    assert ec.Catalog().runs()[["status", "results"]].to_numpy().tolist() == [["FINISHED", 1]]
 
 
 def test_results_sent_late_do_not_supersede_newer_ones(monkeypatch, cli):

@@ -176,6 +176,8 @@ def test_a_host_that_the_user_lists_is_used(artifact_server, location, monkeypat
         "b2://bucket@backblazeb2.com.invalid/a",
         "abfss://files@account.invalid/a",
         "ftp://files.invalid/a",
+        "hdfs://files.invalid:8020/a",
+        "viewfs://files.invalid/a",
         "http://listed.invalid:81/a",
         "http://listed.invalid:80@files.invalid/a",
         "http://files.invalid\\@listed.invalid/a",
@@ -199,6 +201,12 @@ def test_a_host_is_not_trusted_for_its_looks(location, monkeypatch):
 )
 def test_a_location_on_the_store_stays_there_and_stays_encrypted(location, resolved):
     assert Repository.of(Address.of("https://store.invalid"), location).uri == resolved
+
+
+@pytest.mark.parametrize("location", ["hdfs:///lab", "hdfs://listed.invalid:8020/lab"])
+def test_hadoop_is_the_users_own_cluster_or_one_that_they_list(location, monkeypatch):
+    monkeypatch.setenv("EVALCORE_ARTIFACT_HOSTS", "listed.invalid")
+    assert Repository.of(Address.of(None), location).uri == location
 
 
 def test_workspaces_are_kept_apart(team_server, monkeypatch, cli):

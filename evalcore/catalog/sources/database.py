@@ -196,6 +196,7 @@ def _linked_point(row: Sequence[Any]) -> tuple[str, Point]:
 
 
 class SqliteSource(_DatabaseSource):
+    watched_runs = 30
     _PLACEHOLDER = "?"
     _AS_OBJECT = "json_group_object(key, value)"
     _APPENDED = ("runs", "tags", "params", "metrics")

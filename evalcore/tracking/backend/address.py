@@ -43,6 +43,7 @@ class Address:
         path: The database file or folder of a local store.
         workspace: The one of MLflow's workspaces that is meant, if any was chosen.
         patience: The seconds after which to give up on a server that answers nothing, if fewer than usual.
+        unhurried: Whether a write may take minutes while the store answers others. No training loop waits.
     """
 
     backend: Backend
@@ -50,6 +51,7 @@ class Address:
     path: Path | None = None
     workspace: str | None = None
     patience: float | None = field(default=None, compare=False, repr=False)
+    unhurried: bool = field(default=False, compare=False, repr=False)
 
     @classmethod
     def of(cls, tracking_uri: StoreLike) -> Address:

@@ -39,7 +39,6 @@ _SETTINGS = {
     "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0.5",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }
-_UNHURRIED_SECONDS = 300
 _REFUSED_CREDENTIALS = re.compile(r"error code 401|401 Client Error|UNAUTHENTICATED")
 # These announce each migration, and print the traceback of errors that they also raise.
 _NOISY_LOGGERS = ("mlflow.store.db.utils", "urllib3.connectionpool")
@@ -91,12 +90,8 @@ def using_mlflow(address: Address) -> Iterator[None]:
 
 
 @contextmanager
-def connected(address: Address, *, create: bool = False, unhurried: bool = False) -> Iterator[MlflowClient]:
-    """A client to write with. Reading needs none: see `evalcore.catalog.sources`.
-
-    Args:
-        unhurried: Whether a call may take minutes while the store answers others. No training loop waits.
-    """
+def connected(address: Address, *, create: bool = False) -> Iterator[MlflowClient]:
+    """A client to write with. Reading needs none: see `evalcore.catalog.sources`."""
     with using_mlflow(address):
         if address.backend is Backend.FOLDER:
             if not (address.path and is_mlruns(address.path)):
@@ -112,7 +107,7 @@ def connected(address: Address, *, create: bool = False, unhurried: bool = False
             yield MlflowClient(address.uri)
         else:
             client = answered(address, lambda: MlflowClient(address.uri))
-            yield cast(MlflowClient, _WatchedClient(client, address, unhurried))
+            yield cast(MlflowClient, _WatchedClient(client, address))
         if address.backend is Backend.SQLITE and address.path:
             checkpoint(address.path)
 
@@ -120,6 +115,11 @@ def connected(address: Address, *, create: bool = False, unhurried: bool = False
 def answered(address: Address, work: Callable[[], T], **limits: Any) -> T:
     """Make one call to a remote store, as `Watchdog.call` does."""
     return _watchdog(address).call(work, patience=address.patience, **limits)
+
+
+def write_seconds(address: Address) -> float:
+    """How long one small write may take."""
+    return watchdog.UNHURRIED_WRITE_SECONDS if address.unhurried else watchdog.WRITE_SECONDS
 
 
 def require_answering(address: Address) -> None:
@@ -167,16 +167,15 @@ def _probe_server(address: Address) -> None:
 class _WatchedClient:
     """MLflow's client. Each call is watched on its own, so that none follows one that was given up on."""
 
-    def __init__(self, client: MlflowClient, address: Address, unhurried: bool) -> None:
+    def __init__(self, client: MlflowClient, address: Address) -> None:
         self._client, self._address = client, address
-        self._limit = _UNHURRIED_SECONDS if unhurried else watchdog.WRITE_SECONDS
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._client, name)
         if not callable(found):
             return found
         # A search for traces fetches every one's spans.
-        limits = {} if name == "search_traces" else {"limit": self._limit, "writes": True}
+        limits = {} if name == "search_traces" else {"limit": write_seconds(self._address), "writes": True}
         return lambda *given, **named: answered(self._address, lambda: found(*given, **named), **limits)
 
 

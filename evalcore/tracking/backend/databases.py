@@ -25,7 +25,7 @@ _MOUNTS = Path("/proc/mounts")
 _POSTGRES_LOCK = int.from_bytes(b"evalcore")
 _NETWORK_FILE_SYSTEMS = re.compile(r"nfs.*|cifs|smb.*|lustre|gpfs|beegfs|ceph|afs|9p|virtiofs|wekafs|fuse.*")
 
-_prepared: dict[Address, int] = {}
+_prepared: dict[Address, tuple[int, int]] = {}
 
 
 def open_database(address: Address) -> Any:
@@ -104,10 +104,10 @@ def prepare_database(address: Address, *, create: bool) -> None:
     if create and address.path and _is_empty(address.path):
         _create_sqlite(address.path)
     inode = address.path.stat().st_ino if address.path and address.path.exists() else 0
-    if _prepared.get(address) != inode:
-        _check(address, create=create)
+    if _prepared.get(address) != (os.getpid(), inode):
         _forget_connections(address)
-        _prepared[address] = inode
+        _check(address, create=create)
+        _prepared[address] = os.getpid(), inode
 
 
 def checkpoint(path: Path) -> None:
@@ -120,11 +120,11 @@ def checkpoint(path: Path) -> None:
 
 
 def _forget_connections(address: Address) -> None:
-    """MLflow keeps its connections, and would go on writing to a file that was deleted or replaced."""
+    """MLflow keeps its connections, even to a file that was deleted or replaced, and in a forked child."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     if engine := SqlAlchemyStore._engine_map.get(address.uri):
-        engine.dispose()
+        engine.dispose(close=address.path is not None)  # A socket may still be the parent's.
 
 
 def _check(address: Address, *, create: bool) -> None:

@@ -25,22 +25,30 @@ from evalcore._util.files import atomic_write
 from evalcore.errors import EvalcoreError, StoreUnavailableError
 from evalcore.tracking.backend import watchdog
 from evalcore.tracking.backend.address import Address, Backend
-from evalcore.tracking.backend.client import ping, require_answering, server_request, using_mlflow
+from evalcore.tracking.backend.client import (
+    ping,
+    require_answering,
+    server_request,
+    using_mlflow,
+    write_seconds,
+)
 
 TRUSTED_HOSTS = "EVALCORE_ARTIFACT_HOSTS"
 
 _SERVER_SCHEMES = ("mlflow-artifacts", "http", "https")
 # MLflow finds these by the user's own settings, or checks the host. For SFTP it must be in known_hosts.
-_CHECKED_SCHEMES = ("s3", "gs", "wasbs", "hdfs", "viewfs", "sftp")
-# With these it takes any host for the provider's.
+_CHECKED_SCHEMES = ("s3", "gs", "wasbs", "sftp")
+# With these it takes any host for the provider's. No host means the user's own Hadoop cluster.
 _PROVIDERS = {
+    "hdfs": "",
+    "viewfs": "",
     "r2": r"[\w.-]+@[\w.-]+\.r2\.cloudflarestorage\.com",
     "b2": r"[\w.-]+@[\w.-]+\.backblazeb2\.com",
     "abfss": r"[\w$-]+@[\w.-]+\.(core\.(windows\.net|chinacloudapi\.cn|usgovcloudapi\.net)|microsoft\.com)",
 }
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _HOST = re.compile(r"(?P<name>[\w.-]+|\[[0-9a-fA-F:]+\])(?::(?P<port>\d{1,5}))?", re.ASCII)
-_SLOWEST_BYTES_PER_SECOND = 50_000
+_SLOWEST_BYTES_PER_SECOND = 10_000  # of one upload, while others share its link
 
 
 def is_remote(address: Address, uri: str) -> bool:
@@ -106,7 +114,7 @@ class Repository:
                 (Path(copies) / name).write_bytes(content)
                 repository.log_artifact(str(Path(copies) / name), root + folder)
 
-        limit = watchdog.WRITE_SECONDS + len(content) / _SLOWEST_BYTES_PER_SECOND
+        limit = write_seconds(self.address) + len(content) / _SLOWEST_BYTES_PER_SECOND
         self._call(work, limit=limit, writes=True)
 
     def download(self, name: str, path: Path) -> None:

@@ -7,7 +7,6 @@ asked something cheap. A server that answers is only busy.
 
 from __future__ import annotations
 
-import contextvars
 import math
 import os
 import threading
@@ -18,6 +17,7 @@ from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from evalcore.errors import StoreUnavailableError
+from evalcore.tracking.backend.threads import in_background
 
 T = TypeVar("T")
 
@@ -25,6 +25,8 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 15.0
 #: How long one small write may take, even while the server answers others.
 WRITE_SECONDS = 20.0
+#: The same, where no training loop waits for it.
+UNHURRIED_WRITE_SECONDS = 300.0
 
 THREAD_NAME = "evalcore-request"
 PROBE_INTERVAL_SECONDS = 0.5
@@ -90,26 +92,21 @@ class Watchdog:
             return self._unanswered_since is not None and time.monotonic() - self._unanswered_since > allowed
 
     def _start(self, work: Callable[[], T]) -> Future[T]:
-        """In a daemon thread, which unlike a pool's does not keep Python from exiting."""
-        answer: Future[T] = Future()
         started = time.monotonic()
 
-        def run() -> None:
+        def run() -> T:
             try:
                 value = work()
-            except BaseException as error:
+            except Exception:
                 if time.monotonic() - started < _PROMPT_ERROR_SECONDS:
                     self._heard(started)
-                answer.set_exception(error)
-            else:
-                self._heard(started)
-                answer.set_result(value)
+                raise
+            self._heard(started)
+            return value
 
         with self._lock:
             self._unanswered_since = self._unanswered_since or started
-        context = contextvars.copy_context()
-        threading.Thread(target=context.run, args=[run], name=THREAD_NAME, daemon=True).start()
-        return answer
+        return in_background(run, THREAD_NAME)
 
     def _heard(self, asked: float) -> None:
         with self._lock:
