@@ -14,6 +14,8 @@ from evalcore.result import Result, ResultKey, is_training_log
 
 #: MLflow's own limit, which SQLite and folders do not enforce.
 MAX_NAME_LENGTH = 250
+#: In a run's provenance: the suite that it ran. As its tag: the run that took its place after an edit.
+SUITE, SUPERSEDED_TAG = "suite", "suite.superseded_by"
 _LOSS = re.compile(r"loss|nll|ppl|^perplexity", re.IGNORECASE)
 
 
@@ -98,6 +100,11 @@ class Run:
     def has_failed(self) -> bool:
         """Whether it ended without finishing."""
         return self.status in ("FAILED", "KILLED")
+
+    @property
+    def is_superseded(self) -> bool:
+        """Whether its suite was edited and run again. It then counts only where it is named or pinned."""
+        return SUPERSEDED_TAG in self.tags
 
     @property
     def has_diverged(self) -> bool:

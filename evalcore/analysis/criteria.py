@@ -11,7 +11,7 @@ from typing import TypeVar
 from evalcore.analysis.table import column_filter, matches
 from evalcore.errors import EvalcoreError
 from evalcore.result import Direction, Result, ResultKey
-from evalcore.run import Run
+from evalcore.run import SUITE, Run
 
 T = TypeVar("T")
 
@@ -162,6 +162,9 @@ class Criteria:
             return [key for key in usual if fits(key, name)] or [key for key in keys if fits(key, name)]
 
         goals = [key for name in self.improve or ["*"] for key in meant(name)]
+        if not self.improve and any(SUITE in run.provenance for run in baseline.members or (baseline,)):
+            # Beside a suite, what a Trainer logged of its own is nothing that a candidate could be given.
+            goals = [key for key in goals if shown[key].evidence] or goals
         guarded = [key for name in self.guardrails for key in meant(name)]
         margins = {name: amount for name, amount in self.guardrails.items() if amount}
         return {

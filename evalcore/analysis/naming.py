@@ -14,7 +14,7 @@ from evalcore.run import Run
 MAX_PARAMS_IN_NAME = 3
 MAX_VALUE_LENGTH = 32
 _LONG_DECIMAL = re.compile(r"-?[0-9]{1,4}\.[0-9]{9,}(e-?[0-9]{1,2})?")
-_NAMED_BY_MLFLOW = re.compile(r"[a-z]+-[a-z]+-[0-9]{1,3}")
+NAMED_BY_MLFLOW = re.compile(r"[a-z]+-[a-z]+-[0-9]{1,3}")
 
 
 def named_together(candidates: Sequence[Run]) -> list[Run]:
@@ -77,7 +77,7 @@ def named(rows: Sequence[Sequence[Job]], merged: Sequence[Run]) -> list[Run]:
 
 
 def _says_nothing(run: Run, names: Counter[str]) -> bool:
-    is_random = bool(_NAMED_BY_MLFLOW.fullmatch(run.name)) and run.origin is None
+    is_random = bool(NAMED_BY_MLFLOW.fullmatch(run.name)) and run.origin is None
     return names[run.label] > 1 or (is_random and str(run.model) not in run.name)
 
 

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
+from evalcore._util.text import listed
 from evalcore.analysis.baseline import is_member, whole_baseline
 from evalcore.analysis.candidates import build_candidates
 from evalcore.analysis.criteria import Criteria, Requirement
+from evalcore.analysis.identity import weights_of
 from evalcore.analysis.params import comparable_params, hyperparameters, seed_of
 from evalcore.analysis.series import condition_identities
 from evalcore.analysis.standing import Assessment, Standing, assess, best_first
-from evalcore.analysis.table import ComparisonTable, Remember, afresh, column_filter, compare_runs
+from evalcore.analysis.table import ComparisonTable, Remember, Row, afresh, column_filter, compare_runs
 from evalcore.comparison.verdicts import Reason, Verdict
 from evalcore.result import Result, ResultKey
 from evalcore.run import Run
@@ -147,7 +149,10 @@ def review_runs(
     candidates = [run for run in candidates if any(map(keep, run.shown()))]
     table = compare_runs(whole, candidates, keep=keep, fold=False, remember=remember)
     unmet = criteria.unmet(whole)
-    ranked = best_first(assess(table, required, is_blocked=bool(unmet)))
+    assessed = assess(table, required, is_blocked=bool(unmet))
+    if len(rows := _without_remeasured(assessed)) < len(assessed):
+        assessed = assess(replace(table, rows=rows), required, is_blocked=bool(unmet))
+    ranked = best_first(assessed)
     found, against_runner_up = _head_to_head(ranked, criteria)
     table = replace(table, rows=[each.row for each in found])
     return Review(
@@ -163,6 +168,32 @@ def review_runs(
         gaps=_gaps(table, [run for run in new if run.run_id not in covered], required),
         reuse=_reuse(table, [*earlier, *new]),
     )
+
+
+def _without_remeasured(found: Sequence[Assessment]) -> list[Row]:
+    """A row that lacks results gives way to one of the same weights that has more of the baseline's."""
+    weights = [
+        {weights_of(each.conditions.get("model"))[:1] for each in row.run.evals().values()} - {()}
+        for row in found
+    ]
+    lacking = [{check.key for check in each.lacking} for each in found]
+    homes = {
+        place: other
+        for place, each in enumerate(found)
+        if weights[place] and each.standing in (Standing.INCOMPLETE, Standing.NOT_COMPARABLE)
+        for other in range(len(found))
+        if weights[place] <= weights[other]
+        and lacking[other] < lacking[place]
+        and not found[other].is_unsound
+    }
+    rows = []
+    for place, each in enumerate(found):
+        if replaced := [f"“{found[own].run.label}”" for own, home in homes.items() if home == place]:
+            note = f"measured more like the baseline than {listed(replaced)}, of the same weights"
+            rows.append(replace(each.row, run=replace(each.run, notes=(*each.run.notes, note))))
+        else:
+            rows.append(each.row)
+    return [row for place, row in enumerate(rows) if place not in homes]
 
 
 def _latest(run: Run) -> list[Result]:

@@ -66,6 +66,7 @@ def _of_model(catalog: Catalog, reference: str) -> Run:
         )
         raise EvalcoreError(f"No run has the model {name!r}. {advice}")
     runs = catalog._load(reversed(list(catalog.runs(model=name)["run_id"])))
+    runs = [run for run in runs if not run.is_superseded] or runs
     found = candidates_of_model(runs) if step is None else at_step(catalog, runs, step)
     found = [run for run in found if run.results]
     if not found:

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -54,7 +54,7 @@ def runs_of_period(catalog: FullCatalog, experiment: str, period: Period) -> Per
     before = outlines[~outlines.run_id.isin([run.run_id for run in new])]
     wanted = {*before.run_id[-MAX_EARLIER_RUNS:], *_related(before, new)}
     runs |= {run.run_id: run for run in catalog.load(wanted - runs.keys())}
-    return PeriodRuns(new, [runs[run_id] for run_id in before.run_id if run_id in runs])
+    return PeriodRuns(_current(new), _current(runs[run_id] for run_id in before.run_id if run_id in runs))
 
 
 def other_runs_of(catalog: FullCatalog, experiment: str, baseline: Run, known: Collection[str]) -> list[Run]:
@@ -63,7 +63,11 @@ def other_runs_of(catalog: FullCatalog, experiment: str, baseline: Run, known: C
     related = _related(outlines, [baseline])
     if baseline.model is None and any(seed_of(run) is not None for run in baseline.members or (baseline,)):
         related = list(outlines.run_id[outlines.model.isna()][-MAX_EARLIER_RUNS:])
-    return catalog.load(run_id for run_id in related if run_id not in known)
+    return _current(catalog.load(run_id for run_id in related if run_id not in known))
+
+
+def _current(runs: Iterable[Run]) -> list[Run]:
+    return [run for run in runs if not run.is_superseded]
 
 
 def _related(outlines: pd.DataFrame, runs: Sequence[Run]) -> list[str]:

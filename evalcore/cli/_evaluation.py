@@ -14,6 +14,7 @@ import click
 
 from evalcore._util.text import counted, listed
 from evalcore.analysis.authored import AuthoredTable
+from evalcore.analysis.baseline import is_member
 from evalcore.analysis.table import choose_table
 from evalcore.catalog import FullCatalog
 from evalcore.catalog.suites import SuiteRun, open_store
@@ -29,7 +30,7 @@ from evalcore.models.language.causal_lm import CausalLM, load_causal_lm
 from evalcore.models.loading import DTYPES, model_source
 from evalcore.models.served.endpoint import Endpoint
 from evalcore.models.suites.checks import function_check
-from evalcore.models.suites.evals import Eval, Model
+from evalcore.models.suites.evals import Eval, Model, is_finished
 from evalcore.models.suites.files import read_suite
 from evalcore.models.suites.recipes import server_settings
 from evalcore.models.suites.repeats import Supplies, repeats_of
@@ -37,9 +38,12 @@ from evalcore.reports.paper.table import Table
 from evalcore.reports.runs import logged_as_text, runs_as_json
 from evalcore.reports.terminal import printable
 from evalcore.reports.wording import subject
-from evalcore.run import Run, short_id
+from evalcore.run import SUITE, Run, short_id
 from evalcore.tracking.backend.address import Address
-from evalcore.tracking.checkpoints import SUITE, Checkpoint, find_checkpoints
+from evalcore.tracking.checkpoints import Checkpoint, find_checkpoints
+
+#: A run's id, and the step at which it has a model's results.
+_Holder = tuple[str, int | None]
 
 
 class Plan(NamedTuple):
@@ -126,27 +130,30 @@ class Evaluation:
 
     def run(self, plan: Plan, checkpoints: Sequence[Checkpoint]) -> bool:
         """Returns whether all of it is now logged."""
-        run_ids: list[str] = []
+        holders: list[_Holder] = []
         _ = self._catalog  # A store that cannot be read is told first.
         with torchrun_world() as world:
             for checkpoint in checkpoints:
                 try:
-                    run_ids += self._evaluate(plan, checkpoint, world, is_alone=len(checkpoints) == 1)
+                    holders += self._evaluate(plan, checkpoint, world, is_alone=len(checkpoints) == 1)
                 except EvalcoreError as error:
                     self._fail(error, world, goes_on=len(checkpoints) > 1)
-        if world.leads and not run_ids:
+        if world.leads and not holders:
             raise EvalcoreError("No eval could be run, so nothing is logged.")
         if world.leads:
-            self._show(plan, list(dict.fromkeys(run_ids)))
+            self._show(plan, list(dict.fromkeys(holders)))
         return not self._has_failed
 
-    def _evaluate(self, plan: Plan, checkpoint: Checkpoint, world: World, *, is_alone: bool) -> list[str]:
-        """The ids of the runs that hold the model's results. It is freed when this returns."""
+    def _evaluate(self, plan: Plan, checkpoint: Checkpoint, world: World, *, is_alone: bool) -> list[_Holder]:
+        """The runs that hold the model's results. It is freed when this returns."""
         model = endpoint(checkpoint.source, self.serving) or self._load(checkpoint, plan)
         target = self._target(plan, checkpoint, model, is_alone=is_alone)
         holders = [""] * len(plan.evals)
-        if world.leads and self._catalog and not self.force:
-            holders = target.resume(self._catalog, model, plan.evals, alone=plan.baseline is not None)
+        if world.leads and self._catalog:
+            label = target.label
+            holders = target.resume(self._catalog, model, plan.evals, force=self.force)
+            if target.label != label:
+                _say(f"The store has these weights as “{target.label}”, and they keep that name.")
         holders, target.seed = world.broadcast((holders, target.seed))
         logged: list[Run] = []
         for place, (each, holder) in enumerate(zip(plan.evals, holders, strict=True), 1):
@@ -160,12 +167,20 @@ class Evaluation:
                         [] if holder else each.run(model, seed=target.seed, world=world, progress=progress)
                     )
                 logged += [target.log(results)] if results else []
+                if not all(map(is_finished, results)):
+                    self._has_failed = True
+                    _say("Some requests failed. Repeat the command to ask for those alone.")
             except EvalcoreError as error:
                 self._fail(error, world, goes_on=len(holders) > 1 or not is_alone)
+        if all(holders) and target.only_drops_results:
+            logged.append(target.log([]))
+        if logged and (outdated := target.outdated):
+            holders = [holder for holder in holders if holder != outdated.run_id]
+            _say(f"This supersedes run {short_id(outdated.run_id)}. That now counts only if named or pinned.")
         if logged and not self.scoring.as_json:
             whole = replace(logged[0], results=tuple(result for run in logged for result in run.results))
             click.echo(logged_as_text(whole) + "\n")
-        return [*filter(None, holders), *(run.run_id for run in logged)]
+        return [(run_id, target.step) for run_id in (*holders, *(run.run_id for run in logged)) if run_id]
 
     def _fail(self, error: EvalcoreError, world: World, *, goes_on: bool) -> None:
         """Other processes would wait for this one, and a store that is down takes no later result either."""
@@ -196,18 +211,15 @@ class Evaluation:
 
     def _target(self, plan: Plan, checkpoint: Checkpoint, model: Model, *, is_alone: bool) -> SuiteRun:
         given = self.scoring
-        label = given.model or checkpoint.label(model.setting.label)
         step = checkpoint.step if given.step is None else given.step
-        at_step = "" if checkpoint.step is None else f"-step{step}"
-        default = label + at_step
-        # The run that is measured again keeps its name, which a second one of that name would make ambiguous.
-        if plan.baseline and self._catalog and len(self._catalog.sql("FROM runs WHERE name = ?", [default])):
-            default = f"{default} like {plan.baseline.label}"
         return SuiteRun(
             address=self._address,
-            label=label,
-            name=given.name and given.name + at_step * (not is_alone),
-            default_name=default,
+            label=given.model or checkpoint.label(model.setting.label),
+            is_labelled=given.model is not None,
+            is_stepped=given.step is not None,
+            name=given.name and (given.name if is_alone else f"{given.name}-step{step}"),
+            # The run that is measured again keeps its name, which a second one would make ambiguous.
+            name_suffix=f" like {plan.baseline.label}" if plan.baseline else "",
             source={SUITE: plan.name, **(checkpoint.provenance() if isinstance(model, CausalLM) else {})},
             step=step,
             seed=given.seed,
@@ -215,15 +227,19 @@ class Evaluation:
             experiment=given.experiment or plan.experiment,
         )
 
-    def _show(self, plan: Plan, run_ids: Sequence[str]) -> None:
+    def _show(self, plan: Plan, holders: Sequence[_Holder]) -> None:
         if not (self.scoring.as_json or plan.baseline):
             return
         catalog = self._catalog or FullCatalog(self._address)
         catalog.refresh(thorough=True)
-        runs = catalog.load(run_ids)
+        runs = [
+            run if run.last_step == step else replace(run, step=step)
+            for run_id, step in holders
+            for run in catalog.load([run_id])
+        ]
         if self.scoring.as_json:
             emit(runs_as_json(runs), None)
-        elif plan.baseline and (others := [run for run in runs if run.run_id not in plan.baseline.run_ids]):
+        elif plan.baseline and (others := [run for run in runs if not is_member(run, plan.baseline)]):
             table = choose_table(plan.baseline, others)
             emit(Table(AuthoredTable.of(table)).export("text", style="default"), None)
 

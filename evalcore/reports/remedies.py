@@ -5,7 +5,7 @@ It is made of a store's text and pasted into a shell, so every part is quoted an
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import PurePath
 
@@ -13,10 +13,11 @@ from evalcore.analysis.params import hyperparameters, seed_of
 from evalcore.analysis.standing import Assessment, Standing
 from evalcore.comparison.compare import Comparison
 from evalcore.comparison.families.lost_text import loss_matters
-from evalcore.comparison.settings import same_setting
+from evalcore.comparison.settings import known_to_differ, same_setting
 from evalcore.models.loading import DTYPES
 from evalcore.models.suites.evals import CONTEXT_LIMIT
 from evalcore.models.suites.recipes import (
+    OF_REFERENCE,
     TOP_K,
     NotRepeatableError,
     Recipe,
@@ -50,8 +51,10 @@ def settling_command(baseline: Run, found: Assessment) -> str:
         return ""
     cells = (check.comparison for check in found.lacking if check.comparison)
     mending = next(filter(None, (mending_command(baseline, run, cell) for cell in cells)), "")
+    own = next((each for each in run.evals().values() if "context" in each.protocol), None)
+    own = own or next(iter(run.evals().values()))
     missing = [check.baseline for check in found.lacking if check.comparison is None]
-    return mending or _like_command(baseline, run, missing, next(iter(run.evals().values())))
+    return mending or _like_command(baseline, run, [each for each in missing if _can_give(own, each)], own)
 
 
 def _like_command(baseline: Run, run: Run, wanted: Iterable[Result], own: Result) -> str:
@@ -64,6 +67,7 @@ def _like_command(baseline: Run, run: Run, wanted: Iterable[Result], own: Result
     if not (recipes and model and baseline.run_id) or run.cited:
         return ""
     source, options = _model(run, model)
+    source = source.replace("/checkpoint-*", f"/checkpoint-{own.step}")
     options |= {"--step": own.step, "--seed": seed_of(run) or None}
     options["--experiment"] = run.experiment if run.experiment != baseline.experiment else None
     dtypes = [_dtype(each.conditions.get("model")) for each in (own, *baseline.evals().values())]
@@ -88,19 +92,32 @@ def _can_be_measured_as(old: Result, new: Result) -> bool:
     first, second = old.conditions.get("model"), new.conditions.get("model")
     if first and second and same_setting(first, second) and (old.step == new.step or first.fingerprints):
         return False  # That would be the baseline once more.
-    if server_settings(old) or server_settings(new) or (is_served(new) and TOP_K.fullmatch(old.metric)):
+    if loss_matters(old, new) or ("context" in old.definition.protocol and "window" not in _context(old)):
         return False
-    ours, theirs = old.protocol.get("tokenizer"), new.protocol.get("tokenizer")
-    if (ours and theirs and not same_setting(ours, theirs)) or loss_matters(old, new):
-        return False
-    windows = [side.protocol["context"].details if "context" in side.protocol else {} for side in (old, new)]
-    if not any(windows):
-        return "context" not in old.definition.protocol
-    window, limit = windows[0].get("window"), new.details.get(CONTEXT_LIMIT)
-    is_too_long = isinstance(window, int) and isinstance(limit, int) and window > limit and not is_uncut(old)
     # Another kind of model, such as an encoder-decoder, records other parts.
-    is_other_kind = "bos" in windows[1] and windows[0].keys() != windows[1].keys()
-    return window is not None and not (is_too_long or is_other_kind)
+    return _can_give(new, old) and not (
+        "bos" in _context(new) and _context(old).keys() != _context(new).keys()
+    )
+
+
+def _can_give(own: Result, wanted: Result) -> bool:
+    """Whether the model behind `own` could give a result that compares with `wanted`, as far as it shows."""
+    needs_vocabulary = TOP_K.fullmatch(wanted.metric) or wanted.metric in OF_REFERENCE
+    if server_settings(wanted) or server_settings(own) or (is_served(own) and needs_vocabulary):
+        return False
+    if known_to_differ(wanted.protocol.get("tokenizer"), own.protocol.get("tokenizer")):
+        return False
+    window, limit = _context(wanted).get("window"), own.details.get(CONTEXT_LIMIT)
+    if not (isinstance(window, int) and isinstance(limit, int) and window > limit):
+        return True
+    is_cut_by_limit = (
+        own.dataset == wanted.dataset and _context(own).get("window") == limit and not is_uncut(own)
+    )
+    return is_uncut(wanted) and not is_cut_by_limit
+
+
+def _context(result: Result) -> Mapping[str, object]:
+    return result.protocol["context"].details if "context" in result.protocol else {}
 
 
 def _model(run: Run, model: Setting) -> tuple[str, dict[str, object]]:

@@ -9,14 +9,16 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from evalcore.analysis.naming import NAMED_BY_MLFLOW
 from evalcore.errors import EvalcoreError
 from evalcore.models.distributed import World, torchrun_world
 from evalcore.models.language.causal_lm import as_causal_lm, load_causal_lm
 from evalcore.models.suites.files import read_suite
 from evalcore.result import Result
+from evalcore.run import SUITE
 from evalcore.tracking.backend.address import Address, StoreLike
-from evalcore.tracking.checkpoints import SUITE, training_name
-from evalcore.tracking.logging import active_run_id, log_results
+from evalcore.tracking.checkpoints import MODEL_SOURCE, training_name
+from evalcore.tracking.logging import active_run_id, log_results, rename_runs
 
 logger = logging.getLogger("evalcore")
 
@@ -103,17 +105,33 @@ class SuiteCallback:
     def _log(self, results: list[Result], args: Any, step: int) -> None:
         folder = training_name(Path(args.output_dir))
         name = self._name or re.sub(rf"[-_/.]seed[-_=]?{args.seed}(?![0-9])", "", folder)
+        saved = (
+            {}
+            if args.save_strategy == "no"
+            else {MODEL_SOURCE: f"{Path(args.output_dir).resolve()}/checkpoint-*"}
+        )
         try:
-            self._run_id = log_results(
+            active = active_run_id(Address.of(self._tracking_uri))
+            run = log_results(
                 results,
                 model=name,
                 step=step,
                 seed=args.seed,
+                # They tell two trainings apart from two seeds. The Trainer logs its own into an active run.
+                params={} if active or self._run_id else _hyperparameters(args),
                 run_name=args.run_name or folder,
                 experiment=self._experiment,
                 tracking_uri=self._tracking_uri,
-                run_id=active_run_id(Address.of(self._tracking_uri)) or self._run_id,
-                source={SUITE: self._suite.name},
-            ).run_id
+                run_id=active or self._run_id,
+                source={SUITE: self._suite.name, **saved},
+            )
+            self._run_id = run.run_id
+            # The Trainer seeds the generator that MLflow draws names from, so all of one seed get the same.
+            if args.run_name is None and NAMED_BY_MLFLOW.fullmatch(run.name) and run.name != folder:
+                rename_runs({run.run_id: folder}, tracking_uri=self._tracking_uri)
         except EvalcoreError as error:
             logger.warning(f"At step {step:,}: {error}")
+
+
+def _hyperparameters(args: Any) -> dict[str, object]:
+    return {name: value for name, value in args.to_dict().items() if isinstance(value, str | int | float)}

@@ -7,18 +7,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from evalcore.importers.reported import Model
+from evalcore.importers.reported import Model, telling_parts
+from evalcore.inputs.files import logger
 from evalcore.models.loading import model_source
 
-#: In a run's provenance: what its model was loaded from, and the suite that it ran.
-MODEL_SOURCE, SUITE = "model_source", "suite"
+#: In a run's provenance: what its model was loaded from. For a training, a "*" stands for the step.
+MODEL_SOURCE = "model_source"
+_MODEL_FILES = ("config.json", "adapter_config.json")
 
 
 class Checkpoint(NamedTuple):
     """A hub name or a folder.
 
     Attributes:
-        name: What its other checkpoints share, where `source` or `revision` holds a step.
+        name: The model's name, where that is not the one that it loads under.
     """
 
     source: str
@@ -48,14 +50,13 @@ def find_checkpoints(sources: Sequence[str], revisions: Sequence[str] = ()) -> l
         for revision in revisions or [""]
     ]
     found = list({(each.provenance()[MODEL_SOURCE], each.revision): each for each in found}.values())
-    # Folders are known by their last part, which `a/final` and `b/final` share.
-    uses = Counter((Path(each.source).name, each.revision) for each in found)
+    # Folders of one name hold different models.
+    homes = {
+        (each.name or Path(each.source).name, _home(each)) for each in found if Path(each.source).is_dir()
+    }
+    uses = Counter(name for name, _ in homes)
     found = [
-        each._replace(name=training_name(Path(each.source)))
-        if each.name is None
-        and uses[Path(each.source).name, each.revision] > 1
-        and Path(each.source).is_dir()
-        else each
+        each._replace(name=str(_home(each))) if uses[each.name or Path(each.source).name] > 1 else each
         for each in found
     ]
     places = list(dict.fromkeys(each.name or each.source for each in found))
@@ -63,21 +64,47 @@ def find_checkpoints(sources: Sequence[str], revisions: Sequence[str] = ()) -> l
 
 
 def training_name(folder: Path) -> str:
-    """The name of the model that is trained in a folder, as `evalcore import` gives it."""
+    """The name of the model that is trained in a folder, as `evalcore import` gives it.
+
+    Outside the working folder, it is the path from its last part that is no word such as `out` or `final`.
+    """
     folder = folder.expanduser().resolve()
-    return folder.relative_to(Path.cwd()).as_posix() if Path.cwd() in folder.parents else folder.name
+    if Path.cwd() in folder.parents:
+        return folder.relative_to(Path.cwd()).as_posix()
+    telling = set(telling_parts(folder.as_posix()))
+    start = max((place for place, part in enumerate(folder.parts) if part in telling), default=0)
+    return "/".join(folder.parts[start:])
+
+
+def _home(checkpoint: Checkpoint) -> Path:
+    """The folder that its model's other checkpoints would share."""
+    folder = Path(checkpoint.source).resolve()
+    return Path(Model.of(folder.as_posix(), {}).name or folder)
+
+
+def _holds_model(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _MODEL_FILES)
 
 
 def _within(source: str) -> list[str]:
     folder = Path(source).expanduser()
-    is_model = any((folder / name).is_file() for name in ("config.json", "adapter_config.json"))
-    saved = [] if is_model else [str(each) for each in folder.glob("checkpoint-*") if each.is_dir()]
-    return saved or [source]
+    saved = [each for each in folder.glob("checkpoint-*") if each.is_dir()]
+    whole = list(filter(_holds_model, saved))
+    if whole and _holds_model(folder):
+        logger.warning(
+            f"{source} holds a model, and only that is run. For its checkpoints, name {folder}/checkpoint-*"
+        )
+        return [source]
+    for each in sorted(set(saved) - set(whole)) if whole else ():
+        logger.warning(f"{each} holds no model, and is left out.")
+    return list(map(str, whole)) or [source]
 
 
 def _checkpoint(source: str, revision: str | None) -> Checkpoint:
     if not Path(source).is_dir():
         step = Model.of("model", {"revision": revision}).step
         return Checkpoint(source, revision, None if step is None else source, step)
-    name, step, _ = Model.of(Path(source).resolve().as_posix(), {})
-    return Checkpoint(source, None, None if step is None else training_name(Path(name or source)), step)
+    folder = Path(source).resolve()
+    found = Checkpoint(source, step=Model.of(folder.as_posix(), {}).step)
+    is_plain = found.step is None and folder.name in telling_parts(folder.as_posix())
+    return found if is_plain else found._replace(name=training_name(_home(found)))

@@ -86,7 +86,7 @@ def test_only_what_is_not_logged_is_run(run, tmp_path):
     (tmp_path / "checks.py").write_text("def is_short(output):\n    return len(output) < 3\n")
     assert skipped() == 2
     (tmp_path / "pairs.csv").write_text("prompt,completion\nOther, words\n")
-    assert [skipped(), len(ec.Catalog().runs())] == [2, 2]
+    assert [skipped(), len(ec.Catalog().run("model:base").results)] == [2, 20]
     others = [
         ["--seed", 1],
         ["--step", 5],
@@ -96,8 +96,50 @@ def test_only_what_is_not_logged_is_run(run, tmp_path):
         ["--force"],
     ]
     assert [skipped(*options) for options in others] == [0] * len(others)
+    make_tokenizer(280).save_pretrained(tmp_path / "base")
+    assert skipped() == 0
     save_model(tmp_path / "base", seed=9)
     assert skipped() == 0
+
+
+def test_an_edited_eval_takes_the_old_ones_place_and_the_others_are_not_run_again(run, tmp_path):
+    run("run", "suite.toml", "base", "new")
+    (tmp_path / "suite.toml").write_text(SUITE.replace("window = 16", "window = 32"))
+    assert run("run", "suite.toml", "base", "new", "out/checkpoint-20").stderr.count("already in run") == 4
+    catalog = ec.Catalog()
+    assert measured(catalog.run("new")).keys() == measured(catalog.run("out-step20")).keys()
+    assert (
+        catalog.run("new").result("perplexity", dataset="notes").protocol["context"].details["window"] == 32
+    )
+    assert len(catalog.run("new (superseded)").results) == 20
+    review = json.loads(run("report", "--format", "json").stdout)
+    assert (review["baseline_name"], len(review["candidates"])) == ("base", 2)
+    assert {cell["verdict"] for each in review["candidates"] for cell in each["cells"]} == {"comparable"}
+
+
+def test_an_eval_that_is_taken_out_no_longer_counts_beside_its_twin(run, tmp_path):
+    one = '[[lm]]\ndata = "notes.jsonl"\nwindow = 8\n'
+    for text in (one + one.replace("8", "9"), one):
+        (tmp_path / "suite.toml").write_text(text)
+        run("run", "suite.toml", "base")
+    assert {str(each.protocol["context"]) for each in ec.Catalog().run("base").results} == {"window 8, BOS"}
+
+
+def test_folders_that_end_alike_are_other_models_and_a_copy_is_the_same(run, tmp_path, monkeypatch):
+    for source, copy in {
+        "base": "a/out/checkpoint-5",
+        "new": "b/out/checkpoint-9",
+        "other-tokens": "c/final",
+    }.items():
+        shutil.copytree(tmp_path / source, tmp_path / copy)
+    (tmp_path / "a/out/checkpoint-6").mkdir()
+    monkeypatch.chdir(tmp_path / "out")
+    assert (
+        "checkpoint-6 holds no model"
+        in run("run", "../suite.toml", "../a/out", "../b/out", "../c/final").stderr
+    )
+    assert run("run", "../suite.toml", "../new").stderr.count("already in run") == 3
+    assert sorted(ec.Catalog().runs()["model"]) == ["a/out", "b/out", "c/final"]
 
 
 def test_a_killed_suite_resumes_in_the_same_run(run, tmp_path):
@@ -157,7 +199,8 @@ def test_like_gives_what_the_baselines_own_commands_would_without_their_files(ru
     score_apart(run, "new", "--experiment", "by hand")
     for name in ("notes.jsonl", "pairs.csv", "quiz.csv"):
         (tmp_path / name).write_text("changed since")
-    run("run", "--like", "model:base", "new", "--name", "again", *CHECK)
+    run("run", "--like", "model:base", "new", "--name", "again")
+    run("run", "--like", "model:base", "new", *CHECK)
     catalog = ec.Catalog()
     by_hand = measured(*map(catalog.run, catalog.runs(experiment="by hand")["run_id"]))
     assert (measured(catalog.run("again")), catalog.run("again").experiment) == (by_hand, "lab")
@@ -180,6 +223,15 @@ def test_like_reads_a_file_where_the_stored_examples_are_lost(run, tmp_path, opt
     assert "Name its file with --data" in run("run", "--like", "base", "new", status=2).stderr
     run("run", "--like", "base", "new", "--data", options.split()[0])
     assert {cell["verdict"] for cell in cells(run, "base", "new")} == {"comparable"}
+
+
+def test_like_knows_the_baselines_suite_and_where_its_prompts_end(run, tmp_path):
+    run("run", "suite.toml", "base", "new")
+    assert run("run", "--like", "base", "new", *CHECK).stderr.count("already in run") == 3
+    moved = (tmp_path / "pairs.csv").read_text(encoding="utf-8").replace("The ferry ,", "Th,e ferry ")
+    (tmp_path / "moved.csv").write_text(moved, encoding="utf-8")
+    run("run", "--like", "base", "out/checkpoint-20", "--data", "moved.csv")
+    assert {cell["verdict"] for cell in cells(run, "base", "out-step20")} == {"comparable"}
 
 
 def test_like_scores_the_same_bytes_under_another_tokenizer(run):
@@ -224,6 +276,8 @@ def test_a_grey_cells_remedy_is_a_command_that_mends_it(run, baseline, candidate
     assert command in run("gate", "old", "odd", status=3).stdout
     (mended,) = json.loads(run(*shlex.split(command)[1:], "--json").stdout)["runs"]
     assert {cell["verdict"] for cell in cells(run, "old", mended["run_id"])} == {"comparable"}
+    (row,) = json.loads(run("report", "--baseline", "old", "--format", "json").stdout)["candidates"]
+    assert (row["runs"], row["command"]) == ([mended["run_id"]], "")
     before, after = (ec.Catalog().run(name) for name in ("odd", mended["run_id"]))
     assert (after.model, after.last_step, after.params) == (before.model, before.last_step, before.params)
 
@@ -239,6 +293,9 @@ def test_no_command_is_offered_for_a_window_that_the_model_cannot_read(run, tmp_
     run("score", "lm", "short", "notes.jsonl")
     assert "evalcore run" not in run("compare", "cut", "short").stdout
     assert "reads at most 32" in run("run", "--like", "cut", "short", status=2).stderr
+    run("score", "lm", "base", "notes.jsonl", "--name", "long")
+    assert "evalcore run" not in run("compare", "long", "short").stdout
+    assert "cuts texts that the baseline read whole" in run("run", "--like", "long", "short", status=2).stderr
     run("run", "--like", "whole", "short", "--name", "fitted")
     assert {cell["verdict"] for cell in cells(run, "whole", "fitted")} == {"comparable"}
 

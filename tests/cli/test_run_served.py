@@ -45,9 +45,9 @@ def api(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(cli, api):
-    def run(command):
+    def run(command, status=0):
         done = cli(*shlex.split(command.replace("URL", api.url)))
-        assert done.exit_code == 0, done.output
+        assert done.exit_code == status, done.output
         return done
 
     return run
@@ -82,6 +82,32 @@ def test_a_suite_and_its_repeat_give_what_score_does_and_store_no_address(run, a
     assert (b"hunter2" in stored, api.url.removeprefix("http://").encode() in stored) == (False, False)
 
 
+def test_a_check_that_is_mended_decides_in_place_of_the_old_one(run, tmp_path):
+    (tmp_path / "suite.toml").write_text(SUITE.partition("check")[0] + 'check = "correct=python:k.py:ok"')
+    for sign in ("==", "!="):
+        (tmp_path / "k.py").write_text(
+            f"def ok(output):\n    return output {sign} '0'{' ' * (sign == '!=')}\n"
+        )
+        run("run suite.toml poor good --base-url URL")
+    run("gate poor good")
+    (row,) = json.loads(run("report --format json").stdout)["candidates"]
+    assert (row["name"], row["standing"], values("good")["correct_rate"]) == ("good", "ahead", 1)
+
+
+def test_a_new_price_is_logged_without_a_new_request(run, api, tmp_path):
+    (tmp_path / "suite.toml").write_text(SUITE.partition("check")[0])
+    for price in (1, 4):
+        run(f"run suite.toml good --base-url URL --price {price} {price}")
+    assert (values("good")["cost_per_1000_samples"], len(api.asked)) == (pytest.approx(0.06), 40)
+
+
+def test_answers_that_hold_a_bar_are_restored(run, api):
+    drawn = ec.draw_samples(api.endpoint("good"), ["1", "2"], expected=[["p | q", "2"], ["4"]], samples=1)
+    ec.log(ec.behaviour_rate(ec.checks.exact_match(drawn)))
+    run("run --like good poor --base-url URL")
+    assert values("poor")["exact_match_rate"] == 1
+
+
 def test_a_judge_that_the_user_does_not_give_is_never_asked(run, api):
     run("run suite.toml good --base-url URL --judge-url URL")
     api.asked.clear()
@@ -94,7 +120,7 @@ def test_failed_requests_are_asked_again_and_other_weights_are_never_skipped(run
     (tmp_path / "suite.toml").write_text(SUITE.partition("check")[0] + 'check = "right=exact"')
     command = "run suite.toml good --base-url URL --retries 0 --concurrency 2"
     api.guard = lambda body: error(500) if prompt_of(body) == "20" else None
-    run(command)
+    run(command, status=1)
     assert ec.Catalog().run("good").result("right_rate").caption == "38 of 38 samples, 2 failed"
     api.guard, api.asked[:] = lambda body: None, []
     run(command)

@@ -1,5 +1,6 @@
 """A real Trainer's checkpoints, measured by the callback, and a grey cell's command, in Chromium."""
 
+import json
 import math
 import os
 import shlex
@@ -13,7 +14,7 @@ import evalcore as ec
 
 from support.browser import dashboard, settled
 from support.suites import write_suite
-from support.tiny_lm import TEXTS, make_model, make_tokenizer, token_losses
+from support.tiny_lm import TEXTS, make_model, make_tokenizer, save_model, token_losses
 
 pytest.importorskip("torch")
 pytestmark = [pytest.mark.models, pytest.mark.browser]
@@ -29,9 +30,15 @@ def train(folder, name, *, suite="suite.toml", seed=0, **options):
     rows = [
         {"input_ids": tokens[at : at + 16], "labels": tokens[at : at + 16]} for at in range(len(tokens) - 16)
     ]
-    defaults = {"report_to": "mlflow", "save_steps": 10, "eval_strategy": "steps", "eval_steps": 10}
+    defaults = {
+        "run_name": name,
+        "report_to": "mlflow",
+        "save_steps": 10,
+        "eval_strategy": "steps",
+        "eval_steps": 10,
+    }
     arguments = TrainingArguments(
-        name, run_name=name, learning_rate=0.01, max_steps=25, seed=seed, use_cpu=True, **defaults | options
+        name, learning_rate=0.01, max_steps=25, seed=seed, use_cpu=True, **defaults | options
     )
     with (
         mock.patch.dict(os.environ, {"MLFLOW_TRACKING_URI": f"sqlite:///{folder / 'mlflow.db'}"}),
@@ -100,13 +107,30 @@ def test_without_checkpoints_or_mlflow_one_run_gets_each_evaluation(folder, capl
     assert caplog.text.count("The window is 999 tokens") == 3
 
 
-def test_seeds_of_one_recipe_are_replicates(folder):
+def test_seeds_of_one_recipe_are_replicates(folder, cli):
     for seed in (1, 2):
         train(folder, f"net-seed{seed}", seed=seed, suite="suite.toml", save_steps=25)
+    assert cli("run", "suite.toml", "net-seed1").stderr.count("already in run") == 3
+    assert cli("run", "laptop", "net-seed2").exit_code == 0
     catalog = ec.Catalog()
     each = [catalog.run(f"net-seed{seed}").result("perplexity", dataset="notes").value for seed in (1, 2)]
     mean = catalog.run("model:net").result("perplexity", dataset="notes")
     assert [seed["value"] for seed in mean.details["replicates"]] == each
+
+
+def test_two_recipes_in_one_folder_are_no_replicates(folder, cli):
+    for seed, decay in ((1, 0.0), (2, 0.5)):
+        train(folder, "net", seed=seed, weight_decay=decay, report_to="none", save_steps=25)
+    assert "fits 2 candidates" in cli("compare", "model:net", "model:net").stderr
+
+
+def test_a_checkpoint_gets_a_standing_against_a_training_run(folder, cli):
+    (folder / "one.toml").write_text('[[lm]]\ndata = "notes.jsonl"\nwindow = 16')
+    train(folder, "net", suite="one.toml", run_name=None)
+    assert cli("run", "--like", "net", save_model(folder / "untrained")).exit_code == 0
+    (row,) = json.loads(cli("report", "--baseline", "net", "--format", "json").stdout)["candidates"]
+    assert (row["standing"], cli("gate", "untrained", "net").exit_code) == ("behind", 0)
+    assert cli("gate", "net", "untrained").exit_code == 1
 
 
 def test_the_checkpoints_are_a_curve_and_compare_with_each_other(page, trained):

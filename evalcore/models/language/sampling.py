@@ -153,7 +153,7 @@ def _replies(
     world: World,
 ) -> dict[_Request, _Reply]:
     """Every request's reply on the leader, and none on the others."""
-    source = json.dumps([lm.cache_key, sorted(_eos_ids(lm)), decoding.settings()])
+    source = json.dumps([lm.cache_key, sorted(eos_ids(lm)), decoding.settings()])
     keys = {request: digest(json.dumps(request)) for request in requests}
     # Longest first, so that a batch too large for the device fails at once.
     ordered = sorted(requests, key=lambda request: (-len(request.tokens), request.tokens))
@@ -197,7 +197,7 @@ def _generate(
     streams = [np.random.default_rng(request.seed) for request in requests]
     generated: list[list[int]] = [[] for _ in requests]
     replies: dict[int, _Reply] = {}
-    ends = _eos_ids(lm)
+    ends = eos_ids(lm)
     active = list(range(len(requests)))
     with torch.inference_mode():
         batch = stepper.start(prompts)
@@ -253,7 +253,7 @@ def _extend(
     return _Reply(text, finished=token in ends) if over else None
 
 
-def _eos_ids(lm: CausalLM) -> set[int]:
+def eos_ids(lm: CausalLM) -> set[int]:
     """The tokens that end a sample."""
     configured = getattr(lm.model.generation_config, "eos_token_id", None)
     ends = [*(configured if isinstance(configured, list) else [configured]), lm.tokenizer.eos_token_id]

@@ -7,27 +7,30 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from evalcore._util.progress import Progress, silent
 from evalcore._util.text import counted
+from evalcore.errors import EvalcoreError
 from evalcore.metrics.estimates import all_with_protocol
+from evalcore.metrics.likelihood.tokenizers import describe_tokenizer
 from evalcore.metrics.suites import language_metrics
 from evalcore.metrics.text.samples import Samples
 from evalcore.models.distributed import World
 from evalcore.models.language.causal_lm import CausalLM
 from evalcore.models.language.documents import Corpus
-from evalcore.models.language.sampling import draw_samples
+from evalcore.models.language.sampling import draw_samples, eos_ids
 from evalcore.models.language.scoring import score_texts
 from evalcore.models.served.endpoint import Endpoint
 from evalcore.models.served.usage import USAGE_METRICS, usage_results
-from evalcore.protocol import digest
+from evalcore.protocol import Scheme, digest
 from evalcore.result import Result, errored_samples, settings_of
 
 Model = CausalLM | Endpoint
 #: In a result's details: the eval and the model that it is of, and the most tokens that the model can read.
 EVAL_KEY, CONTEXT_LIMIT = "eval", "context_limit"
 _UNFINISHED = "-unfinished"
+_NO_VOCABULARY = "A served model gives no top-k accuracy or KL divergence, which need the whole vocabulary."
 
 
 def _lacks_answers(result: Result) -> bool:
@@ -39,9 +42,22 @@ def _lacks_answers(result: Result) -> bool:
     )
 
 
+def eval_key(result: Result) -> str:
+    return str(result.details.get(EVAL_KEY, "")).removesuffix(_UNFINISHED)
+
+
+def is_finished(result: Result) -> bool:
+    """Whether no request of its eval is still to be asked again."""
+    return not str(result.details.get(EVAL_KEY, "")).endswith(_UNFINISHED)
+
+
 def model_key(model: Model) -> str:
-    """A digest of its weights, or of what is being served now."""
-    return digest(model.identity if isinstance(model, Endpoint) else model.setting.fingerprints[0])
+    """A digest of all that a model brings to its results."""
+    if isinstance(model, Endpoint):
+        return digest(json.dumps([model.identity, model.price]))
+    tokenizer = describe_tokenizer(model.tokenizer)
+    tokens = tokenizer and tokenizer.setting.fingerprints
+    return digest(json.dumps([model.setting.fingerprints[0], tokens, sorted(eos_ids(model))]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +73,22 @@ class Eval(ABC):
     split: str | None = None
     protocol: Mapping[str, str] = field(default_factory=dict)
     batch_size: int | None = None
+
+    #: Whether its results may lie in another run than those of the evals beside it.
+    may_be_apart: ClassVar[bool] = True
+
+    @property
+    def subject(self) -> tuple[str, bool]:
+        """Its dataset, and whether it samples. An edited eval takes the place of one with the same."""
+        return self.dataset, isinstance(self, SampledEval)
+
+    @staticmethod
+    def subject_of(result: Result) -> tuple[str, bool]:
+        return result.dataset, "sampling" in result.conditions
+
+    def is_among(self, results: Sequence[Result], of_model: str) -> bool:
+        """Whether it has been run, going by some of a model's results."""
+        return self.key(of_model) in map(eval_key, results)
 
     @property
     @abstractmethod
@@ -128,6 +160,7 @@ class LanguageEval(Eval):
         return [self.corpus, windows, sorted(set(self.top_k)), self.against and model_key(self.against())]
 
     def measure(self, model: Model, *, seed: int | None, world: World, progress: Progress) -> list[Result]:
+        is_served = isinstance(model, Endpoint)
         limit = None if isinstance(model, Endpoint) else model.longest_context
         too_long = self.shrinks and limit and (self.window or 0) > limit
         predictions = score_texts(
@@ -143,14 +176,23 @@ class LanguageEval(Eval):
             convention=self.convention,
             bos=self.bos,
             chat_template=self.chat_template,
-            against=self.against and self.against(),
+            against=None if is_served else self.against and self.against(),
             batch_size=self.batch_size,
             distributed=world.size > 1,
             progress=progress,
         )
-        results = language_metrics(predictions, top_k=self.top_k) if world.leads else []
+        if too_long and not (
+            predictions.setup.context and predictions.setup.context.fingerprint(Scheme.UNCUT)
+        ):
+            raise EvalcoreError(
+                f"{model.setting} reads at most {limit:,} tokens, which cuts texts that the baseline read "
+                f"whole. Measure both with --window {limit}."
+            )
+        results = language_metrics(predictions, top_k=() if is_served else self.top_k) if world.leads else []
+        notes = [_NO_VOCABULARY] * (is_served and bool(self.top_k or self.against))
+        details = {CONTEXT_LIMIT: limit} if limit else {}
         return [
-            replace(each, details={**each.details, CONTEXT_LIMIT: limit}) if limit else each
+            replace(each, details={**each.details, **details}, notes=(*each.notes, *notes))
             for each in results
         ]
 

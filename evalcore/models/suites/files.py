@@ -38,6 +38,8 @@ _HEADER = re.compile(r"\s*\[\[?\s*[\"']?([\w-]+)[\"']?\s*\]\]?\s*(#.*)?")
 
 
 class Suite(NamedTuple):
+    """Its name is its file's whole path, unless it comes with evalcore."""
+
     name: str
     evals: list[Eval]
     experiment: str | None = None
@@ -117,7 +119,8 @@ def read_suite(
     evals = [each for kind, tables in document.items() for each in reader.evals(kind, tables)]
     if reader.mistakes or not evals:
         raise EvalcoreError("\n".join(reader.mistakes) or f"{path}: has no [[lm]] or [[samples]] table.")
-    return Suite(plain_stem(path), evals, experiment)
+    is_shipped = path.parent == sample_runs_folder()
+    return Suite(path.stem if is_shipped else str(path.resolve()), evals, experiment)
 
 
 def _find(path: Path) -> Path:

@@ -12,13 +12,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 import pyarrow as pa
 
 from evalcore._util.progress import Progress
+from evalcore.analysis.identity import measured_alike
 from evalcore.comparison.settings import fingerprints_agree, same_setting, same_weights
 from evalcore.errors import EvalcoreError, EvidenceUnavailableError
 from evalcore.metrics.examples import Examples
@@ -32,7 +34,7 @@ from evalcore.models.served.endpoint import Endpoint
 from evalcore.models.served.usage import USAGE_METRICS
 from evalcore.models.suites import recipes
 from evalcore.models.suites.checks import Check, Judge
-from evalcore.models.suites.evals import Eval, LanguageEval, Model, SampledEval
+from evalcore.models.suites.evals import Eval, LanguageEval, Model, SampledEval, eval_key
 from evalcore.models.suites.grading import Grades, placeholder_samples, rehearsed
 from evalcore.models.suites.recipes import NotRepeatableError, Recipe, recipe_of
 from evalcore.models.suites.sample_files import SampleFile
@@ -40,7 +42,9 @@ from evalcore.protocol import FIELDS, Scheme, Setting, digest
 from evalcore.result import Result, settings_of
 from evalcore.run import Run
 
-_GIVE_THE_FILE = "Name its file with --data."
+#: What columns raise that are not as evalcore writes them.
+_OF_ANOTHER_SHAPE = EvalcoreError, KeyError, TypeError, ValueError, AttributeError
+MAX_ANSWERS_REGROUPED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +82,22 @@ class _Repeat(Eval):
 
     inner: Eval
     originals: Sequence[Result]
+
+    # Another run may hold grey results too, and so be another row.
+    may_be_apart: ClassVar[bool] = False
+
+    @property
+    def subject(self) -> tuple[str, bool]:
+        return self.inner.subject
+
+    def is_among(self, results: Sequence[Result], of_model: str) -> bool:
+        """The baseline's own suite gives the same results under another key."""
+        own = [each for each in results if eval_key(each).startswith(of_model)]
+        alike = (
+            any(new.key == old.key and measured_alike(old, new) for new in own) for old in self.originals
+        )
+        has_extras = isinstance(self.inner, LanguageEval) and self.inner.against is not None
+        return super().is_among(results, of_model) or (not has_extras and all(alike))
 
     @property
     def title(self) -> str:
@@ -194,31 +214,30 @@ class _Planner:
         return _Repeat(dataset=inner.dataset, inner=inner, originals=kept) if kept else None
 
     def _data(self, results: Sequence[Result], read: Callable[..., Any], restore: Callable[..., Any]) -> Any:
-        """From a supplied file, or else from the evidence. Both functions give None for other data."""
+        """From the evidence, or else from a supplied file. Both functions give None for other data.
+
+        A file comes second, as no fingerprint shows where its prompts end.
+        """
+        given = None
         for path in self.supplies.files:
             try:
                 if found := read(path):
                     self.used.append(path)
-                    return found
+                    given = given or found
                 self.unreadable[path] = ""
             except EvalcoreError as error:  # It may be another eval's file.
                 self.unreadable.setdefault(path, str(error))
         cause = "The examples that are stored with it do not have the recorded fingerprint."
         for result in results:
-            try:
-                if result.evidence and (found := restore(result.evidence.table)):
-                    return found
-            except (EvidenceUnavailableError, NotRepeatableError) as error:
-                cause = str(error)
-            except (
-                EvalcoreError,
-                KeyError,
-                TypeError,
-                ValueError,
-                AttributeError,
-            ):  # columns of another shape
-                continue
-        raise NotRepeatableError(f"{cause} {_GIVE_THE_FILE}")
+            with suppress(*_OF_ANOTHER_SHAPE):
+                try:
+                    if result.evidence and (found := restore(result.evidence.table)):
+                        return found
+                except (EvidenceUnavailableError, NotRepeatableError) as error:
+                    cause = str(error)
+        if given is None:
+            raise NotRepeatableError(f"{cause} Name its file with --data.")
+        return given
 
     def _language(self, group: Sequence[tuple[Result, Recipe]]) -> tuple[Eval, list[Result]]:
         first, windows = group[0][0], group[0][1].windows
@@ -401,6 +420,11 @@ def _stored_prompts(
 
 def _answers(prompt: str, shown: str | None, content: str) -> list[str]:
     """Several right answers are shown with " | " between them, which one answer may hold too."""
-    return (
-        [shown] if shown and digest(f"{prompt}\0{shown}") == content else shown.split(" | ") if shown else []
-    )
+    parts = shown.split(" | ") if shown else []
+    for joins in (
+        product(("\0", " | "), repeat=len(parts) - 1) if 1 < len(parts) <= MAX_ANSWERS_REGROUPED else ()
+    ):
+        answers = "".join(map(str.__add__, parts, [*joins, ""])).split("\0")
+        if digest("\0".join([prompt, *sorted(answers)])) == content:
+            return answers
+    return parts

@@ -1,5 +1,6 @@
 """A real server, against the same weights in transformers."""
 
+import json
 from collections import Counter
 
 import pytest
@@ -109,3 +110,23 @@ def test_a_restart_keeps_the_identity_unless_the_weights_moved(lm, tmp_path):
                 ec.draw_samples(endpoint, PROMPTS, chat_template=True)
     file.unlink()
     assert identities[0] == identities[1] != identities[2]
+
+
+def test_a_served_model_is_measured_like_its_local_baseline(lm, url, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "texts.csv").write_text("text\nThe tide turns at noon.\nIt rained all day.\n")
+    (tmp_path / "quiz.csv").write_text(f"prompt,expected\n{PROMPTS[0]},Paris\n{PROMPTS[1]},teal\n")
+    (tmp_path / "suite.toml").write_text(
+        '[[lm]]\ndata = "texts.csv"\n'
+        '[[samples]]\ndata = "quiz.csv"\ntemperature = 0\nmax_new_tokens = 8\ncheck = "contains"'
+    )
+    assert cli("run", "suite.toml", CHAT_MODEL, "--name", "local").exit_code == 0
+    done = cli("run", "--like", "local", "served", "--base-url", url, "--served-tokenizer", CHAT_MODEL)
+    assert (done.exit_code, "A served model gives no top-k accuracy" in done.stdout) == (0, True)
+    cells = json.loads(cli("compare", "local", "served", "--format", "json").stdout)["cells"]
+    shared = {cell["metric"]: cell for cell in cells if cell["verdict"] == "comparable"}
+    assert list(shared) == ["perplexity", "bits_per_byte", "word_perplexity", "contains_answer_rate"]
+    assert [each["value"] / each["baseline_value"] for each in shared.values()] == pytest.approx(
+        [1] * 4, rel=0.01
+    )
+    assert "evalcore run" not in cli("report", "--format", "md").stdout
