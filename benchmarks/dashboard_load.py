@@ -1,11 +1,20 @@
-"""The dashboard on large results, and while runs keep arriving, in each kind of store. Needs Linux."""
+"""The dashboard on large results, and while runs keep arriving, in each kind of store. Needs Linux.
+
+Each part has a dashboard of its own, which has drawn the same pages of other runs and has read no evidence
+of those that are timed. A server's evidence is downloaded from it.
+"""
 
 from __future__ import annotations
 
 import argparse
 import os
+import shutil
+import sqlite3
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from contextlib import chdir, closing, contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -14,105 +23,154 @@ import evalcore as ec
 from benchmarks.dashboard import seconds_to_show
 from benchmarks.harness import heading, memory_mb, support_module, target
 from benchmarks.likelihood import made_up_predictions
-from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs, in_each_store, synthetic_results
+from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs, copy_to_postgres, synthetic_results
+from dashboard.components.drawer import cell_link
 from dashboard.components.links import link
+from evalcore.tracking.backend.databases import ARTIFACT_FOLDER
 from evalcore.tracking.reviews import pin_baseline
 
 RUNS, RESULTS = 50, 30
-_RUNS_PAGE = link("runs"), "input[type=checkbox]"
+_STORES = {"sqlite": "SQLite", "postgresql": "PostgreSQL", "server": "`mlflow server`"}
+_PARTS = ("examples", "compare", "review", "memory")
+_RUNS_PAGE = link("runs", experiment="small"), "input[type=checkbox]"
+_EXAMPLE, _REVIEW = "article[data-change]", ".ec-review"
+
+
+@dataclass(frozen=True)
+class _Visit:
+    """A page in Chromium, and the store and the process of the dashboard that it shows."""
+
+    page: Any
+    uri: str
+    pid: str
+
+    def seconds(self, address: str, selector: str) -> float:
+        seconds_to_show(self.page, *_RUNS_PAGE)
+        return seconds_to_show(self.page, address, selector)
+
+    def megabytes(self) -> float:
+        return memory_mb("VmRSS", self.pid)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--store", choices=_STORES, action="append", help="by default, each")
+    parser.add_argument("--part", choices=_PARTS, action="append", help="by default, each")
     parser.add_argument("--seconds", type=int, default=120, help="how long runs keep arriving")
-    seconds = parser.parse_args().seconds
-    support = support_module("browser")
-    with tempfile.TemporaryDirectory() as folder, support.chromium() as browser:
+    asked = parser.parse_args()
+    parts = [part for part in _PARTS if part in (asked.part or _PARTS)]
+    with tempfile.TemporaryDirectory() as folder, support_module("browser").chromium() as browser:
         os.environ["EVALCORE_HOME"] = folder
         database = Path(folder) / "store" / "mlflow.db"
         ids = add_synthetic_runs(database, RUNS, results=RESULTS, with_evidence=RUNS)
         pin_baseline(EXPERIMENT, ids[0], tracking_uri=database)
-        texts = [
-            _log_tokens(database, name, documents) for documents in (4, 10_000) for name in ("old", "newer")
-        ]
+        small = _log_tokens(database, "small", 4)
+        large = _log_tokens(database, "large", 10_000) if "examples" in parts else {}
         today = datetime.now(UTC).date()
-        pages = {
-            "Compare": (
-                link("compare", baseline=ids[0], run=ids[1:]),
-                f".ec-dense tbody tr:nth-child({RUNS})",
-            ),
-            "the review": (
-                link("", experiment=EXPERIMENT, week=f"{today - timedelta(366)}..{today}"),
-                ".ec-review",
-            ),
+        compare = link("compare", baseline=ids[0], run=ids[1:]), f".ec-dense tbody tr:nth-child({RUNS})"
+        review = link("", experiment=EXPERIMENT, week=f"{today - timedelta(366)}..{today}"), _REVIEW
+        work: dict[str, Callable[[_Visit], None]] = {
+            "examples": lambda visit: _time_examples(visit, large),
+            "compare": lambda visit: _time_table(visit, "Compare", compare, ids[1]),
+            "review": lambda visit: _time_table(visit, "the review", review, ids[1]),
+            "memory": lambda visit: _watch_memory(visit, review, asked.seconds),
         }
-        for kind, uri in in_each_store(database):
-            heading(f"The dashboard under load, on {kind}")
-            with (
-                support.dashboard("ui", "--tracking-uri", uri) as address,
-                support.visitor(browser) as page,
-            ):
-                # The browser gets the app's scripts, and the server its imports.
-                page.goto(f"{address}/{link('examples', baseline=texts[0], run=texts[1]).lstrip('/')}")
-                page.locator("article[data-change]").first.wait_for(timeout=120_000)
-                _time_examples(page, *texts[2:])
-                _time_tables(page, uri, pages)
-                _watch_memory(page, uri, pages["the review"], seconds)
+        for kind in asked.store or _STORES:
+            heading(f"The dashboard under load, on {_STORES[kind]}")
+            with _copied(database, kind) as uri:
+                for part in parts:
+                    with _visiting(browser, uri, small) as visit:
+                        work[part](visit)
 
 
-def _log_tokens(database: Path, name: str, documents: int) -> str:
-    result = ec.perplexity(made_up_predictions(documents, 1000, run=name))
-    return ec.log(result, experiment="tokens", tracking_uri=database)
+def _log_tokens(database: Path, experiment: str, documents: int) -> dict[str, str]:
+    results = (ec.perplexity(made_up_predictions(documents, 1000, run=name)) for name in ("old", "newer"))
+    baseline, run = (ec.log(each, experiment=experiment, tracking_uri=database) for each in results)
+    return {"baseline": baseline, "run": run}
 
 
-def _visit(page: Any, address: str, selector: str) -> float:
-    seconds_to_show(page, *_RUNS_PAGE)
-    return seconds_to_show(page, address, selector)
+@contextmanager
+def _copied(database: Path, kind: str) -> Iterator[str]:
+    """The URI of a store of this kind, with the runs of that one."""
+    stores = support_module("stores")
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(shutil.copytree(database.parent, folder, dirs_exist_ok=True)) / database.name
+        if kind == "sqlite":
+            yield f"sqlite:///{copy}"
+        elif kind == "postgresql":
+            with stores.postgres_server() as port:
+                with chdir(folder):  # MLflow makes ./mlruns.
+                    copy_to_postgres(copy, stores.postgres_uri(port))
+                yield stores.postgres_uri(port)
+        else:
+            roots = str(database.with_name(ARTIFACT_FOLDER)), "mlflow-artifacts:"
+            with closing(sqlite3.connect(copy)) as connection, connection:
+                for table, column in (("runs", "artifact_uri"), ("experiments", "artifact_location")):
+                    connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", roots)
+            with stores.open_server(copy.parent, "--backend-store-uri", f"sqlite:///{copy}") as port:
+                yield f"http://127.0.0.1:{port}"
 
 
-def _time_examples(page: Any, baseline: str, run: str) -> None:
-    seconds_to_show(page, *_RUNS_PAGE)
-    before = _server_mb()
-    taken = seconds_to_show(page, link("examples", baseline=baseline, run=run), "article[data-change]")
-    target(f"seconds for Examples, of 10 million tokens ({_server_mb() - before:.0f} MB)", taken, at_most=1)
+@contextmanager
+def _visiting(browser: Any, uri: str, small: dict[str, str]) -> Iterator[_Visit]:
+    support = support_module("browser")
+    with (
+        tempfile.TemporaryDirectory() as home,
+        support.dashboard("ui", "--tracking-uri", uri, env={"EVALCORE_HOME": home}) as address,
+        support.visitor(browser) as page,
+    ):
+        # The browser gets the app's scripts, and the server its imports.
+        page.goto(f"{address}/{link('examples', **small)}")
+        page.locator(_EXAMPLE).first.wait_for()
+        seconds_to_show(page, link("compare", **small, tab="dense"), ".ec-dense")
+        seconds_to_show(page, link("", experiment="small"), _REVIEW)
+        yield _Visit(page, uri, _dashboard_pid())
+        if uri.startswith("http"):
+            assert any(Path(home).rglob("*.parquet")), "no evidence came from the server"
 
 
-def _time_tables(page: Any, uri: str, pages: dict[str, tuple[str, str]]) -> None:
-    """Compare comes first, and the review then finds the evidence in memory."""
-    for name, place in pages.items():
-        target(f"seconds for {name}, of {RUNS} runs × {RESULTS} metrics", _visit(page, *place), at_most=1)
+def _dashboard_pid() -> str:
+    children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+    (found,) = (pid for pid in children if "dashboard" in Path("/proc", pid, "cmdline").read_text())
+    return found
+
+
+def _time_examples(visit: _Visit, runs: dict[str, str]) -> None:
+    before = visit.megabytes()
+    taken = visit.seconds(link("examples", **runs), _EXAMPLE)
+    added = visit.megabytes() - before
+    later = visit.seconds(link("examples", **runs, page=2), _EXAMPLE)
+    told = f"{added:.0f} MB; {later:.2f} for the next page"
+    target(f"seconds for Examples, of 10 million tokens ({told})", taken, at_most=1)
+
+
+def _time_table(visit: _Visit, title: str, place: tuple[str, str], candidate: str) -> None:
+    first, again = visit.seconds(*place), visit.seconds(*place)
+    size = f"{RUNS} runs × {RESULTS} metrics"
+    target(f"seconds for {title}, of {size} ({again:.2f} the next time)", first, at_most=1)
     for whose, experiment in (("another experiment's", "other"), ("its own experiment's", EXPERIMENT)):
-        name = f"{whose} run"
-        ec.log(synthetic_results(1, RESULTS), model=name, experiment=experiment, tracking_uri=uri)
-        seconds_to_show(page, link("runs", experiment=experiment), _RUNS_PAGE[1])
-        page.get_by_role("link", name=name).wait_for()
-        for title, place in pages.items():
-            target(f"seconds for {title} after {name} arrives", _visit(page, *place), at_most=1)
+        name = f"{whose} run for {title}"
+        ec.log(synthetic_results(1, RESULTS), model=name, experiment=experiment, tracking_uri=visit.uri)
+        seconds_to_show(visit.page, link("runs", experiment=experiment), _RUNS_PAGE[1])
+        visit.page.get_by_role("link", name=name).wait_for()
+        target(f"seconds for {title} after {whose} run arrives", visit.seconds(*place), at_most=1)
+    # Evidence that could not be read would have made it quick.
+    visit.seconds(place[0] + cell_link(candidate, synthetic_results(1, 1)[0].key), place[1])
+    visit.page.get_by_role("dialog").get_by_text("Paired jackknife").wait_for()
 
 
-def _watch_memory(page: Any, uri: str, review: tuple[str, str], seconds: int) -> None:
+def _watch_memory(visit: _Visit, review: tuple[str, str], seconds: int) -> None:
     """A checkpoint's run arrives every second in the review that is open."""
-    _visit(page, *review)
-    results, began, sizes = synthetic_results(2, RESULTS), time.monotonic(), [_server_mb()]
+    visit.seconds(*review)
+    results, began, sizes = synthetic_results(2, RESULTS), time.monotonic(), [visit.megabytes()]
     while (step := len(sizes)) and time.monotonic() - began < seconds:
-        ec.log(results, model="training", step=step, experiment=EXPERIMENT, tracking_uri=uri)
-        page.wait_for_timeout(1000)
-        sizes.append(_server_mb())
+        ec.log(results, model="training", step=step, experiment=EXPERIMENT, tracking_uri=visit.uri)
+        visit.page.wait_for_timeout(1000)
+        sizes.append(visit.megabytes())
     half = len(sizes) // 2
     first, second = max(sizes[:half]), max(sizes[half:])
-    told = f"{sizes[0]:,.0f} MB at first, then at most {first:,.0f} and {second:,.0f}"
-    target(
-        f"growth from one half of {seconds} s of new runs to the other ({told})", second / first, at_most=1.1
-    )
-
-
-def _server_mb() -> float:
-    """The resident memory of this process's `evalcore ui`."""
-    children = (
-        pid for task in Path("/proc/self/task").glob("*/children") for pid in task.read_text().split()
-    )
-    (pid,) = (pid for pid in children if "--no-browser" in Path("/proc", pid, "cmdline").read_text())
-    return memory_mb("VmRSS", pid)
+    told = f"{len(sizes) - 1} runs; {sizes[0]:,.0f} MB at first, then at most {first:,.0f} and {second:,.0f}"
+    target(f"growth from one half of {seconds} s to the other ({told})", second / first, at_most=1.1)
 
 
 if __name__ == "__main__":

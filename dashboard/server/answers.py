@@ -45,10 +45,7 @@ class Answers:
     def get(self, key: Hashable, state: Hashable, work: Callable[[], T]) -> T:
         """`state` stands for all that the work reads."""
         mine = _Answer(state, Future())
-        with self._lock:
-            found = self._held.get(key)
-            if found is None or found.state != state:
-                found = self._held[key] = mine
+        found = self._claim(key, mine)
         if found is mine:
             size = None
             try:
@@ -64,11 +61,25 @@ class Answers:
         answer: T = found.future.result()
         return answer
 
+    def _claim(self, key: Hashable, mine: _Answer) -> _Answer:
+        """The answer for this state, or else `mine`, which takes the key."""
+        outdated = None
+        while True:
+            with self._lock:
+                found = self._held.get(key)
+                if found is None or found.future is outdated:
+                    self._held[key] = mine
+                    return mine
+            # Outside the lock, as comparing the results of MLflow's own evaluations may wait for a server.
+            if found.state == mine.state:
+                return found
+            outdated = found.future
+
 
 def weigh(value: object) -> int:
     """About how many bytes a value holds. A long collection is judged by its first few items."""
-    if type(value) in _BYTES:
-        return _BYTES[type(value)]
+    if value.__class__ in _BYTES:  # A result that has not yet read its rows must not be made to.
+        return _BYTES[value.__class__]
     if isinstance(value, str | bytes):
         return len(value) + _OTHER_BYTES
     if isinstance(value, np.ndarray | pa.Table):

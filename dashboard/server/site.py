@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import TypeVar
 
 from evalcore.catalog import FullCatalog
@@ -15,6 +16,7 @@ from evalcore.tracking.backend.address import Address
 
 from .answers import Answers
 from .hosting import Hosting
+from .outside import experiments_of, runs_named_in
 from .sign_in import Admitted
 
 T = TypeVar("T")
@@ -43,6 +45,7 @@ class Site:
         self._catalog: FullCatalog | None = None
         self._answers = Answers()
         self._held_stamp: Hashable = None
+        self._held_checksums: dict[str, Hashable] = {}
         self._closed = threading.Event()
         threading.Thread(target=self._open, name="evalcore-open", daemon=True).start()
 
@@ -75,7 +78,7 @@ class Site:
         """
         held = copy.copy(self)
         held._held_stamp = self.stamp
-        held._checksums()  # now, so that they are no later than any answer
+        held._held_checksums = held._checksums()  # now, so that they are no later than any answer
         return held
 
     def cached(self, key: Hashable, work: Callable[[], T], state: Hashable = None) -> T:
@@ -90,8 +93,20 @@ class Site:
         )
 
     def state_of(self, experiment: str) -> Hashable:
-        """Changes only with an experiment's own runs, and with its baseline, which may be another's."""
-        return self._checksums().get(experiment), self.catalog.baseline(experiment)
+        """Changes only with an experiment, and with those that have runs which it names."""
+        checksums = self._held_checksums or self._checksums()
+
+        def work() -> Hashable:
+            found, waiting = {}, [experiment]
+            while waiting:
+                if (name := waiting.pop()) not in found:
+                    own = checksums.get(name)
+                    named = self.cached(("named in", name), partial(runs_named_in, self.catalog, name), own)
+                    found[name] = own, named
+                    waiting += experiments_of(self.catalog, named)
+            return frozenset(found.items())
+
+        return self.cached(("state of", experiment), work)
 
     def _checksums(self) -> dict[str, Hashable]:
         return self.cached("checksums", self._catalog.checksums) if self._catalog else {}

@@ -11,7 +11,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from evalcore._util.text import file_stem
 from evalcore.analysis.arrangement import narrowed, sort_columns, sort_rows
-from evalcore.analysis.table import ComparisonTable, choose_table
+from evalcore.analysis.table import ComparisonTable, choose_table, times_logged
 from evalcore.comparison.verdicts import Verdict
 from evalcore.errors import EvalcoreError
 from evalcore.reports.figures.intervals import differences_figure
@@ -85,8 +85,8 @@ def show(site: Site, view: View) -> None:
         )
         return table.adjusted() if holm else table
 
-    state = baseline, *runs
-    key: Hashable = *(run.reference for run in state), metrics, datasets, holm, seeds, subtasks
+    state = baseline, *runs, times_logged(baseline, *runs)
+    key: Hashable = *(run.reference for run in (baseline, *runs)), metrics, datasets, holm, seeds, subtasks
     with st.spinner("Testing each result against the baseline's"):
         whole = site.cached(key, work, state)
     with arranging:

@@ -9,6 +9,7 @@ import streamlit as st
 from evalcore._util.text import format_time
 from evalcore.analysis.period import Period
 from evalcore.analysis.standing import Standing
+from evalcore.analysis.table import times_logged
 from evalcore.catalog.periods import latest_week
 from evalcore.comparison.verdicts import Verdict
 from evalcore.errors import EvalcoreError
@@ -163,7 +164,7 @@ def _live(site: Site, view: View, experiment: str, period: Period) -> ReviewRepo
         report = site.cached(
             ("review", experiment, period, asked and asked.reference),
             work,
-            (site.state_of(experiment), asked),
+            (site.state_of(experiment), asked, asked and times_logged(asked)),
         )
     if report.baseline:
         baseline = picker.led_by(first_run(report.baseline)) or site.catalog.run(report.baseline)

@@ -10,7 +10,7 @@ import streamlit as st
 from evalcore._util.text import file_stem
 from evalcore.analysis.authored import compare_as_specified
 from evalcore.analysis.criteria import full_name
-from evalcore.analysis.table import column_filter
+from evalcore.analysis.table import column_filter, times_logged
 from evalcore.analysis.table_spec import RowSpec, TableSpec
 from evalcore.catalog.saved_tables import row_run
 from evalcore.errors import EvalcoreError
@@ -52,7 +52,7 @@ def show(site: Site, view: View) -> None:
         table = site.cached(
             ("table", spec),
             lambda: Table(compare_as_specified(spec, runs), site.address),
-            tuple(runs),
+            (*runs, times_logged(*runs)),
         )
         with preview:
             _preview(table, tab)

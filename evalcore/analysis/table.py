@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from itertools import chain
 
 from evalcore._util.text import listed
 from evalcore.analysis.candidates import build_candidates, each_seed, told_apart
@@ -15,6 +14,7 @@ from evalcore.analysis.peers import against_peers
 from evalcore.analysis.series import RunResult
 from evalcore.comparison.compare import Comparison, adjust_family, compare_within_runs
 from evalcore.comparison.difference import may_pair
+from evalcore.comparison.families.base import Related
 from evalcore.comparison.rule import apply_rule, protocol_differences, same_dataset
 from evalcore.comparison.verdicts import Outcome, Verdict
 from evalcore.errors import EvalcoreError
@@ -24,12 +24,20 @@ from evalcore.run import Run
 
 MAX_NAMES_LISTED = 20
 
-#: Gives a row, from its name, the work that makes it, and all that it depends on.
-Remember = Callable[[Hashable, Callable[[], "Row"], Hashable], "Row"]
+_Cells = Mapping[ResultKey, Comparison]
+_Pairs = Mapping[ResultKey, tuple[Result | None, Result]]
+
+#: Gives a row's cells, from their name, the work that makes them, and all that they depend on.
+Remember = Callable[[Hashable, Callable[[], _Cells], Hashable], _Cells]
 
 
-def afresh(_key: Hashable, work: Callable[[], Row], _state: Hashable) -> Row:
+def afresh(_key: Hashable, work: Callable[[], _Cells], _state: Hashable) -> _Cells:
     return work()
+
+
+def times_logged(*runs: Run) -> tuple[int, ...]:
+    """What tells equal runs apart: a result logged again may have the same value from other examples."""
+    return tuple(result.logged for run in runs for each in (run, *run.members) for result in each.results)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,11 +107,13 @@ def compare_runs(
         baseline, *others = folded
     baseline, *others = told_apart([baseline, *others])
     shown = baseline.shown()
-    kept = frozenset(filter(keep, chain(shown, *(run.shown() for run in others))))
 
     def row(run: Run) -> Row:
-        key = "row", baseline.reference, run.reference, kept.intersection([*shown, *run.shown()])
-        return remember(key, lambda: _with_doubts(_row(run, shown, keep), baseline), (baseline, run))
+        own = run.shown()
+        pairs, related = _pairs(own, shown, keep), (tuple(shown.values()), tuple(own.values()))
+        key = "cells", baseline.reference, run.reference, *pairs
+        cells = remember(key, lambda: _cells(pairs, related), (related, times_logged(baseline, run)))
+        return _with_doubts(Row(run, cells), baseline)
 
     rows = _greyed_against_each_other(list(map(row, others)))
     definitions = {key: result.definition for key, result in shown.items() if keep is None or keep(key)}
@@ -118,9 +128,12 @@ def compare_runs(
     return ComparisonTable(baseline, columns, rows)
 
 
-def _row(run: Run, baseline: Mapping[ResultKey, Result], keep: Callable[[ResultKey], bool] | None) -> Row:
-    shown = run.shown()
-    related = list(baseline.values()), list(shown.values())
+def _pairs(
+    shown: Mapping[ResultKey, Result],
+    baseline: Mapping[ResultKey, Result],
+    keep: Callable[[ResultKey], bool] | None,
+) -> _Pairs:
+    """Each of a run's results after its counterpart, by the column that it stands in."""
     by_metric: dict[str, list[Result]] = {}
     for result in baseline.values():
         by_metric.setdefault(result.metric, []).append(result)
@@ -136,13 +149,16 @@ def _row(run: Run, baseline: Mapping[ResultKey, Result], keep: Callable[[ResultK
             place = place._replace(variant=f"{place.variant} (other)".strip())
         places[place] = key
     order = {key: index for index, key in enumerate(shown)}
-    pairs = {
+    return {
         place: (matches[key][1], shown[key])
         for place, key in sorted(places.items(), key=lambda entry: order[entry[1]])
         if keep is None or keep(place)
     }
+
+
+def _cells(pairs: _Pairs, related: Related) -> _Cells:
     prefetch(side.evidence for pair in pairs.values() if may_pair(*pair) for side in pair if side)
-    return Row(run, {place: compare_within_runs(*pair, related) for place, pair in pairs.items()})
+    return {place: compare_within_runs(*pair, related) for place, pair in pairs.items()}
 
 
 def _with_doubts(row: Row, baseline: Run) -> Row:

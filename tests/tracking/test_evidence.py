@@ -4,8 +4,10 @@ import socket
 import sqlite3
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -197,3 +199,19 @@ def test_fetching_ahead_stops_at_a_failure():
 
     prefetch(Evidence(down, remote=True) for _ in range(1000))
     assert 0 < len(asked) < 1000
+
+
+@pytest.mark.parametrize("columns", [None, ["tokens", "absent", "id"], []])
+def test_some_rows_of_many_row_groups_are_those_of_the_whole_table(columns):
+    rng = np.random.default_rng(0)
+    tokens = [rng.integers(50_000, size=size) for size in rng.integers(2000, size=1000)]
+    table = pa.table({"id": [f"doc-{number}" for number in range(1000)], "tokens": tokens})
+    evidence = evidence_of(ec.log(replace(rate(), evidence=Evidence.of(table))))
+    (file,) = Path("mlartifacts").rglob("*.parquet")
+    assert pq.ParquetFile(file).num_row_groups > 3
+    edge = pq.ParquetFile(file).metadata.row_group(0).num_rows
+
+    for rows in ([999, edge, 0, edge - 1, 500, 0], []):
+        found, whole = evidence.rows(rows, columns), evidence.table(columns)
+        assert found.column_names == whole.column_names
+        assert found.to_pydict() == whole.take(pa.array(rows, pa.int64())).to_pydict()
