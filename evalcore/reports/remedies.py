@@ -100,10 +100,14 @@ def _can_be_measured_as(old: Result, new: Result) -> bool:
     )
 
 
+def no_server_gives(own: Result, wanted: Result) -> bool:
+    """Whether `own` is a served model's, and `wanted` needs the scores of the whole vocabulary."""
+    return is_served(own) and bool(TOP_K.fullmatch(wanted.metric) or wanted.metric in OF_REFERENCE)
+
+
 def _can_give(own: Result, wanted: Result) -> bool:
     """Whether the model behind `own` could give a result that compares with `wanted`, as far as it shows."""
-    needs_vocabulary = TOP_K.fullmatch(wanted.metric) or wanted.metric in OF_REFERENCE
-    if server_settings(wanted) or server_settings(own) or (is_served(own) and needs_vocabulary):
+    if server_settings(wanted) or server_settings(own) or no_server_gives(own, wanted):
         return False
     if known_to_differ(wanted.protocol.get("tokenizer"), own.protocol.get("tokenizer")):
         return False

@@ -14,7 +14,7 @@ from evalcore.comparison.compare import Comparison
 from evalcore.comparison.other_settings import also_changed_note
 from evalcore.comparison.verdicts import Outcome, Verdict
 from evalcore.reports.numbers import format_delta, format_size
-from evalcore.reports.remedies import settling_command
+from evalcore.reports.remedies import no_server_gives, settling_command
 from evalcore.reports.review.report import SHOULD_IMPROVE, Criterion, Score, Scorecard, ScoredResult
 from evalcore.reports.standings import (
     EVERY_SEED_IS_WORSE,
@@ -280,6 +280,9 @@ class ScorecardWriter:
             return "Run it again."
         missing = [check for check in found.lacking if check.comparison is None]
         present = [check for check in found.lacking if check.comparison]
+        own = found.run.evals().values()
+        if missing and all(any(no_server_gives(each, check.baseline) for each in own) for check in missing):
+            return "Name what should improve in the criteria, as a served model cannot give what it lacks."
         # More evals of a setup that cannot be compared would only add to the greys.
         if missing and not (present and standing is Standing.NOT_COMPARABLE):
             return f"{'Wait for' if found.run.status == 'RUNNING' else 'Measure'} {self._names(missing)}."

@@ -129,4 +129,5 @@ def test_a_served_model_is_measured_like_its_local_baseline(lm, url, cli, tmp_pa
     assert [each["value"] / each["baseline_value"] for each in shared.values()] == pytest.approx(
         [1] * 4, rel=0.01
     )
-    assert "evalcore run" not in cli("report", "--format", "md").stdout
+    (row,) = json.loads(cli("report", "--format", "json").stdout)["candidates"]
+    assert (row["command"], "a served model cannot give" in row["next_step"]) == ("", True)
