@@ -17,6 +17,7 @@ from evalcore.catalog.candidates import named_candidate
 from evalcore.catalog.curves import Curve, read_curves
 from evalcore.catalog.filters import RunFilters, resolve, run_condition, series_condition, split_step
 from evalcore.catalog.history import Histories
+from evalcore.catalog.index import without_cycle_collection
 from evalcore.catalog.run_table import ParamSummary, RunTable, read_run_table, summarise_pairs
 from evalcore.catalog.sync import Sync
 from evalcore.errors import EvalcoreError, StoreUnavailableError
@@ -182,8 +183,9 @@ class Catalog:
 
     def _read(self, found: Iterable[StoredRun], series: Collection[ResultKey] | None = None) -> list[Run]:
         wanted = None if series is None else set(series).__contains__
+        read = without_cycle_collection()(read_run)
         runs = [
-            read_run(stored, self._address, experiment=where.name, plain=self._index.plain, wanted=wanted)
+            read(stored, self._address, experiment=where.name, plain=self._index.plain, wanted=wanted)
             for stored in found
             if (where := self._index.experiments.get(stored.experiment_id))
         ]

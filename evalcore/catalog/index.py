@@ -1,5 +1,6 @@
 """The catalog's contents: DuckDB tables that hold each run as it is stored, and others for finding them."""
 
+import gc
 import hashlib
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -238,6 +239,18 @@ class Index:
         )
 
 
+@contextmanager
+def without_cycle_collection() -> Iterator[None]:
+    """Reading runs makes many objects and no cycles. Searching them for some took up to half of the time."""
+    if was_enabled := gc.isenabled():  # If not, another thread may be about to enable it.
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def id_list(run_ids: Iterable[str]) -> str:
     """The parameter of `AMONG_IDS`."""
     return msgspec.json.encode([storable(run_id) for run_id in run_ids]).decode()
@@ -264,7 +277,7 @@ class Packer:
             if number == len(self.shared):
                 self.shared.append(text)
         plain = _encoder.encode((msgspec.structs.replace(run, tags=own), shared))
-        return len(plain).to_bytes(4) + bytes(_codec.compress(plain))
+        return len(plain).to_bytes(4) + bytes(_codec.compress(plain, asbytes=True))
 
     def unpack(self, packed: bytes) -> StoredRun:
         run, shared = _decoder.decode(_codec.decompress(packed[4:], int.from_bytes(packed[:4])))

@@ -77,7 +77,7 @@ class Snapshot:
                 archive.writestr(f"{name}/{number}", content)
 
 
-def _parts(index: Index) -> Iterator[tuple[str, bytes]]:
+def _parts(index: Index) -> Iterator[tuple[str, pa.Buffer]]:
     """In pieces, so that neither saving nor loading holds the whole catalog twice."""
     for name in SCHEMAS:
         rows = RUNS_PER_FILE if name == "stored" else ROWS_PER_FILE
@@ -86,7 +86,7 @@ def _parts(index: Index) -> Iterator[tuple[str, bytes]]:
                 content = pa.BufferOutputStream()
                 with pa.ipc.new_stream(content, batch.schema) as writer:
                     writer.write(batch)
-                yield name, content.getvalue().to_pybytes()
+                yield name, content.getvalue()
 
 
 def _restore(archive: zipfile.ZipFile, header: _Header, plain: PlainReader) -> Index:

@@ -5,14 +5,12 @@ runs and results, and now and then it reconciles: it compares every run, which f
 """
 
 import functools
-import gc
 import itertools
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
 
-from evalcore.catalog.index import RUNS_PER_BATCH
+from evalcore.catalog.index import RUNS_PER_BATCH, without_cycle_collection
 from evalcore.catalog.snapshot import Snapshot
 from evalcore.catalog.sources import source_for
 from evalcore.catalog.sources.base import Checkpoint
@@ -151,7 +149,7 @@ class Sync:
     def _take(self, runs: Iterator[StoredRun], between: Callable[[], None] | None = None) -> set[str]:
         seen: set[str] = set()
         while True:
-            with _without_cycle_collection():
+            with without_cycle_collection():
                 batch = self._take_batch(runs)
             self._progressed = time.monotonic()
             if not batch:
@@ -176,15 +174,3 @@ def _read_ahead(runs: Iterator[StoredRun]) -> Iterator[StoredRun]:
     while batch := coming.result():
         coming = read()
         yield from batch
-
-
-@contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """A batch makes many objects and no cycles. Searching them for some took a sixth of a cold load."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -34,7 +34,7 @@ from evalcore.tracking.format.stored_run import (
     metric_value,
 )
 
-RUNS_PER_QUERY = 250
+RUNS_PER_QUERY = 500
 # Fetching a value from its own page costs as much as passing over this many in an index.
 _ROWS_PER_LOOKUP = 30
 # Some file systems keep times only this finely, so a younger file may change again without its time changing.
@@ -42,15 +42,14 @@ _SETTLED_SECONDS = 2
 # Each sync starts with the marks, which are quick, so a dead connection is soon given up on.
 _MARKS_SECONDS = 10
 
+# Params come as JSON, since a run has many, and each row costs Python more than its content does.
 _RUNS = """
     SELECT run_uuid, coalesce(nullif(name, ''), (
                SELECT value FROM tags WHERE key = 'mlflow.runName' AND tags.run_uuid = runs.run_uuid), ''),
            CAST(experiment_id AS TEXT), coalesce(status, 'FINISHED'), coalesce(start_time, 0),
-           coalesce(artifact_uri, '')
+           coalesce(artifact_uri, ''), (SELECT {as_object} FROM params WHERE params.run_uuid = runs.run_uuid)
     FROM runs WHERE lifecycle_stage = 'active' AND run_uuid {among} {in_workspace}"""
 _TAGS = f"SELECT run_uuid, key, value FROM tags WHERE run_uuid {{among}} AND key NOT IN {IGNORED_TAGS}"
-# As JSON, since a run has many, and each row costs Python more than its content does.
-_PARAMS = "SELECT run_uuid, {as_object} FROM params WHERE run_uuid {among} GROUP BY run_uuid"
 _PLAIN_METRIC = " AND ".join(f"substr(key, 1, {len(p)}) <> '{p}'" for p in IGNORED_METRIC_PREFIXES)
 _METRICS = f"""
     SELECT run_uuid, key, value, is_nan, step, coalesce(timestamp, 0) FROM latest_metrics
@@ -150,18 +149,14 @@ class _DatabaseSource(Source):
     def _read(self, run_ids: list[str]) -> Collection[StoredRun]:
         among, parameters = self._among(run_ids)
         parts = {"among": among, "in_workspace": self._in_workspace("runs"), "as_object": self._AS_OBJECT}
-        heads, tags, params = (
-            self._query(each.format(**parts), parameters) for each in (_RUNS, _TAGS, _PARAMS)
-        )
+        heads, tags = (self._query(each.format(**parts), parameters) for each in (_RUNS, _TAGS))
         metrics = (
             self._query(_METRICS.format(among=among), parameters) if self._may_have_plain_metrics() else []
         )
-        runs = {row[0]: StoredRun(*row) for row in heads}
+        runs = {row[0]: StoredRun(*row[:-1], params=msgspec.json.decode(row[-1] or "{}")) for row in heads}
         deleted = StoredRun("", "", "", "", 0, "")
         for run_id, key, value in tags:
             runs.get(run_id, deleted).tags[key] = value or ""
-        for run_id, text in params:
-            runs.get(run_id, deleted).params = msgspec.json.decode(text)
         for run_id, key, value, is_nan, step, logged in metrics:
             runs.get(run_id, deleted).metrics[key] = (metric_value("NaN" if is_nan else value), step, logged)
         if metrics and "inputs" in self._tables:  # Older versions of MLflow have none.

@@ -9,7 +9,10 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import msgspec
 
 from evalcore.errors import EvalcoreError, StoreNotFoundError, StoreUnavailableError
 from evalcore.tracking.backend import watchdog
@@ -137,10 +140,16 @@ def ping(address: Address) -> None:
 def server_request(address: Address, endpoint: str, method: str, **options: Any) -> Any:
     """The JSON that a server answers. Call it within `using_mlflow`."""
     from mlflow.utils.credentials import get_default_host_creds
-    from mlflow.utils.rest_utils import http_request_safe
+    from mlflow.utils.rest_utils import http_request, verify_rest_response
 
     credentials = get_default_host_creds(address.uri)
-    return answered(address, lambda: http_request_safe(credentials, endpoint, method, **options)).json()
+    response = answered(address, lambda: http_request(credentials, endpoint, method, **options))
+    if response.status_code == HTTPStatus.OK:
+        with suppress(
+            msgspec.DecodeError
+        ):  # MLflow's check would parse a page of runs once more, and slowly.
+            return msgspec.json.decode(response.content, type=dict)
+    return verify_rest_response(response, endpoint).json()
 
 
 def _watchdog(address: Address) -> watchdog.Watchdog:
