@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -26,13 +27,15 @@ from benchmarks.likelihood import made_up_predictions
 from benchmarks.synthetic_store import EXPERIMENT, add_synthetic_runs, copy_to_postgres, synthetic_results
 from dashboard.components.drawer import cell_link
 from dashboard.components.links import link
+from dashboard.server.site import IDLE_SECONDS
 from evalcore.tracking.backend.databases import ARTIFACT_FOLDER
 from evalcore.tracking.reviews import pin_baseline
 
 RUNS, RESULTS = 50, 30
 _STORES = {"sqlite": "SQLite", "postgresql": "PostgreSQL", "server": "`mlflow server`"}
-_PARTS = ("examples", "compare", "review", "memory")
+_PARTS = ("examples", "compare", "review", "landing", "memory")
 _RUNS_PAGE = link("runs", experiment="small"), "input[type=checkbox]"
+_PAST_THE_COPIED_EXPERIMENTS = "SELECT setval(pg_get_serial_sequence('experiments', 'experiment_id'), 100)"
 _EXAMPLE, _REVIEW = "article[data-change]", ".ec-review"
 
 
@@ -51,6 +54,10 @@ class _Visit:
     def megabytes(self) -> float:
         return memory_mb("VmRSS", self.pid)
 
+    def cpu_seconds(self) -> float:
+        fields = Path("/proc", self.pid, "stat").read_text().rpartition(")")[2].split()
+        return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -64,7 +71,6 @@ def main() -> None:
         database = Path(folder) / "store" / "mlflow.db"
         ids = add_synthetic_runs(database, RUNS, results=RESULTS, with_evidence=RUNS)
         pin_baseline(EXPERIMENT, ids[0], tracking_uri=database)
-        small = _log_tokens(database, "small", 4)
         large = _log_tokens(database, "large", 10_000) if "examples" in parts else {}
         today = datetime.now(UTC).date()
         compare = link("compare", baseline=ids[0], run=ids[1:]), f".ec-dense tbody tr:nth-child({RUNS})"
@@ -73,19 +79,22 @@ def main() -> None:
             "examples": lambda visit: _time_examples(visit, large),
             "compare": lambda visit: _time_table(visit, "Compare", compare, ids[1]),
             "review": lambda visit: _time_table(visit, "the review", review, ids[1]),
+            "landing": _time_landing,
             "memory": lambda visit: _watch_memory(visit, review, asked.seconds),
         }
         for kind in asked.store or _STORES:
             heading(f"The dashboard under load, on {_STORES[kind]}")
             with _copied(database, kind) as uri:
                 for part in parts:
+                    # The dashboard prepares the review of the experiment last used, which is to be this one.
+                    small = _log_tokens(uri, "small", 4)
                     with _visiting(browser, uri, small) as visit:
                         work[part](visit)
 
 
-def _log_tokens(database: Path, experiment: str, documents: int) -> dict[str, str]:
+def _log_tokens(store: Path | str, experiment: str, documents: int) -> dict[str, str]:
     results = (ec.perplexity(made_up_predictions(documents, 1000, run=name)) for name in ("old", "newer"))
-    baseline, run = (ec.log(each, experiment=experiment, tracking_uri=database) for each in results)
+    baseline, run = (ec.log(each, experiment=experiment, tracking_uri=store) for each in results)
     return {"baseline": baseline, "run": run}
 
 
@@ -98,10 +107,14 @@ def _copied(database: Path, kind: str) -> Iterator[str]:
         if kind == "sqlite":
             yield f"sqlite:///{copy}"
         elif kind == "postgresql":
+            import psycopg2
+
             with stores.postgres_server() as port:
                 with chdir(folder):  # MLflow makes ./mlruns.
-                    copy_to_postgres(copy, stores.postgres_uri(port))
-                yield stores.postgres_uri(port)
+                    copy_to_postgres(copy, uri := stores.postgres_uri(port))
+                with closing(psycopg2.connect(uri)) as connection:
+                    connection.cursor().execute(_PAST_THE_COPIED_EXPERIMENTS)
+                yield uri
         else:
             roots = str(database.with_name(ARTIFACT_FOLDER)), "mlflow-artifacts:"
             with closing(sqlite3.connect(copy)) as connection, connection:
@@ -126,7 +139,7 @@ def _visiting(browser: Any, uri: str, small: dict[str, str]) -> Iterator[_Visit]
         seconds_to_show(page, link("", experiment="small"), _REVIEW)
         yield _Visit(page, uri, _dashboard_pid())
         if uri.startswith("http"):
-            assert any(Path(home).rglob("*.parquet")), "no evidence came from the server"
+            assert len(list(Path(home).rglob("*.parquet"))) > 2, "no timed evidence came from the server"
 
 
 def _dashboard_pid() -> str:
@@ -157,6 +170,20 @@ def _time_table(visit: _Visit, title: str, place: tuple[str, str], candidate: st
     # Evidence that could not be read would have made it quick.
     visit.seconds(place[0] + cell_link(candidate, synthetic_results(1, 1)[0].key), place[1])
     visit.page.get_by_role("dialog").get_by_text("Paired jackknife").wait_for()
+
+
+def _time_landing(visit: _Visit) -> None:
+    """Someone opens the latest week's review, a while after its last run arrived."""
+    seconds_to_show(visit.page, *_RUNS_PAGE)
+    ec.log(synthetic_results(3, RESULTS), model="latest", experiment=EXPERIMENT, tracking_uri=visit.uri)
+    began, used, busy = time.monotonic(), visit.cpu_seconds(), True
+    while busy:
+        visit.page.wait_for_timeout(3000 * IDLE_SECONDS)
+        busy, used = visit.cpu_seconds() - used > IDLE_SECONDS / 2, visit.cpu_seconds()
+    waited = time.monotonic() - began
+    taken = seconds_to_show(visit.page, link("", experiment=EXPERIMENT), _REVIEW)
+    visit.page.get_by_text(re.compile(r"\d more of (49|5\d) →")).wait_for()
+    target(f"seconds for the latest week's review, {waited:.0f} s after a run arrives", taken, at_most=1)
 
 
 def _watch_memory(visit: _Visit, review: tuple[str, str], seconds: int) -> None:

@@ -15,8 +15,9 @@ try:
     # After the checks, so that a refusal is instant.
     from .app import main
     from .server.asgi import serve
+    from .views.review import prepare
 
-    serve(main, hosting)
+    serve(main, prepare, hosting)
 except EvalcoreError as error:
     print(f"Error: {error}", file=sys.stderr, flush=True)
     status = 2

@@ -26,7 +26,7 @@ from .components import panels
 from .components.links import View
 from .components.sign_in import authorize
 from .server.asgi import streamlit_run_arguments
-from .server.site import Site
+from .server.site import BACKOFF_FACTOR, Site
 from .views import (
     compare,
     curves,
@@ -62,7 +62,6 @@ _REACHED_BY_LINKS = ("run", "declare")
 _LOGO = str(panels.ASSETS / "logo.svg")
 _POLL_SECONDS = 3
 _REMOTE_POLL_SECONDS = 1  # so that an open page soon says that its store hangs
-BACKOFF_FACTOR = 4
 MAX_BACKOFF_SECONDS = 20
 MAX_PROBLEMS = 5
 
@@ -113,7 +112,6 @@ def draw(site: Site, path: str) -> None:
         if view.problems:
             panels.notice(" ".join(view.problems[:MAX_PROBLEMS]), key="link", tone="caution")
     panels.show("status", view=view, hosting=site.hosting, signed_in=st.user.get("email"))
-    # In a store that never rests, a slow page must not take all of the server's time.
     rest = min(BACKOFF_FACTOR * (time.monotonic() - began), MAX_BACKOFF_SECONDS)
     poll = st.fragment(_poll_store, run_every=_POLL_SECONDS if site.address.path else _REMOTE_POLL_SECONDS)
     poll(site, stamp, is_stale, time.monotonic() + max(rest, 1))
@@ -142,4 +140,4 @@ def _poll_store(site: Site, drawn: Hashable, said_stale: bool, not_before: float
 
 if _STREAMLIT_RUN:
     # Streamlit searches this file's source for a call of st.App, and serves what it makes.
-    app = st.App(**streamlit_run_arguments(main))
+    app = st.App(**streamlit_run_arguments(main, review.prepare))

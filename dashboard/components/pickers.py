@@ -8,6 +8,7 @@ from typing import Any
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from evalcore._util.text import truncate
 from evalcore.analysis.baseline import with_baseline
 from evalcore.analysis.candidates import build_candidates
 from evalcore.analysis.curves.groups import replicates
@@ -17,7 +18,7 @@ from evalcore.catalog.baselines import pinned_baseline
 from evalcore.errors import EvalcoreError
 from evalcore.reports.terminal import printable
 from evalcore.result import ResultKey
-from evalcore.run import Run, first_run, short_id
+from evalcore.run import MAX_NAME_LENGTH, Run, first_run, short_id
 
 from ..server.site import Site
 from .links import View
@@ -170,7 +171,8 @@ def _listed(site: Site, experiment: str, pinned: Run | None) -> tuple[list[Run],
     candidates = with_baseline(pinned, runs) if pinned else build_candidates(runs)
     older = listed.drop(loaded.index).query("results > 0")
     shown = [run for index, run in enumerate(candidates) if run.results or (pinned and not index)]
-    return shown, dict(zip(older.run_id, older.name, strict=True)), left_out
+    names = (truncate(name, MAX_NAME_LENGTH) for name in older.name)
+    return shown, dict(zip(older.run_id, names, strict=True)), left_out
 
 
 def _last_started(candidate: Run) -> float:

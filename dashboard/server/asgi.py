@@ -35,7 +35,7 @@ from .site import Site
 DEFAULT_PORTS = range(8501, 8601)
 
 
-def serve(main: Callable[[Site], None], hosting: Hosting) -> None:
+def serve(main: Callable[[Site], None], prepare: Callable[[Site], None], hosting: Hosting) -> None:
     """Run the dashboard until the process is told to stop.
 
     Uvicorn is started here, as Streamlit's own launcher reads its settings from the working folder alone.
@@ -46,14 +46,14 @@ def serve(main: Callable[[Site], None], hosting: Hosting) -> None:
     if hosting.demo:
         with progress_bars() as progress:
             hosting = replace(hosting, tracking_uri=demo_store(hosting.tracking_uri, progress=progress).uri)
-    app = st.App(**_app_arguments(main, hosting))
+    app = st.App(**_app_arguments(main, prepare, hosting))
     config = uvicorn.Config(
         app, log_level="warning", ws_per_message_deflate=False, timeout_graceful_shutdown=3
     )
     uvicorn.Server(config).run(sockets=[listener])
 
 
-def streamlit_run_arguments(main: Callable[[Site], None]) -> dict[str, Any]:
+def streamlit_run_arguments(main: Callable[[Site], None], prepare: Callable[[Site], None]) -> dict[str, Any]:
     """What st.App is made from under `streamlit run`, which takes the options of `evalcore ui` after `--`."""
     try:
         given = ui.make_context("streamlit run dashboard/app.py --", sys.argv[1:]).params
@@ -62,7 +62,7 @@ def streamlit_run_arguments(main: Callable[[Site], None]) -> dict[str, Any]:
         if Path.cwd() != ROOT:  # Elsewhere Streamlit would send usage statistics, and show tracebacks.
             raise EvalcoreError("Start it in the checkout's root, where .streamlit/config.toml is.")
         address = {"host": st.get_option("server.address"), "port": st.get_option("server.port")}
-        return _app_arguments(main, Hosting(**given | address))
+        return _app_arguments(main, prepare, Hosting(**given | address))
     except click.exceptions.Exit:  # after --help
         sys.exit(0)
     except (EvalcoreError, click.UsageError) as error:
@@ -70,10 +70,13 @@ def streamlit_run_arguments(main: Callable[[Site], None]) -> dict[str, Any]:
         sys.exit(2)
 
 
-def _app_arguments(main: Callable[[Site], None], hosting: Hosting) -> dict[str, Any]:
+def _app_arguments(
+    main: Callable[[Site], None], prepare: Callable[[Site], None], hosting: Hosting
+) -> dict[str, Any]:
     if hosting.allow:
         check_sign_in(st.secrets.get("auth", {}) if st.secrets.load_if_toml_exists() else {})
     site = Site(hosting)
+    site.keep_ready(prepare)
 
     @asynccontextmanager
     async def lifespan(_: st.App) -> AsyncIterator[None]:

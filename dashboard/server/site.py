@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import logging
 import threading
+import time
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from datetime import timedelta
@@ -25,6 +27,10 @@ _RETRY_SECONDS = 2
 # After this long with no answer from the store, pages go on with the snapshot.
 PATIENCE_SECONDS = 2
 SYNC_SECONDS = 1.5
+# Work that nobody waits for starts only after this long with no page drawn, as it would slow one down.
+IDLE_SECONDS = 5
+# In a store that never rests, neither a slow page nor such work may take all of the server's time.
+BACKOFF_FACTOR = 4
 _MINUTE = timedelta(minutes=1)
 
 
@@ -46,6 +52,7 @@ class Site:
         self._answers = Answers()
         self._held_stamp: Hashable = None
         self._held_checksums: dict[str, Hashable] = {}
+        self._last_drawn = time.monotonic()
         self._closed = threading.Event()
         threading.Thread(target=self._open, name="evalcore-open", daemon=True).start()
 
@@ -76,6 +83,7 @@ class Site:
 
         Otherwise what is made from an earlier answer would be kept as if it were of the later state.
         """
+        self._last_drawn = time.monotonic()
         held = copy.copy(self)
         held._held_stamp = self.stamp
         held._held_checksums = held._checksums()  # now, so that they are no later than any answer
@@ -110,6 +118,22 @@ class Site:
 
     def _checksums(self) -> dict[str, Hashable]:
         return self.cached("checksums", self._catalog.checksums) if self._catalog else {}
+
+    def keep_ready(self, prepare: Callable[[Site], object]) -> None:
+        """Call `prepare` whenever the dashboard is idle, so that a visitor finds its answers made."""
+
+        def repeat() -> None:
+            rest = 0.0
+            while not self._closed.wait(max(rest, IDLE_SECONDS / 5)):
+                began = time.monotonic()
+                if self.is_open and not self.is_stale and began - self._last_drawn > IDLE_SECONDS:
+                    try:
+                        prepare(self.at_current_version())
+                    except Exception:  # Whoever opens the page is told.
+                        logging.getLogger(__name__).debug("A page could not be prepared.", exc_info=True)
+                rest = BACKOFF_FACTOR * (time.monotonic() - began)
+
+        threading.Thread(target=repeat, name="evalcore-prepare", daemon=True).start()
 
     def close(self) -> None:
         """Stop following the store, for a process that goes on."""

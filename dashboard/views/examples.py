@@ -1,7 +1,7 @@
 """The examples behind a result, with the worst regressions first."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -54,7 +54,7 @@ def show(site: Site, view: View) -> None:
     except EvalcoreError as error:
         panels.show("alone", why=error, href=view.link(baseline="") if baseline else None)
         return
-    frame = _filtered(view, changes, paired=baseline is not None)
+    frame = _filtered(site, view, key, changes, paired=baseline is not None)
     page, pages = view.page_of(len(frame), each=EXAMPLES_PER_PAGE)
     listed = frame.iloc[(page - 1) * EXAMPLES_PER_PAGE : page * EXAMPLES_PER_PAGE]
     before = examples_at(listed.baseline_row.tolist(), changes.basis.baseline, baseline or run)
@@ -138,7 +138,9 @@ def _most_telling(baseline: Run | None, runs: Sequence[Run]) -> tuple[Run, Resul
     return run, cell.candidate.key
 
 
-def _filtered(view: View, changes: ExampleChanges, *, paired: bool) -> pd.DataFrame:
+def _filtered(
+    site: Site, view: View, key: Hashable, changes: ExampleChanges, *, paired: bool
+) -> pd.DataFrame:
     frame = changes.frame
     hidden = {"label_visibility": "collapsed"}
     with toolbar():
@@ -151,7 +153,7 @@ def _filtered(view: View, changes: ExampleChanges, *, paired: bool) -> pd.DataFr
         ):
             frame = frame[frame.slice.astype(str) == chosen]
         if text := view.search("Search ids, inputs and outputs", **hidden):
-            frame = frame[changes.mentions(text)[frame.index]]
+            frame = frame[site.cached((key, "search", text), lambda: changes.mentions(text))[frame.index]]
     if paired:
         counts = frame.change.value_counts()
         present = set(changes.frame.change)

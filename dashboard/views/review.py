@@ -17,7 +17,7 @@ from evalcore.reports.html import review_html, review_page
 from evalcore.reports.review.report import ReviewReport
 from evalcore.reports.review.weekly import current_review, freeze, frozen_review
 from evalcore.reports.terminal import printable
-from evalcore.run import first_run
+from evalcore.run import Run, first_run
 
 from ..components import panels
 from ..components.actions import pin_button, write
@@ -76,6 +76,28 @@ def show(site: Site, view: View) -> None:
     open_cell(site, view, report.layout)
 
 
+def prepare(site: Site) -> None:
+    """Work out the page as it first opens: the latest week of the experiment that was last used."""
+    experiments = site.cached("experiments", site.catalog.experiments)
+    for experiment in experiments.name[experiments.runs > 0][:1]:
+        RunPicker(site, experiment)
+        _report(site, experiment, _latest_week(site, experiment), None)
+
+
+def _latest_week(site: Site, experiment: str) -> Period:
+    return site.cached(("week", experiment), lambda: latest_week(site.catalog, experiment))
+
+
+def _report(site: Site, experiment: str, period: Period, baseline: Run | None) -> ReviewReport:
+    return site.cached(
+        ("review", experiment, period, baseline and baseline.reference),
+        lambda: current_review(
+            site.catalog, experiment=experiment, period=period, baseline=baseline, remember=site.cached
+        ),
+        (site.state_of(experiment), baseline, baseline and times_logged(baseline)),
+    )
+
+
 def _unverified(report: ReviewReport) -> list[str]:
     """The baseline and the candidates that a declaration could settle, if none is ahead without it."""
     scores = report.scorecard.scores if report.scorecard else []
@@ -109,7 +131,7 @@ def _draw(site: Site, view: View, report: ReviewReport) -> None:
 
 
 def _choose_period(site: Site, view: View, experiment: str) -> Period:
-    latest = chosen = site.cached(("week", experiment), lambda: latest_week(site.catalog, experiment))
+    latest = chosen = _latest_week(site, experiment)
     try:
         chosen = Period.parse(view.asked("week") or str(latest))
     except EvalcoreError as error:
@@ -152,20 +174,8 @@ def _live(site: Site, view: View, experiment: str, period: Period) -> ReviewRepo
     asked = next(iter(asked_runs(site, view, "baseline") or ()), None)
     if asked and picker.pinned and first_run(asked.reference) == first_run(picker.pinned.reference):
         asked = None
-    work = functools.partial(
-        current_review,
-        site.catalog,
-        experiment=experiment,
-        period=period,
-        baseline=asked,
-        remember=site.cached,
-    )
     with st.spinner("Testing the results"):
-        report = site.cached(
-            ("review", experiment, period, asked and asked.reference),
-            work,
-            (site.state_of(experiment), asked, asked and times_logged(asked)),
-        )
+        report = _report(site, experiment, period, asked)
     if report.baseline:
         baseline = picker.led_by(first_run(report.baseline)) or site.catalog.run(report.baseline)
         view.select(

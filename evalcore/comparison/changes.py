@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 #: What orders the examples. Their tokens, which are most of the evidence, are read for one page at a time.
 SCORE_COLUMNS = (*IDENTITY_COLUMNS, *SUM_COLUMNS, "slice", "input")
-_LISTED_COLUMNS = (*SCORE_COLUMNS, "scores", "expected", "predicted", "outputs")
+# An input may be a whole document, and only a search needs them all.
+_LISTED_COLUMNS = (*IDENTITY_COLUMNS, *SUM_COLUMNS, "slice", "scores", "expected", "predicted", "outputs")
 
 
 class Change(StrEnum):
@@ -50,7 +51,7 @@ class ExampleChanges:
 
     Attributes:
         frame: A row an example: `id`, `change`, its value for the `baseline` and the `candidate`, their
-            `delta`, its `input` and `slice` if known, and its `baseline_row` and `candidate_row` in the
+            `delta`, its `input` and `slice` if read, and its `baseline_row` and `candidate_row` in the
             evidence below, which are -1 where that side lacks it.
         baseline, candidate: The columns of the evidence that the list is made from.
         basis: The comparison that the values come from. For a grey one this may be its bridge.
@@ -64,8 +65,8 @@ class ExampleChanges:
     def mentions(self, text: str) -> Flags:
         """Which rows of `frame` have this text, in any case, in their id, input, answer or outputs."""
         return (
-            _mentions(self.baseline, text)[self.frame["baseline_row"]]
-            | _mentions(self.candidate, text)[self.frame["candidate_row"]]
+            _mentions(self.baseline, self.basis.baseline, text)[self.frame["baseline_row"]]
+            | _mentions(self.candidate, self.basis.candidate, text)[self.frame["candidate_row"]]
         )
 
 
@@ -152,9 +153,17 @@ def examples_alone(result: Result) -> ExampleChanges:
     return ExampleChanges(frame, table.slice(0, 0), table, compare(None, result))
 
 
-def _mentions(table: pa.Table, text: str) -> Flags:
+def _mentions(table: pa.Table, result: Result | None, text: str) -> Flags:
     """It ends with a False, for the row -1."""
-    found = np.zeros(len(table) + 1, bool)
+    found, start = np.append(_has_text(table, text), False), 0
+    for inputs in result.evidence.batches(["input"]) if result and result.evidence else ():
+        found[start : start + len(inputs)] |= _has_text(inputs, text)
+        start += len(inputs)
+    return found
+
+
+def _has_text(table: pa.Table, text: str) -> Flags:
+    found = np.zeros(len(table), bool)
     for name in {"id", "input", "expected", "predicted", "outputs"} & set(table.column_names):
         values, rows = table[name].combine_chunks(), np.arange(len(table))
         if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):

@@ -258,7 +258,7 @@ def sign_flip_test(changes: Floats) -> float:
     ways = np.zeros(min(sizes[steps > 0].sum(), sizes[steps < 0].sum()) + 1)
     ways[0] = 1
     for size in sizes.tolist():
-        ways[size:] += ways[:-size]
+        ways[size:] = ways[size:] + ways[:-size]  # `+=` is slower, as the two overlap
     return min(2 * float(ways.sum()) / 2.0 ** len(sizes), 1.0)
 
 

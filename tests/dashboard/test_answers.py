@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from evalcore.dashboard.server import site as sites
 from evalcore.dashboard.server.answers import Answers
+from evalcore.dashboard.views.review import prepare
 
 import evalcore as ec
 from evalcore.analysis import table
@@ -24,7 +25,7 @@ from support.pages import Page
 from support.stores import client_of
 
 
-def never():
+def never(*_, **__):
     raise AssertionError("The answer was worked out again.")
 
 
@@ -143,12 +144,24 @@ def test_a_new_run_costs_only_its_own_row(live, monkeypatch):
     ec.log(quiz(range(5)), model="unrelated", experiment="other", tracking_uri=live.uri)
     with monkeypatch.context() as patch:
         patch.setattr(weekly, "review_runs", never)
-        assert "unrelated" not in live.pages()[0].text
+        assert "“gain” is ahead" in live.pages()[0].text
     assert live.compared == []
 
     ec.log(quiz(range(5)), model="newcomer", experiment="main", tracking_uri=live.uri)
     assert "newcomer" in live.pages()[0].text
     assert live.compared == ["newcomer"]
+
+
+def test_an_idle_dashboard_prepares_the_review_that_it_opens_on(live, monkeypatch):
+    monkeypatch.setattr(sites, "IDLE_SECONDS", 0.05)
+    ec.log(quiz(range(5)), model="newcomer", experiment="main", tracking_uri=live.uri)
+    live.site.catalog.refresh()
+    prepared = threading.Event()
+    live.site.keep_ready(lambda site: (prepare(site), prepared.set()))
+    assert prepared.wait(60)
+    monkeypatch.setattr(weekly, "review_runs", never)
+    assert "newcomer" in Page(live.site, "").text
+    live.site.close()
 
 
 def test_the_same_value_from_other_examples_is_tested_again(live):

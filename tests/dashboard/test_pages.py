@@ -113,6 +113,8 @@ def test_examples_open_on_the_worst_regression_and_can_be_narrowed(site):
     assert listed("examples?slice=plain") == [str(first) for first in range(40) if first % 10 < 3]
     assert listed("examples?slice=plain&change=worse") == []
     assert listed("examples?search=IT+IS+47") == ["39"]  # a wrong answer, which only the outputs hold
+    assert listed("examples?search=is+23+plus") == ["23"]
+    assert listed("examples?search=is+23+plus&run=v2-quantised&baseline=") == ["23"]
     assert len(listed("examples?page=4")) == 4
     assert listed("examples?run=v2-quantised&baseline=")[0] == "15"
 

@@ -215,3 +215,10 @@ def test_some_rows_of_many_row_groups_are_those_of_the_whole_table(columns):
         found, whole = evidence.rows(rows, columns), evidence.table(columns)
         assert found.column_names == whole.column_names
         assert found.to_pydict() == whole.take(pa.array(rows, pa.int64())).to_pydict()
+
+
+def test_floats_take_no_more_room_on_disk_than_in_memory():
+    losses = np.random.default_rng(0).exponential(size=(300, 1000))
+    ec.log(replace(rate(), evidence=Evidence.of(pa.table({"token_values": list(losses)}))))
+    (file,) = Path("mlartifacts").rglob("*.parquet")
+    assert file.stat().st_size < losses.nbytes

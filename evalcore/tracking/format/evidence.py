@@ -46,10 +46,22 @@ def _as_parquet(table: pa.Table) -> pa.Buffer:
         sink,
         row_group_size=rows_within(_ROW_GROUP_BYTES, len(table), table.nbytes),
         compression="zstd",
+        use_dictionary=_repetitive(table.schema),
         write_statistics=False,
         write_page_checksum=True,
     )
     return pa.py_buffer(sink.getbuffer())
+
+
+def _repetitive(schema: pa.Schema) -> list[str]:
+    """Parquet's paths of all but the floats, whose dictionary in each row group would add a quarter."""
+    leaves = (
+        (f"{field.name}.list.element", field.type.value_type)
+        if isinstance(field.type, pa.ListType | pa.LargeListType)
+        else (field.name, field.type)
+        for field in schema
+    )
+    return [path for path, kind in leaves if not pa.types.is_floating(kind)]
 
 
 def stored_evidence(
