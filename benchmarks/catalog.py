@@ -111,7 +111,7 @@ def _cold_loads(store: Path) -> None:
         cold = min((_in_new_process(_cold_load, uri) for _ in range(2)), key=lambda each: each.seconds)
         assert theirs.value * RESULTS == cold.value == 10_000 * RESULTS
         show("mlflow.search_runs", theirs)
-        show("Catalog, cold, with its snapshot written", cold)
+        show("Catalog, cold, until it answers", cold)
         target("cold load, times as fast", theirs.seconds / cold.seconds, at_least=12)
 
 
@@ -239,7 +239,7 @@ def _catalog_figures(store: Path) -> tuple[Measured[int], ...]:
     added = min(attempts, key=lambda each: each.seconds)
     newest = catalog.runs(limit=1000)["run_id"]
     key = next(iter(catalog.run(newest[0]).shown()))
-    show("Catalog, cold, with its snapshot written", cold)
+    show("Catalog, cold, until it answers", cold)
     show("Catalog, from its snapshot", restart)
     show("refresh, with no change", unchanged)
     show("refresh, with 100 new runs", added)

@@ -153,21 +153,31 @@ class Index:
                 self.insert(cursor, {"experiments": as_table("experiments", rows)})
                 self.experiments = {each.experiment_id: each for each in experiments}
 
-    def update(self, runs: Collection[StoredRun]) -> None:
-        """Take in those of these runs that are new or have changed."""
+    def stage(self, runs: Collection[StoredRun], *, all_new: bool = False) -> Callable[[], None]:
+        """Prepare those of these runs that are new or have changed. Returns the call that takes them in.
+
+        That must be the next change. It is DuckDB's work, so Python can do something else meanwhile.
+        """
         for run in runs:  # Users' SQL can reach every table.
             run.params, run.tags = redact_values(run.params), run.tags | user_tags(run)
         packed = {run.run_id: (run, self.packer.pack(run)) for run in runs}
-        known = dict(self._of_runs("checksum", list(packed))) if packed else {}
+        known = dict(self._of_runs("checksum", list(packed))) if packed and not all_new else {}
         changed = [
             (run, checksum, content)
             for run, content in packed.values()
             if (checksum := _checksum(content)) != known.get(run.run_id)
         ]
-        if changed:
-            self._replace(changed, known)
-        if any(REVIEWS_TAG in run.tags for run, *_ in changed):
-            self._apply_declarations()
+        if not changed:
+            return lambda: None
+        replace = self._replacement(changed, known)
+        declares = any(REVIEWS_TAG in run.tags for run, *_ in changed)
+
+        def take_in() -> None:
+            replace()
+            if declares:
+                self._apply_declarations()
+
+        return take_in
 
     def _apply_declarations(self) -> None:
         for experiment_id in self.read_declarations():
@@ -176,18 +186,25 @@ class Index:
             for start in range(0, len(run_ids), RUNS_PER_BATCH):
                 batch = run_ids[start : start + RUNS_PER_BATCH]
                 packed = [(run, self.packer.pack(run)) for run in self._as_stored(batch)]
-                self._replace([(run, _checksum(content), content) for run, content in packed], set(batch))
+                replace = self._replacement([(run, _checksum(it), it) for run, it in packed], set(batch))
+                replace()
 
-    def _replace(self, changed: Sequence[tuple[StoredRun, int, bytes]], known: Collection[str]) -> None:
+    def _replacement(
+        self, changed: Sequence[tuple[StoredRun, int, bytes]], known: Collection[str]
+    ) -> Callable[[], None]:
         # Should anything fail, the next builder starts from what the tables really hold.
         rows, self._rows = self._rows or self._row_builder(), None
         stored = as_table("stored", [(run.run_id, checksum, content) for run, checksum, content in changed])
-        with self._changing() as cursor:
-            self._delete(cursor, [run.run_id for run, *_ in changed if run.run_id in known])
-            self.insert(
-                cursor, rows.tables(self._with_inherited(run) for run, *_ in changed) | {"stored": stored}
-            )
-        self._rows = rows
+        tables = rows.tables(self._with_inherited(run) for run, *_ in changed) | {"stored": stored}
+        outdated = [run.run_id for run, *_ in changed if run.run_id in known]
+
+        def replace() -> None:
+            with self._changing() as cursor:
+                self._delete(cursor, outdated)
+                self.insert(cursor, tables)
+            self._rows = rows
+
+        return replace
 
     def remove(self, run_ids: Collection[str]) -> None:
         if run_ids and (known := dict(self._of_runs("checksum", list(run_ids)))):

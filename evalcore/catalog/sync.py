@@ -27,6 +27,7 @@ from evalcore.tracking.plain_metrics import PlainReader
 BACKOFF_FACTOR, MAX_BACKOFF_FACTOR = 10, 30
 # Reconciling a large server takes a minute, during which new runs are still taken in this often.
 INTERLUDE_SECONDS = 3
+MAX_RUNS_SAVED_AT_ONCE = 2000
 
 
 class Sync:
@@ -39,6 +40,7 @@ class Sync:
         self._opening = True
         self._viewed: list[str] = []
         self._progressed: float | None = None
+        self._saving: threading.Thread | None = None
         self.closed = threading.Event()
         self.index, self.state = self._snapshot.load(PlainReader(config))
         self._saved_version = self.index.version
@@ -48,6 +50,8 @@ class Sync:
         with self._lock:
             try:
                 self._check_open()
+                if self._saving:
+                    self._saving.join()
                 self._progressed = time.monotonic()
                 self._run(reconcile)
             except Exception as error:
@@ -96,9 +100,22 @@ class Sync:
             self._reconcile()
         state.synced = started
         if self._worth_saving(before):
-            self._snapshot.save(self.index, state)
-            self._saved_version = self.index.version
+            self._save()
         self._opening = False
+
+    def _save(self) -> None:
+        """Nobody waits for a large store's snapshot but the next sync, and Python before it exits."""
+        save = functools.partial(self._snapshot.save, self.index, self.state)
+        if (
+            self._opening
+            and self.index.count() > MAX_RUNS_SAVED_AT_ONCE
+            and threading.main_thread().is_alive()
+        ):
+            self._saving = threading.Thread(target=save, name="evalcore-snapshot", daemon=False)
+            self._saving.start()
+        else:
+            save()
+        self._saved_version = self.index.version
 
     def _worth_saving(self, before: Checkpoint | None) -> bool:
         if self._opening:
@@ -138,9 +155,26 @@ class Sync:
         runs = self._source.all_runs()
         if not self._opening:
             return self._take(runs, between=take_recent)
-        if self._source.address.path:  # This process does the reading too.
-            return self._take(runs)
-        return self._take(_read_ahead(runs))
+        return self._take_at_opening(runs if self._source.address.path else _read_ahead(runs))
+
+    def _take_at_opening(self, runs: Iterator[StoredRun]) -> set[str]:
+        """Nothing else changes the index yet, so DuckDB can take in one batch while the next is read."""
+        seen: set[str] = set()
+        was_empty, batch = not self.index.count(), _next_batch(runs)
+        while batch:
+            self._check_open()
+            run_ids = {run.run_id for run in batch}
+            with without_cycle_collection():
+                take_in = self.index.stage(batch, all_new=was_empty and seen.isdisjoint(run_ids))
+                taking = in_background(take_in, "evalcore-index", daemon=False)
+                batch.clear()
+                try:
+                    batch = _next_batch(runs)
+                finally:
+                    taking.result()
+            self._progressed = time.monotonic()
+            seen |= run_ids
+        return seen
 
     def _read_again(self, run_ids: Collection[str]) -> None:
         if run_ids:
@@ -160,16 +194,18 @@ class Sync:
 
     def _take_batch(self, runs: Iterator[StoredRun]) -> list[str]:
         self._check_open()
-        batch = list(itertools.islice(runs, RUNS_PER_BATCH))
-        self.index.update(batch)
+        batch = _next_batch(runs)
+        self.index.stage(batch)()
         return [run.run_id for run in batch]
+
+
+def _next_batch(runs: Iterator[StoredRun]) -> list[StoredRun]:
+    return list(itertools.islice(runs, RUNS_PER_BATCH))
 
 
 def _read_ahead(runs: Iterator[StoredRun]) -> Iterator[StoredRun]:
     """The store works on the next batch while this process works on the last."""
-    read = functools.partial(
-        in_background, lambda: list(itertools.islice(runs, RUNS_PER_BATCH)), "evalcore-read"
-    )
+    read = functools.partial(in_background, lambda: _next_batch(runs), "evalcore-read")
     coming = read()
     while batch := coming.result():
         coming = read()

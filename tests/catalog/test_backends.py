@@ -569,6 +569,15 @@ def test_new_runs_show_while_every_run_is_being_compared(sqlite, monkeypatch):
     assert counts == [catalog.count_runs()] == [3]
 
 
+def test_a_run_that_a_first_load_meets_twice_is_shown_once(sqlite, monkeypatch):
+    for events in range(3):
+        ec.log(rate(events), tracking_uri=sqlite)
+    all_runs = SqliteSource.all_runs
+    monkeypatch.setattr(SqliteSource, "all_runs", lambda self: iter([*all_runs(self), *all_runs(self)]))
+    monkeypatch.setattr("evalcore.catalog.sync.RUNS_PER_BATCH", 2)
+    assert ec.Catalog(sqlite).results()["value"].tolist() == [0, 0.1, 0.2]
+
+
 @pytest.mark.parametrize("driver", ["psycopg2", "psycopg", "pg8000"])
 def test_postgres_works_with_each_driver(postgres, driver, monkeypatch):
     pytest.importorskip(driver)

@@ -13,6 +13,7 @@ import pytest
 
 import evalcore as ec
 from evalcore.catalog.catalog import FullCatalog
+from evalcore.catalog.snapshot import Snapshot
 from evalcore.catalog.sources.database import SqliteSource
 from evalcore.result import ResultKey
 from evalcore.run import Run
@@ -209,6 +210,22 @@ def test_a_broken_snapshot_is_rebuilt(damage, monkeypatch):
     (snapshot,) = Path("home/cache/catalog").iterdir()
     snapshot.write_bytes(damage(snapshot.read_bytes()))
     assert ec.Catalog().results()["dataset"].tolist() == ["probes"]
+
+
+def test_a_large_stores_snapshot_is_written_after_it_opens(monkeypatch):
+    monkeypatch.setattr("evalcore.catalog.sync.MAX_RUNS_SAVED_AT_ONCE", 0)
+    ec.log(rate(1))
+    opened, save = threading.Event(), Snapshot.save
+    monkeypatch.setattr(Snapshot, "save", lambda *given: opened.wait(30) and save(*given))
+    catalog = ec.Catalog()
+    assert catalog.results()["value"].tolist() == [0.1]
+    assert not list(Path("home/cache/catalog").iterdir())
+
+    opened.set()
+    catalog.refresh()
+
+    monkeypatch.setattr("evalcore.catalog.sources.database.open_database", None)
+    assert FullCatalog(allow_stale=True).results()["value"].tolist() == [0.1]
 
 
 def test_a_home_that_cannot_be_written_only_costs_the_snapshot():

@@ -153,7 +153,10 @@ class _DatabaseSource(Source):
         metrics = (
             self._query(_METRICS.format(among=among), parameters) if self._may_have_plain_metrics() else []
         )
-        runs = {row[0]: StoredRun(*row[:-1], params=msgspec.json.decode(row[-1] or "{}")) for row in heads}
+        runs = {}
+        for *head, params in heads:
+            run = runs[head[0]] = StoredRun(*head)
+            run.params = msgspec.json.decode(params or "{}")
         deleted = StoredRun("", "", "", "", 0, "")
         for run_id, key, value in tags:
             runs.get(run_id, deleted).tags[key] = value or ""
