@@ -11,6 +11,7 @@ import pytest
 from support.browser import dashboard, visitor
 
 ROOT = Path(__file__).resolve().parents[1]
+LAPTOP = ROOT / "sample_runs" / "laptop.toml"
 
 pytestmark = pytest.mark.wheel
 
@@ -19,6 +20,11 @@ def call(*command, cwd):
     done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def laptop_data():
+    kinds = tomllib.loads(LAPTOP.read_text(encoding="utf-8")).values()
+    return [LAPTOP.parent / table["data"] for tables in kinds for table in tables]
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +46,26 @@ def python(tmp_path_factory, wheel):
 
 def test_the_wheel_holds_one_package_with_all_of_its_files(wheel):
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    tracked = call("git", "ls-files", "evalcore", "dashboard", ".streamlit", "sample_runs/runs", cwd=ROOT)
+    suite = [LAPTOP, *laptop_data()]
+    tracked = call(
+        "git", "ls-files", "evalcore", "dashboard", ".streamlit", "sample_runs/runs", *suite, cwd=ROOT
+    )
     assert packed == {f"evalcore/{name.removeprefix('evalcore/')}" for name in tracked.splitlines()}
+
+
+def test_the_laptop_suite_and_its_data_are_found_without_torch(python, tmp_path, monkeypatch):
+    monkeypatch.setenv("EVALCORE_HOME", str(tmp_path / "home"))
+    # Making the callback reads the suite and all of its data, and raises for any that is missing.
+    program = """if True:
+        import importlib.util, sys
+        import evalcore as ec
+        assert importlib.util.find_spec("torch") is None
+        sys.addaudithook(lambda event, details: event == "open" and print(details[0]))
+        ec.SuiteCallback("laptop")
+    """
+    opened = call(python, "-c", program, cwd=tmp_path).splitlines()
+    package = next(python.parents[1].resolve().glob("lib/*/site-packages/evalcore"))
+    assert {str(package / file.relative_to(ROOT)) for file in (LAPTOP, *laptop_data())} <= set(opened)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
