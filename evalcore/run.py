@@ -16,6 +16,8 @@ from evalcore.result import Result, ResultKey, is_training_log
 MAX_NAME_LENGTH = 250
 #: In a run's provenance: the suite that it ran. As its tag: the run that took its place after an edit.
 SUITE, SUPERSEDED_TAG = "suite", "suite.superseded_by"
+#: What stands for the suite in a repeat of a baseline, before its reference.
+LIKE = "like "
 _LOSS = re.compile(r"loss|nll|ppl|^perplexity", re.IGNORECASE)
 
 

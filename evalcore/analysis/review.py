@@ -19,7 +19,7 @@ from evalcore.analysis.standing import Assessment, Standing, assess, best_first
 from evalcore.analysis.table import ComparisonTable, Remember, Row, afresh, column_filter, compare_runs
 from evalcore.comparison.verdicts import Reason, Verdict
 from evalcore.result import Result, ResultKey
-from evalcore.run import Run
+from evalcore.run import LIKE, SUITE, Run
 
 # The best of ten equal candidates lies about one and a half standard errors above the truth.
 MANY_CANDIDATES = 10
@@ -171,29 +171,33 @@ def review_runs(
 
 
 def _without_remeasured(found: Sequence[Assessment]) -> list[Row]:
-    """A row that lacks results gives way to one of the same weights that has more of the baseline's."""
-    weights = [
-        {weights_of(each.conditions.get("model"))[:1] for each in row.run.evals().values()} - {()}
-        for row in found
+    """A row that lacks results gives way to the one that `run --like` made of the same weights."""
+    replaced = [
+        [each for each in found if _gives_way(each, home)] if _is_repeat(home.run) else [] for home in found
     ]
-    lacking = [{check.key for check in each.lacking} for each in found]
-    homes = {
-        place: other
-        for place, each in enumerate(found)
-        if weights[place] and each.standing in (Standing.INCOMPLETE, Standing.NOT_COMPARABLE)
-        for other in range(len(found))
-        if weights[place] <= weights[other]
-        and lacking[other] < lacking[place]
-        and not found[other].is_unsound
-    }
+    gone = {id(each) for some in replaced for each in some}
     rows = []
-    for place, each in enumerate(found):
-        if replaced := [f"“{found[own].run.label}”" for own, home in homes.items() if home == place]:
-            note = f"measured more like the baseline than {listed(replaced)}, of the same weights"
-            rows.append(replace(each.row, run=replace(each.run, notes=(*each.run.notes, note))))
-        else:
-            rows.append(each.row)
-    return [row for place, row in enumerate(rows) if place not in homes]
+    for each, some in zip(found, replaced, strict=True):
+        names = listed(f"“{other.run.label}”" for other in some)
+        run = replace(each.run, notes=(*each.run.notes, f"measured as the baseline was, in place of {names}"))
+        if id(each) not in gone:
+            rows.append(replace(each.row, run=run) if some else each.row)
+    return rows
+
+
+def _is_repeat(candidate: Run) -> bool:
+    return any(run.provenance.get(SUITE, "").startswith(LIKE) for run in candidate.members or (candidate,))
+
+
+def _gives_way(old: Assessment, new: Assessment) -> bool:
+    if old.standing not in (Standing.INCOMPLETE, Standing.NOT_COMPARABLE) or new.is_unsound:
+        return False
+    before, after = (
+        {weights_of(result.conditions.get("model"))[:1] for result in side.run.evals().values()} - {()}
+        for side in (old, new)
+    )
+    lacks_less = {check.key for check in new.lacking} < {check.key for check in old.lacking}
+    return lacks_less and bool(before) and before <= after
 
 
 def _latest(run: Run) -> list[Result]:

@@ -38,7 +38,7 @@ from evalcore.reports.paper.table import Table
 from evalcore.reports.runs import logged_as_text, runs_as_json
 from evalcore.reports.terminal import printable
 from evalcore.reports.wording import subject
-from evalcore.run import SUITE, Run, short_id
+from evalcore.run import LIKE, SUITE, Run, short_id
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.checkpoints import Checkpoint, find_checkpoints
 
@@ -125,7 +125,7 @@ class Evaluation:
         _say(f"Repeating {counted(len(evals), 'eval')} of {baseline.label}, on data of the same fingerprint.")
         models = (each.conditions.get("model") for each in baseline.evals().values())
         dtype = next((model.details.get("dtype") for model in models if model), None)
-        name = f"like {baseline.reference}"
+        name = LIKE + baseline.reference
         return Plan(name, evals, baseline.experiment, baseline, dtype if dtype in DTYPES else None)
 
     def run(self, plan: Plan, checkpoints: Sequence[Checkpoint]) -> bool:
