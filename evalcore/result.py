@@ -12,6 +12,8 @@ UNNAMED_DATASET = "unnamed"
 SPLITS = ("train", "selection", "test")
 #: Where an imported result's details hold its errored samples, as [count, total].
 ERRORED = "errored"
+#: Where a result's details say that it is what a server's requests took, such as their cost.
+USAGE = "usage"
 
 
 class Direction(StrEnum):

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from evalcore.analysis.table import column_filter, matches
 from evalcore.errors import EvalcoreError
-from evalcore.result import Direction, Result, ResultKey
+from evalcore.result import USAGE, Direction, Result, ResultKey
 from evalcore.run import SUITE, Run
 
 T = TypeVar("T")
@@ -102,6 +102,16 @@ def margin_of(key: ResultKey, margins: Mapping[str, Amount]) -> Amount | None:
     return last_fitting(key, {name: margins[name] for name in sorted(margins, key=narrowness)})
 
 
+def is_by_product(result: Result, baseline: Run) -> bool:
+    """Whether it is required only by name, as a candidate that is measured alike may well lack it.
+
+    That is a server's usage, and what a Trainer logged of its own beside a suite.
+    """
+    if result.details.get(USAGE):
+        return result.definition.direction is Direction.NONE
+    return result.evidence is None and any(SUITE in run.provenance for run in baseline.members or (baseline,))
+
+
 @dataclass(frozen=True, slots=True)
 class Requirement:
     """One of the baseline's results that a candidate must have, and must not make worse.
@@ -162,9 +172,8 @@ class Criteria:
             return [key for key in usual if fits(key, name)] or [key for key in keys if fits(key, name)]
 
         goals = [key for name in self.improve or ["*"] for key in meant(name)]
-        if not self.improve and any(SUITE in run.provenance for run in baseline.members or (baseline,)):
-            # Beside a suite, what a Trainer logged of its own is nothing that a candidate could be given.
-            goals = [key for key in goals if shown[key].evidence] or goals
+        if not self.improve:
+            goals = [key for key in goals if not is_by_product(shown[key], baseline)] or goals
         guarded = [key for name in self.guardrails for key in meant(name)]
         margins = {name: amount for name, amount in self.guardrails.items() if amount}
         return {

@@ -8,7 +8,16 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from evalcore.analysis.candidates import build_candidates
-from evalcore.analysis.criteria import Amount, Criteria, Requirement, last_fitting, margin_of, strays
+from evalcore.analysis.criteria import (
+    Amount,
+    Criteria,
+    Requirement,
+    fits,
+    is_by_product,
+    last_fitting,
+    margin_of,
+    strays,
+)
 from evalcore.analysis.merging import non_finite_seeds
 from evalcore.analysis.params import seed_of
 from evalcore.analysis.standing import Assessment, Check, MarginState, assess
@@ -154,7 +163,13 @@ def run_gate(baseline: Run, candidates: Sequence[Run], policy: Policy) -> Gate:
 def _requirements(baseline: Run, policy: Policy, criteria: Criteria) -> dict[ResultKey, Requirement]:
     chosen = column_filter([baseline], metrics=policy.metrics, datasets=policy.datasets)
     if policy.criteria is None:
-        required = {key: Requirement(result) for key, result in baseline.shown().items() if chosen(key)}
+        named = [name for name in (*policy.tolerances, *policy.margins) if name != "*"]
+        required = {
+            key: Requirement(result)
+            for key, result in baseline.shown().items()
+            if chosen(key)
+            if policy.metrics or not is_by_product(result, baseline) or any(fits(key, name) for name in named)
+        }
     else:
         is_narrowed = policy.metrics or policy.datasets
         by_criteria = criteria.requirements(baseline).items()

@@ -101,6 +101,14 @@ def test_a_new_price_is_logged_without_a_new_request(run, api, tmp_path):
     assert (values("good")["cost_per_1000_samples"], len(api.asked)) == (pytest.approx(0.06), 40)
 
 
+def test_the_gate_requires_a_cost_only_by_name(run, tmp_path):
+    (tmp_path / "suite.toml").write_text(SUITE.partition("check")[0] + 'check = "correct=exact"')
+    run("run suite.toml poor --base-url URL --price 1 1")
+    run("run --like poor good --base-url URL")
+    run("gate poor good --no-worse-than 1pp")
+    run("gate poor good --lower-is-better cost_per_1000_samples", status=3)
+
+
 def test_answers_that_hold_a_bar_are_restored(run, api):
     drawn = ec.draw_samples(api.endpoint("good"), ["1", "2"], expected=[["p | q", "2"], ["4"]], samples=1)
     ec.log(ec.behaviour_rate(ec.checks.exact_match(drawn)))

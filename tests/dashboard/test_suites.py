@@ -131,6 +131,7 @@ def test_a_checkpoint_gets_a_standing_against_a_training_run(folder, cli):
     (row,) = json.loads(cli("report", "--baseline", "net", "--format", "json").stdout)["candidates"]
     assert (row["standing"], cli("gate", "untrained", "net").exit_code) == ("behind", 0)
     assert cli("gate", "net", "untrained").exit_code == 1
+    assert cli("gate", "net@10", "net@25").exit_code == 0
 
 
 def test_the_checkpoints_are_a_curve_and_compare_with_each_other(page, trained):

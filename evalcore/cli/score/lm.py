@@ -76,7 +76,7 @@ def command(
     scoring: Scoring,
     **options: Any,
 ) -> None:
-    """Measure a language model's perplexity, bits per byte and top-k accuracy.
+    """Measure a language model's perplexity, bits per byte, top-k accuracy and KL divergence.
 
     MODEL is a Hugging Face name or a folder, or with --base-url the name of a served model. TEXT is a text
     file, a folder of them, a table with `text`, or a table with `prompt` and `completion`. Repeat an

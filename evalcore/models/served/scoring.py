@@ -164,7 +164,9 @@ def _loaded(tokenizer: Any) -> Any:
     try:
         import transformers  # Its tokenizers need no torch.
     except ImportError as error:
-        raise EvalcoreError("A tokenizer needs transformers, which is not installed.") from error
+        raise EvalcoreError(
+            "A tokenizer needs transformers. Install it with: pip install transformers"
+        ) from error
     source = str(Path(tokenizer).expanduser())
     if str(tokenizer).startswith((".", "/", "~")) and not Path(source).is_dir():
         raise EvalcoreError(f"The tokenizer's folder {str(tokenizer)!r} does not exist.")

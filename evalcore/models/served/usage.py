@@ -13,7 +13,7 @@ from evalcore.metrics.estimates import with_protocol
 from evalcore.metrics.scores.mean import score_result
 from evalcore.metrics.text.samples import SAMPLED_CONDITIONS, Samples
 from evalcore.models.served.replies import Reply
-from evalcore.result import Direction, Estimator, Metric, Result
+from evalcore.result import USAGE, Direction, Estimator, Metric, Result
 
 Price = tuple[float, float]
 
@@ -87,7 +87,11 @@ def _result(metric: Metric, values: Floats, samples: ServedSamples, caption: str
     result = score_result(metric, values, samples, scorer="usage", dataset=None)
     unknown = int(np.isnan(values).sum())
     notes = [f"It is not known for {counted(unknown, 'sample')}, and is over the rest."] if unknown else []
-    details = {**result.details, **({"price": list(samples.price or ())} if metric is COST else {})}
+    details = {
+        **result.details,
+        USAGE: True,
+        **({"price": list(samples.price or ())} if metric is COST else {}),
+    }
     if metric is LATENCY:  # Cached replies may have been asked under another load.
         loads = sorted({reply.at_once for reply in samples.replies})
         result = with_protocol(result, {"concurrency": " and ".join(map(str, loads))})
