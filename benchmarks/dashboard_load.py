@@ -70,6 +70,7 @@ def main() -> None:
         os.environ["EVALCORE_HOME"] = folder
         database = Path(folder) / "store" / "mlflow.db"
         ids = add_synthetic_runs(database, RUNS, results=RESULTS, with_evidence=RUNS)
+        _bring_into_this_week(database)
         pin_baseline(EXPERIMENT, ids[0], tracking_uri=database)
         large = _log_tokens(database, "large", 10_000) if "examples" in parts else {}
         today = datetime.now(UTC).date()
@@ -90,6 +91,15 @@ def main() -> None:
                     small = _log_tokens(uri, "small", 4)
                     with _visiting(browser, uri, small) as visit:
                         work[part](visit)
+
+
+def _bring_into_this_week(database: Path) -> None:
+    """The runs of a year become those of its last half minute, in their order."""
+    moved = ":now - (:now - start_time) / 1000000"
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute(
+            f"UPDATE runs SET start_time = {moved}, end_time = {moved}", {"now": time.time_ns() // 10**6}
+        )
 
 
 def _log_tokens(store: Path | str, experiment: str, documents: int) -> dict[str, str]:
@@ -187,16 +197,23 @@ def _time_landing(visit: _Visit) -> None:
 
 
 def _watch_memory(visit: _Visit, review: tuple[str, str], seconds: int) -> None:
-    """A checkpoint's run arrives every second in the review that is open."""
+    """A checkpoint's run arrives every second: elsewhere, and then as one more row of the open review."""
     visit.seconds(*review)
+    for where, experiment in (("another experiment", "other"), ("the open review", EXPERIMENT)):
+        _watch_arrivals(visit, where, experiment, seconds)
+
+
+def _watch_arrivals(visit: _Visit, where: str, experiment: str, seconds: int) -> None:
     results, began, sizes = synthetic_results(2, RESULTS), time.monotonic(), [visit.megabytes()]
     while (step := len(sizes)) and time.monotonic() - began < seconds:
-        ec.log(results, model="training", step=step, experiment=EXPERIMENT, tracking_uri=visit.uri)
+        ec.log(results, model="training", step=step, experiment=experiment, tracking_uri=visit.uri)
         visit.page.wait_for_timeout(1000)
         sizes.append(visit.megabytes())
     half = len(sizes) // 2
     first, second = max(sizes[:half]), max(sizes[half:])
-    told = f"{len(sizes) - 1} runs; {sizes[0]:,.0f} MB at first, then at most {first:,.0f} and {second:,.0f}"
+    told = (
+        f"{len(sizes) - 1} runs in {where}; {sizes[0]:,.0f} MB, then at most {first:,.0f} and {second:,.0f}"
+    )
     target(f"growth from one half of {seconds} s to the other ({told})", second / first, at_most=1.1)
 
 

@@ -125,7 +125,7 @@ def _draw(site: Site, view: View, report: ReviewReport) -> None:
         rows=slice(start, end),
         page_links=links,
     )
-    panels.show_html(site.cached(view.link(), draw), key="review", base=view.link())
+    panels.show_html(site.cached(view.link(), draw, (report,)), key="review", base=view.link())
     if not has_room and not report.scorecard:
         panels.notice("The table of every result is too large for this page. It is in the download.")
 
