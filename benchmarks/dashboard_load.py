@@ -35,7 +35,6 @@ RUNS, RESULTS = 50, 30
 _STORES = {"sqlite": "SQLite", "postgresql": "PostgreSQL", "server": "`mlflow server`"}
 _PARTS = ("examples", "compare", "review", "landing", "memory")
 _RUNS_PAGE = link("runs", experiment="small"), "input[type=checkbox]"
-_PAST_THE_COPIED_EXPERIMENTS = "SELECT setval(pg_get_serial_sequence('experiments', 'experiment_id'), 100)"
 _EXAMPLE, _REVIEW = "article[data-change]", ".ec-review"
 
 
@@ -117,13 +116,9 @@ def _copied(database: Path, kind: str) -> Iterator[str]:
         if kind == "sqlite":
             yield f"sqlite:///{copy}"
         elif kind == "postgresql":
-            import psycopg2
-
             with stores.postgres_server() as port:
                 with chdir(folder):  # MLflow makes ./mlruns.
                     copy_to_postgres(copy, uri := stores.postgres_uri(port))
-                with closing(psycopg2.connect(uri)) as connection:
-                    connection.cursor().execute(_PAST_THE_COPIED_EXPERIMENTS)
                 yield uri
         else:
             roots = str(database.with_name(ARTIFACT_FOLDER)), "mlflow-artifacts:"

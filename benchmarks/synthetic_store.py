@@ -197,6 +197,7 @@ def copy_to_postgres(path: Path, uri: str) -> None:
             template = ", ".join("%s::boolean" if name == "is_nan" else "%s" for name in names)
             statement = f"INSERT INTO {table} ({', '.join(names)}) VALUES %s"
             execute_values(cursor, statement, rows, f"({template})", page_size=2000)
+        cursor.execute("SELECT setval(pg_get_serial_sequence('experiments', 'experiment_id'), 100)")
         cursor.execute("VACUUM ANALYZE")
 
 

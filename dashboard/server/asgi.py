@@ -18,7 +18,7 @@ import click
 import streamlit as st
 import uvicorn
 from starlette.middleware import Middleware
-from streamlit import config as streamlit_config
+from streamlit.config_option import ConfigOption
 from streamlit.web.bootstrap import load_config_options
 
 from evalcore.cli._output import progress_bars
@@ -96,9 +96,10 @@ def _app_arguments(
 def _apply_config() -> None:
     """Put `.streamlit/config.toml` above the user's own files, and below their STREAMLIT_ variables."""
     ours = tomllib.loads((ROOT / ".streamlit" / "config.toml").read_text("utf-8"))
-    known = streamlit_config.get_config_options()
     os.environ["STREAMLIT_BROWSER_GATHER_USAGE_STATS"] = "false"
-    load_config_options({key: value for key, value in _dotted(ours) if known[key].env_var not in os.environ})
+    load_config_options(
+        {key: value for key, value in _dotted(ours) if ConfigOption(key).env_var not in os.environ}
+    )
 
 
 def _dotted(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

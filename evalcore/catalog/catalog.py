@@ -325,7 +325,7 @@ class FullCatalog(Catalog):
 
     def checksums(self) -> dict[str, Hashable]:
         """For each experiment by name, a value that changes whenever one of its runs does."""
-        statement = """SELECT e.name, (bit_xor(checksum), count(*), any_value(baseline))
+        statement = """SELECT e.name, (bit_xor(checksum), count(*), max(run), any_value(baseline))
                        FROM cache.stored JOIN cache.runs USING (run_id)
                        JOIN cache.experiments e USING (experiment_id) GROUP BY e.name"""
         return dict(self._index.fetch(statement))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import signal
 import evalcore as ec
 from benchmarks.statistics.simulation import Case, Draw, Measured, Random
 from evalcore._util.arrays import Flags, Floats
+from evalcore.metrics.likelihood.ranks import Divergence
 
 LOSS = 3.0
 Measure = Callable[[int, Floats, Flags], Measured]
@@ -42,6 +44,16 @@ def by_token(_: int, losses: Floats, present: Flags) -> Measured:
 def by_text(_: int, losses: Floats, present: Flags) -> Measured:
     found = predictions(losses, present, texts=_texts(present))
     return ec.bits_per_byte(found), ec.word_perplexity(found)
+
+
+def against_a_reference(_: int, losses: Floats, present: Flags) -> Measured:
+    """The higher a token's loss, the further it is from the reference, as is a quantised model's."""
+    found, own = predictions(losses, present), losses[present]
+    divergence = Divergence(0.02 * np.exp(own - LOSS), (own < LOSS + 0.3).astype(float), own)
+    found = replace(
+        found, setup=replace(found.setup, reference=ec.Setting("reference")), divergence=divergence
+    )
+    return ec.kl_divergence(found), ec.top_1_agreement(found)
 
 
 def other_tokenizer(model: int, losses: Floats, present: Flags) -> Measured:
@@ -109,6 +121,12 @@ CASES = [
     Case("100 uneven documents", documents(100)),
     Case("30 documents, by byte and word", documents(30, by_text, gain=0.06)),
     Case("10 very uneven documents", documents(10, unevenness=1, gain=0.08), hard=True),
+    Case("KL and agreement, 60 documents", documents(60, against_a_reference, gain=0.06)),
+    Case(
+        "KL and agreement, 10 very uneven documents",
+        documents(10, against_a_reference, unevenness=1, gain=0.1),
+        hard=True,
+    ),
     Case("One long text", one_long_text, hard=True),
     Case("60 documents, 5% of very high loss", _failing(60), hard=True),
     Case("100 documents, 5% of very high loss", _failing(100), hard=True),
