@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -68,3 +69,11 @@ def cli():
         return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
 
     return run
+
+
+@pytest.fixture
+def interruptible():
+    """Ctrl-C as at a terminal. A shell's background job ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

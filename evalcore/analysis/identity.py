@@ -99,12 +99,13 @@ def _how_loaded(model: Setting, step: int | None) -> str:
 def _conditions(results: Sequence[Result]) -> Iterator[tuple[str, tuple[Hashable, str]]]:
     """The conditions on which all the results that depend on them agree."""
     found: dict[str, dict[Hashable, str]] = defaultdict(dict)
-    alike = {(each.definition.conditions, *each.conditions.items()): each for each in results}
+    # Chosen first, since asking for a definition may read an evaluation's rows.
+    conditional = (each for each in results if len(each.conditions) > ("model" in each.conditions))
+    alike = {(each.definition.conditions, *each.conditions.items()): each for each in conditional}
     for result in alike.values():
-        if len(result.conditions) > ("model" in result.conditions):
-            for name, identity in condition_identities(result).items():
-                if name != "model":
-                    found[name][identity] = result.conditions[name].label
+        for name, identity in condition_identities(result).items():
+            if name != "model":
+                found[name][identity] = result.conditions[name].label
     return ((name, values.popitem()) for name, values in found.items() if len(values) == 1)
 
 

@@ -291,6 +291,7 @@ def test_a_run_gives_one_result_at_the_step_that_names_it(catalog):
         alpha.result("perplexity")
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_stops_a_query_that_would_never_end(sqlite, cli):
     endless = "WITH RECURSIVE t(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM t) SELECT count(*) FROM t"
 
@@ -299,11 +300,7 @@ def test_ctrl_c_stops_a_query_that_would_never_end(sqlite, cli):
         time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGINT)
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-    try:
-        threading.Thread(target=interrupt, daemon=True).start()
-        done = cli("sql", endless, "--tracking-uri", sqlite)
-    finally:
-        signal.signal(signal.SIGINT, before)
+    threading.Thread(target=interrupt, daemon=True).start()
+    done = cli("sql", endless, "--tracking-uri", sqlite)
 
     assert (done.exit_code, done.output.strip()) == (1, "Aborted!")

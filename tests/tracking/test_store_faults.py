@@ -76,6 +76,7 @@ def test_a_failure_at_any_call_is_sent_later_exactly_once(in_users_run, took_eff
     assert failing_call >= 4
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_while_logging_keeps_the_results(monkeypatch, cli):
     with monkeypatch.context() as patch:
         patch.setattr("mlflow.MlflowClient.log_batch", lambda *_, **__: signal.raise_signal(signal.SIGINT))
