@@ -48,12 +48,12 @@ class World:
 
 
 @contextmanager
-def torchrun_world() -> Iterator[World]:
-    """Join the other processes if torchrun started this one; otherwise be a world of one.
+def torchrun_world(wanted: bool = True) -> Iterator[World]:
+    """Join the other processes if that is wanted and torchrun started this one; otherwise be a world of one.
 
     Shards are small and on the CPU, so they travel over gloo whichever device runs the model.
     """
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
+    if not wanted or int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
         yield World()
         return
     distributed = require_torch().distributed

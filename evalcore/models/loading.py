@@ -104,7 +104,7 @@ def model_source(name_or_folder: str | Path) -> str:
     source = str(name_or_folder)
     path = Path(source).expanduser()
     if path.is_dir():
-        if not ((path / "config.json").is_file() or (path / ADAPTER_CONFIG).is_file()):
+        if not holds_model(path):
             if any(path.glob("*.gguf")):
                 raise EvalcoreError(f"The model in {source!r} {_GGUF}")
             raise EvalcoreError(f"The folder {source!r} holds no model: it has no config.json.")
@@ -118,6 +118,11 @@ def model_source(name_or_folder: str | Path) -> str:
     if isinstance(name_or_folder, Path) or source.startswith((".", "/", "~")) or source.count("/") > 1:
         raise EvalcoreError(f"The model folder {source!r} does not exist.")
     return source
+
+
+def holds_model(folder: Path) -> bool:
+    """Whether a folder has the configuration of a model or of an adapter."""
+    return (folder / "config.json").is_file() or (folder / ADAPTER_CONFIG).is_file()
 
 
 def require_adapter_weights(source: str, *, found: bool) -> None:

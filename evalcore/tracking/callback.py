@@ -5,13 +5,12 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from evalcore.analysis.naming import NAMED_BY_MLFLOW
 from evalcore.errors import EvalcoreError
-from evalcore.models.distributed import World, torchrun_world
+from evalcore.models.distributed import torchrun_world
 from evalcore.models.language.causal_lm import as_causal_lm, load_causal_lm
 from evalcore.models.suites.files import read_suite
 from evalcore.result import Result
@@ -91,7 +90,7 @@ class SuiteCallback:
             return
         self._step, lm = step, self._model(objects)
         results: list[Result] = []
-        with torchrun_world() if args.world_size > 1 else nullcontext(World()) as world:
+        with torchrun_world(args.world_size > 1) as world:
             for each in self._suite.evals:
                 try:
                     results += each.run(lm, seed=args.seed, world=world)

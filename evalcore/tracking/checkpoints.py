@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from evalcore.importers.reported import Model, telling_parts
 from evalcore.inputs.files import logger
-from evalcore.models.loading import model_source
+from evalcore.models.loading import holds_model, model_source
 
 #: In a run's provenance: what its model was loaded from. For a training, a "*" stands for the step.
 MODEL_SOURCE = "model_source"
-_MODEL_FILES = ("config.json", "adapter_config.json")
 
 
 class Checkpoint(NamedTuple):
@@ -82,15 +81,11 @@ def _home(checkpoint: Checkpoint) -> Path:
     return Path(Model.of(folder.as_posix(), {}).name or folder)
 
 
-def _holds_model(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in _MODEL_FILES)
-
-
 def _within(source: str) -> list[str]:
     folder = Path(source).expanduser()
     saved = [each for each in folder.glob("checkpoint-*") if each.is_dir()]
-    whole = list(filter(_holds_model, saved))
-    if whole and _holds_model(folder):
+    whole = list(filter(holds_model, saved))
+    if whole and holds_model(folder):
         logger.warning(
             f"{source} holds a model, and only that is run. For its checkpoints, name {folder}/checkpoint-*"
         )

@@ -177,9 +177,10 @@ class OutboxEntry:
             raise EvalcoreError(f"{self.folder} holds no results that wait to be sent.") from None
         except UnreadableError as error:
             raise EvalcoreError(f"{self.folder / _LABEL} {error}.") from None
-        intended = Address.of(label.store).in_workspace(label.workspace)
+        store = Address.of(label.store)
+        intended = store.in_workspace(label.workspace)
         # The default store's URI may hold the password that was left out of the label.
-        given = Address.of(tracking_uri) if tracking_uri or Address.of(label.store).is_default else intended
+        given = Address.of(tracking_uri) if tracking_uri or store.is_default else intended
         address = given.in_workspace(label.workspace)
         if tracking_uri and (given.workspace or address.key != intended.key):
             address = given

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from itertools import groupby
 from typing import Any, NamedTuple, Unpack
 
@@ -116,7 +115,7 @@ def draw_samples(
         raise EvalcoreError(
             f"No prompt leaves room for {max_new_tokens:,} new tokens in the context of {lm.setting.label}."
         )
-    with evaluating(lm.model), torchrun_world() if distributed else nullcontext(World()) as world:
+    with evaluating(lm.model), torchrun_world(distributed) as world:
         replies = _replies(lm, fitting, decoding, batch_size, progress, world)
     return Samples(
         [replies[each].text if each in replies else None for each in requests] if world.leads else None,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -23,9 +23,7 @@ from evalcore.models.language.causal_lm import CausalLM, LoadOptions, as_causal_
 from evalcore.models.language.forward import Scorer
 from evalcore.models.language.reading import DEFAULT_WINDOW, Reading, TextsToScore
 from evalcore.models.language.reference import Comparer, as_reference, reference_setting
-from evalcore.models.language.tokenization import (
-    Tokenized,
-)
+from evalcore.models.language.tokenization import Tokenized
 from evalcore.models.language.windows import Window, batches_by_length
 from evalcore.models.loading import require_torch
 from evalcore.models.served.endpoint import Endpoint
@@ -101,7 +99,7 @@ def score_texts(
             raise EvalcoreError(
                 "A served model takes no against= or loading options, and its Endpoint has the tokenizer."
             )
-        with torchrun_world() if distributed else nullcontext(World()) as world:
+        with torchrun_world(distributed) as world:
             found = world.broadcast(score_served(model, given, progress) if world.leads else None)
         assert found is not None
         return found if world.leads else Predictions(found.setup, found.rows[:0], Ranks.concat([]))
@@ -140,7 +138,7 @@ def _score_locally(
     with ExitStack() as stack:
         for each in models:
             stack.enter_context(evaluating(each.model))
-        world = stack.enter_context(torchrun_world() if distributed else nullcontext(World()))
+        world = stack.enter_context(torchrun_world(distributed))
         scorers = [Scorer(each.model) for each in models]
         scores = _score_windows(
             scorers, models, documents, windows, size, progress, world, meanwhile=reading.locate

@@ -19,6 +19,7 @@ from evalcore.metrics.likelihood.scored import Scored
 from evalcore.metrics.likelihood.token_rows import reduce_token_rows
 from evalcore.metrics.likelihood.tokenizers import encode_texts
 from evalcore.models.language.reading import DEFAULT_WINDOW, Reading, TextsToScore
+from evalcore.models.loading import first_line
 from evalcore.models.served.batches import ask_all
 from evalcore.models.served.client import RequestError
 from evalcore.models.served.endpoint import Endpoint
@@ -173,5 +174,4 @@ def _loaded(tokenizer: Any) -> Any:
     try:
         return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     except Exception as error:  # each of the hub and tokenizers raises types of its own
-        cause = str(error).strip().partition("\n")[0]
-        raise EvalcoreError(f"Cannot load the tokenizer {str(tokenizer)!r}: {cause}") from error
+        raise EvalcoreError(f"Cannot load the tokenizer {str(tokenizer)!r}: {first_line(error)}") from error

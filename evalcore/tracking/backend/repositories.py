@@ -24,7 +24,7 @@ from cachetools import TTLCache, cached
 from evalcore._util.files import atomic_write
 from evalcore.errors import EvalcoreError, StoreUnavailableError
 from evalcore.tracking.backend import watchdog
-from evalcore.tracking.backend.address import Address, Backend
+from evalcore.tracking.backend.address import DEFAULT_WORKSPACE, Address, Backend
 from evalcore.tracking.backend.client import (
     ping,
     require_answering,
@@ -223,7 +223,7 @@ def _default_host(address: Address) -> tuple[str, tuple[str, int | None] | None]
     """
     from mlflow import MlflowException
 
-    with using_mlflow(address.in_workspace(address.workspace and "default")):
+    with using_mlflow(address.in_workspace(address.workspace and DEFAULT_WORKSPACE)):
         try:
             found = server_request(
                 address, "/api/2.0/mlflow/experiments/get", "GET", params={"experiment_id": "0"}

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import nullcontext
-from functools import partial
 
 import numpy as np
 import pytest
@@ -192,7 +191,7 @@ def test_a_process_that_gets_no_batch_has_empty_predictions_that_still_join(scor
     monkeypatch.setattr(World, "gather", lambda world, shard: [shard] if world.leads else None)
     shards = []
     for rank in (1, 0):
-        monkeypatch.setattr(scoring, "torchrun_world", partial(nullcontext, World(rank, 2)))
+        monkeypatch.setattr(scoring, "torchrun_world", lambda _, rank=rank: nullcontext(World(rank, 2)))
         shards.append(score(distributed=True))
     assert totals(ec.Predictions.concat(shards)) == totals(score())
 
