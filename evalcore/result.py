@@ -14,6 +14,7 @@ SPLITS = ("train", "selection", "test")
 ERRORED = "errored"
 #: Where a result's details say that it is what a server's requests took, such as their cost.
 USAGE = "usage"
+_ALWAYS_MATCHED = ("dataset", "sample_count", "scorer")
 
 
 class Direction(StrEnum):
@@ -60,7 +61,7 @@ class Metric:
     @property
     def protocol_fields(self) -> tuple[str, ...]:
         """Every protocol field that must match for two of its values to be compared."""
-        return tuple(with_own_fields(PROTOCOL_FIELDS, ["dataset", "sample_count", "scorer", *self.protocol]))
+        return tuple(with_own_fields(PROTOCOL_FIELDS, [*_ALWAYS_MATCHED, *self.protocol]))
 
     @property
     def condition_fields(self) -> tuple[str, ...]:
@@ -128,7 +129,7 @@ class Result:
 
     @property
     def key(self) -> ResultKey:
-        return ResultKey(self.dataset, self.metric, self.variant)
+        return ResultKey(self.dataset, self.definition.name, self.variant)
 
     def __float__(self) -> float:
         return self.value
@@ -170,18 +171,18 @@ def errored_samples(result: Result) -> tuple[int, int]:
 
 def protocol_fields(*results: Result) -> list[str]:
     """The protocol fields that any of these depends on: those its metric declares, and the user's own."""
-    names = {name for result in results for name in result.protocol if name not in FIELDS}
-    return with_own_fields(
-        PROTOCOL_FIELDS, names.union(*(each.definition.protocol_fields for each in results))
-    )
+    names = set(_ALWAYS_MATCHED)
+    for result in results:
+        names.update(result.definition.protocol, result.protocol.keys() - FIELDS)
+    return with_own_fields(PROTOCOL_FIELDS, names)
 
 
 def condition_fields(*results: Result) -> list[str]:
     """The conditions that any of these depends on: those its metric declares, and the user's own."""
-    names = {name for result in results for name in result.conditions if name not in FIELDS}
-    return with_own_fields(
-        CONDITION_FIELDS, names.union(*(each.definition.condition_fields for each in results))
-    )
+    names: set[str] = set()
+    for result in results:
+        names.update(result.definition.condition_fields, result.conditions.keys() - FIELDS)
+    return with_own_fields(CONDITION_FIELDS, names)
 
 
 def has_reference_set(result: Result) -> bool:
@@ -208,4 +209,5 @@ def source_run_ids(result: Result) -> set[str]:
 
 def replicate_values(result: Result) -> Sequence[float]:
     """The value for each seed of a folded result, or the one value of any other."""
-    return [replicate["value"] for replicate in result.details.get("replicates", ())] or [result.value]
+    replicates = result.details.get("replicates")
+    return [replicate["value"] for replicate in replicates] if replicates else [result.value]

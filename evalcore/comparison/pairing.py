@@ -47,7 +47,7 @@ class Pairing:
         tables = [self.baseline, self.candidate]
         if not self.in_step:
             tables = [self.baseline.take(self.baseline_rows), self.candidate.take(self.candidate_rows)]
-        clusters = next((table["cluster"] for table in tables if "cluster" in table.column_names), None)
+        clusters = next((table["cluster"] for table in tables if "cluster" in table.schema.names), None)
         if clusters is not None:
             tables = [with_column(table, "cluster", clusters) for table in tables]
         return tables[0], tables[1]
@@ -93,10 +93,11 @@ class Pairer:
         return pairing
 
     def _keys(self, first: pa.Table, second: pa.Table) -> list[str]:
+        shared = set(first.schema.names).intersection(second.schema.names)
         held = [
             name
             for name in IDENTITY_COLUMNS
-            if all(name in table.column_names and not table[name].null_count for table in (first, second))
+            if name in shared and not (first[name].null_count or second[name].null_count)
         ]
         ours, theirs = self.baseline.protocol.get("dataset"), self.candidate.protocol.get("dataset")
         keys = [name for name in held if name != "id" or not (ours and theirs) or ids_identify(ours, theirs)]

@@ -163,7 +163,7 @@ def _lacking(baseline: Result, candidate: Result, tables: tuple[pa.Table, pa.Tab
     shares = [missing_shares(table) for table in tables]
     counts = filter(None, (side.protocol.get("sample_count") for side in (baseline, candidate)))
     is_ragged = any(isinstance(count.details.get("samples"), str) for count in counts)
-    if is_ragged or any("samples" not in t.column_names for t in tables):
+    if is_ragged or any("samples" not in t.schema.names for t in tables):
         return shares
     scored = [table["samples"].to_numpy() for table in tables]
     if not any(map(np.ptp, scored)):

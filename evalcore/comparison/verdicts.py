@@ -112,6 +112,8 @@ def field_names(reasons: Sequence[Reason]) -> str:
 
 def abbreviated(reason: Reason, longest: int = MAX_VALUE_LENGTH) -> Reason:
     """A reason whose values fit a sentence. Long ones, such as prompts, are cut to where they part."""
+    if max(len(reason.baseline or ""), len(reason.value or "")) <= longest:
+        return reason
     shared = len(os.path.commonprefix([reason.baseline or "", reason.value or ""]))  # noqa: RUF071
     start = max(shared - longest // 4, 0)
 

@@ -21,6 +21,7 @@ from evalcore.stats.intervals import Z_95, Estimate, bounded_estimate, skewed_qu
 FEW_EVENTS = 10
 # Units whose skewness is below this are near enough to normal for Student's t.
 MAX_PLAIN_SKEW = 1.0
+_FEW_TO_ADD = 500  # For fewer, checking for a short cut takes longer than the exact sum.
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,14 @@ class Clusters:
     @classmethod
     def of(cls, evidence: pa.Table) -> Clusters:
         """Sum a table of evidence. Two tables with their rows in step give clusters in step."""
+        names = evidence.schema.names
         totals, weights = _floats(evidence["total"]), _floats(evidence["weight"])
-        samples = _floats(evidence["samples"]) if "samples" in evidence.column_names else weights
-        if len(evidence) == 1 and "block_totals" in evidence.column_names:
+        samples = _floats(evidence["samples"]) if "samples" in names else weights
+        if len(evidence) == 1 and "block_totals" in names:
             blocks = [_floats(pc.list_flatten(evidence[name])) for name in ("block_totals", "block_weights")]
             if len(blocks[0]) > 1:
                 return cls(blocks[0], blocks[1], blocks[1], "block, within this text")
-        if "cluster" not in evidence.column_names:
+        if "cluster" not in names:
             return cls(totals, weights, samples, "example")
         codes = pc.dictionary_encode(evidence["cluster"].combine_chunks(), "encode").indices.to_numpy()
         if not codes.any():
@@ -77,9 +79,7 @@ class Clusters:
 
     def leave_one_out(self) -> Floats:
         """The ratio without each unit in turn."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ratios: Floats = (self.totals.sum() - self.totals) / (self.weights.sum() - self.weights)
-        return ratios
+        return leave_one_out(self.totals, self.weights)
 
     def effective_count(self) -> float:
         """How many equally heavy units would be as informative as these (Kish)."""
@@ -88,6 +88,13 @@ class Clusters:
     def degrees_of_freedom(self) -> float:
         """One less than the effective count, as a few long documents can decide the error."""
         return max(self.effective_count() - 1, 1.0)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def leave_one_out(totals: Floats, weights: Floats) -> Floats:
+    """Σtotal / Σweight without each unit in turn."""
+    ratios: Floats = (totals.sum() - totals) / (weights.sum() - weights)
+    return ratios
 
 
 def standard_deviation(values: Sequence[float]) -> float | None:
@@ -100,7 +107,8 @@ def jackknife_error(leave_one_out: Floats) -> float | None:
     count = len(leave_one_out)
     if count < 2 or not np.isfinite(leave_one_out).all():
         return None
-    return math.sqrt((count - 1) * float(np.var(leave_one_out)))
+    deviations = leave_one_out - leave_one_out.sum() / count
+    return math.sqrt((count - 1) * float((deviations * deviations).sum()) / count)
 
 
 def jackknife_skew(leave_one_out: Floats, weights: Floats | None = None) -> float:
@@ -108,22 +116,27 @@ def jackknife_skew(leave_one_out: Floats, weights: Floats | None = None) -> floa
 
     With `weights`, a high loss that was seen on a short document is taken to be as likely on a long one.
     """
-    influences = leave_one_out.mean() - leave_one_out
+    mean = float(leave_one_out.sum()) / len(leave_one_out)
+    influences = mean - leave_one_out
     largest = float(np.abs(influences).max())
-    if not largest > 1e-12 * abs(float(leave_one_out.mean())):
+    if not largest > 1e-12 * abs(mean):
         return 0.0
-    shares = np.ones(len(influences)) if weights is None else weights
-    shares, influences = shares[shares > 0] / shares.sum(), influences[shares > 0] / largest
-    deviations = influences / shares
-    of_units = float(shares @ (deviations**2 * deviations) / (shares @ deviations**2) ** 1.5)
+    if weights is None:
+        shares = np.full(len(influences), 1 / len(influences))
+    else:
+        shares, influences = weights[counted := weights > 0] / weights.sum(), influences[counted]
+    deviations = influences / (largest * shares)
+    squares = deviations * deviations
+    of_units = float(shares @ (squares * deviations) / (shares @ squares) ** 1.5)
+    if not abs(of_units) > MAX_PLAIN_SKEW:
+        return 0.0
     skew = of_units * float((shares**2 * shares).sum() / (shares @ shares) ** 1.5)
-    # An estimate that rests on one unit has a skewness of 1, and none has more.
-    return min(max(skew, -1.0), 1.0) if abs(of_units) > MAX_PLAIN_SKEW else 0.0
+    return min(max(skew, -1.0), 1.0)  # That of an estimate which rests on one unit is 1, and none has more.
 
 
 def _exact_sum(values: Floats) -> float:
     """Small whole numbers, as most weights are, add up exactly in any order."""
-    if np.abs(values).max(initial=0) < 2**20 and (values == np.rint(values)).all():
+    if len(values) > _FEW_TO_ADD and np.abs(values).max() < 2**20 and (values == np.rint(values)).all():
         return float(values.sum())
     return math.fsum(values.data)
 

@@ -70,6 +70,6 @@ def score_estimate(evidence: pa.Table, estimator: Estimator, scale: Scale) -> Es
 
 def missing_shares(evidence: pa.Table) -> Floats:
     """The share of each prompt's scores that is missing."""
-    if "missing" not in evidence.column_names:
+    if "missing" not in evidence.schema.names:
         return np.zeros(len(evidence))
     return np.asarray(evidence["missing"].to_numpy(), dtype=np.float64)

@@ -4,9 +4,10 @@ scipy.stats has these distributions, but importing it would add a second to ever
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from evalcore.stats.estimators import (
     has_few_events,
     jackknife_error,
     jackknife_skew,
+    leave_one_out,
     standard_deviation,
 )
 from evalcore.stats.intervals import Z_95, Reach, skewed_quantiles, t_95
@@ -182,11 +184,12 @@ def paired_difference(baseline: Clusters, candidate: Clusters, estimator: Estima
     before, after = baseline.leave_one_out(), candidate.leave_one_out()
     if not (np.isfinite(before).all() and np.isfinite(after).all()):
         return None
-    error, delta = jackknife_error(after - before) or 0.0, candidate.ratio - baseline.ratio
+    changes = after - before
+    error, delta = jackknife_error(changes) or 0.0, candidate.ratio - baseline.ratio
     if max(abs(delta), error) < _ROUNDING * abs(baseline.ratio):
         error = delta = 0.0
     freedom = min(baseline.degrees_of_freedom(), candidate.degrees_of_freedom())
-    skew = jackknife_skew(after - before, baseline.weights + candidate.weights)
+    skew = jackknife_skew(changes, baseline.weights + candidate.weights)
     found = t_difference(delta, error, freedom, f"paired jackknife by {baseline.unit}", skew=skew)
     if estimator is Estimator.EXP_RATIO:
         return _as_perplexity(found, baseline.ratio, (before, after), skewed_quantiles(freedom, skew))
@@ -257,9 +260,21 @@ def sign_flip_test(changes: Floats) -> float:
         sizes = np.ceil(sizes * (MAX_GRID_POINTS / sizes.sum())).astype(np.int64)
     ways = np.zeros(min(sizes[steps > 0].sum(), sizes[steps < 0].sum()) + 1)
     ways[0] = 1
-    for size in sizes.tolist():
-        ways[size:] = ways[size:] + ways[:-size]  # `+=` is slower, as the two overlap
+    for size, count in Counter(sizes.tolist()).items():
+        if size < count:  # Many small changes are quicker all at once.
+            ways = np.convolve(ways, _ways_to_add(size, count))[: len(ways)]
+            continue
+        for _ in range(count):
+            ways[size:] = ways[size:] + ways[:-size]  # `+=` is slower, as the two overlap
     return min(2 * float(ways.sum()) / 2.0 ** len(sizes), 1.0)
+
+
+@lru_cache(maxsize=1024)
+def _ways_to_add(size: int, count: int) -> Floats:
+    """In how many ways some of `count` changes of one size add up to each sum."""
+    ways = np.zeros(size * count + 1)
+    ways[::size] = [float(math.comb(count, chosen)) for chosen in range(count + 1)]
+    return ways
 
 
 def _rates(baseline: Clusters, candidate: Clusters) -> Difference | None:
@@ -268,18 +283,19 @@ def _rates(baseline: Clusters, candidate: Clusters) -> Difference | None:
     if len(changes) < 2:
         return None
     delta, p_value = candidate.ratio - baseline.ratio, sign_flip_test(changes)
-    binary = bool((weights == 1).all() and np.isin(changes, (-1, 0, 1)).all())
+    binary = bool((weights == 1).all() and (changes == np.sign(changes)).all())
     freedom = math.inf if binary else baseline.degrees_of_freedom()
     # Sign flips take the changes to be symmetric. They are not if one side has fewer samples, if a small
     # class weighs as much as a large one, or if one model errs much on a few units and the other a little
     # on all. The large changes may then be few, or absent by chance.
     steps = np.concatenate([baseline.steps(), candidate.steps()])
-    unseen = float(steps.max()) if steps.max() > 1.9 * steps.min() else 0.0
-    if not binary and (unseen or jackknife_skew(_left_out(changes, weights)) * delta < 0):
+    largest_step = float(steps.max())
+    unseen = largest_step if largest_step > 1.9 * steps.min() else 0.0
+    if not binary and (unseen or jackknife_skew(leave_one_out(changes, weights)) * delta < 0):
         p_value = max(p_value, _padded(changes, weights, unseen, freedom, skewed=True).p_value or 0.0)
     # A few changes understate their own spread.
     few = binary or np.count_nonzero(changes) < FEW_EVENTS
-    size = max(float(np.abs(changes).max() or min(steps.max(), 1)) * few, unseen)
+    size = max(float(np.abs(changes).max() or min(largest_step, 1)), unseen) if few else unseen
     padded = _padded(changes, weights, size, freedom, skewed=not binary)
     assert padded.low is not None
     assert padded.high is not None
@@ -293,14 +309,11 @@ def _rates(baseline: Clusters, candidate: Clusters) -> Difference | None:
 def _padded(changes: Floats, weights: Floats, size: float, freedom: float, *, skewed: bool) -> Difference:
     """The mean change, with one more of this size in each direction, as Bonett and Price add."""
     if size:
-        changes, weights = np.append(changes, [size, -size]), np.append(weights, [weights.mean()] * 2)
-    left_out = _left_out(changes, weights)
+        usual = weights.sum() / len(weights)
+        changes, weights = np.concatenate([changes, [size, -size]]), np.concatenate([weights, [usual] * 2])
+    left_out = leave_one_out(changes, weights)
     error, skew = jackknife_error(left_out) or 0.0, jackknife_skew(left_out) if skewed else 0.0
     return t_difference(float(changes.sum() / weights.sum()), error, freedom, "", skew=skew)
-
-
-def _left_out(changes: Floats, weights: Floats) -> Floats:
-    return Clusters(changes, weights, weights, "").leave_one_out()
 
 
 def _as_perplexity(
@@ -313,7 +326,8 @@ def _as_perplexity(
     count, change, margin = len(left_out[0]), in_loss.delta, in_loss.margin or 0.0
     if not math.isfinite(exp_or_infinity(2 * abs(change) + 4 * margin + max(loss, 0))):
         return None
-    (before, shared), (_, after) = ((count - 1) * np.cov(left_out, bias=True)).tolist()
+    deviations = np.array([side - side.sum() / count for side in left_out])
+    (before, shared), (_, after) = ((count - 1) / count * (deviations @ deviations.T)).tolist()
     ratio = math.exp(change)
 
     def surprise(quantile: float, share: float) -> float:

@@ -1,5 +1,6 @@
 import itertools
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -15,6 +16,17 @@ from evalcore.stats.significance import sign_flip_test, t_difference, welch_diff
 def test_sign_flips_are_exact(tenths):
     sums = [abs(np.dot(signs, tenths)) for signs in itertools.product((-1, 1), repeat=len(tenths))]
     assert sign_flip_test(np.array(tenths) / 10) == pytest.approx(np.mean(np.array(sums) >= abs(sum(tenths))))
+
+
+@given(st.lists(st.integers(-4, 4), min_size=20, max_size=200))
+def test_sign_flips_of_many_small_changes_are_exact(changes):
+    ways = Counter([0])
+    for change in changes:
+        ways = sum(
+            (Counter({at + sign * change: n for at, n in ways.items()}) for sign in (-1, 1)), Counter()
+        )
+    extreme = sum(count for total, count in ways.items() if abs(total) >= abs(sum(changes)))
+    assert sign_flip_test(np.array(changes, float)) == pytest.approx(extreme / 2 ** len(changes), rel=1e-9)
 
 
 @pytest.mark.parametrize("count", [60, 400])
