@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import gc
 import os
 import socket
 import sys
@@ -75,6 +76,7 @@ def _app_arguments(
 ) -> dict[str, Any]:
     if hosting.allow:
         check_sign_in(st.secrets.get("auth", {}) if st.secrets.load_if_toml_exists() else {})
+    gc.freeze()  # Searching what was imported for cycles stopped a large page for a tenth of a second.
     site = Site(hosting)
     site.keep_ready(prepare)
 

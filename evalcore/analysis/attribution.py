@@ -75,14 +75,20 @@ def baseline_doubt(result: Result, baseline: Run) -> Doubt | None:
 def candidate_doubts(results: Mapping[ResultKey, Result], candidate: Run) -> dict[ResultKey, Doubt | None]:
     jobs = {job.run_id: job for result in results.values() for job in _jobs(result, candidate)}
     disputes = contradictions(candidate.members, doubting=list(jobs.values()))
-    return {key: _doubt(result, candidate, disputes) for key, result in results.items()}
+    shown = {id(job): job.shown() for job in (candidate, *candidate.members)}
+    return {key: _doubt(result, candidate, disputes, shown) for key, result in results.items()}
 
 
-def _doubt(result: Result, candidate: Run, disputes: Iterable[Contradiction]) -> Doubt | None:
+def _doubt(
+    result: Result,
+    candidate: Run,
+    disputes: Iterable[Contradiction],
+    shown: Mapping[int, Mapping[ResultKey, Result]],
+) -> Doubt | None:
     if is_earlier(result, candidate):
         return Doubt("step", result, candidate)
     for job in _jobs(result, candidate):
-        own = job.shown().get(result.key, result)
+        own = shown[id(job)].get(result.key, result)
         later = [each for each in job.results if each.logged > own.logged and job.step is None]
         if own.step is not None and any(each.step is None and each.key == own.key for each in later):
             return Doubt("superseded", result, candidate)

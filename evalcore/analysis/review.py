@@ -153,7 +153,7 @@ def review_runs(
     if len(rows := _without_remeasured(assessed)) < len(assessed):
         assessed = assess(replace(table, rows=rows), required, is_blocked=bool(unmet))
     ranked = best_first(assessed)
-    found, against_runner_up = _head_to_head(ranked, criteria)
+    found, against_runner_up = _head_to_head(ranked, criteria, remember)
     table = replace(table, rows=[each.row for each in found])
     return Review(
         table=table,
@@ -212,14 +212,18 @@ def _new_seeds(baseline: Run, fresh: Collection[str]) -> list[Run]:
     return [run for run in baseline.members if older and seed_of(run) not in {None, *older}]
 
 
-def _head_to_head(found: list[Assessment], criteria: Criteria) -> tuple[list[Assessment], Standing | None]:
+def _head_to_head(
+    found: list[Assessment], criteria: Criteria, remember: Remember
+) -> tuple[list[Assessment], Standing | None]:
     """Put first the leader that no other beats, and say how it stands against the second."""
 
     @cache
     def standing(place: int, against: int) -> Standing:
         rival = found[against].run
         required = {key: replace(each, margin=None) for key, each in criteria.requirements(rival).items()}
-        table = compare_runs(rival, [found[place].run], keep=required.__contains__, fold=False)
+        table = compare_runs(
+            rival, [found[place].run], keep=required.__contains__, fold=False, remember=remember
+        )
         return next((each.standing for each in assess(table, required)), Standing.NOT_COMPARABLE)
 
     leaders = [

@@ -200,7 +200,8 @@ def _finding(comparison: Comparison) -> str:
 def _against(comparison: Comparison, baseline: Result) -> str:
     relative = format_relative(comparison)
     sides = comparison.candidate, baseline
-    shared = min(decimals_near(side, delta_decimals(comparison)) for side in sides)
+    wanted = delta_decimals(comparison)
+    shared = min(decimals_near(side, wanted) for side in sides)
     after, before = (format_value(side, decimals_near(side, shared)) for side in sides)
     moved = change(comparison) + (f", or {relative}" if relative else "")
     return f"{after} against the baseline's {before}, a change of {moved}"

@@ -172,7 +172,7 @@ class Notes:
 
 def _own_caveats(run: Run, result: Result) -> Iterator[str]:
     yield from result.notes
-    if step := earlier_step(run, result):
+    if step := earlier_step(result, run.last_step):
         yield f"Measured {step}, before the run's last."
     if run.status != "FINISHED" and not run.has_failed:
         yield "The run has not finished."

@@ -4,6 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 from evalcore._util.text import counted, truncate
 from evalcore.analysis.table import Column, ComparisonTable
@@ -36,8 +37,10 @@ def lay_out(
     """Work out every number, sentence and footnote of a table. `digits` fix the places of some columns."""
     runs = [table.baseline, *(row.run for row in table.rows)]
     columns = [_ColumnOfCells(column, table, (digits or {}).get(column.key)) for column in table.columns]
-    cells = [[column.baseline_cell(table.baseline) for column in columns]]
-    cells += [[column.cell(row.run, row.cells.get(column.key)) for column in columns] for row in table.rows]
+    baseline, *others = (_RowOfCells(run, run.reference, run.last_step) for run in runs)
+    cells = [[column.baseline_cell(baseline) for column in columns]]
+    for row, compared in zip(others, table.rows, strict=True):
+        cells.append([column.cell(row, compared.cells.get(column.key)) for column in columns])
     places = [(run, metric) for run in range(len(table.rows)) for metric in range(len(columns))]
     footnotes: dict[str, int] = {}
     for run, metric in sorted(places, key=lambda place: place[::-1]) if transposed else places:
@@ -82,6 +85,12 @@ def _member_names(run: Run) -> list[str]:
     return [short_id(each.run_id) if uses[each.label] > 1 else each.label for each in run.members]
 
 
+class _RowOfCells(NamedTuple):
+    run: Run
+    reference: str
+    last_step: int | None
+
+
 class _ColumnOfCells:
     """Makes one column's cells, which share their digits, their n and their signature where they can."""
 
@@ -103,18 +112,21 @@ class _ColumnOfCells:
             signature=signature(self.first),
         )
 
-    def baseline_cell(self, run: Run) -> Cell | None:
+    def baseline_cell(self, row: _RowOfCells) -> Cell | None:
         if (result := self.column.baseline) is None:
             return None
-        return self._cell(run, result, explain_baseline(result), result_record(result))
+        return self._cell(row, result, explain_baseline(result), result_record(result))
 
-    def cell(self, run: Run, comparison: Comparison | None) -> Cell | None:
+    def cell(self, row: _RowOfCells, comparison: Comparison | None) -> Cell | None:
         if comparison is None:
             return None
-        record, command = comparison_record(comparison), mending_command(self.baseline, run, comparison)
+        record, command = comparison_record(comparison), mending_command(self.baseline, row.run, comparison)
         record["remedy"] = with_command(comparison.remedy, command)
-        return replace(
-            self._cell(run, comparison.candidate, explain(comparison), record),
+        return self._cell(
+            row,
+            comparison.candidate,
+            explain(comparison),
+            record,
             command=command,
             verdict=comparison.verdict,
             outcome=comparison.outcome,
@@ -125,24 +137,27 @@ class _ColumnOfCells:
             bridge=_bridge(comparison.bridge) if comparison.bridge else None,
         )
 
-    def _cell(self, run: Run, result: Result, explanation: Explanation, record: Record) -> Cell:
+    def _cell(
+        self, row: _RowOfCells, result: Result, explanation: Explanation, record: Record, **compared: Any
+    ) -> Cell:
         decimals = numbers.decimals_near(result, self.decimals) if self.digits is None else self.digits
         return Cell(
-            reference=run.reference,
+            reference=row.reference,
             key=self.key,
             value=numbers.format_value(result, decimals),
             interval=numbers.format_interval(result, decimals),
             n="" if result.n == self.first.n else numbers.format_n(result),
-            caption=" · ".join(filter(None, [result.caption, earlier_step(run, result)])),
-            best=run.reference in self.column.best,
+            caption=" · ".join(filter(None, [result.caption, earlier_step(result, row.last_step)])),
+            best=row.reference in self.column.best,
             explanation=explanation,
-            record=row_record(run, result) | record | {"signature": signature(result)},
+            record=row_record(row.run, result) | record | {"signature": signature(result)},
+            **compared,
         )
 
 
-def earlier_step(run: Run, result: Result) -> str:
+def earlier_step(result: Result, last_step: int | None) -> str:
     """A run's evals need not all have reached its last checkpoint."""
-    return f"at step {result.step:,}" if result.step not in (None, run.last_step) else ""
+    return f"at step {result.step:,}" if result.step not in (None, last_step) else ""
 
 
 def _bridge(bridge: Bridge) -> BridgeSummary:
