@@ -123,6 +123,11 @@ class Setting:
         doubt = self.details.get("unknown")
         return (doubt if isinstance(doubt, str) else f"“{self.label}” does not identify it") if doubt else ""
 
+    @property
+    def is_served(self) -> bool:
+        """Whether it is a model or a judge that a server answered for."""
+        return "server" in self.details
+
     def fingerprint(self, scheme: Scheme) -> str | None:
         """The fingerprint taken under `scheme`, if there is one."""
         return self.by_scheme.get(scheme)

@@ -13,6 +13,7 @@ from evalcore.reports.standings import standing_name
 from evalcore.reports.table.layout import Layout
 from evalcore.reports.table.settings import DifferingSettings
 from evalcore.reports.terminal import printable
+from evalcore.reports.wording import COMMANDS_HEADING
 from evalcore.result import ResultKey
 
 CellLink = Callable[[str, ResultKey], str]
@@ -29,6 +30,7 @@ _DEFAULTS: dict[str, object] = {
     "printable": False,
     "page_links": (),
     "standing_name": standing_name,
+    "commands_heading": COMMANDS_HEADING,
 }
 
 

@@ -126,7 +126,7 @@ def _context(result: Result) -> Mapping[str, object]:
 
 def _model(run: Run, model: Setting) -> tuple[str, dict[str, object]]:
     """What to load, and the options that make it the same model under the same name."""
-    if "server" in model.details:
+    if model.is_served:
         return model.label, {"--base-url": "URL"}
     label = _DTYPE_IN_LABEL.sub("", model.label)
     name, _, revision = label.partition("@")

@@ -141,7 +141,7 @@ def refined(scorer: Setting | None, **settings: object) -> Setting | None:
         return None
     label = f"{scorer.label}, {Setting.of(settings).label}"
     made = built_on(Setting.of({"scorer": identity(scorer), **settings}, label=label), scorer)
-    if "server" not in scorer.details:
+    if not scorer.is_served:
         return made
     kept = {name: scorer.details[name] for name in SERVED_JUDGE if name in scorer.details}
     return replace(made, details={**kept, **made.details})

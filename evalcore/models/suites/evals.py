@@ -34,7 +34,7 @@ _NO_VOCABULARY = "A served model gives no top-k accuracy or KL divergence, which
 
 
 def _lacks_answers(result: Result) -> bool:
-    is_served = any("server" in each.details for each in settings_of(result).values())
+    is_served = any(each.is_served for each in settings_of(result).values())
     return (
         is_served
         and result.metric not in USAGE_METRICS

@@ -129,7 +129,7 @@ def recipe_of(result: Result) -> Recipe:
 
 
 def is_served(result: Result) -> bool:
-    return "model" in result.conditions and "server" in result.conditions["model"].details
+    return "model" in result.conditions and result.conditions["model"].is_served
 
 
 def server_settings(result: Result) -> dict[str, Any]:
