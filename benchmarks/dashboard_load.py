@@ -79,7 +79,7 @@ def main() -> None:
             "examples": lambda visit: _time_examples(visit, large),
             "compare": lambda visit: _time_table(visit, "Compare", compare, ids[1]),
             "review": lambda visit: _time_table(visit, "the review", review, ids[1]),
-            "landing": _time_landing,
+            "landing": lambda visit: _time_landing(visit, compare),
             "memory": lambda visit: _watch_memory(visit, review, asked.seconds),
         }
         for kind in asked.store or _STORES:
@@ -177,8 +177,8 @@ def _time_table(visit: _Visit, title: str, place: tuple[str, str], candidate: st
     visit.page.get_by_role("dialog").get_by_text("Paired jackknife").wait_for()
 
 
-def _time_landing(visit: _Visit) -> None:
-    """Someone opens the latest week's review, a while after its last run arrived."""
+def _time_landing(visit: _Visit, compare: tuple[str, str]) -> None:
+    """Someone opens the latest week's review, a while after its last run arrived, and then compares its runs."""
     seconds_to_show(visit.page, *_RUNS_PAGE)
     ec.log(synthetic_results(3, RESULTS), model="latest", experiment=EXPERIMENT, tracking_uri=visit.uri)
     began, used, busy = time.monotonic(), visit.cpu_seconds(), True
@@ -189,6 +189,7 @@ def _time_landing(visit: _Visit) -> None:
     taken = seconds_to_show(visit.page, link("", experiment=EXPERIMENT), _REVIEW)
     visit.page.get_by_text(re.compile(r"\d more of (49|5\d) →")).wait_for()
     target(f"seconds for the latest week's review, {waited:.0f} s after a run arrives", taken, at_most=1)
+    target("seconds for Compare of that week's runs", visit.seconds(*compare), at_most=1)
 
 
 def _watch_memory(visit: _Visit, review: tuple[str, str], seconds: int) -> None:

@@ -26,6 +26,7 @@ from evalcore.tracking.format import display, documents
 from evalcore.tracking.format.documents import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG
 from evalcore.tracking.format.evidence import save_evidence
 from evalcore.tracking.format.records import write_record
+from evalcore.tracking.format.sums import save_with_sums
 from evalcore.tracking.provenance import provenance
 from evalcore.tracking.writing import Writer
 
@@ -208,7 +209,7 @@ def _template(model: int, count: int) -> _Template:
     results = tuple(replace(result, conditions=conditions) for result in synthetic_results(model, count))
     run = Run(name=name, model=name, results=results, provenance=provenance())
     files: dict[str, bytes] = {}
-    record = write_record(run, save_evidence(results, files.__setitem__))
+    record = write_record(run, *save_with_sums(results, files.__setitem__))
     tags = (
         display.tags(run)
         | documents.as_tags(SERIES, digest(record.series), record.series)

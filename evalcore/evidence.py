@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 IDENTITY_COLUMNS = ("content", "token_hash", "id")
 SUM_COLUMNS = ("cluster", "total", "weight", "samples", "missing", "block_totals", "block_weights")
+#: All that a paired test reads.
+TESTED_COLUMNS = (*IDENTITY_COLUMNS, *SUM_COLUMNS)
 
 _CHARTS_KEY = b"evalcore.charts"
 MAX_CONCURRENT_FETCHES = 8
@@ -108,12 +110,21 @@ class Evidence:
         return [Chart(**chart) for chart in json.loads(metadata.get(_CHARTS_KEY, b"[]"))]
 
 
-def prefetch(wanted: Iterable[Evidence | None]) -> None:
-    """Fetch evidence that is about to be read, several files at once. A failure shows when it is read."""
-    if remote := [evidence for evidence in dict.fromkeys(wanted) if evidence and evidence._remote]:
+def prefetch(wanted: Iterable[Evidence | None], *, whole: bool = False) -> None:
+    """Fetch evidence that is about to be read, several files at once. A failure shows when it is read.
+
+    Args:
+        whole: Whether more will be read than a test needs. That much lies in one file for all the loaders
+            that have the same `sums`.
+    """
+    remote = {
+        each if whole else getattr(each._load, "sums", each): each for each in wanted if each and each._remote
+    }
+    if remote:
         pool = ThreadPoolExecutor(MAX_CONCURRENT_FETCHES)
         try:
-            wait([pool.submit(evidence.table, []) for evidence in remote], return_when=FIRST_EXCEPTION)
+            fetches = [pool.submit(each.table, [] if whole else TESTED_COLUMNS) for each in remote.values()]
+            wait(fetches, return_when=FIRST_EXCEPTION)
         finally:
             pool.shutdown(cancel_futures=True)  # An outage or Ctrl-C must not wait for the whole queue.
 
@@ -137,7 +148,7 @@ def with_column(table: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table
 
 def has_sums(*tables: pa.Table) -> bool:
     """Whether each table holds its examples' parts of the value."""
-    return all({"total", "weight"} <= set(table.column_names) for table in tables)
+    return all({"total", "weight"} <= set(table.schema.names) for table in tables)
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ def show(site: Site, view: View) -> None:
 
     state = baseline, *runs, times_logged(baseline, *runs)
     key: Hashable = *(run.reference for run in (baseline, *runs)), metrics, datasets, holm, seeds, subtasks
-    with st.spinner("Testing each result against the baseline's"):
+    with st.spinner("Testing each result against the baseline's", show_time=True):
         whole = site.cached(key, work, state)
     with arranging:
         table = _arranged(site, view, whole)

@@ -13,6 +13,7 @@ from evalcore.comparison.changes import Change, ExampleChanges, example_changes,
 from evalcore.comparison.compare import Comparison
 from evalcore.comparison.verdicts import Outcome
 from evalcore.errors import EvalcoreError
+from evalcore.evidence import prefetch
 from evalcore.result import Estimator, Result, ResultKey
 from evalcore.run import Run
 from evalcore.stats.prediction_powered import CORRECTION
@@ -42,6 +43,11 @@ def show(site: Site, view: View) -> None:
         baseline=baseline,
         run=run,
     )
+    with st.spinner("Fetching the examples", show_time=True):
+        sides = result, comparison.baseline if comparison else None
+        site.cached(
+            (*key, "fetched"), lambda: prefetch((each.evidence for each in sides if each), whole=True)
+        )
     if pictures := galleries_of(result):
         beside = comparison and comparison.baseline and galleries_of(comparison.baseline)
         panels.show("pictures", baseline=baseline, run=run, before=beside, after=pictures)

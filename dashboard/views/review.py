@@ -174,7 +174,7 @@ def _live(site: Site, view: View, experiment: str, period: Period) -> ReviewRepo
     asked = next(iter(asked_runs(site, view, "baseline") or ()), None)
     if asked and picker.pinned and first_run(asked.reference) == first_run(picker.pinned.reference):
         asked = None
-    with st.spinner("Testing the results"):
+    with st.spinner("Testing the results", show_time=True):
         report = _report(site, experiment, period, asked)
     if report.baseline:
         baseline = picker.led_by(first_run(report.baseline)) or site.catalog.run(report.baseline)

@@ -14,7 +14,7 @@ from evalcore.comparison.difference import CHECKPOINTS, is_linearised, spread
 from evalcore.comparison.families import FAMILIES
 from evalcore.comparison.pairing import Pairer
 from evalcore.errors import UnmatchedSeedsError
-from evalcore.evidence import SUM_COLUMNS, Evidence, has_sums, with_column
+from evalcore.evidence import SUM_COLUMNS, Evidence, has_sums, prefetch, with_column
 from evalcore.metrics.scores.suite import is_suite
 from evalcore.protocol import Setting
 from evalcore.result import Estimator, Result
@@ -113,9 +113,10 @@ def _with_seeds(folded: Result, count: int, fixed: _Interval | None) -> Estimate
 
 def _mean_evidence(results: Sequence[Result], columns: Sequence[str] | None) -> pa.Table:
     """Each example's sums, averaged over the seeds so that they give the mean of their values."""
-    tables = []
+    prefetch(result.evidence for result in results)
+    tables, shown = [], [name for name in _COLUMNS_OF_EVERY_SEED if columns is None or name in columns]
     for result in results:
-        pairing = Pairer(results[0], result).load([*_COLUMNS_OF_EVERY_SEED, *SUM_COLUMNS])
+        pairing = Pairer(results[0], result).load([*shown, *SUM_COLUMNS])
         if pairing is None or not pairing.is_complete or not has_sums(table := pairing.candidate):
             raise UnmatchedSeedsError("The examples of these seeds cannot be matched with each other.")
         # A suite's rows are its members' own, and are read member by member.

@@ -6,19 +6,21 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 from evalcore._util.text import listed
 from evalcore.analysis.candidates import build_candidates, each_seed, told_apart
 from evalcore.analysis.params import grading_params, param_value
 from evalcore.analysis.peers import against_peers
 from evalcore.analysis.series import RunResult
+from evalcore.comparison.bridges import may_overlap
 from evalcore.comparison.compare import Comparison, adjust_family, compare_within_runs
 from evalcore.comparison.difference import may_pair
 from evalcore.comparison.families.base import Related
 from evalcore.comparison.rule import apply_rule, protocol_differences, same_dataset
 from evalcore.comparison.verdicts import Outcome, Verdict
 from evalcore.errors import EvalcoreError
-from evalcore.evidence import prefetch
+from evalcore.evidence import MAX_CONCURRENT_FETCHES, prefetch
 from evalcore.result import Direction, Metric, Result, ResultKey, errored_samples, is_training_log
 from evalcore.run import Run
 
@@ -108,14 +110,7 @@ def compare_runs(
     baseline, *others = told_apart([baseline, *others])
     shown = baseline.shown()
 
-    def row(run: Run) -> Row:
-        own = run.shown()
-        pairs, related = _pairs(own, shown, keep), (tuple(shown.values()), tuple(own.values()))
-        key = "cells", baseline.reference, run.reference, *pairs
-        cells = remember(key, lambda: _cells(pairs, related), (related, times_logged(baseline, run)))
-        return _with_doubts(Row(run, cells), baseline)
-
-    rows = _greyed_against_each_other(list(map(row, others)))
+    rows = _greyed_against_each_other(_rows(baseline, others, keep, remember))
     definitions = {key: result.definition for key, result in shown.items() if keep is None or keep(key)}
     for each in rows:
         for key, cell in each.cells.items():
@@ -126,6 +121,36 @@ def compare_runs(
         for key in sorted(definitions, key=lambda key: datasets[key.dataset])
     ]
     return ComparisonTable(baseline, columns, rows)
+
+
+def _rows(
+    baseline: Run, others: Sequence[Run], keep: Callable[[ResultKey], bool] | None, remember: Remember
+) -> list[Row]:
+    shown, logged = baseline.shown(), times_logged(baseline)
+    own = [run.shown() for run in others]
+    pairs = [_pairs(results, shown, keep) for results in own]
+    fetched = 0
+
+    def cells(place: int, related: Related) -> _Cells:
+        nonlocal fetched
+        if place >= fetched:  # A row may need only one file, so the next rows' are fetched with it.
+            fetched = place + MAX_CONCURRENT_FETCHES
+            _fetch(pair for row in pairs[place:fetched] for pair in row.values())
+        return {key: compare_within_runs(*pair, related) for key, pair in pairs[place].items()}
+
+    rows = []
+    for place, run in enumerate(others):
+        key = "cells", baseline.reference, run.reference, *pairs[place]
+        related = tuple(shown.values()), tuple(own[place].values())
+        found = remember(key, partial(cells, place, related), (related, logged, times_logged(run)))
+        rows.append(_with_doubts(Row(run, found), baseline))
+    return rows
+
+
+def _fetch(pairs: Iterable[tuple[Result | None, Result]]) -> None:
+    tested = [(old, new) for old, new in pairs if old and may_pair(old, new)]
+    prefetch(side.evidence for pair in tested for side in pair)
+    prefetch((side.evidence for pair in tested if may_overlap(*pair) for side in pair), whole=True)
 
 
 def _pairs(
@@ -154,11 +179,6 @@ def _pairs(
         for place, key in sorted(places.items(), key=lambda entry: order[entry[1]])
         if keep is None or keep(place)
     }
-
-
-def _cells(pairs: _Pairs, related: Related) -> _Cells:
-    prefetch(side.evidence for pair in pairs.values() if may_pair(*pair) for side in pair if side)
-    return {place: compare_within_runs(*pair, related) for place, pair in pairs.items()}
 
 
 def _with_doubts(row: Row, baseline: Run) -> Row:

@@ -11,6 +11,7 @@ from evalcore.comparison.families import FAMILIES
 from evalcore.comparison.families.base import BridgeCandidate, Overlap, Related, with_settings
 from evalcore.comparison.families.shared_tokens import BY_EXAMPLE, Side, narrow
 from evalcore.comparison.pairing import Pairer
+from evalcore.comparison.rule import protocol_differences
 from evalcore.comparison.settings import differing_counts
 from evalcore.comparison.verdicts import BridgeKind
 from evalcore.errors import EvidenceUnavailableError
@@ -43,6 +44,12 @@ def bridge_candidates(pairer: Pairer, differing: set[str], related: Related) -> 
             yield BridgeCandidate(BridgeKind.FULL_ESTIMATES, label, *sides)
     elif differing <= _OVERLAP_FIELDS and (unbiased or "samples" not in counts):
         yield from _on_overlap(pairer, differing)
+
+
+def may_overlap(baseline: Result, candidate: Result) -> bool:
+    """Whether a bridge would look for the examples that they share, and so read all of their evidence."""
+    differing = {reason.field for reason in protocol_differences(baseline, candidate, use_evidence=False)}
+    return bool(differing) and differing <= _OVERLAP_FIELDS
 
 
 def _with_reference_noise(stand_in: Result, original: Result) -> Result:

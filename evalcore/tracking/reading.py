@@ -25,9 +25,9 @@ from evalcore.tracking.format.documents import (
     ResultsDocument,
     UnreadableError,
 )
-from evalcore.tracking.format.evidence import stored_evidence
 from evalcore.tracking.format.records import StoredMeasurement, read_record
 from evalcore.tracking.format.stored_run import PARENT_TAG, StoredRun
+from evalcore.tracking.format.sums import RunEvidence
 from evalcore.tracking.plain_metrics import PlainReader, with_scale
 
 _MLFLOW_PROVENANCE = {
@@ -127,16 +127,14 @@ def read_run(
     """The Run that a stored run holds, with all of its series or those that are `wanted`."""
     contents = read_contents(stored, plain)
     artifacts = Artifacts(address, stored.run_id, stored.artifact_uri)
-    remote = artifacts.are_remote
+    evidence = RunEvidence(artifacts.find, remote=artifacts.are_remote)
     noted_by_mlflow = {
         name: redact(stored.tags[tag])
         for tag, name in _MLFLOW_PROVENANCE.items()
         if tag in stored.tags and not contents.provenance
     }
     chosen = [each for each in contents.measurements if wanted is None or wanted(each.series.key)]
-    results = (
-        each.result(stored_evidence(each.entry.evidence, artifacts.find, remote=remote)) for each in chosen
-    )
+    results = (each.result(evidence.named(each.entry.evidence, each.entry.sums)) for each in chosen)
     return Run(
         name=run_name(stored),
         results=tuple(with_evaluations(results, chosen, stored, address)),

@@ -27,9 +27,9 @@ from evalcore.tracking.backend.databases import ARTIFACT_FOLDER, artifact_locati
 from evalcore.tracking.backend.threads import in_background
 from evalcore.tracking.format import display, documents
 from evalcore.tracking.format.documents import ORIGIN_TAG, RESULTS, SERIES, UPDATED_TAG, WRITER_TAG
-from evalcore.tracking.format.evidence import save_evidence
 from evalcore.tracking.format.records import write_record
 from evalcore.tracking.format.stored_run import StoredRun
+from evalcore.tracking.format.sums import Saved, save_with_sums
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -153,12 +153,12 @@ class Writer:
         from mlflow.entities import Metric, Param
 
         try:
-            evidence = self._save_evidence(stored, run)
+            saved = self._save_evidence(stored, run)
         except Exception:
             if own_run:
                 self._withdraw(stored)
             raise
-        record = write_record(run, evidence, replaces=replaces)
+        record = write_record(run, saved.evidence, saved.sums, replaces=replaces)
         series = documents.as_tags(SERIES, digest(record.series), record.series)
         results = documents.as_tags(RESULTS, record_id, record.results)
         # Earlier records rest on this one, and may have cut it into parts of another length.
@@ -233,10 +233,10 @@ class Writer:
             page = self.client.search_experiments(page_token=page.token)
             yield from page
 
-    def _save_evidence(self, stored: StoredRun, run: Run) -> list[str | None]:
+    def _save_evidence(self, stored: StoredRun, run: Run) -> Saved:
         save = (artifacts := self.artifacts(stored)).save
         if not artifacts.are_remote:
-            return save_evidence(run.results, save)
+            return save_with_sums(run.results, save)
         uploads: list[Future[None]] = []
 
         def upload_file(name: str, content: bytes) -> None:
@@ -244,10 +244,10 @@ class Writer:
             # The first goes alone: it makes the folder, or finds that nothing can be stored.
             uploads[max(len(uploads) - MAX_CONCURRENT_UPLOADS, 0)].result()
 
-        names = save_evidence(run.results, upload_file)
+        saved = save_with_sums(run.results, upload_file)
         for upload in uploads:
             upload.result()
-        return names
+        return saved
 
     def _artifact_location(self) -> str | None:
         """MLflow would choose a folder under the working directory, which a store does not take with it."""

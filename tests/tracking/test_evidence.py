@@ -207,7 +207,7 @@ def test_some_rows_of_many_row_groups_are_those_of_the_whole_table(columns):
     tokens = [rng.integers(50_000, size=size) for size in rng.integers(2000, size=1000)]
     table = pa.table({"id": [f"doc-{number}" for number in range(1000)], "tokens": tokens})
     evidence = evidence_of(ec.log(replace(rate(), evidence=Evidence.of(table))))
-    (file,) = Path("mlartifacts").rglob("*.parquet")
+    file = max(Path("mlartifacts").rglob("*.parquet"), key=lambda path: path.stat().st_size)
     assert pq.ParquetFile(file).num_row_groups > 3
     edge = pq.ParquetFile(file).metadata.row_group(0).num_rows
 

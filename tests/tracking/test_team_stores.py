@@ -21,6 +21,8 @@ from evalcore.tracking.backend.repositories import Repository
 from support.artifact_servers import s3_server, s3_settings, sftp_server
 from support.stores import PASSWORD, USER, Relay, client_of, eventually, open_server, rate
 
+FILES = 4  # of three results, and of their sums
+
 
 def check_round_trip(experiment="lab", uri=None):
     results = [rate(events, dataset=f"set {events}") for events in range(3)]
@@ -60,7 +62,9 @@ def test_a_missing_bucket_leaves_no_run_and_s3_then_holds_the_evidence(s3, cli):
     run_id = check_round_trip()
 
     assert ec.Catalog().runs()["status"].tolist() == ["FINISHED"] * 2
-    assert s3[0].list_objects_v2(Bucket="team", Prefix=f"lab/{run_id}/artifacts/evalcore/")["KeyCount"] == 3
+    assert (
+        s3[0].list_objects_v2(Bucket="team", Prefix=f"lab/{run_id}/artifacts/evalcore/")["KeyCount"] == FILES
+    )
 
 
 def test_s3_that_hangs_is_given_up_on_and_the_store_is_still_read(s3):
@@ -100,7 +104,7 @@ def test_sftp_is_used_only_for_a_known_host(tmp_path, monkeypatch):
 
         Path(".ssh/known_hosts").write_text(known_host)
         run_id = check_round_trip()
-        assert len(list(Path("served/lab", run_id, "artifacts/evalcore").iterdir())) == 3
+        assert len(list(Path("served/lab", run_id, "artifacts/evalcore").iterdir())) == FILES
         for idle in connections:
             idle.close()
         check_round_trip()
@@ -139,7 +143,7 @@ def team_server(artifact_server, team_database):
 
 def test_the_artifacts_only_server_that_the_operator_chose_is_used(team_server, artifact_server):
     run_id = check_round_trip("shared", team_server[0])
-    assert len(list(artifact_server[1].glob(f"**/{run_id}/artifacts/evalcore/*"))) == 3
+    assert len(list(artifact_server[1].glob(f"**/{run_id}/artifacts/evalcore/*"))) == FILES
 
 
 def test_a_server_that_only_an_experiment_names_is_not_contacted_and_gets_no_run(team_server):
@@ -166,7 +170,7 @@ def test_a_host_that_the_user_lists_is_used(artifact_server, location, monkeypat
     client_of(None).create_experiment("lab", location.format(host))
     monkeypatch.setenv("EVALCORE_ARTIFACT_HOSTS", f"files.invalid, {host}")
     run_id = check_round_trip()
-    assert len(list(folder.glob(f"**/lab/{run_id}/**/*.parquet"))) == 3
+    assert len(list(folder.glob(f"**/lab/{run_id}/**/*.parquet"))) == FILES
 
 
 @pytest.mark.parametrize(

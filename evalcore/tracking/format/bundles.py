@@ -19,8 +19,9 @@ from evalcore.tracking.format.documents import (
     decode,
     encode,
 )
-from evalcore.tracking.format.evidence import save_evidence, stored_evidence
+from evalcore.tracking.format.evidence import save_evidence
 from evalcore.tracking.format.records import read_record, write_record
+from evalcore.tracking.format.sums import RunEvidence
 
 
 class _Bundle(Document, kw_only=True):
@@ -69,10 +70,10 @@ def load_bundle(folder: str | os.PathLike[str]) -> Run:
         raise EvalcoreError(f"{path} cannot be read: {error.strerror}.") from None
     except UnreadableError as error:
         raise EvalcoreError(f"{path} {error}.") from None
-    find = (path.parent / "evidence").joinpath
+    evidence = RunEvidence((path.parent / "evidence").joinpath)
     return Run(
         name=bundle.name,
-        results=tuple(each.result(stored_evidence(each.entry.evidence, find)) for each in measurements),
+        results=tuple(each.result(evidence.named(each.entry.evidence)) for each in measurements),
         model=document.model,
         experiment=bundle.experiment,
         started=bundle.started,

@@ -204,6 +204,7 @@ class StoredResult(Part, kw_only=True):
     notes: tuple[str, ...] = ()
     details: Raw = NO_DETAILS  # left unparsed until the result is asked for
     evidence: str | None = None
+    sums: str | None = None
 
 
 class ResultsDocument(Document, kw_only=True):

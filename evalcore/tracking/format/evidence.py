@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from cachetools import LRUCache, cached
 
 from evalcore.errors import EvalcoreError, EvidenceUnavailableError
-from evalcore.evidence import BATCH_BYTES, Evidence, rows_within
+from evalcore.evidence import BATCH_BYTES, rows_within
 from evalcore.protocol import digest, is_digest
 from evalcore.result import Result
 
@@ -64,24 +64,19 @@ def _repetitive(schema: pa.Schema) -> list[str]:
     return [path for path, kind in leaves if not pa.types.is_floating(kind)]
 
 
-def stored_evidence(
-    name: str | None, find: Callable[[str], Path], *, remote: bool = False
-) -> Evidence | None:
-    """The evidence that an entry names. `find` is asked for the local path of a file name when it is read."""
-    return None if name is None else Evidence(_Loader(name, find), remote=remote)
-
-
 @dataclass(frozen=True)
-class _Loader:
+class EvidenceFile:
+    """Loads the evidence that an entry names. `find` is asked for a file's local path when it is read."""
+
     name: str
     find: Callable[[str], Path]
 
     def __call__(self, columns: Sequence[str] | None) -> pa.Table:
-        with self._checked() as path:
+        with self.checked() as path:
             return _read(path, path.stat().st_mtime_ns, None if columns is None else tuple(columns))
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        with self._checked() as path, pa.OSFile(str(path)) as source:
+        with self.checked() as path, pa.OSFile(str(path)) as source:
             file = pq.ParquetFile(
                 source, page_checksum_verification=True, pre_buffer=False, buffer_size=BATCH_BYTES
             )
@@ -95,7 +90,7 @@ class _Loader:
 
     def rows(self, rows: Sequence[int], columns: Sequence[str] | None) -> pa.Table:
         """Only the row groups that hold them are read, one at a time."""
-        with self._checked() as path, pa.OSFile(str(path)) as source:
+        with self.checked() as path, pa.OSFile(str(path)) as source:
             file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
             known = file.schema_arrow.names
             names = known if columns is None else [name for name in dict.fromkeys(columns) if name in known]
@@ -109,7 +104,7 @@ class _Loader:
             return pa.concat_tables([file.schema_arrow.empty_table().select(names), *map(found.get, rows)])
 
     @contextmanager
-    def _checked(self) -> Iterator[Path]:
+    def checked(self) -> Iterator[Path]:
         try:
             if not is_digest(self.name):
                 raise EvalcoreError("Its record does not name a file of this run.")
@@ -150,10 +145,12 @@ def _digest_of(path: Path, changed: int, size: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-@cached(
-    LRUCache(_CACHE_BYTES, getsizeof=lambda table: table.get_total_buffer_size() + 4096),
-    lock=threading.Lock(),
-)
+def bytes_held(table: pa.Table) -> int:
+    """About how much memory a table keeps, with the objects that describe its columns."""
+    return int(table.get_total_buffer_size()) + 4096
+
+
+@cached(LRUCache(_CACHE_BYTES, getsizeof=bytes_held), lock=threading.Lock())
 def _read(path: Path, modified: int, columns: tuple[str, ...] | None) -> pa.Table:
     """`modified` is only there to keep the cache from outliving a change to the file."""
     with pa.OSFile(str(path)) as source:

@@ -84,8 +84,14 @@ class Record(NamedTuple):
     results: str
 
 
-def write_record(run: Run, evidence_files: Sequence[str | None], *, replaces: bool = False) -> Record:
-    """Encode a run's results, given the name of each one's evidence file."""
+def write_record(
+    run: Run,
+    evidence_files: Sequence[str | None],
+    sums_files: Mapping[str, str] | None = None,
+    *,
+    replaces: bool = False,
+) -> Record:
+    """Encode a run's results, given the name of each one's evidence file, and by that its file of sums."""
     metrics: list[Metric] = []
     settings: list[StoredSetting] = []
     series: list[StoredSeries] = []
@@ -102,6 +108,7 @@ def write_record(run: Run, evidence_files: Sequence[str | None], *, replaces: bo
         entry = _entry(
             result, _place(described, series), _place(_stored(result.conditions), conditions), file
         )
+        entry.sums = sums_files.get(file) if sums_files and file else None
         if result.other_settings:
             entry.other_settings = _place(embedded(stored_details(result.other_settings)), others)
         entries.append(entry)
