@@ -1,27 +1,33 @@
 """Narrowing two likelihood results to the examples and the positions that both scored alike."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import partial
+from itertools import starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from evalcore._util.arrays import Integers
+from evalcore._util.arrays import Flags, Integers
 from evalcore._util.text import counted
 from evalcore.comparison.families.base import Overlap
 from evalcore.comparison.families.lost_text import rows_kept_alike
 from evalcore.comparison.verdicts import BridgeKind
 from evalcore.evidence import IDENTITY_COLUMNS, SUM_COLUMNS, Evidence, with_column
 from evalcore.metrics.likelihood.padding import IGNORED
-from evalcore.metrics.likelihood.sums import CHUNK_VALUES, lists, split_lists, sum_columns
-from evalcore.metrics.likelihood.token_evidence import flat, lengths, rows_in_parts
+from evalcore.metrics.likelihood.sums import CHUNK_VALUES, chunks, lists, split_lists, sum_columns
+from evalcore.metrics.likelihood.token_evidence import flat_chunks, rows_in_parts
 from evalcore.protocol import Setting
 from evalcore.result import Result
 
 #: All that a verdict needs of sequences, beside the columns by token, which are read a part at a time.
 BY_EXAMPLE = (*IDENTITY_COLUMNS, *SUM_COLUMNS, "decoded_hash", "expected", "slice")
-_MEASURED = ("positions", "token_values", "token_weights", "token_bytes", "context_lengths")
-_BY_SCORED_TOKEN = (*_MEASURED, "token_texts")
+_SUMMED = ("token_values", "token_weights", "token_bytes")
+_BY_SCORED_TOKEN = (*_SUMMED, "positions", "context_lengths", "token_texts")
+_UNSHARED = -1
+_PROBED_TOKENS = 16
 
 
 class Side(NamedTuple):
@@ -35,18 +41,19 @@ class Side(NamedTuple):
         return Side(self.table.filter(kept), self.rows[kept], self.evidence)
 
     def has(self, name: str) -> bool:
-        return name in self.table.column_names or name in next(self.evidence.batches([name])).column_names
+        return name in self.table.column_names or name in self.evidence.rows([], [name]).column_names
 
-    def in_parts(self, cuts: Integers, columns: Sequence[str]) -> Iterator[pa.Table]:
-        """The table, cut before these rows, with those of `columns` that the evidence has."""
-        parts = np.split(self.rows, cuts)
-        missing = [name for name in columns if name not in self.table.column_names]
-        further = rows_in_parts(self.evidence, missing, parts)
-        for start, rows, more in zip([0, *cuts], parts, further, strict=True):
-            part = self.table.slice(start, len(rows))
-            for name in more.column_names:
-                part = part.append_column(name, more[name])
-            yield part
+    def in_parts(self, name: str) -> Iterator[pa.ChunkedArray]:
+        """One column, about `CHUNK_VALUES` scored tokens at a time, or else one example."""
+        if name in self.table.column_names:
+            return iter([self.table[name]])
+        sizes = self.table["weight"].to_numpy() + 64
+        cuts = np.flatnonzero(np.diff(sizes.cumsum() // CHUNK_VALUES)) + 1
+        return (part[name] for part in rows_in_parts(self.evidence, [name], np.split(self.rows, cuts)))
+
+    def each(self, name: str) -> Iterator[NDArray[Any]]:
+        """Each example's values in a list column."""
+        return (row for part in self.in_parts(name) for row in split_lists(part))
 
 
 def is_by_token(result: Result) -> bool:
@@ -84,101 +91,111 @@ def narrow(candidate: Result, fields: set[str], first: Side, second: Side) -> Ov
     )
 
 
-def _in_step(first: Side, second: Side, columns: Sequence[str]) -> Iterator[tuple[pa.Table, pa.Table]]:
-    """Both sides, a bounded number of scored tokens at a time."""
-    sizes = np.maximum(first.table["weight"].to_numpy(), second.table["weight"].to_numpy()) + 64
-    cuts = np.flatnonzero(np.diff(sizes.cumsum() // CHUNK_VALUES)) + 1
-    return zip(first.in_parts(cuts, columns), second.in_parts(cuts, columns), strict=True)
+def _in_step(first: Side, second: Side, name: str) -> Iterator[tuple[Integers, Integers]]:
+    return zip(first.each(name), second.each(name), strict=True)
 
 
 def _scored_alike(first: Side, second: Side, *, by_token: bool) -> bool:
     """Masking that other examples hid from the rule shows once the examples are the same."""
-    telling = {"token_hash", "positions", "weight"} if by_token else {"weight"}
-    parts = _in_step(first, second, ["positions"]) if by_token else [(first.table, second.table)]
-    return all(
-        ours[name].equals(theirs[name])
-        for ours, theirs in parts
-        for name in telling.intersection(ours.column_names, theirs.column_names)
-    )
-
-
-class _Sequence(NamedTuple):
-    tokens: Integers
-    positions: Integers
-    contexts: Integers | None
+    telling = {"token_hash", "weight"} if by_token else {"weight"}
+    held = telling.intersection(first.table.column_names, second.table.column_names)
+    if not all(first.table[name].equals(second.table[name]) for name in held):
+        return False
+    has_positions = by_token and first.has("positions") and second.has("positions")
+    return not has_positions or all(starmap(np.array_equal, _in_step(first, second, "positions")))
 
 
 def _on_shared_positions(first: Side, second: Side) -> tuple[pa.Table, pa.Table] | None:
     """Both tables as if only the shared positions had been scored, or None if there are none.
 
-    Rows that are left with nothing are dropped.
+    Rows that are left with nothing are dropped. Columns are read in turn, as one text may fill 80 MB of each.
     """
-    kept: tuple[list[pa.Table], list[pa.Table]] = [], []
-    for parts in _in_step(first, second, ["tokens", *_MEASURED]):
-        if not all("token_values" in part.column_names for part in parts):
-            return None
-        shared = list(map(_shared, *map(_sequences, parts)))
-        if any(len(ours) for ours, _ in shared):
-            for index, side in enumerate((first, second)):
-                own = [places[index] for places in shared]
-                kept[index].append(_keep(parts[index], own, side.table.column_names))
-    return (_joined(kept[0]), _joined(kept[1])) if kept[0] else None
+    if not (first.has("token_values") and second.has("token_values")):
+        return None
+    ours, theirs = _shared(first, second)
+    return (_keep(first, ours), _keep(second, theirs)) if any(own.any() for own in ours) else None
 
 
-def _joined(parts: list[pa.Table]) -> pa.Table:
-    """Only a lone text has blocks."""
-    if len(parts) == 1:
-        return parts[0]
-    names = [name for name in parts[0].column_names if not name.startswith("block_")]
-    return pa.concat_tables(part.select(names) for part in parts)
+def _shared(first: Side, second: Side) -> tuple[list[Flags], list[Flags]]:
+    """For each example, which of each side's scored tokens the other scored too, with the same context."""
+    shifts = list(starmap(_shift_between, _in_step(first, second, "tokens")))
+    found = [
+        (_partners(ours, theirs, shift), len(theirs))
+        for (ours, theirs), shift in zip(_in_step(first, second, "positions"), shifts, strict=True)
+    ]
+    if first.has("context_lengths") and second.has("context_lengths"):
+        for (partners, _), contexts in zip(found, _in_step(first, second, "context_lengths"), strict=True):
+            _part_unlike(partners, *contexts)
+    return [partners != _UNSHARED for partners, _ in found], list(starmap(_taken, found))
 
 
-def _sequences(table: pa.Table) -> list[_Sequence]:
-    known = "context_lengths" in table.column_names
-    contexts = split_lists(table["context_lengths"]) if known else [None] * len(table)
-    return list(map(_Sequence, split_lists(table["tokens"]), split_lists(table["positions"]), contexts))
+def _partners(first: Integers, second: Integers, shift: int | None) -> Integers:
+    """The place of each of the first's positions among the second's. Positions ascend."""
+    partners = np.full(len(first), _UNSHARED, np.int32)
+    if shift is not None and len(second):
+        for own, positions in zip(chunks(partners), chunks(first), strict=True):
+            places = second.searchsorted(wanted := positions - shift)
+            np.copyto(own, places, where=second.take(places, mode="clip") == wanted)
+    return partners
 
 
-def _shared(first: _Sequence, second: _Sequence) -> tuple[Integers, Integers]:
-    """Which of each side's scored tokens the other scored too. Positions ascend."""
-    shift = _shift_between(first.tokens, second.tokens)
-    if shift is None or not len(second.positions):
-        return np.empty(0, np.int64), np.empty(0, np.int64)
-    theirs = second.positions.searchsorted(wanted := first.positions - shift)
-    alike = second.positions.take(theirs, mode="clip") == wanted
-    if first.contexts is not None and second.contexts is not None:
-        alike &= second.contexts.take(theirs, mode="clip") == first.contexts
-    return np.flatnonzero(alike), theirs[alike]
+def _part_unlike(partners: Integers, first: Integers, second: Integers) -> None:
+    """Tokens are no longer partners if their values differ."""
+    if len(second):
+        for own, values in zip(chunks(partners), chunks(first), strict=True):
+            own[second[own] != values] = _UNSHARED
+
+
+def _taken(partners: Integers, count: int) -> Flags:
+    taken = np.zeros(count + 1, bool)  # the last is for _UNSHARED
+    taken[partners] = True
+    return taken[:-1]
 
 
 def _shift_between(first: Integers, second: Integers) -> int | None:
     """Where `second` starts within `first`. Targets of -100 may have hidden either end of one of them."""
-    overlap, spare = min(len(first), len(second)), len(first) - len(second)
-    for shift in (spare, 0, *range(min(spare, 0) + 1, max(spare, 0))):
+    overlap = min(len(first), len(second))
+    for shift in _likely_shifts(first, second):
         ours, theirs = first[max(shift, 0) :][:overlap], second[max(-shift, 0) :][:overlap]
-        if ((ours == theirs) | (ours == IGNORED) | (theirs == IGNORED)).all():
+        if all(_agree(*pair).all() for pair in zip(chunks(ours), chunks(theirs), strict=True)):
             return shift
     return None
 
 
-def _keep(table: pa.Table, kept: list[Integers], wanted: Sequence[str]) -> pa.Table:
-    """The `wanted` columns and the sums, over the `kept` of each row's scored tokens."""
-    sizes = lengths(table["positions"])
-    places = np.concatenate([own + start for own, start in zip(kept, sizes.cumsum() - sizes, strict=True)])
-    counts = np.array([len(own) for own in kept if len(own)])
-    by_text = "token_weights" in table.column_names
-    sums = sum_columns(
-        flat(table["token_values"])[places],
-        flat(table["token_weights"])[places] if by_text else None,
-        counts,
-        sizes=flat(table["token_bytes"])[places] if by_text else None,
-    )
-    left = pa.array([len(own) > 0 for own in kept])
+def _likely_shifts(first: Integers, second: Integers) -> Iterator[int]:
+    """Both ends, and then the shifts between them that a few tokens do not rule out."""
+    yield from (spare := len(first) - len(second), 0)
+    shorter, longer = sorted((first, second), key=len)
+    fits = np.ones(abs(spare), bool)
+    for place in range(0, len(shorter), len(shorter) // _PROBED_TOKENS + 1):
+        fits &= _agree(longer[place : place + len(fits)], shorter[place : place + 1])
+    starts = np.flatnonzero(fits)
+    yield from map(int, starts if spare > 0 else -starts[::-1])
+
+
+def _agree(first: Integers, second: Integers) -> Flags:
+    return np.asarray((first == second) | (first == IGNORED) | (second == IGNORED))
+
+
+def _keep(side: Side, kept: list[Flags]) -> pa.Table:
+    """The side's table with its sums, over the `kept` of each row's scored tokens."""
+    counts, flags = np.array([np.count_nonzero(own) for own in kept]), np.concatenate(kept)
+    left = counts > 0
+    values, weights, sizes = (partial(_kept_chunks, side, name, flags) for name in _SUMMED)
+    by_text = side.has("token_weights")
+    sums = sum_columns(values, weights if by_text else None, counts[left], sizes=sizes if by_text else None)
     columns = {
-        name: lists(table[name].combine_chunks().flatten().take(places), counts)
+        name: lists(pc.list_flatten(side.table[name]).filter(flags).combine_chunks(), counts[left])
         if name in _BY_SCORED_TOKEN
-        else table[name].filter(left)
-        for name in wanted
+        else side.table[name].filter(left)
+        for name in side.table.column_names
         if not name.startswith("block_")
     }
     return pa.table(columns | sums)
+
+
+def _kept_chunks(side: Side, name: str, kept: Flags) -> Iterator[NDArray[Any]]:
+    start = 0
+    for part in side.in_parts(name):
+        for chunk in flat_chunks(part):
+            yield chunk[kept[start : (start := start + len(chunk))]]

@@ -1,7 +1,7 @@
 """Perplexity by token or example, and the same loss by byte and by word, which suit any tokenizer."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -19,6 +19,7 @@ from evalcore.metrics.likelihood.token_evidence import (
     column_of,
     derived,
     flat,
+    flat_chunks,
     lengths,
     with_packed,
 )
@@ -142,12 +143,16 @@ def _bit_sums(evidence: Evidence) -> pa.Table:
     """Each example's bits and bytes, from a perplexity's evidence."""
     parts = []
     for batch in evidence.batches(["token_values", "token_bytes"]):
-        bits, sizes = flat(batch["token_values"]) / math.log(2), flat(batch["token_bytes"])
+        bits, sizes = partial(_chunks_in_bits, batch["token_values"]), flat(batch["token_bytes"])
         parts.append(pa.table(sum_columns(bits, sizes, lengths(batch["token_bytes"]), sizes=sizes)))
     # Only a lone text has blocks.
     return (
         parts[0] if len(parts) == 1 else pa.concat_tables(part.select(["total", "weight"]) for part in parts)
     )
+
+
+def _chunks_in_bits(nats: pa.ChunkedArray) -> Iterator[Floats]:
+    return (chunk / math.log(2) for chunk in flat_chunks(nats))
 
 
 def _in_bits(evidence: Evidence) -> pa.Array:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.lib.stride_tricks import sliding_window_view
 
 from evalcore._util.arrays import Integers
 from evalcore.metrics.examples import Examples
 from evalcore.metrics.likelihood.padding import IGNORED, find_padding, run_length, touches_padding
 from evalcore.metrics.likelihood.sums import join_lists, split_lists
-from evalcore.metrics.likelihood.tokenizers import Spans, TokenizerInfo, merge_spans, spans_at
+from evalcore.metrics.likelihood.tokenizers import Spans, TokenizerInfo, merge_spans
 from evalcore.protocol import Scheme, Setting, digest, fingerprint, fingerprint_set, sample_count
 
 FULL_CONTEXT = Setting("full")
@@ -75,8 +76,9 @@ class ScoredText:
     spans: list[Spans] | None
     masking: Setting
 
-    def each(self) -> Iterator[str]:
-        return (text.as_py() for text in self.texts)
+    def each(self) -> Iterator[memoryview]:
+        """Each text's UTF-8, which is not copied. As a `str` it could take four times the room."""
+        return (memoryview(text.as_buffer()) for text in self.texts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,10 +113,14 @@ class Scored:
         """Without offsets a text is split evenly. Its total is still exact, and only its blocks are rough."""
         if isinstance(text := self.text, str):
             return
-        yield from text.spans or (
-            spans_at(np.arange(count + 1) * len(entry.encode()) // max(count, 1), np.arange(count))
-            for entry, count in zip(text.each(), self.counts, strict=True)
-        )
+        yield from text.spans or map(_even_spans, map(len, text.each()), self.counts)
+
+
+def _even_spans(size: int, count: int) -> Spans:
+    edges = np.arange(count + 2)  # one to spare, as a window needs two
+    edges *= size
+    edges //= max(count, 1)
+    return sliding_window_view(edges, 2)[:count]
 
 
 def _optional_column(rows: pa.Table, column: str) -> list[str] | None:

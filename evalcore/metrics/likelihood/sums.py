@@ -1,6 +1,7 @@
 """Sums over each example's scored positions, and over the blocks into which a lone text is cut."""
 
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +16,21 @@ BYTES_PER_BLOCK = 40
 #: How many positions are worked on at once, so that no working array is as long as the evidence.
 CHUNK_VALUES = 1 << 17
 
+#: A value for each scored position, or a function that makes them a chunk at a time whenever it is called.
+ByPosition: TypeAlias = NDArray[Any] | Callable[[], Iterable[NDArray[Any]]]
+
+
+def chunks(values: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Views of at most `CHUNK_VALUES` rows."""
+    return (values[start : start + CHUNK_VALUES] for start in range(0, len(values), CHUNK_VALUES))
+
+
+def _in_chunks(values: ByPosition) -> Iterator[NDArray[Any]]:
+    return filter(len, values() if callable(values) else chunks(values))
+
 
 def sum_columns(
-    values: Floats, weights: NDArray[Any] | None, counts: Integers, *, sizes: Integers | None = None
+    values: ByPosition, weights: ByPosition | None, counts: Integers, *, sizes: ByPosition | None = None
 ) -> dict[str, pa.Array]:
     """The evidence's `total` and `weight`, with the block sums if there is only one example.
 
@@ -26,28 +39,27 @@ def sum_columns(
         counts: How many positions each example has.
         sizes: Each position's bytes. Blocks are then cut by bytes, so that they match across tokenizers.
     """
-    columns = {
-        "total": pa.array(_sums(values, counts)),
-        "weight": pa.array(_sums(weights, counts)),
-    }
+    cuts = [counts, _block_counts(int(counts[0]), sizes)] if len(counts) == 1 else [counts]
+    totals, weighed = _sums(values, cuts), _sums(weights, cuts)
+    columns = {"total": pa.array(totals[0]), "weight": pa.array(weighed[0])}
     if len(counts) == 1:
-        blocks = _block_counts(len(values), sizes)
-        columns["block_totals"] = pa.array([_sums(values, blocks)])
-        columns["block_weights"] = pa.array([_sums(weights, blocks)])
+        columns |= {"block_totals": pa.array(totals[1:]), "block_weights": pa.array(weighed[1:])}
     return columns
 
 
-def _sums(values: NDArray[Any] | None, counts: Integers) -> Floats:
-    """The sum of each run of `counts[i]` values. They are added in order, so chunks move no digit."""
+def _sums(values: ByPosition | None, cuts: list[Integers]) -> list[Floats]:
+    """For each cut, the sum of each run of values. They are added in order, so chunks move no digit."""
     if values is None:
-        return np.asarray(counts, np.float64)
-    sums, ends = np.zeros(len(counts)), np.cumsum(counts)
-    for start in range(0, len(values), CHUNK_VALUES):
-        chunk = values[start : start + CHUNK_VALUES].astype(np.float64)
-        first, last = ends.searchsorted([start, start + len(chunk) - 1], side="right")
-        within = np.diff(np.minimum(ends[first : last + 1], start + len(chunk)), prepend=start)
-        with np.errstate(invalid="ignore", over="ignore"):
-            np.add.at(sums, np.repeat(np.arange(first, last + 1), within), chunk)
+        return [np.asarray(counts, np.float64) for counts in cuts]
+    sums, all_ends, start = [np.zeros(len(counts)) for counts in cuts], list(map(np.cumsum, cuts)), 0
+    for chunk in _in_chunks(values):
+        stop = start + len(chunk)
+        for own, ends in zip(sums, all_ends, strict=True):
+            first, last = ends.searchsorted([start, stop - 1], side="right")
+            within = np.diff(np.minimum(ends[first : last + 1], stop), prepend=start)
+            with np.errstate(invalid="ignore", over="ignore"):
+                np.add.at(own, np.repeat(np.arange(first, last + 1), within), chunk.astype(np.float64))
+        start = stop
     return sums
 
 
@@ -71,14 +83,14 @@ def join_lists(rows: list[NDArray[Any]], dtype: type[np.generic] = np.int32) -> 
     return lists(values, np.array([row.size for row in rows], np.int64))
 
 
-def _block_counts(positions: int, sizes: Integers | None) -> Integers:
+def _block_counts(positions: int, sizes: ByPosition | None) -> Integers:
     """How many positions start in each of some equal blocks, of bytes if `sizes` are given."""
-    total = max(positions if sizes is None else int(sizes.sum()), 1)
-    count = min(max(total // (TOKENS_PER_BLOCK if sizes is None else BYTES_PER_BLOCK), 1), BLOCKS)
+    per_block = TOKENS_PER_BLOCK if sizes is None else BYTES_PER_BLOCK
+    sizes = np.broadcast_to(1, positions) if sizes is None else sizes
+    total = max(sum(int(chunk.sum()) for chunk in _in_chunks(sizes)), 1)
+    count = min(max(total // per_block, 1), BLOCKS)
     counts, before = np.zeros(count, np.int64), 0
-    for start in range(0, positions, CHUNK_VALUES):
-        stop = min(start + CHUNK_VALUES, positions)
-        chunk = np.ones(stop - start, np.int64) if sizes is None else sizes[start:stop]
+    for chunk in _in_chunks(sizes):
         ends = before + np.cumsum(chunk, dtype=np.int64)
         counts += np.bincount(np.minimum((ends - chunk) * count // total, count - 1), minlength=count)
         before = ends[-1]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from evalcore._util.arrays import Integers
 from evalcore.evidence import Evidence
-from evalcore.metrics.likelihood.sums import CHUNK_VALUES, lists
+from evalcore.metrics.likelihood.sums import chunks, lists
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray | Callable[[], pa.Array]
 
@@ -47,8 +47,8 @@ def with_packed(evidence: Evidence, name: str) -> Evidence:
     values, counts = flat(table[name]), lengths(table[name])
     levels = np.sort(pc.unique(values).to_numpy())
     codes = np.empty(len(values), np.min_scalar_type(len(levels)))
-    for start in range(0, len(values), CHUNK_VALUES):
-        codes[start : start + CHUNK_VALUES] = levels.searchsorted(values[start : start + CHUNK_VALUES])
+    for coded, chunk in zip(chunks(codes), chunks(values), strict=True):
+        coded[:] = levels.searchsorted(chunk)
     rest = Evidence.of(table.drop_columns(name))
     return derived(rest, {name: partial(_unpacked, levels, codes, counts)})
 
@@ -61,6 +61,12 @@ def flat(column: pa.ChunkedArray) -> NDArray[Any]:
     """A list column's values, row after row. Those of one chunk are not copied."""
     values: NDArray[Any] = pc.list_flatten(column).to_numpy()
     return values
+
+
+def flat_chunks(column: pa.ChunkedArray) -> Iterator[NDArray[Any]]:
+    """A list column's values, row after row, as views of a bounded length."""
+    for array in column.chunks:
+        yield from chunks(array.flatten().to_numpy(zero_copy_only=False))
 
 
 def lengths(column: pa.ChunkedArray) -> Integers:

@@ -1,8 +1,9 @@
 """A tokenizer's identity by content, and which bytes and words of a text its tokens cover."""
 
+import codecs
 import json
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from evalcore._util.arrays import Integers
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.likelihood.padding import IGNORED, run_length
-from evalcore.metrics.likelihood.sums import CHUNK_VALUES, lists
+from evalcore.metrics.likelihood.sums import chunks, lists
 from evalcore.protocol import Scheme, Setting, digest
 
 # Case, accents, spacing and digits: what normalisers and pre-tokenizers treat differently. Their effect is
@@ -222,7 +223,7 @@ def spans_column(rows: Sequence[Spans | None]) -> pa.Array:
 def merge_spans(spans: Spans) -> list[list[int]]:
     """The same bytes as the fewest spans, which no longer depend on how the text was tokenized."""
     merged: list[list[int]] = []
-    for chunk in _chunks(spans):
+    for chunk in chunks(spans):
         if len(full := chunk[chunk[:, 0] < chunk[:, 1]]):
             breaks = [0, *(np.flatnonzero(full[1:, 0] != full[:-1, 1]) + 1), len(full)]
             runs = [[int(full[first, 0]), int(full[stop - 1, 1])] for first, stop in pairwise(breaks)]
@@ -232,24 +233,22 @@ def merge_spans(spans: Spans) -> list[list[int]]:
     return merged
 
 
-def _chunks(spans: Spans) -> Iterator[Spans]:
-    return (spans[start : start + CHUNK_VALUES] for start in range(0, len(spans), CHUNK_VALUES))
-
-
-def words_in(text: str, spans: Spans) -> Integers:
-    """How many words end in each span. A whole text has `len(re.split(r"\\s+", text))`, as in lm-eval."""
-    # A word ends where a run of spaces starts, and where the text ends.
-    ends, size, after_space = [], 0, False
-    for start in range(0, len(text), CHUNK_VALUES):
-        piece = text[start : start + CHUNK_VALUES]
+def words_in(text: memoryview, spans: Spans) -> Integers:
+    """How many words end in each span of some UTF-8: `len(re.split(r"\\s+", text))` in all, as in lm-eval."""
+    # A word ends where a run of spaces starts, and where the text ends. Room that stays empty costs nothing.
+    ends, found, size, after_space = np.empty(len(text) // 2 + 2, np.int64), 0, 0, False
+    for piece in codecs.iterdecode(map(bytes, chunks(np.frombuffer(text, np.uint8))), "utf-8"):
         is_space = np.strings.isspace(np.frombuffer(piece.encode("utf-32-le"), "<U1"))
         edges = _character_edges(piece) + size
-        ends.append(edges[:-1][is_space & ~np.append(after_space, is_space[:-1])])
+        own = edges[:-1][is_space & ~np.append(after_space, is_space[:-1])]
+        ends[found : (found := found + len(own))] = own
         size, after_space = edges[-1], is_space[-1]
-    last_bytes = np.concatenate([*ends, [size]])
+    ends[found] = size
+    last_bytes, counts = ends[: found + 1], np.empty(len(spans), np.int32)
     np.maximum(last_bytes, 1, out=last_bytes)
-    counts = (np.diff(last_bytes.searchsorted(chunk, side="right"))[:, 0] for chunk in _chunks(spans))
-    return np.concatenate([np.empty(0, np.int32), *(count.astype(np.int32) for count in counts)])
+    for counted, chunk in zip(chunks(counts), chunks(spans), strict=True):
+        counted[:] = np.diff(last_bytes.searchsorted(chunk, side="right"))[:, 0]
+    return counts
 
 
 def token_texts(texts: pa.ChunkedArray, spans: Sequence[Spans]) -> pa.Array:
@@ -261,7 +260,7 @@ def token_texts(texts: pa.ChunkedArray, spans: Sequence[Spans]) -> pa.Array:
     offsets, done = np.zeros(counts.sum() + 1, width), 0
     for text, own in zip(texts, spans, strict=True):
         source = np.frombuffer(text.as_buffer(), np.uint8)
-        for chunk in _chunks(own):
+        for chunk in chunks(own):
             starts, stops = _character_starts(source, chunk).T
             sizes, filled = stops - starts, offsets[done]
             ends = sizes.cumsum()

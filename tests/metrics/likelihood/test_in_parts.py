@@ -9,7 +9,7 @@ import pytest
 
 import evalcore as ec
 from evalcore.comparison.families import shared_tokens
-from evalcore.metrics.likelihood import sums, token_evidence, tokenizers
+from evalcore.metrics.likelihood import sums
 
 from support.tiny_lm import TEXTS, make_tokenizer
 
@@ -20,7 +20,7 @@ DOCUMENTS = [*TEXTS, " a\u00a0\u2003b \n"]
 
 @pytest.fixture(autouse=True, params=[7, 200])
 def _small_parts(request, monkeypatch):
-    for module in (sums, token_evidence, tokenizers, shared_tokens):
+    for module in (sums, shared_tokens):
         monkeypatch.setattr(module, "CHUNK_VALUES", request.param)
     monkeypatch.setattr("evalcore.evidence.BATCH_BYTES", 8 * request.param)
 
