@@ -34,19 +34,26 @@ def save_evidence(results: Sequence[Result], save: Callable[[str, pa.Buffer], No
             content = _as_parquet(result.evidence.table())
             if (name := digest(content)) not in names:
                 save(f"{name}.parquet", content)
+            is_large = len(content) > 16 * BATCH_BYTES
             del content  # before the next is made
+            if is_large:
+                pa.default_memory_pool().release_unused()
         names.append(name)
     return names
 
 
 def _as_parquet(table: pa.Table) -> pa.Buffer:
     sink = io.BytesIO()  # it grows in place, where Arrow's own stream doubles and copies
+    # Positions ascend, and a dictionary of those of one long text would take 140 bytes for each.
+    is_sequence = "positions" in table.column_names and table["positions"].type == pa.large_list(pa.int32())
+    ascending = {"positions.list.element": "DELTA_BINARY_PACKED"} if is_sequence else {}
     pq.write_table(
         table,
         sink,
         row_group_size=rows_within(_ROW_GROUP_BYTES, len(table), table.nbytes),
         compression="zstd",
-        use_dictionary=_repetitive(table.schema),
+        use_dictionary=[path for path in _repetitive(table.schema) if path not in ascending],
+        column_encoding=ascending,
         write_statistics=False,
         write_page_checksum=True,
     )
@@ -85,8 +92,18 @@ class EvidenceFile:
                 yield self(names)
                 return
             step = rows_within(4 * BATCH_BYTES, rows, path.stat().st_size)
-            for batch in file.iter_batches(step, columns=names, use_threads=False):
-                yield pa.Table.from_batches([batch])
+            if step > 1 or file.num_row_groups < rows:
+                for batch in file.iter_batches(step, columns=names, use_threads=False):
+                    yield pa.Table.from_batches([batch])
+                return
+            # The reader of a long row holds several times its size, so no two may be open at once.
+            for group in range(rows):
+                columns_read = {}
+                for name in names:
+                    pa.default_memory_pool().release_unused()
+                    columns_read[name] = file.read_row_group(group, [name], use_threads=False)[name]
+                pa.default_memory_pool().release_unused()
+                yield pa.table(columns_read)
 
     def rows(self, rows: Sequence[int], columns: Sequence[str] | None) -> pa.Table:
         """Only the row groups that hold them are read, one at a time."""
