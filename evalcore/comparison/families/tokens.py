@@ -265,6 +265,8 @@ def _containers(parts: Sequence[Integers], wholes: Sequence[Integers], anywhere:
     longest = max(parts, key=len)
     if not anywhere and not any(np.array_equal(whole[: len(longest)], longest) for whole in wholes):
         return None  # other data is turned away before its tokens are sorted
+    if not anywhere and len(wholes) == 1:
+        return np.zeros(1, np.int64)  # and a lone text, which may have millions, leaves no choice
     tokens, taken = _TokenIndex(wholes), np.zeros(len(wholes), bool)
     containers = np.full(len(parts), _AMBIGUOUS)
     for index in sorted(range(len(parts)), key=lambda index: -len(parts[index])):

@@ -128,6 +128,25 @@ def test_stored_results_are_bridged_on_shared_positions(metric, lengths, stored)
             assert row.get("block_totals") == (blocks_of(values, sizes) if len(texts) == 1 else None)
 
 
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_text_that_was_cut_short_is_bridged_only_from_its_opening(start):
+    text = Text(0)
+    whole, cut = (
+        ec.perplexity(
+            ec.Predictions.from_token_logprobs(
+                [[-loss for loss in text.losses.values()][part]],
+                tokens=[text.tokens[part]],
+                tokenizer="words",
+                context="full",
+            )
+        )
+        for part in (slice(None), slice(start, 250))
+    )
+    bridge = ec.compare(whole, cut).bridge
+    opening = math.exp(sum(text.losses[at] for at in range(250)) / 250)
+    assert (bridge and bridge.baseline.value) == (None if start else pytest.approx(opening))
+
+
 def test_the_shift_between_two_rows_is_the_first_that_fits():
     rng, found = np.random.default_rng(0), set()
     for _ in range(500):
