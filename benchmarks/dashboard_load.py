@@ -35,6 +35,11 @@ RUNS, RESULTS = 50, 30
 _STORES = {"sqlite": "SQLite", "postgresql": "PostgreSQL", "server": "`mlflow server`"}
 _PARTS = ("examples", "compare", "review", "landing", "memory")
 _RUNS_PAGE = link("runs", experiment="small"), "input[type=checkbox]"
+_EXAMPLE_SHAPES = {
+    "in 10,000 texts": (10_000, 1000, "newer"),
+    "bridged on shared positions": (10_000, 1000, "masked"),
+    "in one text": (1, 10**7, "newer"),
+}
 _EXAMPLE, _REVIEW = "article[data-change]", ".ec-review"
 
 
@@ -71,7 +76,10 @@ def main() -> None:
         ids = add_synthetic_runs(database, RUNS, results=RESULTS, with_evidence=RUNS)
         _bring_into_this_week(database)
         pin_baseline(EXPERIMENT, ids[0], tracking_uri=database)
-        large = _log_tokens(database, "large", 10_000) if "examples" in parts else {}
+        large = {
+            title: _log_tokens(database, f"large {number}", *shape)
+            for number, (title, shape) in enumerate(_EXAMPLE_SHAPES.items() if "examples" in parts else ())
+        }
         today = datetime.now(UTC).date()
         compare = link("compare", baseline=ids[0], run=ids[1:]), f".ec-dense tbody tr:nth-child({RUNS})"
         review = link("", experiment=EXPERIMENT, week=f"{today - timedelta(366)}..{today}"), _REVIEW
@@ -101,8 +109,10 @@ def _bring_into_this_week(database: Path) -> None:
         )
 
 
-def _log_tokens(store: Path | str, experiment: str, documents: int) -> dict[str, str]:
-    results = (ec.perplexity(made_up_predictions(documents, 1000, run=name)) for name in ("old", "newer"))
+def _log_tokens(
+    store: Path | str, experiment: str, documents: int, length: int = 1000, candidate: str = "newer"
+) -> dict[str, str]:
+    results = (ec.perplexity(made_up_predictions(documents, length, run=name)) for name in ("old", candidate))
     baseline, run = (ec.log(each, experiment=experiment, tracking_uri=store) for each in results)
     return {"baseline": baseline, "run": run}
 
@@ -153,13 +163,14 @@ def _dashboard_pid() -> str:
     return found
 
 
-def _time_examples(visit: _Visit, runs: dict[str, str]) -> None:
-    before = visit.megabytes()
-    taken = visit.seconds(link("examples", **runs), _EXAMPLE)
-    added = visit.megabytes() - before
-    later = visit.seconds(link("examples", **runs, page=2), _EXAMPLE)
-    told = f"{added:.0f} MB; {later:.2f} for the next page"
-    target(f"seconds for Examples, of 10 million tokens ({told})", taken, at_most=1)
+def _time_examples(visit: _Visit, pairs: dict[str, dict[str, str]]) -> None:
+    for title, runs in pairs.items():
+        before = visit.megabytes()
+        taken = visit.seconds(link("examples", **runs), _EXAMPLE)
+        added = visit.megabytes() - before
+        later = visit.seconds(link("examples", **runs, page=2), _EXAMPLE)
+        told = f"{added:.0f} MB; {later:.2f} for the next page"
+        target(f"seconds for Examples, of 10 million tokens {title} ({told})", taken, at_most=1)
 
 
 def _time_table(visit: _Visit, title: str, place: tuple[str, str], candidate: str) -> None:
@@ -178,7 +189,7 @@ def _time_table(visit: _Visit, title: str, place: tuple[str, str], candidate: st
 
 
 def _time_landing(visit: _Visit, compare: tuple[str, str]) -> None:
-    """Someone opens the latest week's review, a while after its last run arrived, and then compares its runs."""
+    """A while after the week's last run arrived, someone opens its review, and then compares its runs."""
     seconds_to_show(visit.page, *_RUNS_PAGE)
     ec.log(synthetic_results(3, RESULTS), model="latest", experiment=EXPERIMENT, tracking_uri=visit.uri)
     began, used, busy = time.monotonic(), visit.cpu_seconds(), True

@@ -30,6 +30,7 @@ _SHOWN_ELSEWHERE = {
     *("input", "expected", "slice", "outputs", "outcomes", "scores", "thumbnail", "neighbour_thumbnail"),
 }
 
+_NEVER_SHOWN = ("tokens", "token_weights", "token_bytes", "context_lengths")
 _BY_TOKEN = ("token", "positions", "context_lengths")
 
 EXCERPT_TOKENS = 220
@@ -146,7 +147,10 @@ def examples_at(rows: Sequence[int], result: Result | None, run: Run) -> list[Ex
     present = [row for row in rows if row >= 0]
     if not (present and result and result.evidence):
         return [None] * len(rows)
-    table = result.evidence.rows(present)
+    names = result.evidence.rows([]).column_names
+    # One text may fill 80 MB of each.
+    unread = (*_NEVER_SHOWN, "positions") if "token_texts" in names else _NEVER_SHOWN
+    table = result.evidence.rows(present, [name for name in names if name not in unread])
     needs_texts = {"token_hash", "token_texts"} & set(table.column_names) == {"token_hash"}
     readable = _readable_tokens(run, result.dataset, table["token_hash"]) if needs_texts else None
     return [None if row < 0 else Example.at(table, present.index(row), readable) for row in rows]

@@ -1,21 +1,27 @@
 """For a grey comparison, the nearest honest one that the stored evidence allows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from evalcore._util.text import counted
 from evalcore.comparison.families import FAMILIES
 from evalcore.comparison.families.base import BridgeCandidate, Overlap, Related, with_settings
-from evalcore.comparison.families.shared_tokens import BY_EXAMPLE, Side, narrow
+from evalcore.comparison.families.shared_tokens import (
+    BY_EXAMPLE,
+    BY_POSITION,
+    BY_SCORED_TOKEN,
+    Side,
+    narrow,
+    on_shared_positions,
+)
 from evalcore.comparison.pairing import Pairer
 from evalcore.comparison.rule import protocol_differences
 from evalcore.comparison.settings import differing_counts
 from evalcore.comparison.verdicts import BridgeKind
 from evalcore.errors import EvidenceUnavailableError
-from evalcore.evidence import Evidence, has_sums
+from evalcore.evidence import Evidence, has_sums, some_rows, with_column
 from evalcore.protocol import Setting, sample_count
 from evalcore.result import ERRORED, Estimator, Result
 from evalcore.stats.estimators import Clusters, estimate
@@ -24,6 +30,7 @@ from evalcore.stats.reference_noise import REFERENCE_NOISE
 from evalcore.stats.scores import Scale, missing_shares, score_estimate
 
 _OVERLAP_FIELDS = {"dataset", "sample_count"}.union(*(family.overlap_fields for family in FAMILIES))
+_SOURCE_ROW = "evalcore.row"  # where a row of an overlap lies in its result's own evidence
 
 
 def bridge_candidates(pairer: Pairer, differing: set[str], related: Related) -> Iterator[BridgeCandidate]:
@@ -78,11 +85,10 @@ def _on_overlap(pairer: Pairer, differing: set[str]) -> Iterator[BridgeCandidate
         return
     shared, sides = {**overlap.settings, "sample_count": sample_count(examples=count)}, []
     for index, table in enumerate((overlap.baseline, overlap.candidate)):
-        side = with_settings(_rescored(results[index], table), shared)
-        if columns:
-            side = replace(
-                side, evidence=Evidence(partial(_shared_evidence, table, results, differing, index))
-            )
+        side = with_settings(_rescored(results[index], table.drop_columns(_SOURCE_ROW)), shared)
+        if columns and results[0].evidence and results[1].evidence:
+            sources = results[0].evidence, results[1].evidence
+            side = replace(side, evidence=Evidence(_SharedEvidence(overlap, sources, index)))
         sides.append(side)
     label = overlap.label or f"both on the {counted(count, 'example')} that they share"
     yield BridgeCandidate(overlap.kind, label, sides[0], sides[1])
@@ -98,27 +104,54 @@ def _overlap(pairer: Pairer, differing: set[str], columns: Sequence[str] | None)
     first, second = pairing.shared()
     if not (has_sums(first, second) and baseline.evidence and candidate.evidence):
         return None
-    return narrow(
-        candidate,
-        differing,
-        Side(first, pairing.baseline_rows, baseline.evidence),
-        Side(second, pairing.candidate_rows, candidate.evidence),
+    sides = (
+        Side(with_column(table, _SOURCE_ROW, pa.array(rows)), rows, evidence)
+        for table, rows, evidence in (
+            (first, pairing.baseline_rows, baseline.evidence),
+            (second, pairing.candidate_rows, candidate.evidence),
+        )
     )
+    return narrow(candidate, differing, *sides)
 
 
-def _shared_evidence(
-    table: pa.Table,
-    results: tuple[Result, Result],
-    differing: set[str],
-    side: int,
-    columns: Sequence[str] | None,
-) -> pa.Table:
-    """One side's evidence on the overlap. `table` has its columns by example; the rest are made anew."""
-    if columns is None or not set(columns) <= set(BY_EXAMPLE):
-        overlap = _overlap(Pairer(*results), differing, columns and [*BY_EXAMPLE, *columns])
-        if overlap:
-            table = overlap.candidate if side else overlap.baseline
-    return Evidence.of(table).table(columns)
+@dataclass(frozen=True)
+class _SharedEvidence:
+    """One side's evidence on an overlap that holds only its columns by example. The rest are made anew."""
+
+    overlap: Overlap
+    sources: tuple[Evidence, Evidence]
+    side: int
+
+    def __call__(self, columns: Sequence[str] | None) -> pa.Table:
+        return self.rows(None, columns)
+
+    def rows(self, rows: Sequence[int] | None, columns: Sequence[str] | None) -> pa.Table:
+        held = self._held(self.side, rows).drop_columns(_SOURCE_ROW)
+        if columns is not None and set(columns) <= set(BY_EXAMPLE):
+            return Evidence.of(held).table(columns)
+        table = self._source(self.side, rows, columns and [*BY_EXAMPLE, *columns]).table
+        found = {name: table[name] for name in table.column_names if not name.startswith("block_")}
+        by_token = [name for name in BY_SCORED_TOKEN if name in found]
+        if self.overlap.kind is BridgeKind.SHARED_POSITIONS and by_token and len(held):
+            sides = (
+                self._source(
+                    side, rows, [*BY_EXAMPLE, *BY_POSITION, *(by_token if side == self.side else ())]
+                )
+                for side in (0, 1)
+            )
+            shared = on_shared_positions(*sides)
+            assert shared, "each row of the overlap has shared positions"
+            found |= {name: shared[self.side][name] for name in by_token}
+        return Evidence.of(pa.table(found | {name: held[name] for name in held.column_names})).table(columns)
+
+    def _held(self, side: int, rows: Sequence[int] | None) -> pa.Table:
+        table = self.overlap.candidate if side else self.overlap.baseline
+        return table if rows is None else some_rows(table, rows)
+
+    def _source(self, side: int, rows: Sequence[int] | None, columns: Sequence[str] | None) -> Side:
+        source, own = self.sources[side], self._held(side, rows)[_SOURCE_ROW].to_numpy()
+        table = source.table(columns).take(own) if rows is None else source.rows(own.tolist(), columns)
+        return Side(table, own, source)
 
 
 def _rescored(result: Result, table: pa.Table) -> Result:

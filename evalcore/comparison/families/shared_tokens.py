@@ -25,7 +25,9 @@ from evalcore.result import Result
 #: All that a verdict needs of sequences, beside the columns by token, which are read a part at a time.
 BY_EXAMPLE = (*IDENTITY_COLUMNS, *SUM_COLUMNS, "decoded_hash", "expected", "slice")
 _SUMMED = ("token_values", "token_weights", "token_bytes")
-_BY_SCORED_TOKEN = (*_SUMMED, "positions", "context_lengths", "token_texts")
+BY_SCORED_TOKEN = (*_SUMMED, "positions", "context_lengths", "token_texts")
+#: What `on_shared_positions` reads by token.
+BY_POSITION = (*_SUMMED, "tokens", "positions", "context_lengths")
 _UNSHARED = -1
 _PROBED_TOKENS = 16
 
@@ -77,7 +79,7 @@ def narrow(candidate: Result, fields: set[str], first: Side, second: Side) -> Ov
         scored = (first.table["weight"].to_numpy() > 0) & (second.table["weight"].to_numpy() > 0)
         tables = first.table.filter(scored), second.table.filter(scored)
     elif "masking" in fields or (is_masked and not _scored_alike(first, second, by_token=by_token)):
-        if not (has_tokens and (shared := _on_shared_positions(first, second))):
+        if not (has_tokens and (shared := on_shared_positions(first, second))):
             return None
         tables, kind = shared, BridgeKind.SHARED_POSITIONS
         label = "both on the positions that both scored with the same context"
@@ -105,7 +107,7 @@ def _scored_alike(first: Side, second: Side, *, by_token: bool) -> bool:
     return not has_positions or all(starmap(np.array_equal, _in_step(first, second, "positions")))
 
 
-def _on_shared_positions(first: Side, second: Side) -> tuple[pa.Table, pa.Table] | None:
+def on_shared_positions(first: Side, second: Side) -> tuple[pa.Table, pa.Table] | None:
     """Both tables as if only the shared positions had been scored, or None if there are none.
 
     Rows that are left with nothing are dropped. Columns are read in turn, as one text may fill 80 MB of each.
@@ -186,7 +188,7 @@ def _keep(side: Side, kept: list[Flags]) -> pa.Table:
     sums = sum_columns(values, weights if by_text else None, counts[left], sizes=sizes if by_text else None)
     columns = {
         name: lists(pc.list_flatten(side.table[name]).filter(flags).combine_chunks(), counts[left])
-        if name in _BY_SCORED_TOKEN
+        if name in BY_SCORED_TOKEN
         else side.table[name].filter(left)
         for name in side.table.column_names
         if not name.startswith("block_")

@@ -130,6 +130,27 @@ def test_stored_results_are_bridged_on_shared_positions(metric, lengths, stored)
             assert row.get("block_totals") == (blocks_of(values, sizes) if len(texts) == 1 else None)
 
 
+@pytest.mark.parametrize("skip", [30, 10], ids=["shared examples", "shared positions"])
+def test_a_page_of_a_bridges_examples_has_those_rows(skip, stored):
+    first = [Text(0, length=length, skip=30) for length in (9, 80, 12, 45, 300)]
+    second = [Text(1, length=length, skip=skip) for length in (300, 45, 9, 80)]
+    bridge = ec.compare(*stored(ec.perplexity(predict(*first)), ec.perplexity(predict(*second)))).bridge
+    by_words = [{"".join(text.pieces): text for text in texts} for texts in (first, second)]
+    for side, own in zip((bridge.baseline, bridge.candidate), by_words, strict=True):
+        order = side.evidence.table(["input", "absent"])["input"].to_pylist()
+        assert sorted(order) == sorted(by_words[1])
+        page = side.evidence.rows([3, 0], ["input", "token_values", "token_texts", "weight"]).to_pylist()
+        for row, words in zip(page, (order[3], order[0]), strict=True):
+            kept = [at for at in by_words[0][words].losses if at in by_words[1][words].losses]
+            assert row == {
+                "input": words,
+                "token_values": [own[words].losses[at] for at in kept],
+                "token_texts": [own[words].pieces[at] for at in kept],
+                "weight": len(kept),
+            }
+        assert side.evidence.rows([]).column_names == side.evidence.table().column_names
+
+
 @pytest.mark.parametrize("start", [0, 1])
 def test_a_text_that_was_cut_short_is_bridged_only_from_its_opening(start):
     text = Text(0)
