@@ -1,10 +1,11 @@
 """The catalog's contents: DuckDB tables that hold each run as it is stored, and others for finding them."""
 
 import gc
-import hashlib
+import re
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import wait
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -36,7 +37,7 @@ RUNS_PER_BATCH = 500
 # One parameter for any number of ids. DuckDB takes in a Python list slowly.
 AMONG_IDS = "IN (SELECT unnest(from_json(?, '[\"VARCHAR\"]')))"
 
-_SHARED_PREFIX = f"{PREFIX}{SERIES}."
+_is_shared = re.compile(re.escape(f"{PREFIX}{SERIES}.")).match
 _codec = pa.Codec("snappy")
 _encoder = msgspec.msgpack.Encoder(order="deterministic")
 _decoder = msgspec.msgpack.Decoder(tuple[StoredRun, dict[str, int]])
@@ -55,8 +56,9 @@ class Index:
         self.experiments: dict[str, StoredExperiment] = {}
         self.version = 0
         self._inherited: dict[str, dict[str, str]] = {}
-        self._database = new_database()
+        self._database = in_background(new_database, "evalcore-index", daemon=False)  # while a store connects
         self._rows: RowBuilder | None = None
+        self._checksums: dict[str, int | None] | None = None
         self._deleted = 0
         self._views_lock, self._has_long_views = threading.Lock(), False
 
@@ -74,7 +76,7 @@ class Index:
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         """A connection of the caller's own. Threads that share one get each other's answers."""
-        return self._database.cursor()
+        return self._database.result().cursor()
 
     def fetch(self, statement: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> list[Any]:
         with self.cursor() as cursor:
@@ -132,11 +134,18 @@ class Index:
 
     def _as_stored(self, run_ids: Iterable[str]) -> Iterator[StoredRun]:
         wanted = list(run_ids)
-        packed = dict(self._of_runs("packed", wanted))
+        statement = f"SELECT run_id, packed FROM cache.stored WHERE run_id {AMONG_IDS}"
+        packed = dict(self.fetch(statement, [id_list(wanted)]))
         return (self.packer.unpack(packed[run_id]) for run_id in wanted if run_id in packed)
 
     def run_ids(self) -> set[str]:
         return {run_id for (run_id,) in self.fetch("SELECT run_id FROM cache.runs")}
+
+    def outlines(self) -> Iterable[tuple[str, str, str | None, str]]:
+        """Each run's id, name, parent and users' tags, which are JSON."""
+        with self.cursor() as cursor:
+            table = cursor.sql("SELECT run_id, name, parent_id, tags FROM cache.runs").to_arrow_table()
+        return zip(*(column.to_numpy().tolist() for column in table.columns), strict=True)
 
     def newest(self, count: int) -> list[str]:
         statement = "SELECT run_id FROM cache.runs ORDER BY started DESC LIMIT ?"
@@ -153,63 +162,71 @@ class Index:
                 self.insert(cursor, {"experiments": as_table("experiments", rows)})
                 self.experiments = {each.experiment_id: each for each in experiments}
 
-    def stage(self, runs: Collection[StoredRun], *, all_new: bool = False) -> Callable[[], None]:
-        """Prepare those of these runs that are new or have changed. Returns the call that takes them in.
-
-        That must be the next change. It is DuckDB's work, so Python can do something else meanwhile.
-        """
-        for run in runs:  # Users' SQL can reach every table.
-            run.params, run.tags = redact_values(run.params), run.tags | user_tags(run)
-        packed = {run.run_id: (run, self.packer.pack(run)) for run in runs}
-        known = dict(self._of_runs("checksum", list(packed))) if packed and not all_new else {}
-        changed = [
-            (run, checksum, content)
-            for run, content in packed.values()
-            if (checksum := _checksum(content)) != known.get(run.run_id)
-        ]
-        if not changed:
-            return lambda: None
-        replace = self._replacement(changed, known)
-        declares = any(REVIEWS_TAG in run.tags for run, *_ in changed)
-
-        def take_in() -> None:
-            replace()
-            if declares:
-                self._apply_declarations()
-
-        return take_in
+    def add(self, batches: Iterable[Collection[StoredRun]]) -> None:
+        """Take in what is new or has changed. DuckDB writes one batch while Python prepares the next."""
+        writing: Future[None] | None = None
+        try:
+            for batch in batches:
+                with without_cycle_collection():
+                    write = self._stage(map(_redacted, {run.run_id: run for run in batch}.values()))
+                if write:
+                    if writing:
+                        writing.result()
+                    writing = in_background(write, "evalcore-index", daemon=False)
+                    if any(REVIEWS_TAG in run.tags for run in batch):
+                        writing.result()
+                        self._apply_declarations()
+            if writing:
+                writing.result()
+        except BaseException:
+            self._rows = self._checksums = None  # The next change starts from what the tables really hold.
+            wait([writing] if writing else [])
+            raise
 
     def _apply_declarations(self) -> None:
         for experiment_id in self.read_declarations():
             statement = "SELECT run_id FROM cache.runs WHERE experiment_id = ? AND NOT holds_reviews"
             run_ids = [run_id for (run_id,) in self.fetch(statement, [experiment_id])]
-            for start in range(0, len(run_ids), RUNS_PER_BATCH):
-                batch = run_ids[start : start + RUNS_PER_BATCH]
-                packed = [(run, self.packer.pack(run)) for run in self._as_stored(batch)]
-                replace = self._replacement([(run, _checksum(it), it) for run, it in packed], set(batch))
-                replace()
+            self._known().update(dict.fromkeys(run_ids))
+            starts = range(0, len(run_ids), RUNS_PER_BATCH)
+            self.add(list(self._as_stored(run_ids[start : start + RUNS_PER_BATCH])) for start in starts)
 
-    def _replacement(
-        self, changed: Sequence[tuple[StoredRun, int, bytes]], known: Collection[str]
-    ) -> Callable[[], None]:
-        # Should anything fail, the next builder starts from what the tables really hold.
-        rows, self._rows = self._rows or self._row_builder(), None
-        stored = as_table("stored", [(run.run_id, checksum, content) for run, checksum, content in changed])
-        tables = rows.tables(self._with_inherited(run) for run, *_ in changed) | {"stored": stored}
-        outdated = [run.run_id for run, *_ in changed if run.run_id in known]
+    def _stage(self, runs: Iterable[StoredRun]) -> Callable[[], None] | None:
+        """The call that writes those runs that have changed, if any. Such calls must be made in order."""
+        known, changed, stored = self._known(), [], []
+        for run in runs:
+            packed = self.packer.pack(run)
+            if (checksum := _checksum(packed)) != known.get(run.run_id):
+                changed.append(self._with_inherited(run))
+                stored.append((run.run_id, checksum, packed))
+        if not changed:
+            return None
+        self._rows = self._rows or self._row_builder()
+        tables = self._rows.tables(changed) | {"stored": as_table("stored", stored)}
+        outdated = [run.run_id for run in changed if run.run_id in known]
+        known.update((run_id, checksum) for run_id, checksum, _ in stored)
 
-        def replace() -> None:
+        def write() -> None:
             with self._changing() as cursor:
                 self._delete(cursor, outdated)
                 self.insert(cursor, tables)
-            self._rows = rows
 
-        return replace
+        return write
 
-    def remove(self, run_ids: Collection[str]) -> None:
-        if run_ids and (known := dict(self._of_runs("checksum", list(run_ids)))):
+    def _known(self) -> dict[str, int | None]:
+        """The checksum of each run, once what is staged has been written. None has it written again."""
+        if self._checksums is None:
+            self._checksums = dict(self.fetch("SELECT run_id, checksum FROM cache.stored"))
+        return self._checksums
+
+    def remove(self, run_ids: Set[str]) -> None:
+        if gone := [run_id for run_id in run_ids if run_id in self._known()]:
+            known, self._checksums = self._known(), None
             with self._changing() as cursor:
-                self._delete(cursor, known)
+                self._delete(cursor, gone)
+            for run_id in gone:
+                del known[run_id]
+            self._checksums = known
             self._apply_declarations()
 
     @staticmethod
@@ -242,11 +259,6 @@ class Index:
                     cursor.execute(f"CREATE OR REPLACE TABLE cache.{name} AS FROM cache.{name}")
                 self._deleted = 0
 
-    def _of_runs(self, column: str, run_ids: list[str]) -> list[Any]:
-        return self.fetch(
-            f"SELECT run_id, {column} FROM cache.stored WHERE run_id {AMONG_IDS}", [id_list(run_ids)]
-        )
-
     def _row_builder(self) -> RowBuilder:
         return RowBuilder(
             self.plain,
@@ -273,8 +285,15 @@ def id_list(run_ids: Iterable[str]) -> str:
     return msgspec.json.encode([storable(run_id) for run_id in run_ids]).decode()
 
 
+def _redacted(run: StoredRun) -> StoredRun:
+    """Users' SQL can reach every table."""
+    run.params = redact_values(run.params)
+    run.tags |= user_tags(run)
+    return run
+
+
 def _checksum(packed: bytes) -> int:
-    return int.from_bytes(hashlib.sha1(packed, usedforsecurity=False).digest()[:8], signed=True)
+    return (zlib.crc32(packed) << 32 | zlib.adler32(packed)) - 2**63
 
 
 class Packer:
@@ -283,16 +302,18 @@ class Packer:
     def __init__(self, shared: Iterable[str] = ()) -> None:
         self.shared = list(shared)
         self._numbers = {text: number for number, text in enumerate(self.shared)}
+        self._last_numbers: dict[str, int] = {}
 
     def pack(self, run: StoredRun) -> bytes:
-        own, shared = {}, {}
-        for key, text in run.tags.items():
-            if not key.startswith(_SHARED_PREFIX):
-                own[key] = text
-                continue
-            number = shared[key] = self._numbers.setdefault(text, len(self.shared))
-            if number == len(self.shared):
-                self.shared.append(text)
+        """It also has the run use the one copy of each shared tag."""
+        own, shared = run.tags.copy(), {}
+        for key in filter(_is_shared, run.tags):
+            text, number = own.pop(key), self._last_numbers.get(key)
+            if number is None or self.shared[number] != text:  # Comparing is far quicker than hashing.
+                number = self._last_numbers[key] = self._numbers.setdefault(text, len(self.shared))
+                if number == len(self.shared):
+                    self.shared.append(text)
+            shared[key], run.tags[key] = number, self.shared[number]
         plain = _encoder.encode((msgspec.structs.replace(run, tags=own), shared))
         return len(plain).to_bytes(4) + bytes(_codec.compress(plain, asbytes=True))
 

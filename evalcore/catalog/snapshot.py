@@ -16,7 +16,7 @@ import pyarrow as pa
 from evalcore import __version__
 from evalcore._util.files import atomic_write, cache_folder
 from evalcore.catalog.index import Index, Packer
-from evalcore.catalog.sources.base import Checkpoint
+from evalcore.catalog.sources.base import Checkpoint, SurveyNotes
 from evalcore.catalog.tables import SCHEMAS
 from evalcore.protocol import digest
 from evalcore.tracking.backend.address import Address
@@ -24,7 +24,7 @@ from evalcore.tracking.config import Config
 from evalcore.tracking.format.stored_run import StoredExperiment
 from evalcore.tracking.plain_metrics import PlainReader
 
-_LAYOUT = 6
+_LAYOUT = 7
 ROWS_PER_FILE = 120_000
 RUNS_PER_FILE = 1000
 
@@ -42,6 +42,7 @@ class SyncState(msgspec.Struct):
     reconciled: float = 0
     reconcile_seconds: float = 0
     behind: bool = True
+    survey: SurveyNotes = msgspec.field(default_factory=SurveyNotes)
 
 
 class _Header(msgspec.Struct):
@@ -97,14 +98,13 @@ def _restore(archive: zipfile.ZipFile, header: _Header, plain: PlainReader) -> I
     def fill(name: str) -> None:
         pieces = read(name)
         first = list(itertools.islice(pieces, 2))  # while DuckDB starts
-        with starting.result().cursor() as cursor:
+        with index.cursor() as cursor:
             for piece in itertools.chain(first, pieces):
                 Index.insert(cursor, {name: piece})
 
+    index = Index(plain)
     with ThreadPoolExecutor(3) as pool:
-        starting = pool.submit(Index, plain)
         list(pool.map(fill, reversed(SCHEMAS)))  # the largest first
-    index = starting.result()
     index.packer = Packer(header.shared)
     index.experiments = {each.experiment_id: each for each in header.experiments}
     index.read_declarations()

@@ -1,14 +1,17 @@
 """Keep the catalog in step with its store.
 
 No column of MLflow says when a run last changed. So a sync takes at once what is cheap to find, such as new
-runs and results, and now and then it reconciles: it compares every run, which finds edits and removals.
+runs and results. It also surveys the store for as many edits and removals as can be found without reading
+runs whole. Now and then it reconciles: it compares every run, which finds the rest.
 """
 
 import functools
 import itertools
+import math
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence, Set
+from contextlib import closing, nullcontext
 
 from evalcore.catalog.index import RUNS_PER_BATCH, without_cycle_collection
 from evalcore.catalog.snapshot import Snapshot
@@ -23,8 +26,11 @@ from evalcore.tracking.format.stored_run import StoredRun
 from evalcore.tracking.plain_metrics import PlainReader
 
 # Reconciling waits this many times its own duration, so that it takes a small share of the store's time.
-# While new runs keep coming they go first, for up to the longer wait.
-BACKOFF_FACTOR, MAX_BACKOFF_FACTOR = 10, 30
+# While new runs keep coming they go first, for up to the longer wait and the further delay.
+BACKOFF_FACTOR, MAX_BACKOFF_FACTOR, MAX_DELAY_SECONDS = 10, 30, 30
+# A survey waits likewise, unless it is quick.
+SURVEY_BACKOFF_FACTOR, QUICK_SURVEY_SECONDS = 5, 0.1
+MAX_VIEWED_RUNS = 500
 # Reconciling a large server takes a minute, during which new runs are still taken in this often.
 INTERLUDE_SECONDS = 3
 MAX_RUNS_SAVED_AT_ONCE = 2000
@@ -39,6 +45,8 @@ class Sync:
         self._lock = threading.Lock()
         self._opening = True
         self._viewed: list[str] = []
+        self._checked: dict[str, float] = {}
+        self._needs_survey, self._next_survey = False, 0.0
         self._progressed: float | None = None
         self._saving: threading.Thread | None = None
         self.closed = threading.Event()
@@ -53,7 +61,8 @@ class Sync:
                 if self._saving:
                     self._saving.join()
                 self._progressed = time.monotonic()
-                self._run(reconcile)
+                with without_cycle_collection() if self._opening else nullcontext():
+                    self._run(reconcile)
             except Exception as error:
                 self._source.close()
                 if isinstance(error, EvalcoreError):
@@ -70,8 +79,9 @@ class Sync:
 
     def watch(self, run_ids: Sequence[str]) -> None:
         """Note runs that someone looks at, whose changes should not wait for the next reconciling."""
-        if most := self._source.watched_runs:
-            self._viewed = list(dict.fromkeys([*run_ids[:most], *self._viewed]))[:most]
+        if self._source.watched_runs:
+            latest = dict.fromkeys([*run_ids[:MAX_VIEWED_RUNS], *self._viewed])
+            self._viewed = list(latest)[:MAX_VIEWED_RUNS]
 
     def close(self) -> None:
         """Cut short any sync, and wait for it: Python aborts if it exits while a thread is inside DuckDB."""
@@ -87,15 +97,17 @@ class Sync:
         state, started = self.state, time.time()
         before, version = state.checkpoint, self.index.version
         marks = self._source.marks()
-        if before is None or not marks & before.marks:
+        if has_changed := before is None or not marks & before.marks:
             # A store that can tell that it has changed is also quick to read, so a start is always exact.
             reconcile |= self._opening and bool(marks)
-            reconcile |= self.index.count() <= self._source.few_runs
-            state.behind = True
-            if before and not reconcile:
-                self._take_recent(before)
-        rest = BACKOFF_FACTOR if self.index.version == version else MAX_BACKOFF_FACTOR
-        rested = abs(started - state.reconciled) >= rest * state.reconcile_seconds
+            reconcile = reconcile or self.index.count() <= self._source.few_runs
+            state.behind = self._needs_survey = True
+        if before and not reconcile and (has_changed or self._is_survey_due()):
+            self._take_recent(before)
+        rest = BACKOFF_FACTOR * state.reconcile_seconds
+        if self.index.version != version:
+            rest = min(MAX_BACKOFF_FACTOR * state.reconcile_seconds, rest + MAX_DELAY_SECONDS)
+        rested = abs(started - state.reconciled) >= rest
         if reconcile or (state.behind and (rested or (self._opening and marks))):
             self._reconcile()
         state.synced = started
@@ -125,12 +137,34 @@ class Sync:
     def _take_recent(self, before: Checkpoint) -> None:
         now = self._source.checkpoint()
         self.index.set_experiments(self._source.experiments())
-        seen = self._take(self._source.touched(before))
+        seen: set[str] = set()
+        self._take(self._source.touched(before), seen)
         doubtful = {run_id for run_id, _ in before.unsettled.items() ^ now.unsettled.items()}
-        if self._source.watched_runs:
-            doubtful.update(self._viewed, self.index.newest(self._source.watched_runs))
-        self._read_again((doubtful - seen) | self._source.gone(self.index.run_ids))
+        self._read_again((doubtful | self._watched()) - seen)
         self.state.checkpoint = now
+        if self._is_survey_due():
+            self._survey()
+
+    def _watched(self) -> set[str]:
+        """The newest runs, the last viewed, and as many of the other viewed ones as have waited longest."""
+        if not (most := self._source.watched_runs):
+            return set()
+        viewed = self._viewed
+        self._checked = {run_id: self._checked.get(run_id, 0) for run_id in viewed}
+        chosen = viewed[:most] + sorted(viewed[most:], key=self._checked.__getitem__)[:most]
+        self._checked |= dict.fromkeys(chosen, time.monotonic())
+        return {*chosen, *self.index.newest(most)}
+
+    def _is_survey_due(self) -> bool:
+        return self._needs_survey and time.monotonic() >= self._next_survey
+
+    def _survey(self) -> None:
+        started = time.monotonic()
+        doubtful = self._source.survey(self.index, self.state.survey)
+        if (seconds := time.monotonic() - started) > QUICK_SURVEY_SECONDS:
+            self._next_survey = started + seconds + SURVEY_BACKOFF_FACTOR * seconds
+        self._read_again(doubtful)
+        self._needs_survey = False
 
     def _reconcile(self) -> None:
         started = time.monotonic()
@@ -141,72 +175,54 @@ class Sync:
         self._read_again(self.index.run_ids() - seen)
         state = self.state
         state.checkpoint, state.behind = now, False
+        self._needs_survey = False
         state.reconciled, state.reconcile_seconds = time.time(), time.monotonic() - started
 
     def _take_all(self) -> set[str]:
-        rested = time.monotonic() + INTERLUDE_SECONDS
-
-        def take_recent() -> None:
-            nonlocal rested
-            if self.state.checkpoint and (began := time.monotonic()) >= rested:
+        """In spells, between which what is recent is taken in, for less than half of the time."""
+        runs, seen = self._source.all_runs(), set[str]()
+        seconds = math.inf if self._opening else INTERLUDE_SECONDS
+        while not self._take(runs, seen, seconds):
+            began = time.monotonic()
+            if self.state.checkpoint:
+                self._needs_survey = True
                 self._take_recent(self.state.checkpoint)
-                rested = 2 * time.monotonic() - began + INTERLUDE_SECONDS
-
-        runs = self._source.all_runs()
-        if not self._opening:
-            return self._take(runs, between=take_recent)
-        return self._take_at_opening(runs if self._source.address.path else _read_ahead(runs))
-
-    def _take_at_opening(self, runs: Iterator[StoredRun]) -> set[str]:
-        """Nothing else changes the index yet, so DuckDB can take in one batch while the next is read."""
-        seen: set[str] = set()
-        was_empty, batch = not self.index.count(), _next_batch(runs)
-        while batch:
-            self._check_open()
-            run_ids = {run.run_id for run in batch}
-            with without_cycle_collection():
-                take_in = self.index.stage(batch, all_new=was_empty and seen.isdisjoint(run_ids))
-                taking = in_background(take_in, "evalcore-index", daemon=False)
-                batch.clear()
-                try:
-                    batch = _next_batch(runs)
-                finally:
-                    taking.result()
-            self._progressed = time.monotonic()
-            seen |= run_ids
+            seconds = INTERLUDE_SECONDS + time.monotonic() - began
         return seen
 
-    def _read_again(self, run_ids: Collection[str]) -> None:
+    def _read_again(self, run_ids: Set[str]) -> None:
         if run_ids:
-            self.index.remove(set(run_ids) - self._take(self._source.runs(run_ids)))
+            found: set[str] = set()
+            self._take(self._source.runs(run_ids), found)
+            self.index.remove(run_ids - found)
 
-    def _take(self, runs: Iterator[StoredRun], between: Callable[[], None] | None = None) -> set[str]:
-        seen: set[str] = set()
-        while True:
-            with without_cycle_collection():
-                batch = self._take_batch(runs)
+    def _take(self, runs: Iterator[StoredRun], seen: set[str], seconds: float = math.inf) -> bool:
+        """Take in runs for about this long, and add their ids to `seen`. Returns whether that was all.
+
+        The store works on the next batch while this thread works on the last. None is left waiting.
+        """
+        deadline, is_all = time.monotonic() + seconds, False
+
+        def read() -> list[StoredRun]:
+            self._check_open()
+            batch = list(itertools.islice(runs, RUNS_PER_BATCH))
+            seen.update(run.run_id for run in batch)
             self._progressed = time.monotonic()
-            if not batch:
-                return seen
-            seen.update(batch)
-            if between and len(batch) == RUNS_PER_BATCH:
-                between()
+            return batch
 
-    def _take_batch(self, runs: Iterator[StoredRun]) -> list[str]:
-        self._check_open()
-        batch = _next_batch(runs)
-        self.index.stage(batch)()
-        return [run.run_id for run in batch]
+        def batches() -> Generator[list[StoredRun]]:
+            nonlocal is_all
+            batch = read()
+            while len(batch) == RUNS_PER_BATCH and time.monotonic() < deadline:
+                # Python need not wait for a remote store before it exits.
+                coming = in_background(read, "evalcore-read", daemon=not self._source.address.path)
+                try:
+                    yield batch
+                finally:
+                    batch = coming.result()
+            is_all = len(batch) < RUNS_PER_BATCH
+            yield batch
 
-
-def _next_batch(runs: Iterator[StoredRun]) -> list[StoredRun]:
-    return list(itertools.islice(runs, RUNS_PER_BATCH))
-
-
-def _read_ahead(runs: Iterator[StoredRun]) -> Iterator[StoredRun]:
-    """The store works on the next batch while this process works on the last."""
-    read = functools.partial(in_background, lambda: _next_batch(runs), "evalcore-read")
-    coming = read()
-    while batch := coming.result():
-        coming = read()
-        yield from batch
+        with closing(batches()) as coming:
+            self.index.add(coming)
+        return is_all

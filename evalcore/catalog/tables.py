@@ -1,13 +1,14 @@
 """The catalog's tables. Those in `main` are for users, and docs/catalog.md describes them."""
 
-import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import duckdb
 import msgspec
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from evalcore.protocol import CONDITION_FIELDS, PROTOCOL_FIELDS, Setting
 from evalcore.tracking.format.documents import DECLARATION_PREFIX, ORIGIN_TAG, REVIEWS_TAG
@@ -21,6 +22,8 @@ from evalcore.tracking.reviews import review_problems
 PROTOCOL_COLUMNS = tuple("dataset_label" if field == "dataset" else field for field in PROTOCOL_FIELDS)
 SERIES_COLUMNS = ("dataset", "metric", "variant", "label", "direction", *PROTOCOL_COLUMNS, "logged_as")
 USER_TABLES = ("results", "runs", "experiments", "params", "tags", "history", "logged_models")
+
+MAX_REMEMBERED_SERIES = 2**14
 
 _Labels = tuple[str | bool | None, ...]
 _json_encoder = msgspec.json.Encoder(order="deterministic")
@@ -146,6 +149,21 @@ class _Numbering:
         return new
 
 
+class _SeriesNumbers(dict[Series, int]):
+    """Remembers the objects that it has met, which most runs share."""
+
+    def __init__(self, numbering: _Numbering) -> None:
+        self._numbering = numbering
+
+    def __missing__(self, series: Series) -> int:
+        if len(self) >= MAX_REMEMBERED_SERIES:
+            self.clear()
+        described = (series.definition.label, series.definition.direction.value)
+        logged = (series.logged_as, series.training_log) if isinstance(series, PlainSeries) else (None, False)
+        labels = _labels(series.protocol, PROTOCOL_FIELDS)
+        return self.setdefault(series, self._numbering.number((*series.key, *described, *labels, *logged)))
+
+
 class RowBuilder:
     """Continues from the rows that the tables already have."""
 
@@ -155,20 +173,22 @@ class RowBuilder:
         self._plain = plain
         self._series, self._conditions = _Numbering(series), _Numbering(conditions)
         self._last_run = last_run
-        self._series_number = functools.lru_cache(maxsize=2**14)(self._number_series)
+        self._series_numbers = _SeriesNumbers(self._series)
 
     def tables(self, runs: Iterable[StoredRun]) -> dict[str, pa.Table]:
         """The rows to add to each table."""
         heads: list[tuple[Any, ...]] = []
-        owners: list[int] = []
         measurements: list[StoredMeasurement] = []
+        sizes, first = [], self._last_run + 1
         for run in runs:
             self._last_run += 1
             contents = read_contents(run, self._plain)
             heads.append((self._last_run, *_describe(run, contents)))
-            owners += [self._last_run] * len(contents.measurements)
+            sizes.append(len(contents.measurements))
             measurements += contents.measurements
-        results = self._results(owners, measurements)
+        results = self._results(
+            np.arange(first, self._last_run + 1, dtype=np.int32).repeat(sizes), measurements
+        )
         return {
             "runs": as_table("runs", heads),
             "series": as_table("series", self._series.take_new()),
@@ -176,16 +196,17 @@ class RowBuilder:
             "results": results,
         }
 
-    def _results(self, owners: list[int], measurements: list[StoredMeasurement]) -> pa.Table:
+    def _results(self, owners: NDArray[np.int32], measurements: list[StoredMeasurement]) -> pa.Table:
         """A column at a time, which is several times as fast as a row at a time."""
-        entries = [each.entry for each in measurements]
-        conditions: list[int] = []
+        entries, series = [each.entry for each in measurements], [each.series for each in measurements]
+        numbers, sizes = [], []
         for shared, repeats in itertools.groupby([each.conditions for each in measurements]):
-            conditions += [self._conditions.number(_labels(shared, CONDITION_FIELDS))] * len(list(repeats))
+            numbers.append(self._conditions.number(_labels(shared, CONDITION_FIELDS)))
+            sizes.append(len(list(repeats)))
         columns = {
             "run": owners,
-            "series": list(map(self._series_number, [each.series for each in measurements])),
-            "conditions": conditions,
+            "series": np.fromiter(map(self._series_numbers.__getitem__, series), np.int32, len(series)),
+            "conditions": np.array(numbers, np.int32).repeat(sizes),
             "step": [entry.step for entry in entries],
             "n": [entry.n for entry in entries],
             "time": [each.logged for each in measurements],
@@ -198,12 +219,6 @@ class RowBuilder:
         }
         return pa.table(columns, schema=SCHEMAS["results"])
 
-    def _number_series(self, series: Series) -> int:
-        described = (series.definition.label, series.definition.direction.value)
-        logged = (series.logged_as, series.training_log) if isinstance(series, PlainSeries) else (None, False)
-        labels = _labels(series.protocol, PROTOCOL_FIELDS)
-        return self._series.number((*series.key, *described, *labels, *logged))
-
 
 def as_table(name: str, rows: Sequence[Sequence[Any]]) -> pa.Table:
     schema = SCHEMAS[name]
@@ -212,9 +227,12 @@ def as_table(name: str, rows: Sequence[Sequence[Any]]) -> pa.Table:
 
 def _describe(run: StoredRun, contents: Contents) -> tuple[Any, ...]:
     holds_reviews = REVIEWS_TAG in run.tags
-    series = (each.series for each in contents.measurements) if run.metrics else ()
-    logs = sum(isinstance(each, PlainSeries) and each.training_log for each in series)
-    linked = {point.key for point in run.points}
+    logs, logged = 0, b"{}"
+    if run.metrics:
+        series = (each.series for each in contents.measurements)
+        logs = sum(isinstance(each, PlainSeries) and each.training_log for each in series)
+        linked = {point.key for point in run.points}
+        logged = _json_encoder.encode({key: key in linked for key in run.metrics})
     return (
         run.run_id,
         run_name(run),
@@ -232,8 +250,8 @@ def _describe(run: StoredRun, contents: Contents) -> tuple[Any, ...]:
         len(contents.measurements) - logs,
         run.tags.get(PARENT_TAG),
         _json_encoder.encode(user_tags(run)),
-        _json_encoder.encode({key: key in linked for key in run.metrics}) if run.metrics else "{}",
-        _json_encoder.encode(run.models) if run.models else "[]",
+        logged,
+        _json_encoder.encode(run.models) if run.models else b"[]",
     )
 
 

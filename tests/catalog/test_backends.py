@@ -1,5 +1,6 @@
 """One suite for every kind of store. It is one file so that parallel runs start each server once."""
 
+import itertools
 import math
 import random
 import subprocess
@@ -20,6 +21,7 @@ from pandas.testing import assert_frame_equal
 import evalcore as ec
 from evalcore.analysis.table import compare_runs
 from evalcore.catalog.catalog import FullCatalog
+from evalcore.catalog.index import Index
 from evalcore.catalog.sources import server as server_source
 from evalcore.catalog.sources import source_for
 from evalcore.catalog.sources.database import SqliteSource
@@ -292,6 +294,7 @@ def as_if_large(store, monkeypatch):
     """Take the path of a store that is too large to compare run by run at every refresh."""
     monkeypatch.setattr(type(source_for(FullCatalog(store).address)), "few_runs", -1)
     monkeypatch.setattr("evalcore.catalog.sync.MAX_BACKOFF_FACTOR", math.inf)
+    monkeypatch.setattr("evalcore.catalog.sync.SURVEY_BACKOFF_FACTOR", 0)
 
 
 @pytest.mark.usefixtures("as_if_large")
@@ -673,6 +676,150 @@ def test_renames_and_deletions_show_at_once_without_comparing_every_run(store, m
 
     assert catalog.refresh()
     assert catalog.runs()["name"].tolist() == ["newest", "by evalcore", "viewed"]
+
+
+def old_runs(uri, count, *, starts=None):
+    """The ids of runs that ended long ago, oldest first."""
+    client = client_of(uri)
+    tags = {"owner": "ana", "api_key": "hunter2", "empty": ""}
+    ids = [
+        client.create_run("0", start_time=start, run_name=f"run {n}", tags=tags).info.run_id
+        for n, start in enumerate(starts or range(1, count + 1))
+    ]
+    for run_id in ids:
+        client.set_terminated(run_id, end_time=100)
+    return ids
+
+
+def never_reconciling(uri, monkeypatch, *, watched=0):
+    catalog = FullCatalog(uri)
+    source = type(source_for(catalog.address))
+    for name, value in (("all_runs", None), ("few_runs", -1), ("watched_runs", watched)):
+        monkeypatch.setattr(source, name, value)
+    monkeypatch.setattr("evalcore.catalog.sync.BACKOFF_FACTOR", math.inf)
+    monkeypatch.setattr("evalcore.catalog.sync.MAX_BACKOFF_FACTOR", math.inf)
+    monkeypatch.setattr("evalcore.catalog.sync.SURVEY_BACKOFF_FACTOR", 0)
+    return catalog
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_a_databases_old_runs_show_their_edits_and_no_other_is_read(kind, request, monkeypatch):
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    uri = request.getfixturevalue(kind)
+    client, ids = client_of(uri), old_runs(uri, 7)
+    for run_id in ids[4], ids[6]:
+        client.set_tag(run_id, "mlflow.parentRunId", ids[0])
+    catalog, read = never_reconciling(uri, monkeypatch), set()
+    runs = (source := type(source_for(catalog.address))).runs
+    monkeypatch.setattr(source, "runs", lambda self, wanted: read.update(wanted) or runs(self, wanted))
+
+    client.update_run(ids[0], name="renamed")
+    client.set_tag(ids[1], "owner", "bo")
+    client.delete_tag(ids[2], "owner")
+    SqlAlchemyStore(Address.of(uri).uri, "mlruns")._hard_delete_run(ids[3])  # as `mlflow gc` does
+    client.set_tag(ids[4], "mlflow.parentRunId", ids[1])
+    client.delete_run(ids[5])
+
+    assert catalog.refresh()
+    shown = catalog.arrow("SELECT name, tags ->> 'owner', parent_id FROM runs ORDER BY started")
+    assert [tuple(row.values()) for row in shown.to_pylist()] == [
+        ("renamed", "ana", None),
+        ("run 1", "bo", None),
+        ("run 2", None, None),
+        ("run 4", "ana", ids[1]),
+        ("run 6", "ana", ids[0]),
+    ]
+    assert read == set(ids[:6])
+
+
+def test_a_survey_that_had_to_wait_is_made_though_the_store_is_then_still(sqlite, monkeypatch):
+    client, (run_id,) = client_of(sqlite), old_runs(sqlite, 1)
+    catalog, clock = never_reconciling(sqlite, monkeypatch), time.monotonic
+    monkeypatch.setattr("evalcore.catalog.sync.QUICK_SURVEY_SECONDS", 0)
+    monkeypatch.setattr("evalcore.catalog.sync.SURVEY_BACKOFF_FACTOR", 10**7)
+    for name in ("first", "second"):
+        client.update_run(run_id, name=name)
+        catalog.refresh()
+        assert catalog.runs()["name"].tolist() == ["first"]
+
+    with monkeypatch.context() as later:
+        later.setattr(time, "monotonic", lambda: clock() + 10**10)
+        assert catalog.refresh()
+    assert catalog.runs()["name"].tolist() == ["second"]
+
+
+def test_an_old_run_that_is_deleted_and_restored_comes_and_goes(store, monkeypatch):
+    client, ids = client_of(store), old_runs(store, 2)
+    catalog = never_reconciling(store, monkeypatch)
+    for change, names in ((client.delete_run, ["run 1"]), (client.restore_run, ["run 1", "run 0"])) * 2:
+        change(ids[0])
+        assert catalog.refresh()
+        assert catalog.runs()["name"].tolist() == names
+
+
+def test_a_servers_many_deleted_runs_take_turns_and_outlast_a_restart(server, monkeypatch):
+    monkeypatch.setattr(server_source, "IDS_PER_SURVEY", 2)
+    monkeypatch.setattr(server_source, "DELETED_PER_SURVEY", 2)
+    client, ids = client_of(server), old_runs(server, 8, starts=[1, 2, 3, 4, 5, 5, 5, 6])
+    catalog = never_reconciling(server, monkeypatch)
+
+    def settled(*, turns):
+        for _ in range(turns):
+            catalog.refresh()
+        return sorted(map(ids.index, catalog.runs()["run_id"]))
+
+    for number in (1, 3, 4, 6, 7):
+        client.delete_run(ids[number])
+    assert settled(turns=6) == [0, 2, 5]
+    client.restore_run(ids[1])
+    assert settled(turns=3) == [0, 1, 2, 5]
+    assert len(FullCatalog(server).runs()) == 6  # Its snapshot now knows of two that are deleted.
+    client.restore_run(ids[7])
+    client.delete_run(ids[0])
+    for _ in range(6):
+        catalog = FullCatalog(server)  # as each command does
+    assert settled(turns=0) == [1, 2, 5, 7]
+
+
+def test_every_run_that_was_viewed_on_a_server_has_its_turn(server, monkeypatch):
+    client, ids = client_of(server), old_runs(server, 5)
+    catalog = never_reconciling(server, monkeypatch, watched=1)
+    catalog.load(ids[:3])
+    for run_id in ids[:4]:
+        client.update_run(run_id, name="renamed")
+
+    for renamed in (2, 3):
+        catalog.refresh()
+        names = catalog.runs()["name"].tolist()[::-1]
+        assert names == ["renamed"] * renamed + [f"run {n}" for n in range(renamed, 5)]
+
+
+@pytest.mark.parametrize("odd", ["", "a\0b", "\x1e" + "\x1f" * 15, "\x1e\x1f", "é🙂" * 900])
+def test_sqlite_gives_any_text_as_it_was_stored(sqlite, odd, monkeypatch):
+    monkeypatch.setattr("evalcore.catalog.sources.database.MAX_COLUMN_BYTES", 8000)
+    tags = [{"a": odd, "b": "plain"}, {"a": odd}]
+    ids = [plain_run(client_of(sqlite), "run", {}, tags=each) for each in tags]
+    assert [run.tags for run in FullCatalog(sqlite).load(ids)] == tags
+
+
+@pytest.mark.parametrize("failing", ["read", "write"])
+def test_a_refresh_that_fails_between_batches_loses_no_run(sqlite, failing, monkeypatch):
+    catalog, calls = ec.Catalog(sqlite), itertools.count()
+    for events in range(4):
+        ec.log(rate(events, dataset=f"set {events}"), tracking_uri=sqlite)
+    monkeypatch.setattr("evalcore.catalog.sync.RUNS_PER_BATCH", 1)
+    monkeypatch.setattr("evalcore.catalog.sources.database.RUNS_PER_QUERY", 1)
+    owner, name = (SqliteSource, "_read") if failing == "read" else (Index, "_delete")
+    works = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: 1 / (next(calls) - 1) and works(*given))
+
+    with pytest.raises(ec.StoreUnavailableError):
+        catalog.refresh()
+    catalog.refresh()
+
+    rows = catalog.results()[["dataset", "value"]].to_numpy().tolist()
+    assert rows == [["set 0", 0], ["set 1", 0.1], ["set 2", 0.2], ["set 3", 0.3]]
 
 
 @pytest.mark.parametrize(

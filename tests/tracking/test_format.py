@@ -114,6 +114,7 @@ def test_the_specifications_example_is_what_is_written():
         ("results", lambda text: "[" * 7000, "is damaged"),
         ("results", lambda text: text.replace('"series":0', '"series":7'), "is damaged"),
         ("results", lambda text: text.replace('"value":0.3', '"value":"high"'), "is damaged"),
+        ("results", lambda text: text.replace('"conditions":[{', '"conditions":[{"a":1},{'), "is damaged"),
         ("results", lambda text: '{"format":2,"results":"in another shape"}', "format 2.*newer evalcore"),
         ("results", lambda text: text.replace('"format":1', '"format":2'), "format 2.*newer evalcore"),
         ("series", lambda text: text.replace('"direction":"', '"direction":"sideways'), "is damaged"),

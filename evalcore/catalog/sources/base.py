@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 import msgspec
 
@@ -59,12 +59,32 @@ class Checkpoint(msgspec.Struct, frozen=True):
     unsettled: dict[str, str] = {}
 
 
+class SurveyNotes(msgspec.Struct):
+    """What a source that cannot survey all runs at once keeps between surveys.
+
+    Attributes:
+        deleted: When each run started that it has found deleted.
+        turn: Which part of the store comes next.
+    """
+
+    deleted: dict[str, int] = {}
+    turn: int = 0
+
+
+class KnownRuns(Protocol):
+    """What the catalog holds. See `Index`."""
+
+    def run_ids(self) -> set[str]: ...
+
+    def outlines(self) -> Iterable[tuple[str, str, str | None, str]]: ...
+
+
 class Source(ABC):
     """A store, read by one thread at a time. Nothing here writes to it."""
 
     #: Up to this many runs, reading them all is quick enough to do whenever anything may have changed.
     few_runs: int
-    #: Where a rename leaves no trace, each sync reads this many of the newest runs, and of the last viewed.
+    #: Where an edit leaves no trace, each sync reads this many of the newest runs, and of the last viewed.
     watched_runs = 0
 
     def __init__(self, address: Address) -> None:
@@ -93,9 +113,9 @@ class Source(ABC):
     def touched(self, since: Checkpoint) -> Iterator[StoredRun]:
         """The runs that are cheap to find as changed: new ones and those with new records, at least."""
 
-    def gone(self, known: Callable[[], set[str]]) -> set[str]:
-        """After `touched`, those known runs that are cheap to find as deleted, beyond a checkpoint's."""
-        return set()
+    @abstractmethod
+    def survey(self, known: KnownRuns, notes: SurveyNotes) -> set[str]:
+        """After `touched`, the runs that seem to be edited, deleted or restored, without reading them all."""
 
     @abstractmethod
     def history(self, metric: MetricId) -> Sequence[Sample]:

@@ -1,16 +1,21 @@
 """SQL stores, read with plain SQL. It uses only columns that old versions of MLflow have too."""
 
 import secrets
+import sqlite3
+import threading
 import time
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from evalcore.catalog.sources.base import Checkpoint, Links, MetricId, Sample, Source
+from evalcore._util.redaction import redact_values
+from evalcore.catalog.sources.base import Checkpoint, KnownRuns, Links, MetricId, Sample, Source, SurveyNotes
+from evalcore.run import short_id
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.databases import (
     check_tables,
@@ -26,6 +31,7 @@ from evalcore.tracking.format.stored_run import (
     CONTEXT_TAG,
     IGNORED_METRIC_PREFIXES,
     IGNORED_TAGS,
+    PARENT_TAG,
     DatasetInput,
     LoggedModel,
     Point,
@@ -41,15 +47,21 @@ _ROWS_PER_LOOKUP = 30
 _SETTLED_SECONDS = 2
 # Each sync starts with the marks, which are quick, so a dead connection is soon given up on.
 _MARKS_SECONDS = 10
+MAX_COLUMN_BYTES = 2**26
+# It cannot overlap itself, and a search for it moves on by its length.
+_SEPARATOR = "\x1e" + "\x1f" * 15
 
+_NAME = """coalesce(nullif(name, ''), (
+    SELECT value FROM tags WHERE key = 'mlflow.runName' AND tags.run_uuid = runs.run_uuid), '')"""
+_ACTIVE = "FROM runs WHERE lifecycle_stage = 'active' {in_workspace}"
 # Params come as JSON, since a run has many, and each row costs Python more than its content does.
-_RUNS = """
-    SELECT run_uuid, coalesce(nullif(name, ''), (
-               SELECT value FROM tags WHERE key = 'mlflow.runName' AND tags.run_uuid = runs.run_uuid), ''),
-           CAST(experiment_id AS TEXT), coalesce(status, 'FINISHED'), coalesce(start_time, 0),
-           coalesce(artifact_uri, ''), (SELECT {as_object} FROM params WHERE params.run_uuid = runs.run_uuid)
-    FROM runs WHERE lifecycle_stage = 'active' AND run_uuid {among} {in_workspace}"""
-_TAGS = f"SELECT run_uuid, key, value FROM tags WHERE run_uuid {{among}} AND key NOT IN {IGNORED_TAGS}"
+_RUNS = f"""
+    SELECT run_uuid, {_NAME}, CAST(experiment_id AS TEXT), coalesce(status, 'FINISHED'),
+           CAST(coalesce(start_time, 0) AS BIGINT), coalesce(artifact_uri, ''),
+           coalesce((SELECT {{as_object}} FROM params WHERE params.run_uuid = runs.run_uuid), 'null')
+    {_ACTIVE} AND run_uuid {{among}}"""
+_TAGS_WHERE = "SELECT run_uuid, key, coalesce(value, '') FROM tags WHERE"
+_TAGS = f"{_TAGS_WHERE} run_uuid {{among}} AND key NOT IN {IGNORED_TAGS}"
 _PLAIN_METRIC = " AND ".join(f"substr(key, 1, {len(p)}) <> '{p}'" for p in IGNORED_METRIC_PREFIXES)
 _METRICS = f"""
     SELECT run_uuid, key, value, is_nan, step, coalesce(timestamp, 0) FROM latest_metrics
@@ -87,6 +99,7 @@ class _DatabaseSource(Source):
     few_runs = 1000
     _PLACEHOLDER: str
     _AS_OBJECT: str
+    _USERS_TAGS: str  #: The statement for every tag that is not MLflow's or evalcore's, and for parents.
 
     def __init__(self, address: Address) -> None:
         super().__init__(address)
@@ -104,15 +117,36 @@ class _DatabaseSource(Source):
 
     def all_runs(self) -> Iterator[StoredRun]:
         # In the order of the table, so that neighbouring rows are read together.
-        active = f"SELECT run_uuid FROM runs WHERE lifecycle_stage = 'active' {self._in_workspace('runs')}"
-        return self.runs(self._run_ids(active))
+        active = _ACTIVE.format(in_workspace=self._in_workspace("runs"))
+        return self.runs([run_id for (run_id,) in self._texts(f"SELECT run_uuid {active}", columns=1)])
 
     def runs(self, run_ids: Collection[str]) -> Iterator[StoredRun]:
         wanted = list(run_ids)
         links = self._links(wanted) if wanted else Links()
+        with_metrics = self._may_have_plain_metrics(len(wanted))
         for start in range(0, len(wanted), RUNS_PER_QUERY):
-            for run in self._read(wanted[start : start + RUNS_PER_QUERY]):
+            for run in self._read(wanted[start : start + RUNS_PER_QUERY], with_metrics):
                 yield self._attach(run, links) if links.models else run
+
+    def survey(self, known: KnownRuns, notes: SurveyNotes) -> set[str]:
+        """Compare every run's name, parent and users' tags, which are a small part of what it holds."""
+        active = _ACTIVE.format(in_workspace=self._in_workspace("runs"))
+        names = dict(self._texts(f"SELECT run_uuid, {_NAME} {active}", columns=2))
+        tags: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for run_id, key, value in self._texts(self._USERS_TAGS, columns=3):
+            tags[run_id][key] = value
+        changed = set()
+        for run_id, name, parent_id, known_tags in known.outlines():
+            stored_name, stored = names.pop(run_id, None), tags.get(run_id, {})
+            shown = {} if known_tags == "{}" else msgspec.json.decode(known_tags)
+            if (
+                stored_name is None
+                or name != (stored_name or short_id(run_id))
+                or parent_id != stored.pop(PARENT_TAG, None)
+                or (shown != stored and shown != redact_values(stored))
+            ):
+                changed.add(run_id)
+        return changed | names.keys()
 
     def history(self, metric: MetricId) -> Sequence[Sample]:
         return self._query(_HISTORY.format(self._PLACEHOLDER), metric[1:])
@@ -134,8 +168,9 @@ class _DatabaseSource(Source):
     def _among(self, run_ids: list[str]) -> tuple[str, Sequence[object]]:
         """The end of a condition that a column is one of these, and its parameters."""
 
-    def _may_have_plain_metrics(self) -> bool:
-        return True
+    @abstractmethod
+    def _may_have_plain_metrics(self, runs: int) -> bool:
+        """False saves looking for them in this many runs."""
 
     def _links(self, run_ids: list[str]) -> Links:
         """In one pass, as MLflow has no index that finds a run's links."""
@@ -146,20 +181,19 @@ class _DatabaseSource(Source):
         last = _LINKED.format(rows=_LAST_LINKED.format(condition=f"run_id {among}"), condition="place = 1")
         return Links(map(LoggedModel._make, models), map(_linked_point, self._query(last, parameters)))
 
-    def _read(self, run_ids: list[str]) -> Collection[StoredRun]:
+    def _read(self, run_ids: list[str], with_metrics: bool) -> Collection[StoredRun]:
         among, parameters = self._among(run_ids)
         parts = {"among": among, "in_workspace": self._in_workspace("runs"), "as_object": self._AS_OBJECT}
-        heads, tags = (self._query(each.format(**parts), parameters) for each in (_RUNS, _TAGS))
-        metrics = (
-            self._query(_METRICS.format(among=among), parameters) if self._may_have_plain_metrics() else []
-        )
-        runs = {}
-        for *head, params in heads:
-            run = runs[head[0]] = StoredRun(*head)
-            run.params = msgspec.json.decode(params or "{}")
+        heads = self._texts(_RUNS.format(**parts), parameters, columns=7)
+        tags = self._texts(_TAGS.format(**parts), parameters, columns=3)
+        metrics = self._query(_METRICS.format(among=among), parameters) if with_metrics else []
+        runs = {
+            run_id: StoredRun(run_id, name, experiment, status, int(started), uri, {}, _params(params))
+            for run_id, name, experiment, status, started, uri, params in heads
+        }
         deleted = StoredRun("", "", "", "", 0, "")
         for run_id, key, value in tags:
-            runs.get(run_id, deleted).tags[key] = value or ""
+            runs.get(run_id, deleted).tags[key] = value
         for run_id, key, value, is_nan, step, logged in metrics:
             runs.get(run_id, deleted).metrics[key] = (metric_value("NaN" if is_nan else value), step, logged)
         if metrics and "inputs" in self._tables:  # Older versions of MLflow have none.
@@ -181,11 +215,19 @@ class _DatabaseSource(Source):
     def _query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
         return query(self._connect(), statement, parameters)
 
+    def _texts(self, statement: str, parameters: Sequence[object] = (), *, columns: int) -> Iterable[Any]:
+        """As `_query`, for many rows with no NULL or float. An integer may come as text."""
+        return self._query(statement, parameters)
+
     def _connect(self) -> Any:
         if self._connection is None:
             self._connection = open_database(self.address)
             self._tables = check_tables(self._connection, self.address)
         return self._connection
+
+
+def _params(text: str) -> dict[str, str]:
+    return msgspec.json.decode(text) or {}
 
 
 def _linked_point(row: Sequence[Any]) -> tuple[str, Point]:
@@ -197,6 +239,10 @@ class SqliteSource(_DatabaseSource):
     watched_runs = 30
     _PLACEHOLDER = "?"
     _AS_OBJECT = "json_group_object(key, value)"
+    # Ranges of the primary key, which leave the long tags unread. "/" follows ".".
+    _USERS_TAGS = f"""
+        {_TAGS_WHERE} key < 'evalcore.' UNION ALL {_TAGS_WHERE} key >= 'evalcore/' AND key < 'mlflow.'
+        UNION ALL {_TAGS_WHERE} key >= 'mlflow/' UNION ALL {_TAGS_WHERE} key = '{PARENT_TAG}'"""
     _APPENDED = ("runs", "tags", "params", "metrics")
 
     def __init__(self, address: Address) -> None:
@@ -204,6 +250,7 @@ class SqliteSource(_DatabaseSource):
         self._path = Path(address.path or "")
         self._identity = (0, 0)
         self._session = ""
+        self._in_use = threading.Lock()
 
     def marks(self) -> frozenset[str]:
         """`data_version` is exact, but only within one connection. File times outlive the process."""
@@ -244,7 +291,32 @@ class SqliteSource(_DatabaseSource):
             found[row[0]].append(row[1:])
         return [found[metric.run_id] for metric in metrics]
 
-    def _may_have_plain_metrics(self) -> bool:
+    def close(self) -> None:
+        with self._in_use:
+            super().close()
+
+    def _query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
+        with self._in_use:  # After Ctrl-C, a thread may still be reading ahead.
+            return super()._query(statement, parameters)
+
+    def _connect(self) -> Any:
+        connection = super()._connect()
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_COLUMN_BYTES)
+        return connection
+
+    def _texts(self, statement: str, parameters: Sequence[object] = (), *, columns: int) -> Iterable[Any]:
+        """Each column as one value. sqlite3 takes the GIL for every row, so only this works beside Python."""
+        names = [f"c{number}" for number in range(columns)]
+        joined = ", ".join(f"group_concat({name}, '{_SEPARATOR}')" for name in names)
+        whole = f"WITH answer ({', '.join(names)}) AS ({statement}) SELECT count(*), {joined} FROM answer"
+        with suppress(sqlite3.DataError):  # It is too long.
+            ((count, *values),) = self._query(whole, parameters)
+            split = [(value or "").split(_SEPARATOR) if count else [] for value in values]
+            if all(len(column) == count for column in split):  # No text holds the separator.
+                return zip(*split, strict=True)
+        return self._query(statement, parameters)
+
+    def _may_have_plain_metrics(self, runs: int) -> bool:
         """The primary key is in order of name, so this looks only at the two ends of our own names."""
         statement = """SELECT EXISTS (SELECT 1 FROM latest_metrics WHERE key < ?1)
                            OR EXISTS (SELECT 1 FROM latest_metrics WHERE key > ?1 || char(1114111))"""
@@ -261,6 +333,9 @@ class SqliteSource(_DatabaseSource):
 class PostgresSource(_DatabaseSource):
     _PLACEHOLDER = "%s"
     _AS_OBJECT = "json_object_agg(key, value)::text"
+    _USERS_TAGS = f"""
+        {_TAGS_WHERE} (substr(key, 1, 9) <> 'evalcore.' AND substr(key, 1, 7) <> 'mlflow.')
+        OR key = '{PARENT_TAG}'"""
 
     def marks(self) -> frozenset[str]:
         """The set of finished transactions, which is shared by every database of the server."""
@@ -275,6 +350,10 @@ class PostgresSource(_DatabaseSource):
             f"SELECT run_uuid FROM {table} WHERE age(xmin) <= (SELECT age(%s::text::xid))" for table in tables
         )
         return self.runs(self._run_ids(written, [since.position[0] % 2**32] * len(tables)))
+
+    def _may_have_plain_metrics(self, runs: int) -> bool:
+        statement = f"SELECT EXISTS (SELECT 1 FROM latest_metrics WHERE {_PLAIN_METRIC})"
+        return runs <= RUNS_PER_QUERY or self._query(statement)[0][0]
 
     def _position(self) -> tuple[int, ...]:
         return (int(self._query("SELECT pg_snapshot_xmin(pg_current_snapshot())::text")[0][0]),)

@@ -1,14 +1,14 @@
 """A legacy `mlruns` folder. MLflow's own reader refuses these by default, and writes to those it opens."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from evalcore.catalog.sources.base import Checkpoint, Links, MetricId, Sample, Source
+from evalcore.catalog.sources.base import Checkpoint, KnownRuns, Links, MetricId, Sample, Source, SurveyNotes
 from evalcore.tracking.backend.address import Address, is_mlruns
 from evalcore.tracking.backend.databases import no_store
 from evalcore.tracking.dataset_digests import is_covered
@@ -70,8 +70,8 @@ class FolderSource(Source):
             self._present.add(run.run_id)
             yield run
 
-    def gone(self, known: Callable[[], set[str]]) -> set[str]:
-        return known() - self._present
+    def survey(self, known: KnownRuns, notes: SurveyNotes) -> set[str]:
+        return known.run_ids() - self._present
 
     def history(self, metric: MetricId) -> Sequence[Sample]:
         return [point[1:4] for point in self._points(metric)]

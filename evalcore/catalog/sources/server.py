@@ -1,10 +1,11 @@
 """An MLflow server's REST API. Its JSON is used as it comes, since building MLflow's entities is slow."""
 
+import math
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from evalcore.catalog.sources.base import Checkpoint, Links, MetricId, Sample, Source
+from evalcore.catalog.sources.base import Checkpoint, KnownRuns, Links, MetricId, Sample, Source, SurveyNotes
 from evalcore.errors import StoreUnavailableError
 from evalcore.tracking.backend.client import server_request, using_mlflow
 from evalcore.tracking.dataset_digests import is_covered
@@ -25,7 +26,9 @@ _PAGE = 500
 _MODELS_PAGE = 50  # the most that some servers allow
 _HISTORY_PAGE = 25_000
 IDS_PER_SEARCH = 100
-DELETED_PER_SYNC = 100
+# A server takes 2.6 ms to send a run, and 0.08 ms to read an id in a filter.
+DELETED_PER_SURVEY, IDS_PER_SURVEY = 100, 500
+MAX_IDS_PER_FILTER = 2000  # A server's parser refuses 10,000 tokens.
 _CLOCK_SKEW_MILLISECONDS = 60_000
 
 
@@ -55,8 +58,7 @@ class ServerSource(Source):
     def runs(self, run_ids: Collection[str]) -> Iterator[StoredRun]:
         wanted = [run_id for run_id in run_ids if run_id.isalnum()]
         for start in range(0, len(wanted), IDS_PER_SEARCH):
-            listed = ", ".join(f"'{run_id}'" for run_id in wanted[start : start + IDS_PER_SEARCH])
-            yield from self._runs(f"attributes.run_id IN ({listed})")
+            yield from self._runs(f"attributes.run_id IN {_listed(wanted[start : start + IDS_PER_SEARCH])}")
 
     def touched(self, since: Checkpoint) -> Iterator[StoredRun]:
         """Runs that started, ended or are running, and those that evalcore wrote to."""
@@ -68,17 +70,32 @@ class ServerSource(Source):
         for condition in conditions:
             yield from self._runs(condition)
 
-    def gone(self, known: Callable[[], set[str]]) -> set[str]:
-        """No search can ask when a run was deleted, so these are the newest of those that are."""
+    def survey(self, known: KnownRuns, notes: SurveyNotes) -> set[str]:
+        """Deleted and restored runs. A search sends runs whole, so it asks only for those that are news.
+
+        No search finds renames for less than it takes to read the runs.
+        """
         if not self._experiments:
             return set()
+        deleted = notes.deleted
+        conditions, asked = _period(deleted, notes.turn)
+        if asked:
+            conditions.append(f"attributes.run_id NOT IN {_listed(asked)}")
         request = {
             "experiment_ids": [each.experiment_id for each in self._experiments],
+            "filter": " AND ".join(conditions),
             "run_view_type": "DELETED_ONLY",
-            "max_results": DELETED_PER_SYNC,
+            "max_results": DELETED_PER_SURVEY,
         }
-        deleted = self._request("/api/2.0/mlflow/runs/search", request).get("runs", ())
-        return {run["info"]["run_id"] for run in deleted} & known() if deleted else set()
+        page = self._request("/api/2.0/mlflow/runs/search", request).get("runs", ())
+        found = {run["info"]["run_id"]: int(run["info"].get("start_time", 0)) for run in page}
+        active = self._runs(f"attributes.run_id IN {_listed(asked)}") if asked else ()
+        restored = {run.run_id for run in active}
+        notes.turn += 1
+        notes.deleted = {
+            run_id: start for run_id, start in (deleted | found).items() if run_id not in restored
+        }
+        return restored | (notes.deleted.keys() & known.run_ids() if notes.deleted else set())
 
     def history(self, metric: MetricId) -> Sequence[Sample]:
         request = {"run_id": metric.run_id, "metric_key": metric.key, "max_results": _HISTORY_PAGE}
@@ -152,6 +169,21 @@ class ServerSource(Source):
         method, part = ("POST", "json") if endpoint.endswith("search") else ("GET", "params")
         with using_mlflow(self.address):
             return server_request(self.address, endpoint, method, **{part: request}, **patience)
+
+
+def _period(deleted: dict[str, int], turn: int) -> tuple[list[str], list[str]]:
+    """The conditions for one of the periods that share out these runs by their starts, and those in it."""
+    cuts = sorted(set(sorted(deleted.values())[IDS_PER_SURVEY::IDS_PER_SURVEY]))
+    start, end = [-math.inf, *cuts, math.inf][turn % (len(cuts) + 1) :][:2]
+    bounds = ((">=", start), ("<", end))
+    conditions = [f"attributes.start_time {sign} {time}" for sign, time in bounds if math.isfinite(time)]
+    return conditions, [run_id for run_id, time in deleted.items() if start <= time < end][
+        :MAX_IDS_PER_FILTER
+    ]
+
+
+def _listed(run_ids: Iterable[str]) -> str:
+    return "({})".format(",".join(f"'{run_id}'" for run_id in run_ids if run_id.isalnum()))
 
 
 def _by_key(pairs: Any) -> dict[str, str]:

@@ -111,6 +111,16 @@ def decode(text: str, kind: type[T]) -> T:
     return document
 
 
+@functools.lru_cache(maxsize=1024)
+def decode_setting(text: bytes) -> Setting:
+    """Read and check a setting that its document left unparsed."""
+    try:
+        stored: StoredSetting = _decoder(StoredSetting).decode(text)
+        return stored.restored()
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UnreadableError(f"is damaged ({error}, in a condition)") from None
+
+
 def as_tags(kind: str, identifier: str, text: str) -> dict[str, str]:
     """The tags that hold a document, with its commit marker last."""
     name = f"{PREFIX}{kind}.{identifier}"
@@ -121,17 +131,27 @@ def as_tags(kind: str, identifier: str, text: str) -> dict[str, str]:
 def from_tags(tags: Mapping[str, str]) -> dict[str, dict[str, str]]:
     """The committed documents among these tags, by kind and then by id, oldest first."""
     found: dict[str, dict[str, str]] = {}
-    for named in filter(None, map(_NAME.fullmatch, sorted(tags))):
-        name = named.string
+    for kind, identifier, name in sorted(filter(None, map(_document_named, tags))):
         parts = [tags[name]]
         while (part := tags.get(f"{name}.{len(parts)}")) is not None:
             parts.append(part)
-        found.setdefault(named[1], {})[named[2]] = "".join(parts)
+        found.setdefault(kind, {})[identifier] = _shared_text(*parts) if kind == SERIES else "".join(parts)
     return found
 
 
+@functools.lru_cache(maxsize=1024)
+def _document_named(tag: str) -> tuple[str, str, str] | None:
+    return (named[1], named[2], tag) if (named := _NAME.fullmatch(tag)) else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared_text(*parts: str) -> str:
+    """One object for what many runs repeat, so that it is hashed once."""
+    return "".join(parts)
+
+
 @functools.cache
-def _decoder(kind: type[T]) -> msgspec.json.Decoder[T]:
+def _decoder(kind: type[Part]) -> msgspec.json.Decoder[Any]:
     # Not strict, so that "NaN", "Infinity" and "-Infinity" are read as numbers.
     return msgspec.json.Decoder(kind, strict=False)
 
@@ -213,7 +233,7 @@ class ResultsDocument(Document, kw_only=True):
     series: str
     model: str | None = None
     provenance: dict[str, str]
-    conditions: list[dict[str, StoredSetting]]
+    conditions: list[dict[str, Raw]]  # each a StoredSetting, which most runs repeat from others
     other_settings: list[Raw] = []  # left unparsed, as details are
     results: list[StoredResult]
     replaces: bool = False  # whether it takes the place of what was imported into the run before

@@ -24,6 +24,7 @@ from evalcore.tracking.format.documents import (
     StoredSetting,
     UnreadableError,
     decode,
+    decode_setting,
     embedded,
     encode,
     restored_details,
@@ -118,7 +119,10 @@ def write_record(
         series=digest(shared),
         model=run.model,
         provenance={str(name): str(value) for name, value in run.provenance.items()},
-        conditions=conditions,
+        conditions=[
+            {name: embedded(msgspec.to_builtins(stored)) for name, stored in each.items()}
+            for each in conditions
+        ],
         other_settings=others,
         results=entries,
         replaces=replaces,
@@ -139,7 +143,9 @@ def read_record(
         raise UnreadableError("has lost the tag that describes its protocol")
     try:
         series = _read_series(series_text)
-        conditions = [restored_settings(stored) for stored in document.conditions]
+        conditions = [
+            {name: decode_setting(bytes(text)) for name, text in each.items()} for each in document.conditions
+        ]
         others = document.other_settings
         return [
             StoredMeasurement(
