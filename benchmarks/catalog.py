@@ -33,6 +33,7 @@ from evalcore.analysis.table import compare_runs
 from evalcore.catalog import FullCatalog
 from evalcore.tracking import log, log_results
 from evalcore.tracking.backend.address import Address
+from evalcore.tracking.backend.databases import open_database
 
 RESULTS = 20
 PARAMS = 20
@@ -265,6 +266,8 @@ def _search_runs(uri: str) -> Measured[int]:
 
 def _cold_load(store: str) -> Measured[int]:
     shutil.rmtree(cache_folder("catalog"))
+    if store.startswith("postgresql"):  # This imports SQLAlchemy and the driver, as `_search_runs` has.
+        open_database(Address.of(store)).close()
     return _open(store, repeats=1)
 
 

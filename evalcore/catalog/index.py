@@ -19,7 +19,7 @@ from evalcore._util.text import listed
 from evalcore.catalog.tables import LONG_VIEWS, USER_TABLES, RowBuilder, as_table, new_database
 from evalcore.errors import EvalcoreError
 from evalcore.tracking.backend.threads import in_background
-from evalcore.tracking.format.documents import DECLARATION_PREFIX, PREFIX, REVIEWS_TAG, SERIES, storable
+from evalcore.tracking.format.documents import DECLARATION_PREFIX, REVIEWS_TAG, SERIES_PREFIX, storable
 from evalcore.tracking.format.stored_run import StoredExperiment, StoredRun
 from evalcore.tracking.plain_metrics import PlainReader
 from evalcore.tracking.reading import user_tags
@@ -37,7 +37,7 @@ RUNS_PER_BATCH = 500
 # One parameter for any number of ids. DuckDB takes in a Python list slowly.
 AMONG_IDS = "IN (SELECT unnest(from_json(?, '[\"VARCHAR\"]')))"
 
-_is_shared = re.compile(re.escape(f"{PREFIX}{SERIES}.")).match
+_is_shared = re.compile(re.escape(SERIES_PREFIX)).match
 _codec = pa.Codec("snappy")
 _encoder = msgspec.msgpack.Encoder(order="deterministic")
 _decoder = msgspec.msgpack.Decoder(tuple[StoredRun, dict[str, int]])

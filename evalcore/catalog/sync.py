@@ -169,8 +169,13 @@ class Sync:
     def _reconcile(self) -> None:
         started = time.monotonic()
         now = self._source.checkpoint()
-        self.index.set_experiments(self._source.experiments())
-        seen = self._take_all()
+        experiments = self._source.experiments()
+        if self.state.checkpoint:
+            self.index.set_experiments(experiments)
+            seen = self._take_all()
+        else:  # DuckDB is still starting, and reading need not wait for it.
+            seen = self._take_all()
+            self.index.set_experiments(experiments)
         # A run can be missed when another is deleted between two pages, so ask before dropping it.
         self._read_again(self.index.run_ids() - seen)
         state = self.state

@@ -803,6 +803,25 @@ def test_sqlite_gives_any_text_as_it_was_stored(sqlite, odd, monkeypatch):
     assert [run.tags for run in FullCatalog(sqlite).load(ids)] == tags
 
 
+@pytest.mark.parametrize("driver", ["", "psycopg2", "psycopg", "pg8000"])
+def test_a_database_is_read_alike_in_many_batches(driver, request, monkeypatch):
+    """Later batches leave out the tags that repeat, and look for plain metrics only if there are any."""
+    uri = request.getfixturevalue("postgres" if driver else "sqlite")
+    client = client_of(uri)
+    ids = [ec.log(rate(events), tracking_uri=uri) for events in range(4)]
+    (tag,) = (key for key in client.get_run(ids[2]).data.tags if key.startswith("evalcore.series."))
+    client.set_tag(ids[2], tag, "{")
+    plain_run(client, "plain", {"acc": 0.9})
+    if driver:
+        pytest.importorskip(driver)
+    monkeypatch.setattr("evalcore.catalog.sources.database.RUNS_PER_QUERY", 1)
+
+    catalog = ec.Catalog(uri.replace("postgresql:", f"postgresql+{driver}:"))
+
+    assert catalog.results()["value"].tolist() == [0, 0.1, 0.3, 0.9]
+    assert [ids[2][:8] in problem for problem in catalog.problems()] == [True]
+
+
 @pytest.mark.parametrize("failing", ["read", "write"])
 def test_a_refresh_that_fails_between_batches_loses_no_run(sqlite, failing, monkeypatch):
     catalog, calls = ec.Catalog(sqlite), itertools.count()

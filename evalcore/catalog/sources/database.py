@@ -1,11 +1,12 @@
 """SQL stores, read with plain SQL. It uses only columns that old versions of MLflow have too."""
 
+import itertools
 import secrets
 import sqlite3
 import threading
 import time
 from abc import abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -26,7 +27,7 @@ from evalcore.tracking.backend.databases import (
     workspace_in,
 )
 from evalcore.tracking.dataset_digests import is_covered
-from evalcore.tracking.format.documents import BASELINE_TAG, METRIC_PREFIX
+from evalcore.tracking.format.documents import BASELINE_TAG, METRIC_PREFIX, SERIES_PREFIX
 from evalcore.tracking.format.stored_run import (
     CONTEXT_TAG,
     IGNORED_METRIC_PREFIXES,
@@ -48,6 +49,9 @@ _SETTLED_SECONDS = 2
 # Each sync starts with the marks, which are quick, so a dead connection is soon given up on.
 _MARKS_SECONDS = 10
 MAX_COLUMN_BYTES = 2**26
+MAX_REPEATED_TAGS, _SAMPLE_STEP = 16, 10
+# It stands for a text that is at hand. A tag can hold it, but no part of a series document can.
+_REPEATED = "\x1d"
 # It cannot overlap itself, and a search for it moves on by its length.
 _SEPARATOR = "\x1e" + "\x1f" * 15
 
@@ -61,7 +65,9 @@ _RUNS = f"""
            coalesce((SELECT {{as_object}} FROM params WHERE params.run_uuid = runs.run_uuid), 'null')
     {_ACTIVE} AND run_uuid {{among}}"""
 _TAGS_WHERE = "SELECT run_uuid, key, coalesce(value, '') FROM tags WHERE"
-_TAGS = f"{_TAGS_WHERE} run_uuid {{among}} AND key NOT IN {IGNORED_TAGS}"
+_TAGS = f"""
+    SELECT run_uuid, key, CASE WHEN {{is_repeated}} THEN '{_REPEATED}' ELSE coalesce(value, '') END FROM tags
+    WHERE run_uuid {{among}} AND key NOT IN {IGNORED_TAGS}"""
 _PLAIN_METRIC = " AND ".join(f"substr(key, 1, {len(p)}) <> '{p}'" for p in IGNORED_METRIC_PREFIXES)
 _METRICS = f"""
     SELECT run_uuid, key, value, is_nan, step, coalesce(timestamp, 0) FROM latest_metrics
@@ -106,6 +112,7 @@ class _DatabaseSource(Source):
         self._connection: Any = None
         self._tables: set[str] = set()
         self._workspace: str | None = None
+        self._repeated: dict[str, str] = {}
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.marks(), self._position(), dict(self._query(_UNSETTLED)))
@@ -123,8 +130,10 @@ class _DatabaseSource(Source):
     def runs(self, run_ids: Collection[str]) -> Iterator[StoredRun]:
         wanted = list(run_ids)
         links = self._links(wanted) if wanted else Links()
-        with_metrics = self._may_have_plain_metrics(len(wanted))
+        with_metrics = True
         for start in range(0, len(wanted), RUNS_PER_QUERY):
+            if start == RUNS_PER_QUERY:  # Only worth asking for many runs, and while Python has work to do.
+                with_metrics = self._has_plain_metrics()
             for run in self._read(wanted[start : start + RUNS_PER_QUERY], with_metrics):
                 yield self._attach(run, links) if links.models else run
 
@@ -169,8 +178,8 @@ class _DatabaseSource(Source):
         """The end of a condition that a column is one of these, and its parameters."""
 
     @abstractmethod
-    def _may_have_plain_metrics(self, runs: int) -> bool:
-        """False saves looking for them in this many runs."""
+    def _has_plain_metrics(self) -> bool:
+        """Whether any run may have some."""
 
     def _links(self, run_ids: list[str]) -> Links:
         """In one pass, as MLflow has no index that finds a run's links."""
@@ -185,15 +194,13 @@ class _DatabaseSource(Source):
         among, parameters = self._among(run_ids)
         parts = {"among": among, "in_workspace": self._in_workspace("runs"), "as_object": self._AS_OBJECT}
         heads = self._texts(_RUNS.format(**parts), parameters, columns=7)
-        tags = self._texts(_TAGS.format(**parts), parameters, columns=3)
-        metrics = self._query(_METRICS.format(among=among), parameters) if with_metrics else []
         runs = {
             run_id: StoredRun(run_id, name, experiment, status, int(started), uri, {}, _params(params))
             for run_id, name, experiment, status, started, uri, params in heads
         }
         deleted = StoredRun("", "", "", "", 0, "")
-        for run_id, key, value in tags:
-            runs.get(run_id, deleted).tags[key] = value
+        self._read_tags(run_ids, {run_id: run.tags for run_id, run in runs.items()})
+        metrics = self._query(_METRICS.format(among=among), parameters) if with_metrics else []
         for run_id, key, value, is_nan, step, logged in metrics:
             runs.get(run_id, deleted).metrics[key] = (metric_value("NaN" if is_nan else value), step, logged)
         if metrics and "inputs" in self._tables:  # Older versions of MLflow have none.
@@ -202,6 +209,21 @@ class _DatabaseSource(Source):
                     used = DatasetInput(name, digest, context, is_covered(digest, *shape))
                     run.inputs = tuple(sorted([*run.inputs, used]))
         return runs.values()
+
+    def _read_tags(self, run_ids: list[str], tags: dict[str, dict[str, str]]) -> None:
+        """Runs repeat their series documents, so the last batch's commonest are not sent again."""
+        (among, ids), known, mark = self._among(run_ids), self._repeated, self._PLACEHOLDER
+        cases = f"WHEN {mark} THEN {mark} " * len(known)
+        statement = _TAGS.format(
+            among=among, is_repeated=f"value = CASE key {cases} END" if known else "1 = 0"
+        )
+        rows = self._texts(statement, [*itertools.chain(*known.items()), *ids], columns=3)
+        for run_id, key, value in rows:
+            if run_id in tags:
+                tags[run_id][key] = known.get(key, value) if value == _REPEATED else value
+        some = itertools.chain.from_iterable(each.items() for each in list(tags.values())[::_SAMPLE_STEP])
+        counts = Counter(tag for tag in some if tag[0].startswith(SERIES_PREFIX))
+        self._repeated = dict(tag for tag, _ in counts.most_common(MAX_REPEATED_TAGS)) or known
 
     def _in_workspace(self, table: str) -> str:
         """A further condition on a table's experiment."""
@@ -316,7 +338,7 @@ class SqliteSource(_DatabaseSource):
                 return zip(*split, strict=True)
         return self._query(statement, parameters)
 
-    def _may_have_plain_metrics(self, runs: int) -> bool:
+    def _has_plain_metrics(self) -> bool:
         """The primary key is in order of name, so this looks only at the two ends of our own names."""
         statement = """SELECT EXISTS (SELECT 1 FROM latest_metrics WHERE key < ?1)
                            OR EXISTS (SELECT 1 FROM latest_metrics WHERE key > ?1 || char(1114111))"""
@@ -351,9 +373,9 @@ class PostgresSource(_DatabaseSource):
         )
         return self.runs(self._run_ids(written, [since.position[0] % 2**32] * len(tables)))
 
-    def _may_have_plain_metrics(self, runs: int) -> bool:
-        statement = f"SELECT EXISTS (SELECT 1 FROM latest_metrics WHERE {_PLAIN_METRIC})"
-        return runs <= RUNS_PER_QUERY or self._query(statement)[0][0]
+    def _has_plain_metrics(self) -> bool:
+        ignored = " OR ".join(f"starts_with(key, '{prefix}')" for prefix in IGNORED_METRIC_PREFIXES)
+        return bool(self._query(f"SELECT EXISTS (SELECT 1 FROM latest_metrics WHERE NOT ({ignored}))")[0][0])
 
     def _position(self) -> tuple[int, ...]:
         return (int(self._query("SELECT pg_snapshot_xmin(pg_current_snapshot())::text")[0][0]),)

@@ -35,7 +35,7 @@ T = TypeVar("T", bound="Document")
 
 SERIES, RESULTS, DECLARATION, NOTE, FROZEN = "series", "results", "declared", "note", "frozen"
 CRITERIA, PROMOTION, TABLE = "criteria", "promoted", "table"
-DECLARATION_PREFIX = f"{PREFIX}{DECLARATION}."
+SERIES_PREFIX, DECLARATION_PREFIX = f"{PREFIX}{SERIES}.", f"{PREFIX}{DECLARATION}."
 
 ORIGIN_TAG = "evalcore.origin"
 UPDATED_TAG = "evalcore.updated"
