@@ -28,6 +28,7 @@ from benchmarks.synthetic_store import (
     synthetic_results,
 )
 from dashboard.components.links import link
+from dashboard.server.site import SYNC_SECONDS
 from evalcore._util.files import cache_folder
 from evalcore.analysis.table import compare_runs
 from evalcore.catalog import FullCatalog
@@ -37,7 +38,7 @@ from evalcore.tracking.backend.databases import open_database
 
 RESULTS = 20
 PARAMS = 20
-PARTS = ("logging", "long-run", "comparing", "cold-load", "reading", "curves")
+PARTS = ("logging", "long-run", "comparing", "cold-load", "edits", "reading", "curves")
 T = TypeVar("T")
 
 
@@ -56,14 +57,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ.update(EVALCORE_HOME=name, MLFLOW_DISABLE_TELEMETRY="true")
-        if "logging" in parts:
-            _logging(folder / "logging" / "mlflow.db")
-        if "long-run" in parts:
-            _long_runs(folder / "long" / "mlflow.db")
-        if "comparing" in parts:
-            _comparing(folder / "server")
-        if "cold-load" in parts:
-            _cold_loads(folder / "cold" / "mlflow.db")
+        for part, run, path in (
+            ("logging", _logging, "logging/mlflow.db"),
+            ("long-run", _long_runs, "long/mlflow.db"),
+            ("comparing", _comparing, "server"),
+            ("cold-load", _cold_loads, "cold/mlflow.db"),
+            ("edits", _edits, "edits/mlflow.db"),
+        ):
+            if part in parts:
+                run(folder / path)
         if "reading" in parts:
             cold, restart = _reading(store := folder / "reading" / "mlflow.db", 10_000)
             if options.full:
@@ -114,6 +116,37 @@ def _cold_loads(store: Path) -> None:
         show("mlflow.search_runs", theirs)
         show("Catalog, cold, until it answers", cold)
         target("cold load, times as fast", theirs.seconds / cold.seconds, at_least=12)
+
+
+def _edits(store: Path) -> None:
+    add_synthetic_runs(store, 10_000, results=RESULTS, params=PARAMS)
+    for kind, uri in in_each_store(store):
+        _edit_an_old_run(kind, uri)
+
+
+def _edit_an_old_run(kind: str, uri: str) -> None:
+    heading(f"Until an edit to an old run of 10,000 shows, with the dashboard's polling, in {kind}")
+    client = mlflow.MlflowClient(uri)
+    with FullCatalog(uri) as catalog:
+        catalog.start_polling(SYNC_SECONDS)
+        run_id = catalog.runs(limit=1, offset=9000)["run_id"][0]
+
+        def time_to_show(name: str, edit: Callable[[], object], condition: str, count: int = 1) -> None:
+            edit()
+            started = time.perf_counter()
+            while len(catalog.sql(f"FROM runs WHERE run_id = ? AND {condition}", [run_id])) != count:
+                time.sleep(0.05)
+            target(f"{name}, seconds", time.perf_counter() - started, at_most=3)
+
+        time_to_show("deleted", lambda: client.delete_run(run_id), "true", 0)
+        time_to_show("restored", lambda: client.restore_run(run_id), "true")
+        if uri.startswith("http"):  # Otherwise these wait minutes, for the next comparison of every run.
+            catalog.run(run_id)
+        time_to_show("renamed", lambda: client.update_run(run_id, name="new"), "name = 'new'")
+        tagged = "(tags ->> 'owner') IS NOT DISTINCT FROM"
+        time_to_show("tagged", lambda: client.set_tag(run_id, "owner", "a"), f"{tagged} 'a'")
+        time_to_show("tag changed", lambda: client.set_tag(run_id, "owner", "b"), f"{tagged} 'b'")
+        time_to_show("tag deleted", lambda: client.delete_tag(run_id, "owner"), f"{tagged} NULL")
 
 
 def _logging(store: Path) -> None:

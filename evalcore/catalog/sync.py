@@ -30,7 +30,7 @@ from evalcore.tracking.plain_metrics import PlainReader
 BACKOFF_FACTOR, MAX_BACKOFF_FACTOR, MAX_DELAY_SECONDS = 10, 30, 30
 # A survey waits likewise, unless it is quick.
 SURVEY_BACKOFF_FACTOR, QUICK_SURVEY_SECONDS = 5, 0.1
-MAX_VIEWED_RUNS = 500
+MAX_VIEWED_RUNS, VIEWED_PER_TURN = 500, 10
 # Reconciling a large server takes a minute, during which new runs are still taken in this often.
 INTERLUDE_SECONDS = 3
 MAX_RUNS_SAVED_AT_ONCE = 2000
@@ -146,12 +146,12 @@ class Sync:
             self._survey()
 
     def _watched(self) -> set[str]:
-        """The newest runs, the last viewed, and as many of the other viewed ones as have waited longest."""
+        """The newest runs, the last viewed, and the other viewed ones that have waited longest."""
         if not (most := self._source.watched_runs):
             return set()
         viewed = self._viewed
         self._checked = {run_id: self._checked.get(run_id, 0) for run_id in viewed}
-        chosen = viewed[:most] + sorted(viewed[most:], key=self._checked.__getitem__)[:most]
+        chosen = viewed[:most] + sorted(viewed[most:], key=self._checked.__getitem__)[:VIEWED_PER_TURN]
         self._checked |= dict.fromkeys(chosen, time.monotonic())
         return {*chosen, *self.index.newest(most)}
 

@@ -785,6 +785,7 @@ def test_a_servers_many_deleted_runs_take_turns_and_outlast_a_restart(server, mo
 def test_every_run_that_was_viewed_on_a_server_has_its_turn(server, monkeypatch):
     client, ids = client_of(server), old_runs(server, 5)
     catalog = never_reconciling(server, monkeypatch, watched=1)
+    monkeypatch.setattr("evalcore.catalog.sync.VIEWED_PER_TURN", 1)
     catalog.load(ids[:3])
     for run_id in ids[:4]:
         client.update_run(run_id, name="renamed")
