@@ -90,6 +90,8 @@ def redact_values(values: Mapping[str, str]) -> dict[str, str]:
     >>> redact_values({"hf_token": "abc", "lr": "0.1", "db": "mysql://ana:pw@db"})
     {'hf_token': '***', 'lr': '0.1', 'db': 'mysql://ana:***@db'}
     """
+    if not _has_secret_name(tuple(values)) and "://" not in "".join(values.values()):
+        return dict(values)
     return {
         name: HIDDEN if _is_secret_name(name) else redact(value) if "://" in value else value
         for name, value in values.items()
@@ -114,6 +116,11 @@ def may_be_secret(name: str) -> bool:
     """
     name = re.sub(r"[\s-]+", "_", name.strip())
     return not _NO_SECRET.search(name) and bool(_LIKELY_SECRET.search(name) or _is_secret_name(name))
+
+
+@functools.lru_cache(maxsize=256)
+def _has_secret_name(names: tuple[str, ...]) -> bool:
+    return any(map(_is_secret_name, names))
 
 
 @functools.lru_cache(maxsize=4096)
