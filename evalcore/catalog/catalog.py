@@ -422,6 +422,10 @@ class FullCatalog(Catalog):
         """As `load`, but the means of MLflow's own evaluations stay as logged, and never read their rows."""
         return list(map(as_logged, self._load(run_ids, series)))
 
+    def experiment_name(self, experiment_id: str) -> str | None:
+        found = self._index.experiments.get(experiment_id)
+        return found.name if found else None
+
     def find_experiment(self, name: str | None) -> str:
         """The name, if the store has such an experiment. With none given, the one most recently used."""
         names: list[str] = list(self.experiments()["name"])

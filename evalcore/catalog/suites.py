@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -17,6 +16,7 @@ from evalcore.run import SUITE, SUPERSEDED_TAG, Run
 from evalcore.tracking.backend.address import Address
 from evalcore.tracking.backend.client import connected
 from evalcore.tracking.logging import active_run_id, log_results, rename_runs
+from evalcore.tracking.writing import chosen_experiment
 
 #: How many of an experiment's latest runs are searched for a model's weights under another name.
 MAX_RUNS_SEARCHED = 1000
@@ -126,9 +126,8 @@ class SuiteRun:
         self, catalog: FullCatalog, model: Model, evals: Sequence[Eval], active: str
     ) -> list[tuple[Run, list[Result]]]:
         """The experiment's runs that have results of this model, with those, newest first."""
-        experiment = self.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-        if not (experiment or os.environ.get("MLFLOW_EXPERIMENT_ID")):
-            experiment = "Default"
+        name, identifier = chosen_experiment(self.address, self.experiment)
+        experiment = name or catalog.experiment_name(identifier) or "Default"
         datasets = [each.dataset for each in evals]
         named = catalog.runs(experiment=experiment, model=self.label)
         recent = catalog.runs(experiment=experiment, dataset=datasets, limit=MAX_RUNS_SEARCHED)

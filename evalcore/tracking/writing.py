@@ -53,13 +53,8 @@ class Writer:
         """The named experiment, made if it is new, or else the one that MLflow would log to."""
         from mlflow import MlflowException
 
-        # An experiment's id means nothing in another store than the one that it was chosen in.
-        if not name and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")) and self.address.is_default:
-            name = self.client.get_experiment(chosen).name
-        name = documents.storable(name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "")
-        if not name and self.address.workspace not in (None, DEFAULT_WORKSPACE):
-            name = "Default"  # The first experiment is in the default workspace.
-        found = self.client.get_experiment_by_name(name) if name else self.client.get_experiment("0")
+        name, identifier = chosen_experiment(self.address, name)
+        found = self.client.get_experiment_by_name(name) if name else self.client.get_experiment(identifier)
         if found is None:
             try:
                 self.client.create_experiment(name, self._artifact_location())
@@ -256,6 +251,17 @@ class Writer:
         folder = self.address.path.with_name(ARTIFACT_FOLDER)
         folder.mkdir(exist_ok=True)
         return artifact_location(folder)
+
+
+def chosen_experiment(address: Address, name: str | None) -> tuple[str, str]:
+    """The name of the experiment to log to, or else its id. The other is empty."""
+    # An experiment's id means nothing in another store than the one that it was chosen in.
+    if not name and (identifier := os.environ.get("MLFLOW_EXPERIMENT_ID")) and address.is_default:
+        return "", identifier
+    if name := documents.storable(name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or ""):
+        return name, ""
+    # The first experiment is in the default workspace.
+    return ("", "0") if address.workspace in (None, DEFAULT_WORKSPACE) else ("Default", "")
 
 
 def _now() -> str:

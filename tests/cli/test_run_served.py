@@ -8,6 +8,7 @@ import pytest
 import evalcore as ec
 
 from support.mock_api import error, mock_api, prompt_of
+from support.stores import client_of
 
 SUITE = """
 [[samples]]
@@ -122,6 +123,15 @@ def test_a_judge_that_the_user_does_not_give_is_never_asked(run, api):
     told = run("run --like good poor --base-url URL").stderr
     assert "It was scored by the judge “critic”. Give its --judge-url." in told
     assert ({body["model"] for body in api.asked}, values("poor")["right_rate"]) == ({"poor"}, 0.25)
+
+
+def test_results_in_another_experiment_than_the_chosen_id_are_not_taken_for_done(run, tmp_path, monkeypatch):
+    (tmp_path / "suite.toml").write_text(SUITE.partition("check")[0] + 'check = "right=exact"')
+    command = "run suite.toml good --base-url URL"
+    run(command)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", client_of(None).create_experiment("chosen"))
+    assert ["already in run" in run(command).stderr for _ in range(2)] == [False, True]
+    assert sorted(ec.Catalog().runs().experiment) == ["Default", "chosen"]
 
 
 def test_failed_requests_are_asked_again_and_other_weights_are_never_skipped(run, api, tmp_path):
