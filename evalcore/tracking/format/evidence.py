@@ -19,7 +19,6 @@ from evalcore.errors import EvalcoreError, EvidenceUnavailableError
 from evalcore.evidence import BATCH_BYTES, rows_within
 from evalcore.protocol import digest, is_digest
 from evalcore.result import Result
-from evalcore.tracking.format.long_rows import in_pieces, open_parquet
 
 _CACHE_BYTES = 256 * 2**20
 # Parquet's writer and reader work on a whole row group, and a page of examples reads one for each.
@@ -45,25 +44,19 @@ def save_evidence(results: Sequence[Result], save: Callable[[str, pa.Buffer], No
 
 def _as_parquet(table: pa.Table) -> pa.Buffer:
     sink = io.BytesIO()  # it grows in place, where Arrow's own stream doubles and copies
-    parts = in_pieces(table)
-    schema = parts[0].schema
     # Positions ascend, and a dictionary of those of one long text would take 140 bytes for each.
-    ascending = {
-        f"{field.name}.list.element": "DELTA_BINARY_PACKED"
-        for field in schema
-        if field.name.partition("[")[0] == "positions" and field.type == pa.large_list(pa.int32())
-    }
-    with pq.ParquetWriter(
+    is_sequence = "positions" in table.column_names and table["positions"].type == pa.large_list(pa.int32())
+    ascending = {"positions.list.element": "DELTA_BINARY_PACKED"} if is_sequence else {}
+    pq.write_table(
+        table,
         sink,
-        schema,
+        row_group_size=rows_within(_ROW_GROUP_BYTES, len(table), table.nbytes),
         compression="zstd",
-        use_dictionary=[path for path in _repetitive(schema) if path not in ascending],
+        use_dictionary=[path for path in _repetitive(table.schema) if path not in ascending],
         column_encoding=ascending,
         write_statistics=False,
         write_page_checksum=True,
-    ) as writer:
-        for part in parts:
-            writer.write_table(part, rows_within(_ROW_GROUP_BYTES, len(part), part.nbytes))
+    )
     return pa.py_buffer(sink.getbuffer())
 
 
@@ -91,7 +84,7 @@ class EvidenceFile:
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         with self.checked() as path, pa.OSFile(str(path)) as source:
-            file = open_parquet(
+            file = pq.ParquetFile(
                 source, page_checksum_verification=True, pre_buffer=False, buffer_size=BATCH_BYTES
             )
             names = [name for name in dict.fromkeys(columns) if name in file.schema_arrow.names]
@@ -115,7 +108,7 @@ class EvidenceFile:
     def rows(self, rows: Sequence[int], columns: Sequence[str] | None) -> pa.Table:
         """Only the row groups that hold them are read, one at a time."""
         with self.checked() as path, pa.OSFile(str(path)) as source:
-            file = open_parquet(source, page_checksum_verification=True, pre_buffer=False)
+            file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
             known = file.schema_arrow.names
             names = known if columns is None else [name for name in dict.fromkeys(columns) if name in known]
             sizes = (file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
@@ -178,7 +171,7 @@ def bytes_held(table: pa.Table) -> int:
 def _read(path: Path, modified: int, columns: tuple[str, ...] | None) -> pa.Table:
     """`modified` is only there to keep the cache from outliving a change to the file."""
     with pa.OSFile(str(path)) as source:
-        file = open_parquet(source, page_checksum_verification=True, pre_buffer=False)
+        file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
         known = file.schema_arrow.names
         return file.read(
             None if columns is None else [name for name in dict.fromkeys(columns) if name in known],

@@ -23,8 +23,6 @@ def _small_chunks(monkeypatch):
         monkeypatch.setattr(module, "CHUNK_VALUES", 7)
     monkeypatch.setattr("evalcore.tracking.format.evidence.BATCH_BYTES", 64)
     monkeypatch.setattr("evalcore.tracking.format.evidence._ROW_GROUP_BYTES", 64)
-    monkeypatch.setattr("evalcore.tracking.format.long_rows.PIECE_VALUES", 250)
-    monkeypatch.setattr("evalcore.tracking.format.long_rows.MAX_PIECES_WHOLE", 1)
 
 
 class Text:
