@@ -127,7 +127,7 @@ def _mean_evidence(results: Sequence[Result], columns: Sequence[str] | None) -> 
             )
         rows = pairing.candidate_rows[np.argsort(pairing.baseline_rows)]
         tables.append(table if pairing.in_step else table.take(rows))
-    table = tables[0]
+    table = _with_positions(tables[0], results[0]) if "positions" in (columns or ()) else tables[0]
     for name, sums in zip(("total", "weight"), _mean_sums(results, tables, "total", "weight"), strict=True):
         table = with_column(table, name, pa.array(sums))
     if any("missing" in each.column_names for each in tables):
@@ -145,6 +145,12 @@ def _mean_evidence(results: Sequence[Result], columns: Sequence[str] | None) -> 
     else:
         table = table.select([name for name in table.column_names if name not in blocks])
     return Evidence.of(table.replace_schema_metadata()).table(columns)
+
+
+def _with_positions(table: pa.Table, seed: Result) -> pa.Table:
+    """Seeds scored the same tokens, and a bridge has to see that the other side did too."""
+    found = seed.evidence.table(["positions"]).columns if seed.evidence else []
+    return with_column(table, "positions", found[0]) if found else table
 
 
 def _mean_sums(results: Sequence[Result], tables: Sequence[pa.Table], *names: str) -> tuple[Floats, Floats]:

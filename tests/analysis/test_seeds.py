@@ -86,3 +86,35 @@ def test_seeds_that_select_other_examples_keep_their_mean_precision():
     clusters = Clusters.of(mean.evidence.table())
     assert clusters.is_bounded
     assert clusters.ratio == pytest.approx(mean.value, abs=0.005)
+
+
+def masked(seed, unscored, texts=50):
+    """The same losses whatever is left unscored. Each text opens with dear tokens."""
+    losses = np.random.default_rng(seed).exponential(1, (50, 20)) + 3 * (np.arange(20) < 8)
+    tokens = np.random.default_rng(0).integers(99, size=(50, 20))
+    rows = [[None if at in unscored else -loss for at, loss in enumerate(row)] for row in losses[:texts]]
+    found = ec.Predictions.from_token_logprobs(
+        rows,
+        tokens=tokens[:texts].tolist(),
+        texts=["".join(f" {token:02}" for token in row) for row in tokens[:texts]],
+        tokenizer="pairs",
+        context="full",
+    )
+    return replace(ec.perplexity(found), seed=seed)
+
+
+@pytest.mark.parametrize("texts", [50, 40])
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("unscored", [(), range(12, 20)], ids=["more tokens", "as many, but others"])
+def test_seeds_are_not_bridged_as_if_they_had_scored_the_same_tokens(unscored, count, texts):
+    baseline = [masked(seed, unscored) for seed in range(count)]
+    candidate = folded([masked(seed, range(8), texts) for seed in range(2)])
+    found = ec.compare(folded(baseline) if count > 1 else baseline[0], candidate)
+    assert (found.verdict, found.bridge) == ("incomparable", None)
+
+
+def test_seeds_that_scored_the_same_tokens_of_fewer_texts_are_bridged():
+    sides = (folded([masked(seed, range(8), texts) for seed in range(2)]) for texts in (50, 40))
+    bridge = ec.compare(*sides).bridge
+    assert (bridge.kind, bridge.n, bridge.outcome) == ("shared_examples", 40, "inconclusive")
+    assert bridge.delta == pytest.approx(0, abs=1e-3)

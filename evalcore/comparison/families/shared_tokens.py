@@ -78,6 +78,8 @@ def narrow(candidate: Result, fields: set[str], first: Side, second: Side) -> Ov
         # An example that is scored as a whole is masked as a whole.
         scored = (first.table["weight"].to_numpy() > 0) & (second.table["weight"].to_numpy() > 0)
         tables = first.table.filter(scored), second.table.filter(scored)
+        if by_token and not np.array_equal(*(table["weight"].to_numpy() for table in tables)):
+            return None
     elif "masking" in fields or (is_masked and not _scored_alike(first, second, by_token=by_token)):
         if not (has_tokens and (shared := on_shared_positions(first, second))):
             return None
