@@ -25,7 +25,7 @@ These are for the eye, as is any other column:
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Literal
@@ -67,10 +67,17 @@ class Evidence:
 
     `load` takes the columns wanted, or None for all, and returns those of them that exist. It raises
     EvidenceUnavailableError when the table cannot be read. `remote` says that it may wait for a server.
+    Evidence with the same `sums_file` gets its `TESTED_COLUMNS` in one fetch.
     """
 
-    def __init__(self, load: Callable[[Sequence[str] | None], pa.Table], *, remote: bool = False) -> None:
-        self._load, self._remote = load, remote
+    def __init__(
+        self,
+        load: Callable[[Sequence[str] | None], pa.Table],
+        *,
+        remote: bool = False,
+        sums_file: Hashable = None,
+    ) -> None:
+        self._load, self._remote, self._sums_file = load, remote, sums_file
 
     @classmethod
     def of(cls, table: pa.Table, *, charts: Sequence[Chart] = ()) -> Evidence:
@@ -114,12 +121,9 @@ def prefetch(wanted: Iterable[Evidence | None], *, whole: bool = False) -> None:
     """Fetch evidence that is about to be read, several files at once. A failure shows when it is read.
 
     Args:
-        whole: Whether more will be read than a test needs. That much lies in one file for all the loaders
-            that have the same `sums`.
+        whole: Whether more of it will be read than the `TESTED_COLUMNS`.
     """
-    remote = {
-        each if whole else getattr(each._load, "sums", each): each for each in wanted if each and each._remote
-    }
+    remote = {each if whole else each._sums_file or each: each for each in wanted if each and each._remote}
     if remote:
         pool = ThreadPoolExecutor(MAX_CONCURRENT_FETCHES)
         try:

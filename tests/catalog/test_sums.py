@@ -4,6 +4,7 @@ import hashlib
 import json
 import pickle
 import sqlite3
+import threading
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from scipy.stats import binomtest
 import evalcore as ec
 from evalcore.errors import EvidenceUnavailableError
 from evalcore.evidence import Evidence
+from evalcore.tracking.backend.repositories import Repository
 
 from support.stores import rate
 
@@ -49,6 +51,20 @@ def test_a_table_through_a_server_fetches_one_file_a_run(server, tmp_path):
     assert cells.p_value[cells.run_id == runs[1]].tolist() == MCNEMAR
     assert len(files_of(tmp_path / "home", sums=True)) == len(runs)
     assert not files_of(tmp_path / "home", sums=False)
+
+
+def test_the_runs_of_a_table_are_fetched_side_by_side(server, monkeypatch):
+    runs = [log_run(events, f"model {events}", tracking_uri=server) for events in (3, 9, 20)]
+    together, download = threading.Barrier(len(runs), timeout=20), Repository.download
+
+    def when_all_are_asked_for(*arguments):
+        together.wait()
+        download(*arguments)
+
+    monkeypatch.setattr(Repository, "download", when_all_are_asked_for)
+    cells = ec.table(runs, baseline=runs[0], tracking_uri=server).to_pandas()
+    assert cells.p_value[cells.run_id == runs[1]].tolist() == MCNEMAR
+    assert not together.broken
 
 
 def test_a_bridge_through_a_server_still_has_the_examples(server):

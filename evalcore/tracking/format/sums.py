@@ -6,9 +6,7 @@ tokens and texts that no test reads.
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,18 +91,30 @@ class RunEvidence:
             return Evidence(EvidenceFile(name, self._find), remote=self._remote)
         if sums not in self._sums:
             self._sums[sums] = _SumsFile(EvidenceFile(sums, self._find))
-        return Evidence(_WithSums(name, self._find, self._sums[sums]), remote=self._remote)
+        shared = self._sums[sums]
+        return Evidence(_WithSums(name, self._find, shared), remote=self._remote, sums_file=shared)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _SumsFile:
-    file: EvidenceFile
+    """Looked for once for all of its results. `cached_property` would hold one lock over every download."""
 
-    @cached_property
-    def path(self) -> Path:
-        """Found once for all of its results. What is read from it is checked, and so is never outdated."""
-        with self.file.checked() as path:
-            return path
+    file: EvidenceFile
+    path: Path | None = None
+    is_unreadable: bool = False
+
+    def tables(self) -> Mapping[str, pa.Table]:
+        """By the name of their evidence. Empty if it cannot be read, as it is only a copy."""
+        if self.is_unreadable:
+            return {}
+        try:
+            if self.path is None:
+                with self.file.checked() as path:
+                    self.path = path
+            return _tables(self.path)
+        except (EvidenceUnavailableError, OSError, KeyError, TypeError, pa.ArrowException):
+            self.is_unreadable = True
+            return {}
 
 
 @dataclass(frozen=True)
@@ -112,13 +122,13 @@ class _WithSums(EvidenceFile):
     sums: _SumsFile
 
     def __call__(self, columns: Sequence[str] | None) -> pa.Table:
-        if columns and _TESTED.issuperset(columns):
-            # They are only a copy, so whatever is wrong with them, the result's own file decides.
-            with suppress(EvidenceUnavailableError, OSError, KeyError, TypeError, pa.ArrowException):
-                table = _tables(self.sums.path)[self.name]
-                known = table.schema.names
-                return table.select([name for name in dict.fromkeys(columns) if name in known])
-        return super().__call__(columns)
+        if (
+            not (columns and _TESTED.issuperset(columns))
+            or (table := self.sums.tables().get(self.name)) is None
+        ):
+            return super().__call__(columns)
+        known = table.schema.names
+        return table.select([name for name in dict.fromkeys(columns) if name in known])
 
 
 @cached(
