@@ -780,6 +780,9 @@ def test_a_servers_many_deleted_runs_take_turns_and_outlast_a_restart(server, mo
     for _ in range(6):
         catalog = FullCatalog(server)  # as each command does
     assert settled(turns=0) == [1, 2, 5, 7]
+    for change, left in [(client.delete_run, [1, 2, 5]), (client.restore_run, [1, 2, 5, 7])] * 2:
+        change(ids[7])  # The newest never wait for a turn.
+        assert settled(turns=1) == left
 
 
 def test_every_run_that_was_viewed_on_a_server_has_its_turn(server, monkeypatch):

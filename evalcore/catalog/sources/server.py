@@ -1,5 +1,6 @@
 """An MLflow server's REST API. Its JSON is used as it comes, since building MLflow's entities is slow."""
 
+import itertools
 import math
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -77,8 +78,19 @@ class ServerSource(Source):
         """
         if not self._experiments:
             return set()
+        *older, newest = _periods(notes.deleted)
+        notes.turn += 1
+        restored = self._survey_period(*newest, notes)
+        if older:
+            restored |= self._survey_period(*older[notes.turn % len(older)], notes)
+        return restored | (notes.deleted.keys() & known.run_ids() if notes.deleted else set())
+
+    def _survey_period(self, start: float, end: float, notes: SurveyNotes) -> set[str]:
+        """Note the deletes among the runs that started in a period. Returns those that were restored."""
         deleted = notes.deleted
-        conditions, asked = _period(deleted, notes.turn)
+        asked = [run_id for run_id, time in deleted.items() if start <= time < end][:MAX_IDS_PER_FILTER]
+        bounds = ((">=", start), ("<", end))
+        conditions = [f"attributes.start_time {sign} {time}" for sign, time in bounds if math.isfinite(time)]
         if asked:
             conditions.append(f"attributes.run_id NOT IN {_listed(asked)}")
         request = {
@@ -91,11 +103,10 @@ class ServerSource(Source):
         found = {run["info"]["run_id"]: int(run["info"].get("start_time", 0)) for run in page}
         active = self._runs(f"attributes.run_id IN {_listed(asked)}") if asked else ()
         restored = {run.run_id for run in active}
-        notes.turn += 1
         notes.deleted = {
             run_id: start for run_id, start in (deleted | found).items() if run_id not in restored
         }
-        return restored | (notes.deleted.keys() & known.run_ids() if notes.deleted else set())
+        return restored
 
     def history(self, metric: MetricId) -> Sequence[Sample]:
         request = {"run_id": metric.run_id, "metric_key": metric.key, "max_results": _HISTORY_PAGE}
@@ -171,15 +182,10 @@ class ServerSource(Source):
             return server_request(self.address, endpoint, method, **{part: request}, **patience)
 
 
-def _period(deleted: dict[str, int], turn: int) -> tuple[list[str], list[str]]:
-    """The conditions for one of the periods that share out these runs by their starts, and those in it."""
-    cuts = sorted(set(sorted(deleted.values())[IDS_PER_SURVEY::IDS_PER_SURVEY]))
-    start, end = [-math.inf, *cuts, math.inf][turn % (len(cuts) + 1) :][:2]
-    bounds = ((">=", start), ("<", end))
-    conditions = [f"attributes.start_time {sign} {time}" for sign, time in bounds if math.isfinite(time)]
-    return conditions, [run_id for run_id, time in deleted.items() if start <= time < end][
-        :MAX_IDS_PER_FILTER
-    ]
+def _periods(deleted: dict[str, int]) -> list[tuple[float, float]]:
+    """Periods that share out these runs by their starts, oldest first. The newest has a full share."""
+    cuts = sorted(set(sorted(deleted.values(), reverse=True)[IDS_PER_SURVEY - 1 : -1 : IDS_PER_SURVEY]))
+    return list(itertools.pairwise([-math.inf, *cuts, math.inf]))
 
 
 def _listed(run_ids: Iterable[str]) -> str:
