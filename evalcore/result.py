@@ -129,7 +129,7 @@ class Result:
 
     @property
     def key(self) -> ResultKey:
-        return ResultKey(self.dataset, self.definition.name, self.variant)
+        return ResultKey(self.dataset, self.metric, self.variant)
 
     def __float__(self) -> float:
         return self.value
