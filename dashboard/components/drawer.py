@@ -73,9 +73,11 @@ def _command(site: Site, cell: Cell) -> str:
     return cell.command and f"{cell.command} --tracking-uri {shlex.quote(str(site.catalog.address))}"
 
 
-def comparison_of(baseline: Run, run: Run, result: Result) -> Comparison | None:
+def comparison_of(site: Site, baseline: Run, run: Run, result: Result) -> Comparison | None:
     """One of a run's results against its counterpart. None if the run is the baseline itself."""
-    table = compare_runs(baseline, [run], keep=lambda key: key.metric == result.metric, fold=False)
+    table = compare_runs(
+        baseline, [run], keep=lambda key: key.metric == result.metric, fold=False, remember=site.cached
+    )
     cells = (cell for row in table.rows for cell in row.cells.values())
     return next((cell for cell in cells if cell.candidate.key == result.key), None)
 
@@ -83,7 +85,7 @@ def comparison_of(baseline: Run, run: Run, result: Result) -> Comparison | None:
 def _preview(site: Site, baseline_reference: str, cell: Cell) -> dict[str, Any]:
     baseline, run = site.catalog.run(baseline_reference), site.catalog.run(cell.reference)
     result = run.shown().get(ResultKey(*(str(cell.record.get(name)) for name in ResultKey._fields)))
-    if result is None or (comparison := comparison_of(baseline, run, result)) is None:
+    if result is None or (comparison := comparison_of(site, baseline, run, result)) is None:
         raise EvalcoreError("The store no longer has this result, so its examples cannot be shown.")
     preview: dict[str, Any] = {
         "href": examples_link(baseline, run, result.key, cell.record.get("adjusted_p_value")),

@@ -33,7 +33,7 @@ def show(site: Site, view: View) -> None:
     with toolbar():
         baseline, run, result = _choose(site, view)
     key = "examples", baseline and baseline.reference, run.reference, result.key
-    comparison = site.cached(key, lambda: comparison_of(baseline, run, result) if baseline else None)
+    comparison = site.cached(key, lambda: comparison_of(site, baseline, run, result) if baseline else None)
     if comparison is None or comparison.baseline is None:
         baseline = None
     panels.show(
@@ -98,8 +98,10 @@ def _choose(site: Site, view: View) -> tuple[Run | None, Run, Result]:
     picker = RunPicker(site, experiment)
     baseline = picker.baseline_for([]) if named is None else next(iter(named), None)
     runs = asked[:1] if asked and asked[0].results else picker.recent() or [picker.baseline_for([])]
-    key = "telling", baseline and baseline.reference, *(run.reference for run in runs)
-    run, default = site.cached(key, lambda: _most_telling(baseline, runs))
+    # A link that names its result need not wait for the run's others to be tested.
+    metric = view.asked("metric") if asked else None
+    key = "telling", metric, baseline and baseline.reference, *(run.reference for run in runs)
+    run, default = site.cached(key, lambda: _most_telling(site, baseline, runs, metric))
     if named is None and baseline and baseline.reference == run.reference:
         baseline = None
     options = picker.options(baseline, run)
@@ -128,7 +130,9 @@ def _choose(site: Site, view: View) -> tuple[Run | None, Run, Result]:
     return baseline, run, shown[ResultKey(*series, variant)]
 
 
-def _most_telling(baseline: Run | None, runs: Sequence[Run]) -> tuple[Run, ResultKey]:
+def _most_telling(
+    site: Site, baseline: Run | None, runs: Sequence[Run], metric: str | None
+) -> tuple[Run, ResultKey]:
     """The latest regression that has examples, or else the next best thing to open on."""
 
     def interest(cell: Comparison) -> tuple[bool, ...]:
@@ -136,7 +140,9 @@ def _most_telling(baseline: Run | None, runs: Sequence[Run]) -> tuple[Run, Resul
         has_evidence = cell.candidate.evidence is not None
         return has_evidence, not cell.verdict.is_grey, summed, cell.outcome is Outcome.WORSE
 
-    rows = compare_runs(baseline, runs, fold=False).rows if baseline else []
+    is_known = any(result.metric == metric for run in runs for result in run.results)
+    keep = (lambda key: key.metric == metric) if is_known else None
+    rows = compare_runs(baseline, runs, keep=keep, fold=False, remember=site.cached).rows if baseline else []
     cells = [(row.run, cell) for row in reversed(rows) for cell in row.cells.values()]
     if not cells:
         return runs[-1], next(iter(runs[-1].shown()))

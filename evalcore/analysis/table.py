@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
+from typing import Any, Protocol, TypeVar
 
 from evalcore._util.text import listed
 from evalcore.analysis.candidates import build_candidates, each_seed, told_apart
@@ -29,11 +30,16 @@ MAX_NAMES_LISTED = 20
 _Cells = Mapping[ResultKey, Comparison]
 _Pairs = Mapping[ResultKey, tuple[Result | None, Result]]
 
-#: Gives a row's cells, from their name, the work that makes them, and all that they depend on.
-Remember = Callable[[Hashable, Callable[[], _Cells], Hashable], _Cells]
+T = TypeVar("T")
 
 
-def afresh(_key: Hashable, work: Callable[[], _Cells], _state: Hashable) -> _Cells:
+class Remember(Protocol):
+    """Gives a part of a table, from its name, the work that makes it, and all that it depends on."""
+
+    def __call__(self, key: Hashable, work: Callable[[], T], state: Any, /) -> T: ...
+
+
+def afresh(_key: Hashable, work: Callable[[], T], _state: object) -> T:
     return work()
 
 

@@ -1,16 +1,17 @@
 """The review of an experiment in a store: made afresh, frozen, or read back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from evalcore._util.text import format_time, listed
 from evalcore.analysis.criteria import Criteria
 from evalcore.analysis.period import Period
 from evalcore.analysis.review import Review, default_baseline, review_runs
-from evalcore.analysis.standing import Assessment
-from evalcore.analysis.table import Remember, afresh
+from evalcore.analysis.standing import Assessment, Check
+from evalcore.analysis.table import Remember, afresh, times_logged
 from evalcore.catalog import FullCatalog
 from evalcore.catalog.baselines import lost_baseline, pinned_baseline, promote
 from evalcore.catalog.periods import latest_week, other_runs_of, runs_of_period
@@ -64,8 +65,8 @@ def current_review(
     layout, scorecard, summary = None, None, f"No result was logged in this {period.noun}."
     if review.table and review.table.columns and any(run.results for run in new):
         writer = ScorecardWriter(review)
-        layout, summary = lay_out(review.table), writer.sentence(period.noun)
-        scorecard = _with_changes(writer.scorecard(), review.candidates)
+        layout, summary = lay_out(review.table, remember=remember), writer.sentence(period.noun)
+        scorecard = _with_changes(writer.scorecard(), review.candidates, review.table.baseline, remember)
         if lost:
             summary = f"A run of the promoted baseline “{lost}” was deleted. {summary}"
     tally = findings.tally(layout.every_cell() if layout else ())
@@ -151,19 +152,29 @@ def _default_baseline(new: Sequence[Run], earlier: Sequence[Run], noun: str) -> 
     return run, f"the latest earlier run measured most like this {noun}'s, as none is pinned"
 
 
-def _with_changes(scorecard: Scorecard, candidates: Sequence[Assessment]) -> Scorecard:
+def _with_changes(
+    scorecard: Scorecard, candidates: Sequence[Assessment], baseline: Run, remember: Remember
+) -> Scorecard:
     changed = [place for place, each in enumerate(candidates) if each.gains or each.losses]
     scores = list(scorecard.scores)
     for place in changed[:MAX_CANDIDATES_EXPLAINED]:
-        scores[place] = replace(scores[place], changes=list(_changes(candidates[place])))
+        found = candidates[place]
+        checks = [*found.gains[:1], *found.losses, *found.gains[1:]][:MAX_CHANGES_EXPLAINED]
+        name, state = (
+            ("changes", baseline.reference, found.run.reference),
+            (checks, times_logged(baseline, found.run)),
+        )
+        scores[place] = replace(scores[place], changes=remember(name, partial(_changes, checks), state))
     return replace(scorecard, scores=scores)
 
 
-def _changes(found: Assessment) -> Iterator[Moved]:
-    for check in [*found.gains[:1], *found.losses, *found.gains[1:]][:MAX_CHANGES_EXPLAINED]:
+def _changes(checks: Sequence[Check]) -> list[Moved]:
+    found = []
+    for check in checks:
         with suppress(EvalcoreError):  # Not every result has examples.
             assert check.comparison is not None
-            yield moved(check.key, movement(check.comparison))
+            found.append(moved(check.key, movement(check.comparison)))
+    return found
 
 
 def _basis(review: Review, why: str, saved: SavedCriteria | None, tally: dict[str, int]) -> list[str]:

@@ -4,10 +4,11 @@ import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from evalcore._util.text import counted, truncate
-from evalcore.analysis.table import Column, ComparisonTable
+from evalcore.analysis.table import Column, ComparisonTable, Remember, Row, afresh
 from evalcore.comparison.compare import Bridge, Comparison
 from evalcore.comparison.difference import spread
 from evalcore.reports import numbers
@@ -30,17 +31,31 @@ from evalcore.reports.wording import (
 from evalcore.result import Result, ResultKey
 from evalcore.run import MAX_NAME_LENGTH, Run, short_id
 
+#: The attributes of a Cell that no other row changes.
+_Words = dict[str, Any]
+
 
 def lay_out(
-    table: ComparisonTable, *, transposed: bool = False, digits: Mapping[ResultKey, int | None] | None = None
+    table: ComparisonTable,
+    *,
+    transposed: bool = False,
+    digits: Mapping[ResultKey, int | None] | None = None,
+    remember: Remember = afresh,
 ) -> Layout:
     """Work out every number, sentence and footnote of a table. `digits` fix the places of some columns."""
     runs = [table.baseline, *(row.run for row in table.rows)]
     columns = [_ColumnOfCells(column, table, (digits or {}).get(column.key)) for column in table.columns]
-    baseline, *others = (_RowOfCells(run, run.reference, run.last_step) for run in runs)
-    cells = [[column.baseline_cell(baseline) for column in columns]]
-    for row, compared in zip(others, table.rows, strict=True):
-        cells.append([column.cell(row, compared.cells.get(column.key)) for column in columns])
+    words = _baseline_words(table.baseline, table.columns)
+    cells = [[each.cell(own, words[each.key]) if (own := each.column.baseline) else None for each in columns]]
+    for row in table.rows:
+        name = "words", table.baseline.reference, row.run.reference
+        words = remember(name, partial(_row_words, table.baseline, row), (table.baseline, row))
+        cells.append(
+            [
+                each.cell(row.cells[each.key].candidate, words[each.key]) if each.key in row.cells else None
+                for each in columns
+            ]
+        )
     places = [(run, metric) for run in range(len(table.rows)) for metric in range(len(columns))]
     footnotes: dict[str, int] = {}
     for run, metric in sorted(places, key=lambda place: place[::-1]) if transposed else places:
@@ -85,17 +100,11 @@ def _member_names(run: Run) -> list[str]:
     return [short_id(each.run_id) if uses[each.label] > 1 else each.label for each in run.members]
 
 
-class _RowOfCells(NamedTuple):
-    run: Run
-    reference: str
-    last_step: int | None
-
-
 class _ColumnOfCells:
     """Makes one column's cells, which share their digits, their n and their signature where they can."""
 
     def __init__(self, column: Column, table: ComparisonTable, digits: int | None) -> None:
-        self.column, self.key, self.digits, self.baseline = column, column.key, digits, table.baseline
+        self.column, self.key, self.digits = column, column.key, digits
         cells = [row.cells[self.key] for row in table.rows if self.key in row.cells]
         results = [*filter(None, [column.baseline]), *(cell.candidate for cell in cells)]
         self.first = results[0]
@@ -112,47 +121,54 @@ class _ColumnOfCells:
             signature=signature(self.first),
         )
 
-    def baseline_cell(self, row: _RowOfCells) -> Cell | None:
-        if (result := self.column.baseline) is None:
-            return None
-        return self._cell(row, result, explain_baseline(result), result_record(result))
-
-    def cell(self, row: _RowOfCells, comparison: Comparison | None) -> Cell | None:
-        if comparison is None:
-            return None
-        record, command = comparison_record(comparison), mending_command(self.baseline, row.run, comparison)
-        record["remedy"] = with_command(comparison.remedy, command)
-        return self._cell(
-            row,
-            comparison.candidate,
-            explain(comparison),
-            record,
-            command=command,
-            verdict=comparison.verdict,
-            outcome=comparison.outcome,
-            status=status(comparison),
-            cause=cause(comparison),
-            delta=numbers.format_delta(comparison),
-            delta_interval=numbers.format_delta_interval(comparison),
-            bridge=_bridge(comparison.bridge) if comparison.bridge else None,
-        )
-
-    def _cell(
-        self, row: _RowOfCells, result: Result, explanation: Explanation, record: Record, **compared: Any
-    ) -> Cell:
+    def cell(self, result: Result, words: _Words) -> Cell:
         decimals = numbers.decimals_near(result, self.decimals) if self.digits is None else self.digits
         return Cell(
-            reference=row.reference,
             key=self.key,
             value=numbers.format_value(result, decimals),
             interval=numbers.format_interval(result, decimals),
             n="" if result.n == self.first.n else numbers.format_n(result),
-            caption=" · ".join(filter(None, [result.caption, earlier_step(result, row.last_step)])),
-            best=row.reference in self.column.best,
-            explanation=explanation,
-            record=row_record(row.run, result) | record | {"signature": signature(result)},
-            **compared,
+            best=words["reference"] in self.column.best,
+            **words,
         )
+
+
+def _baseline_words(run: Run, columns: Sequence[Column]) -> dict[ResultKey, _Words]:
+    step = run.last_step
+    return {
+        each.key: _result_words(run, step, result, explain_baseline(result), result_record(result))
+        for each in columns
+        if (result := each.baseline) is not None
+    }
+
+
+def _row_words(baseline: Run, row: Row) -> dict[ResultKey, _Words]:
+    found, step = {}, row.run.last_step
+    for key, comparison in row.cells.items():
+        record, command = comparison_record(comparison), mending_command(baseline, row.run, comparison)
+        record["remedy"] = with_command(comparison.remedy, command)
+        found[key] = _result_words(row.run, step, comparison.candidate, explain(comparison), record) | {
+            "command": command,
+            "verdict": comparison.verdict,
+            "outcome": comparison.outcome,
+            "status": status(comparison),
+            "cause": cause(comparison),
+            "delta": numbers.format_delta(comparison),
+            "delta_interval": numbers.format_delta_interval(comparison),
+            "bridge": _bridge(comparison.bridge) if comparison.bridge else None,
+        }
+    return found
+
+
+def _result_words(
+    run: Run, last_step: int | None, result: Result, said: Explanation, record: Record
+) -> _Words:
+    return {
+        "reference": run.reference,
+        "caption": " · ".join(filter(None, [result.caption, earlier_step(result, last_step)])),
+        "explanation": said,
+        "record": row_record(run, result) | record | {"signature": signature(result)},
+    }
 
 
 def earlier_step(result: Result, last_step: int | None) -> str:
