@@ -38,6 +38,7 @@ MAX_GRID_POINTS = 10_000
 MAX_EXACT_UNITS = 200
 # A difference this small, relative to the values, is float32's rounding, which another batch size changes.
 _ROUNDING = 1e-6
+_MAX_ROOT_STEPS = 10_000
 
 
 class Relative(NamedTuple):
@@ -352,15 +353,17 @@ def _first_crossing(function: Callable[[float], float], start: float, step: floa
     """Where a function that is negative at `start` turns positive, in the direction of `step`."""
     from scipy.optimize import brentq
 
+    # A few wild losses give a range of hundreds of powers of ten, far more than 100 steps can narrow.
+    root = partial(brentq, function, maxiter=_MAX_ROOT_STEPS)
     if not step or function(start) >= 0:
         return start
     # Zero is tried first, so that the interval agrees with the test about it.
     if start * step < 0 and function(0.0) > 0:
-        return float(brentq(function, start, 0.0))
+        return float(root(start, 0.0))
     inside = 0.0 if start * step < 0 else start
     while math.isfinite(inside + step) and function(inside + step) <= 0:
         inside, step = inside + step, 2 * step
-    return float(brentq(function, inside, inside + step)) if math.isfinite(inside + step) else inside + step
+    return float(root(inside, inside + step)) if math.isfinite(inside + step) else inside + step
 
 
 def beta_binomial_tail(successes: int, trials: int, alpha: float, beta: float) -> float:

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+import evalcore as ec
 from evalcore.stats.intervals import mean_of_rates_interval
 from evalcore.stats.significance import sign_flip_test, t_difference, welch_difference
 
@@ -60,3 +61,20 @@ def test_a_skewed_interval_agrees_with_its_test(delta, skew, freedom):
     found = t_difference(delta, 1, freedom, "", skew=skew)
     assert (found.low > 0 or found.high < 0) == (found.p_value < 0.05)
     assert found.margin >= stats.t.ppf(0.975, freedom) - 1e-9
+
+
+def test_a_few_wild_losses_give_a_wide_interval_that_agrees_with_the_t_test():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        losses = rng.exponential(rng.choice([5, 20]), (2, count := rng.integers(2, 5)))
+        sides = (
+            ec.Predictions.from_token_logprobs(
+                -own[:, None], tokens=np.arange(count)[:, None], tokenizer="words", context="full"
+            )
+            for own in losses
+        )
+        found = ec.compare(*map(ec.perplexity, sides))
+        if found.p_value is not None:  # Past what a float holds there is no test.
+            assert found.low <= found.delta <= found.high
+            assert (found.low <= 0 <= found.high) == (found.p_value >= 0.05)
+            assert found.p_value >= stats.ttest_rel(*losses).pvalue - 1e-9  # Skew only adds caution.
