@@ -164,4 +164,5 @@ class _InMemory:
     def __call__(self, columns: Sequence[str] | None) -> pa.Table:
         if columns is None:
             return self.table
-        return self.table.select([name for name in columns if name in self.table.column_names])
+        known = self.table.schema.names
+        return self.table.select([name for name in dict.fromkeys(columns) if name in known])

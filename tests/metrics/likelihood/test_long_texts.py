@@ -129,10 +129,12 @@ def test_stored_results_are_bridged_on_shared_positions(metric, lengths, stored)
 
 
 @pytest.mark.parametrize("skip", [30, 10], ids=["shared examples", "shared positions"])
-def test_a_page_of_a_bridges_examples_has_those_rows(skip, stored):
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_a_page_of_a_bridges_examples_has_those_rows(skip, is_stored, stored):
     first = [Text(0, length=length, skip=30) for length in (9, 80, 12, 45, 300)]
     second = [Text(1, length=length, skip=skip) for length in (300, 45, 9, 80)]
-    bridge = ec.compare(*stored(ec.perplexity(predict(*first)), ec.perplexity(predict(*second)))).bridge
+    results = ec.perplexity(predict(*first)), ec.perplexity(predict(*second))
+    bridge = ec.compare(*(stored(*results) if is_stored else results)).bridge
     by_words = [{"".join(text.pieces): text for text in texts} for texts in (first, second)]
     for side, own in zip((bridge.baseline, bridge.candidate), by_words, strict=True):
         order = side.evidence.table(["input", "absent"])["input"].to_pylist()
