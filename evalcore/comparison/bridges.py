@@ -129,19 +129,17 @@ class _SharedEvidence:
         held = self._held(self.side, rows).drop_columns(_SOURCE_ROW)
         if columns is not None and set(columns) <= set(BY_EXAMPLE):
             return Evidence.of(held).table(columns)
-        table = self._source(self.side, rows, columns and [*BY_EXAMPLE, *columns]).table
-        found = {name: table[name] for name in table.column_names if not name.startswith("block_")}
-        by_token = [name for name in BY_SCORED_TOKEN if name in found]
+        by_token = columns is None or any(name in BY_SCORED_TOKEN for name in columns)
         if self.overlap.kind is BridgeKind.SHARED_POSITIONS and by_token and len(held):
-            sides = (
-                self._source(
-                    side, rows, [*BY_EXAMPLE, *BY_POSITION, *(by_token if side == self.side else ())]
-                )
-                for side in (0, 1)
-            )
+            needed = [*BY_EXAMPLE, *BY_POSITION]
+            wanted = columns and [*needed, *columns]
+            sides = (self._source(side, rows, wanted if side == self.side else needed) for side in (0, 1))
             shared = on_shared_positions(*sides)
             assert shared, "each row of the overlap has shared positions"
-            found |= {name: shared[self.side][name] for name in by_token}
+            table = shared[self.side]
+        else:
+            table = self._source(self.side, rows, columns and [*BY_EXAMPLE, *columns]).table
+        found = {name: table[name] for name in table.column_names if not name.startswith("block_")}
         return Evidence.of(pa.table(found | {name: held[name] for name in held.column_names})).table(columns)
 
     def _held(self, side: int, rows: Sequence[int] | None) -> pa.Table:
