@@ -133,6 +133,12 @@ def prefetch(wanted: Iterable[Evidence | None], *, whole: bool = False) -> None:
             pool.shutdown(cancel_futures=True)  # An outage or Ctrl-C must not wait for the whole queue.
 
 
+def columns_among(schema: pa.Schema, wanted: Sequence[str] | None) -> list[str]:
+    """Those of the wanted columns that exist, each once and in that order. None wants them all."""
+    known: list[str] = schema.names
+    return known if wanted is None else [name for name in dict.fromkeys(wanted) if name in known]
+
+
 def some_rows(table: pa.Table, rows: Sequence[int]) -> pa.Table:
     """Slices, as `take` would join every chunk of a column first."""
     import pyarrow as pa
@@ -164,5 +170,4 @@ class _InMemory:
     def __call__(self, columns: Sequence[str] | None) -> pa.Table:
         if columns is None:
             return self.table
-        known = self.table.schema.names
-        return self.table.select([name for name in dict.fromkeys(columns) if name in known])
+        return self.table.select(columns_among(self.table.schema, columns))

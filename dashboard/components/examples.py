@@ -17,15 +17,14 @@ import pyarrow.compute as pc
 
 from evalcore._util.arrays import Floats
 from evalcore.errors import EvidenceUnavailableError
-from evalcore.evidence import IDENTITY_COLUMNS, SUM_COLUMNS
+from evalcore.evidence import TESTED_COLUMNS
 from evalcore.reports.numbers import number
 from evalcore.result import Direction, Metric, Result
 from evalcore.run import Run
 
 _READABLE = ("token_hash", "positions", "token_texts")
 _SHOWN_ELSEWHERE = {
-    *IDENTITY_COLUMNS,
-    *SUM_COLUMNS,
+    *TESTED_COLUMNS,
     *("tokens", "positions", "context_lengths"),
     *("input", "expected", "slice", "outputs", "outcomes", "scores", "thumbnail", "neighbour_thumbnail"),
 }

@@ -17,7 +17,7 @@ from evalcore.comparison.compare import Comparison, compare
 from evalcore.comparison.pairing import Pairer
 from evalcore.comparison.verdicts import BridgeKind
 from evalcore.errors import EvalcoreError
-from evalcore.evidence import IDENTITY_COLUMNS, SUM_COLUMNS, has_sums
+from evalcore.evidence import IDENTITY_COLUMNS, TESTED_COLUMNS, has_sums
 from evalcore.metrics.scores.suite import is_suite
 from evalcore.result import Direction, Estimator, Result
 from evalcore.stats.prediction_powered import CORRECTION
@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 #: What orders the examples. Their tokens, which are most of the evidence, are read for one page at a time.
-SCORE_COLUMNS = (*IDENTITY_COLUMNS, *SUM_COLUMNS, "slice", "input")
+SCORE_COLUMNS = (*TESTED_COLUMNS, "slice", "input")
 # An input may be a whole document, and only a search needs them all.
-_LISTED_COLUMNS = (*IDENTITY_COLUMNS, *SUM_COLUMNS, "slice", "scores", "expected", "predicted", "outputs")
+_LISTED_COLUMNS = (*TESTED_COLUMNS, "slice", "scores", "expected", "predicted", "outputs")
 
 
 class Change(StrEnum):

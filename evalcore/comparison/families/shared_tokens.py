@@ -15,7 +15,7 @@ from evalcore._util.text import counted
 from evalcore.comparison.families.base import Overlap
 from evalcore.comparison.families.lost_text import rows_kept_alike
 from evalcore.comparison.verdicts import BridgeKind
-from evalcore.evidence import IDENTITY_COLUMNS, SUM_COLUMNS, Evidence, with_column
+from evalcore.evidence import TESTED_COLUMNS, Evidence, with_column
 from evalcore.metrics.likelihood.padding import IGNORED
 from evalcore.metrics.likelihood.sums import CHUNK_VALUES, chunks, lists, split_lists, sum_columns
 from evalcore.metrics.likelihood.token_evidence import flat_chunks, rows_in_parts
@@ -23,7 +23,7 @@ from evalcore.protocol import Setting
 from evalcore.result import Result
 
 #: All that a verdict needs of sequences, beside the columns by token, which are read a part at a time.
-BY_EXAMPLE = (*IDENTITY_COLUMNS, *SUM_COLUMNS, "decoded_hash", "expected", "slice")
+BY_EXAMPLE = (*TESTED_COLUMNS, "decoded_hash", "expected", "slice")
 _SUMMED = ("token_values", "token_weights", "token_bytes")
 BY_SCORED_TOKEN = (*_SUMMED, "positions", "context_lengths", "token_texts")
 #: What `on_shared_positions` reads by token.

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from cachetools import LRUCache, cached
 
 from evalcore.errors import EvalcoreError, EvidenceUnavailableError
-from evalcore.evidence import BATCH_BYTES, rows_within
+from evalcore.evidence import BATCH_BYTES, columns_among, rows_within
 from evalcore.protocol import digest, is_digest
 from evalcore.result import Result
 
@@ -87,7 +87,7 @@ class EvidenceFile:
             file = pq.ParquetFile(
                 source, page_checksum_verification=True, pre_buffer=False, buffer_size=BATCH_BYTES
             )
-            names = [name for name in dict.fromkeys(columns) if name in file.schema_arrow.names]
+            names = columns_among(file.schema_arrow, columns)
             if not (names and (rows := file.metadata.num_rows)):
                 yield self(names)
                 return
@@ -109,8 +109,7 @@ class EvidenceFile:
         """Only the row groups that hold them are read, one at a time."""
         with self.checked() as path, pa.OSFile(str(path)) as source:
             file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
-            known = file.schema_arrow.names
-            names = known if columns is None else [name for name in dict.fromkeys(columns) if name in known]
+            names = columns_among(file.schema_arrow, columns)
             sizes = (file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
             starts = list(accumulate(sizes, initial=0))
             found: dict[int, pa.Table] = {}
@@ -172,8 +171,7 @@ def _read(path: Path, modified: int, columns: tuple[str, ...] | None) -> pa.Tabl
     """`modified` is only there to keep the cache from outliving a change to the file."""
     with pa.OSFile(str(path)) as source:
         file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
-        known = file.schema_arrow.names
         return file.read(
-            None if columns is None else [name for name in dict.fromkeys(columns) if name in known],
+            None if columns is None else columns_among(file.schema_arrow, columns),
             use_threads=False,  # most files are small, and a table reads thousands
         )

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from cachetools import LRUCache, cached
 
 from evalcore.errors import EvidenceUnavailableError
-from evalcore.evidence import TESTED_COLUMNS, Evidence
+from evalcore.evidence import TESTED_COLUMNS, Evidence, columns_among
 from evalcore.protocol import digest
 from evalcore.result import Result
 from evalcore.tracking.format.evidence import EvidenceFile, bytes_held, save_evidence
@@ -127,8 +127,7 @@ class _WithSums(EvidenceFile):
             or (table := self.sums.tables().get(self.name)) is None
         ):
             return super().__call__(columns)
-        known = table.schema.names
-        return table.select([name for name in dict.fromkeys(columns) if name in known])
+        return table.select(columns_among(table.schema, columns))
 
 
 @cached(
